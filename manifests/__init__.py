@@ -1,0 +1,1 @@
+"""What `sliceway install` and `kubectl apply -k manifests/` put on a cluster."""

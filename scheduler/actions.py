@@ -1,0 +1,120 @@
+"""What the core tells drivers to do. Each names the event that answers it."""
+
+from dataclasses import dataclass
+
+from sliceway.scheduler.slices import Slice
+
+
+@dataclass(frozen=True, slots=True)
+class Compile:
+    """Compile the program for this many slices, without chips. Answer: Compiled."""
+
+    job: str
+    slices: int
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Create these slices' missing pods; their chips are free now. Answer: SliceReady for each."""
+
+    job: str
+    slices: tuple[Slice, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """End these slices' pods. Answer: SliceGone for each."""
+
+    job: str
+    slices: tuple[Slice, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Abandon:
+    """These slices' pods did not go in time. Report their chips as foreign, then SliceGone."""
+
+    job: str
+    slices: tuple[Slice, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """List the committed checkpoints; `attempt` is the last one started. Answer: Scanned."""
+
+    job: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Start the workers on `Job.slices`. Answers: Working, Progressed, Saved, Crashed, Completed."""
+
+    job: str
+    attempt: int
+    slices: int
+    resume_step: int | None
+    precompiled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    """Have the gang save at one agreed step and train no further. Answer: Saved."""
+
+    job: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Stop the workers and keep their pods. Answer: Stopped."""
+
+    job: str
+    attempt: int
+    grace: float
+
+
+@dataclass(frozen=True, slots=True)
+class GiveUpStop:
+    """Workers did not stop in time. Answer: SliceLost for each slice that has one, then Stopped."""
+
+    job: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """For the record: `job` loses its chips to `preemptor`. The Save, Stop and Release follow."""
+
+    job: str
+    preemptor: str
+
+
+@dataclass(frozen=True, slots=True)
+class Expire:
+    """The job's time to live is over: delete it. Answer: Deleted."""
+
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
+class Quarantine:
+    """For the record: the host takes no slices until then. None lifts it."""
+
+    host: str
+    until: float | None
+
+
+Action = (
+    Compile
+    | Launch
+    | Release
+    | Abandon
+    | Scan
+    | Start
+    | Save
+    | Stop
+    | GiveUpStop
+    | Evict
+    | Expire
+    | Quarantine
+)

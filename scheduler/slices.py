@@ -1,0 +1,29 @@
+"""A slice: the chips that one job gets from one domain, and how far its pods have come."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Pods(StrEnum):
+    NONE = "none"  # the chips are claimed, but others' pods may still be on them
+    LAUNCHED = "launched"
+    READY = "ready"
+    RELEASED = "released"  # told to go; the chips stay occupied until they have
+
+
+@dataclass(slots=True, eq=False)
+class Slice:
+    job: str
+    id: int  # unique within the job
+    # With a host's name, this identifies a pod. It is the slice's id unless one host was swapped,
+    # in which case the pods on the other hosts carry over.
+    serial: int
+    domain: str
+    hosts: tuple[str, ...]  # in rank order
+    chips_per_host: int
+    pods: Pods = Pods.NONE
+    booked: bool = True  # false once the job is to give it up, even while its workers still save
+
+    @property
+    def chips(self) -> int:
+        return len(self.hosts) * self.chips_per_host

@@ -1,0 +1,89 @@
+"""What the core is told about jobs, queues and its own timings. All times are in seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from sliceway.topology.constraints import Constraints
+from sliceway.topology.shape import Shape
+
+DEFAULT_QUEUE = "default"
+
+
+class Verdict(StrEnum):
+    FAIL = "Fail"
+    RESTART = "Restart"
+    RESTART_UNCOUNTED = "RestartUncounted"
+
+
+@dataclass(frozen=True, slots=True)
+class ExitRule:
+    verdict: Verdict
+    codes: frozenset[int]
+    negated: bool = False
+
+    def matches(self, code: int) -> bool:
+        return (code in self.codes) != self.negated
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    name: str
+    shape: Shape
+    namespace: str = "default"
+    slices: int = 1
+    min_slices: int | None = None
+    spare_slices: int = 0
+    within: str | None = None
+    constraints: Constraints | None = None
+    queue: str = DEFAULT_QUEUE
+    priority: int = 0
+    time_limit: float | None = None
+    suspend: bool = False
+    cancel: bool = False
+    ttl: float | None = None
+    restarts_in_place: bool = True  # false without an agent: every restart recreates the pods
+    precompiles: bool = False
+    compile_timeout: float = 3600
+    needs_compile: bool = True  # whether a failed compile fails the job
+    checkpoints: bool = False
+    checkpoint_interval: float | Literal["auto"] | None = None  # None: the program decides
+    shows_progress: bool = False  # known before it runs, from progress.logPattern
+    max_restarts: int = 3
+    start_timeout: float = 1800
+    hang_timeout: float = 600
+    rules: tuple[ExitRule, ...] = ()
+    grace: float = 30  # from SIGTERM to SIGKILL in a planned stop
+
+    @property
+    def fewest_slices(self) -> int:
+        return self.min_slices or self.slices
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSpec:
+    """Quota and limit are chips by family. A family with no limit is unlimited."""
+
+    name: str
+    quota: Mapping[str, int] = field(default_factory=dict)
+    limit: Mapping[str, int] = field(default_factory=dict)
+    weight: float = 1
+    namespaces: frozenset[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    settle: float = 10  # a host fault this soon after a crash takes the blame for it
+    reconnect_grace: float = 10  # an agent may be silent this long before its host counts as failed
+    suspicion: float = 300  # how long a host whose agent fell silent takes no slices
+    fault_grace: float = 1  # from SIGTERM to SIGKILL after a fault, when nothing can be saved
+    save_timeout: float = 300  # the wait for a save before a planned stop
+    stop_timeout: float = 30  # past their grace, the wait for workers to stop or pods to go
+    backoff: float = 1  # before the second crash in a row is restarted; doubles each time
+    max_backoff: float = 300
+    strikes: float = 3  # failures of one host within `strike_window` that quarantine it
+    strike_window: float = 86400
+    quarantine: float = 6 * 3600
+    faults_per_thousand_host_days: float = 1  # where `checkpoint.interval: auto` starts from
+    save_seconds: float = 10  # what `auto` assumes a save blocks for, until it has seen one

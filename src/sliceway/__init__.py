@@ -1,0 +1,1 @@
+"""Gang scheduling, ahead-of-time compilation and fast recovery for multislice training."""

@@ -1,0 +1,1 @@
+"""Resource types, durations and errors. Pure: the CRDs are generated from these."""

@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane and stand-in nodes on one machine."""

@@ -1,0 +1,1 @@
+"""A small Kubernetes client: list and watch, write, lease."""

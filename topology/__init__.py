@@ -1,0 +1,1 @@
+"""Accelerators, their legal shapes, and the fleet that node labels describe. Pure."""

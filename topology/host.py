@@ -1,0 +1,64 @@
+"""A host as the scheduler sees it, and what a job's pods need of one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from sliceway.topology.shape import Carve
+
+BLOCK = "block"
+
+
+class Health(StrEnum):
+    HEALTHY = "healthy"
+    CORDONED = "cordoned"  # takes no new slices; those on it stay
+    DRAINING = "draining"  # its gangs save and move
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class DomainInfo:
+    """What all hosts of a domain share."""
+
+    name: str
+    family: str
+    carve: Carve
+    chips_per_host: int
+    # The geometry of the whole domain, as in Shape.topology. A `whole` domain serves only this one.
+    topology: str = ""
+    # Where it is on the data-centre network: (level, value) pairs, widest first.
+    network: tuple[tuple[str, str], ...] = ()
+
+    def level(self, name: str) -> str | None:
+        return self.name if name == "domain" else dict(self.network).get(name)
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """Amounts by Kubernetes resource name, in thousandths of a unit, leaving out the chips."""
+
+    amounts: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    domain: DomainInfo
+    # Its place in the domain, from 0. Required under `aligned` and `cubes`; elsewhere ties go by name.
+    position: int = 0
+    # The fixed pair that it belongs to, and its place in it, where labels say so.
+    pair: tuple[str, int] | None = None
+    health: Health = Health.HEALTHY
+    reason: str = ""  # why it is not healthy, such as "NotReady"
+    quarantined_until: float | None = None
+    foreign_chips: int = 0  # held by pods that are in no placement
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    spare: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
