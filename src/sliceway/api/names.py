@@ -1,0 +1,47 @@
+"""The names that Sliceway uses in the Kubernetes API, and the API's way of writing times."""
+
+from datetime import UTC, datetime
+
+from sliceway.api.errors import InputError, quoted
+
+GROUP = "sliceway.dev"
+VERSION = "v1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+JOB_KIND = "MultisliceJob"
+JOB_PLURAL = "multislicejobs"
+JOB_SHORT_NAME = "msj"
+QUEUE_KIND = "Queue"
+QUEUE_PLURAL = "queues"
+DEFAULT_QUEUE = "default"
+
+# A job's name is a DNS label, short enough to leave room for the suffixes of its pods and Services.
+MAX_JOB_NAME = 40
+JOB_NAME_PATTERN = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
+
+# Labels on pods.
+JOB_LABEL = f"{GROUP}/job"
+JOB_UID_LABEL = f"{GROUP}/job-uid"
+SLICE_INDEX_LABEL = f"{GROUP}/slice-index"
+HOST_INDEX_LABEL = f"{GROUP}/host-index"
+
+# Annotations on nodes.
+DRAIN_ANNOTATION = f"{GROUP}/drain"  # its value is the reason
+QUARANTINE_ANNOTATION = f"{GROUP}/quarantined-until"  # its value is an RFC 3339 time
+
+
+def format_time(unix: float) -> str:
+    """RFC 3339 in UTC, to the second, as Kubernetes writes times."""
+    return datetime.fromtimestamp(unix, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_time(text: str) -> float:
+    """Unix seconds from an RFC 3339 time."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        moment = None
+    # Without an offset the answer would depend on this machine's time zone.
+    if moment is None or moment.tzinfo is None:
+        raise InputError(f"{quoted(text)} is not an RFC 3339 time, such as 2026-01-31T12:00:00Z")
+    return moment.timestamp()
