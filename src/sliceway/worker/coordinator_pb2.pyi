@@ -1,0 +1,210 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Report(_message.Message):
+    __slots__ = ("hello", "state", "progress", "checkpoints", "vote")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    VOTE_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    state: State
+    progress: Progress
+    checkpoints: Checkpoints
+    vote: Vote
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., state: _Optional[_Union[State, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., checkpoints: _Optional[_Union[Checkpoints, _Mapping]] = ..., vote: _Optional[_Union[Vote, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("job_uid", "pod", "pod_uid", "worker", "token", "ip", "state")
+    JOB_UID_FIELD_NUMBER: _ClassVar[int]
+    POD_FIELD_NUMBER: _ClassVar[int]
+    POD_UID_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    IP_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    job_uid: str
+    pod: str
+    pod_uid: str
+    worker: int
+    token: str
+    ip: str
+    state: State
+    def __init__(self, job_uid: _Optional[str] = ..., pod: _Optional[str] = ..., pod_uid: _Optional[str] = ..., worker: _Optional[int] = ..., token: _Optional[str] = ..., ip: _Optional[str] = ..., state: _Optional[_Union[State, _Mapping]] = ...) -> None: ...
+
+class State(_message.Message):
+    __slots__ = ("attempt", "running", "exited", "exit_code", "asked", "exited_at", "output", "stacks", "terminating")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    EXITED_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    ASKED_FIELD_NUMBER: _ClassVar[int]
+    EXITED_AT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    STACKS_FIELD_NUMBER: _ClassVar[int]
+    TERMINATING_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    running: bool
+    exited: bool
+    exit_code: int
+    asked: bool
+    exited_at: float
+    output: str
+    stacks: str
+    terminating: bool
+    def __init__(self, attempt: _Optional[int] = ..., running: _Optional[bool] = ..., exited: _Optional[bool] = ..., exit_code: _Optional[int] = ..., asked: _Optional[bool] = ..., exited_at: _Optional[float] = ..., output: _Optional[str] = ..., stacks: _Optional[str] = ..., terminating: _Optional[bool] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("attempt", "step", "step_seconds", "can_save", "save_seconds")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CAN_SAVE_FIELD_NUMBER: _ClassVar[int]
+    SAVE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    step: int
+    step_seconds: float
+    can_save: bool
+    save_seconds: float
+    def __init__(self, attempt: _Optional[int] = ..., step: _Optional[int] = ..., step_seconds: _Optional[float] = ..., can_save: _Optional[bool] = ..., save_seconds: _Optional[float] = ...) -> None: ...
+
+class Checkpoints(_message.Message):
+    __slots__ = ("attempt", "scan", "known", "committed", "problem")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    SCAN_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_FIELD_NUMBER: _ClassVar[int]
+    COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    scan: int
+    known: bool
+    committed: _containers.RepeatedCompositeFieldContainer[Checkpoint]
+    problem: str
+    def __init__(self, attempt: _Optional[int] = ..., scan: _Optional[int] = ..., known: _Optional[bool] = ..., committed: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class Checkpoint(_message.Message):
+    __slots__ = ("step", "path")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    path: str
+    def __init__(self, step: _Optional[int] = ..., path: _Optional[str] = ...) -> None: ...
+
+class Vote(_message.Message):
+    __slots__ = ("attempt", "proposal", "accepted")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    PROPOSAL_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    proposal: int
+    accepted: bool
+    def __init__(self, attempt: _Optional[int] = ..., proposal: _Optional[int] = ..., accepted: _Optional[bool] = ...) -> None: ...
+
+class Order(_message.Message):
+    __slots__ = ("start", "stop", "scan", "propose", "decide", "finish")
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    SCAN_FIELD_NUMBER: _ClassVar[int]
+    PROPOSE_FIELD_NUMBER: _ClassVar[int]
+    DECIDE_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    start: Start
+    stop: Stop
+    scan: Scan
+    propose: Propose
+    decide: Decide
+    finish: Finish
+    def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., scan: _Optional[_Union[Scan, _Mapping]] = ..., propose: _Optional[_Union[Propose, _Mapping]] = ..., decide: _Optional[_Union[Decide, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ("attempt", "env", "reports", "log_pattern", "watch", "plan")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
+    LOG_PATTERN_FIELD_NUMBER: _ClassVar[int]
+    WATCH_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    env: _containers.ScalarMap[str, str]
+    reports: bool
+    log_pattern: str
+    watch: CheckpointLayout
+    plan: SavePlan
+    def __init__(self, attempt: _Optional[int] = ..., env: _Optional[_Mapping[str, str]] = ..., reports: _Optional[bool] = ..., log_pattern: _Optional[str] = ..., watch: _Optional[_Union[CheckpointLayout, _Mapping]] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ...) -> None: ...
+
+class Stop(_message.Message):
+    __slots__ = ("attempt", "grace_seconds", "dump_stacks")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    GRACE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DUMP_STACKS_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    grace_seconds: float
+    dump_stacks: bool
+    def __init__(self, attempt: _Optional[int] = ..., grace_seconds: _Optional[float] = ..., dump_stacks: _Optional[bool] = ...) -> None: ...
+
+class CheckpointLayout(_message.Message):
+    __slots__ = ("dir", "format", "committed")
+    DIR_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    dir: str
+    format: str
+    committed: str
+    def __init__(self, dir: _Optional[str] = ..., format: _Optional[str] = ..., committed: _Optional[str] = ...) -> None: ...
+
+class Scan(_message.Message):
+    __slots__ = ("id", "layout")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    layout: CheckpointLayout
+    def __init__(self, id: _Optional[int] = ..., layout: _Optional[_Union[CheckpointLayout, _Mapping]] = ...) -> None: ...
+
+class Propose(_message.Message):
+    __slots__ = ("attempt", "id", "plan")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    id: int
+    plan: SavePlan
+    def __init__(self, attempt: _Optional[int] = ..., id: _Optional[int] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ...) -> None: ...
+
+class Decide(_message.Message):
+    __slots__ = ("attempt", "proposal", "commit")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    PROPOSAL_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    proposal: int
+    commit: bool
+    def __init__(self, attempt: _Optional[int] = ..., proposal: _Optional[int] = ..., commit: _Optional[bool] = ...) -> None: ...
+
+class SavePlan(_message.Message):
+    __slots__ = ("step", "every", "last")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    EVERY_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    every: int
+    last: bool
+    def __init__(self, step: _Optional[int] = ..., every: _Optional[int] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ("exit_code",)
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    exit_code: int
+    def __init__(self, exit_code: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,92 @@
+"""What the agent and the coordinator agree on, besides the messages in coordinator.proto.
+
+The standard library is enough to import this.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+
+SERVICE = "sliceway.v1.Coordinator"
+METHOD = "Attach"
+METHOD_PATH = f"/{SERVICE}/{METHOD}"
+
+# The name in the coordinator's certificate, whatever address it is reached at.
+SERVER_NAME = "sliceway-coordinator"
+
+# Set on each worker container by the controller. No variable with this prefix reaches the worker.
+ENV_PREFIX = "SLICEWAY_AGENT_"
+ENV_COORDINATOR = "SLICEWAY_AGENT_COORDINATOR"  # host:port
+ENV_CA = "SLICEWAY_AGENT_CA"  # PEM
+ENV_TOKEN = "SLICEWAY_AGENT_TOKEN"
+ENV_JOB = "SLICEWAY_AGENT_JOB"  # the job's UID
+ENV_POD = "SLICEWAY_AGENT_POD"
+ENV_POD_UID = "SLICEWAY_AGENT_POD_UID"
+ENV_IP = "SLICEWAY_AGENT_IP"
+ENV_WORKER = "SLICEWAY_AGENT_WORKER"
+ENV_GRACE = "SLICEWAY_AGENT_GRACE"  # seconds, after the agent's own SIGTERM
+ENV_COMMAND = "SLICEWAY_AGENT_COMMAND"  # see encode_command
+
+# The agent prints these around each attempt's output, each on a line of its own.
+ATTEMPT_STARTED = "sliceway: attempt {attempt} starting (rank {rank})"
+ATTEMPT_ENDED = "sliceway: attempt {attempt} ended (exit code {code})"
+ATTEMPT_STARTED_PATTERN = re.compile(r"sliceway: attempt (\d+) starting \(rank (\S+)\)")
+
+MAX_RECONNECT_SECONDS = 2.0
+
+SERVER_OPTIONS: tuple[tuple[str, int | str], ...] = (
+    # A dead host is noticed by these pings, which gRPC's C core sends without waking Python.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    # A client is never dropped for pinging.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.http2.max_ping_strikes", 0),
+    # Messages are tiny, so probing for bandwidth would only add a ping to each.
+    ("grpc.http2.bdp_probe", 0),
+    # With the defaults, a burst of a few thousand openings loses streams.
+    ("grpc.server.max_pending_requests", 60_000),
+    ("grpc.server.max_pending_requests_hard_limit", 80_000),
+    ("grpc.server_max_unrequested_time_in_server", 120),
+    ("grpc.max_receive_message_length", 1 << 20),
+    ("grpc.enable_channelz", 0),
+    # A second coordinator on the same port must fail to start, not take half of the agents.
+    ("grpc.so_reuseport", 0),
+)
+
+CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (
+    ("grpc.ssl_target_name_override", SERVER_NAME),
+    # Whatever arrives restarts this timer, so an agent pings only once the server's pings have ceased.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.bdp_probe", 0),
+    # Half of all connections may reach a standby replica, which refuses them.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", int(MAX_RECONNECT_SECONDS * 1000)),
+    ("grpc.use_local_subchannel_pool", 1),
+    # An image's https_proxy is meant for the worker.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
+)
+
+
+def encode_command(command: Sequence[str]) -> str:
+    """The value of ENV_COMMAND: base64, so that the kubelet leaves `$(VAR)` for the agent to expand."""
+    return base64.b64encode(json.dumps(list(command)).encode()).decode()
+
+
+def decode_command(text: str) -> list[str]:
+    try:
+        command = json.loads(base64.b64decode(text, validate=True))
+    except ValueError:
+        command = None
+    if not (isinstance(command, list) and command and all(isinstance(word, str) for word in command)):
+        raise ValueError(f"{ENV_COMMAND} must be a JSON list of strings, in base64")
+    return command
