@@ -1,0 +1,89 @@
+"""Finds etcd and the Kubernetes programs, fetching them from conda-forge the first time.
+
+`python -m sliceway.devcluster.binaries [PROGRAM...]` fetches them ahead of need and prints their folder.
+"""
+
+import asyncio
+import fcntl
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from sliceway.api.errors import InputError, SlicewayError
+
+KUBERNETES = "1.34"
+VARIABLE = "SLICEWAY_KUBE_BINARIES"
+CONTROL_PLANE = ("etcd", "kube-apiserver", "kubectl")
+
+_PROGRAMS = (*CONTROL_PLANE, "kube-controller-manager", "kube-scheduler", "kubelet")
+# kubernetes-server brings the client and node packages with it.
+_PACKAGES = ["etcd", f"kubernetes-server {KUBERNETES}.*"]
+
+
+def find(*extra: str, folder: str | Path | None = None) -> Path:
+    """The folder that holds the control plane and the `extra` programs, such as "kubelet"."""
+    programs = [*CONTROL_PLANE, *extra]
+    if unknown := [program for program in programs if program not in _PROGRAMS]:
+        raise InputError(f"unknown program {unknown[0]!r}; choose from {', '.join(_PROGRAMS)}")
+
+    if named := folder or os.environ.get(VARIABLE):
+        given = Path(named).expanduser().resolve()
+        if missing := _missing(given, programs):
+            raise InputError(
+                f"{given} (from --binaries or {VARIABLE}) has no executable {', '.join(missing)}"
+            )
+        return given
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sliceway"
+    prefix = cache / f"kubernetes-{KUBERNETES}"
+    complete = prefix / ".complete"
+    try:
+        if not complete.exists() or _missing(prefix / "bin", programs):
+            cache.mkdir(parents=True, exist_ok=True)
+            with (cache / "fetch.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not complete.exists() or _missing(prefix / "bin", programs):
+                    _fetch(prefix)
+                    complete.touch()
+    except OSError as error:
+        raise SlicewayError(f"cannot write to {cache}: {error.strerror}. Set XDG_CACHE_HOME") from error
+    return prefix / "bin"
+
+
+def _missing(folder: Path, programs: Collection[str]) -> list[str]:
+    return [program for program in programs if not shutil.which(program, path=folder)]
+
+
+def _fetch(prefix: Path) -> None:
+    import rattler
+
+    async def install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"], _PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+
+    print(f"Fetching etcd and Kubernetes {KUBERNETES} from conda-forge into {prefix} (once)", file=sys.stderr)
+    shutil.rmtree(prefix, ignore_errors=True)
+    try:
+        # In a thread, because the caller may already be inside an event loop.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, install()).result()
+    except Exception as error:  # rattler's errors share no base class
+        raise SlicewayError(
+            f"could not get etcd and Kubernetes {KUBERNETES} for {platform.system()} {platform.machine()} "
+            f"from conda-forge: {str(error).strip()}\n"
+            f"Put {', '.join(CONTROL_PLANE)} in one folder (`setup-envtest use {KUBERNETES}.x` makes such a "
+            f"folder, also for Arm) and name it with --binaries or {VARIABLE}."
+        ) from error
+
+
+if __name__ == "__main__":
+    try:
+        print(find(*sys.argv[1:]))
+    except SlicewayError as failure:
+        sys.exit(str(failure))

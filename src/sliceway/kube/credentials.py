@@ -1,0 +1,108 @@
+"""Where the API server is and who we are, by kubectl's rules."""
+
+import os
+import ssl
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from sliceway.api.errors import InputError
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# Token files are rotated in place, well before the old token expires.
+_REREAD_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    server: str
+    namespace: str
+    authorization: str | None
+    tls_files: tuple[str | None, str | None, str | None]  # authority, certificate, key
+    verify: bool
+    server_name: str | None
+    proxy: str | None
+    good_until: float  # on the monotonic clock
+
+    def tls(self, *, with_certificate: bool) -> ssl.SSLContext:
+        authority, certificate, key = self.tls_files
+        try:
+            if self.verify:
+                context = ssl.create_default_context(cafile=authority)
+                # Many clusters' authorities lack extensions that Python 3.13 demands and kubectl does not.
+                context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            else:
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+                context.check_hostname = False
+                context.verify_mode = ssl.CERT_NONE
+            if certificate and with_certificate:
+                context.load_cert_chain(certificate, key)
+        except OSError as error:
+            raise InputError(f"the certificates for {self.server} cannot be used: {error}") from error
+        return context
+
+
+def load(kubeconfig: str | Path | None, context: str | None) -> Credentials:
+    """Blocks: it reads files and may run a credential plugin."""
+    if kubeconfig and not Path(kubeconfig).expanduser().is_file():
+        raise InputError(f"kubeconfig {kubeconfig} does not exist")
+    search = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    found = any(Path(path).expanduser().is_file() for path in search.split(os.pathsep))
+    if not found and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
+        raise InputError(
+            f"no cluster is configured: {search} does not exist. Set KUBECONFIG or pass --kubeconfig; "
+            "`sliceway dev up` starts a cluster on this machine"
+        )
+
+    # The loaders only set attributes on this, so the generated Configuration class is not needed.
+    settings = SimpleNamespace(
+        api_key={}, ssl_ca_cert=None, cert_file=None, key_file=None,
+        verify_ssl=True, tls_server_name=None, proxy=None,
+    )  # fmt: skip
+    try:
+        namespace, lifetime = _from_files(search, context, settings) if found else _from_pod(settings)
+        server = settings.host
+    except InputError:
+        raise
+    except Exception as error:  # the loaders raise whatever a malformed file leads them to
+        source = f"kubeconfig {search}" if found else "this pod's service account"
+        raise InputError(f"{source} cannot be used: {error}") from error
+
+    return Credentials(
+        server=server,
+        namespace=namespace,
+        authorization=settings.api_key.get("BearerToken", "").strip() or None,
+        tls_files=(settings.ssl_ca_cert, settings.cert_file, settings.key_file),
+        verify=settings.verify_ssl,
+        server_name=settings.tls_server_name,
+        proxy=settings.proxy,
+        good_until=time.monotonic() + lifetime,
+    )
+
+
+def _from_files(search: str, context: str | None, settings: Any) -> tuple[str, float]:
+    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    merged = KubeConfigMerger(search)
+    # kubectl takes the first file's current context; the library would take the last.
+    currents = (file.get("current-context") for file in merged.config_files.values())
+    context = context or next(filter(None, currents), None)
+    names = [entry["name"] for entry in merged.config.value["contexts"]]
+    if context not in names:
+        problem = f"has no context {context!r}" if context else "has no current context"
+        raise InputError(f"kubeconfig {search} {problem}; pass --context with one of: {', '.join(names)}")
+
+    loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
+    loader.load_and_set(settings)
+    expiry = getattr(loader, "expiry", None)
+    lifetime = max(5.0, expiry.timestamp() - time.time() - 30) if expiry else _REREAD_SECONDS
+    return loader.current_context["context"].get("namespace") or "default", lifetime
+
+
+def _from_pod(settings: Any) -> tuple[str, float]:
+    from kubernetes.config import load_incluster_config
+
+    load_incluster_config(settings, try_refresh_token=False)
+    return _POD_NAMESPACE.read_text().strip(), _REREAD_SECONDS

@@ -1,0 +1,126 @@
+"""Nodes and pods, cut down to the fields that Sliceway reads.
+
+They compare by value and leave out heartbeat times, so `old.status == new.status` spots an update that
+changes nothing. They hold no cycles, which lets the garbage collector skip them.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+
+class Lean(Struct, rename="camel", frozen=True, gc=False):
+    """Base for such views: snake_case here, camelCase on the wire, other fields ignored."""
+
+
+class Metadata(Lean, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None  # when the grace period ends, not when it began
+    deletion_grace_period_seconds: int | None = None
+
+
+class Condition(Lean, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Taint(Lean, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Lean, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class NodeStatus(Lean, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    capacity: dict[str, str] = field(default_factory=dict)
+    allocatable: dict[str, str] = field(default_factory=dict)
+
+
+class Node(Lean, frozen=True):
+    metadata: Metadata
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class Resources(Lean, frozen=True):
+    requests: dict[str, str] = field(default_factory=dict)
+    limits: dict[str, str] = field(default_factory=dict)
+
+
+class Container(Lean, frozen=True):
+    name: str = ""
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str = ""  # "Always" makes an init container a sidecar
+
+
+class PodSpec(Lean, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    overhead: dict[str, str] = field(default_factory=dict)
+    active_deadline_seconds: int | None = None
+
+
+class Waiting(Lean, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Lean, frozen=True):
+    started_at: datetime | None = None
+
+
+class Terminated(Lean, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    finished_at: datetime | None = None
+
+
+class ContainerState(Lean, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Lean, frozen=True):
+    name: str = ""
+    state: ContainerState = field(default_factory=ContainerState)
+    restart_count: int = 0
+
+
+class PodStatus(Lean, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    pod_ip: str = field(default="", name="podIP")
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Lean, frozen=True):
+    metadata: Metadata
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has ended for good, and so holds nothing on its node."""
+        return self.status.phase in ("Succeeded", "Failed")

@@ -1,0 +1,193 @@
+"""Keeps a collection in step with the API server: list in pages, then watch, and list again if need be."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Generic, TypeVar
+
+import msgspec
+
+from sliceway.kube.client import Client, Param
+from sliceway.kube.errors import ApiError, from_reply
+
+T = TypeVar("T")
+Key = tuple[str, str]  # namespace ("" if it has none) and name
+
+log = logging.getLogger(__name__)
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
+# How many objects are handled before other tasks get a turn.
+_BATCH = 200
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Identified(msgspec.Struct, gc=False):
+    metadata: _Metadata
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_identity = msgspec.json.Decoder(_Identified).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Watch(Generic[T]):
+    """Calls `on_change` for every new or changed object, and `on_delete` with the last state of one gone.
+
+    `params` are selectors: `labelSelector`, `fieldSelector`. An object that does not decode as `type` is
+    logged, passed to `on_undecodable` with its JSON, and otherwise treated as if that version had not come.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        type: type[T],
+        on_change: Callable[[T], object],
+        on_delete: Callable[[T], object],
+        *,
+        on_undecodable: Callable[[Key, bytes, str], object] | None = None,
+        page_size: int = 1000,
+        # The server sends a bookmark every minute, so a longer silence means a dead connection.
+        silence: float = 90.0,
+        **params: Param,
+    ) -> None:
+        self.objects: dict[Key, T] = {}  # already up to date when a callback runs
+        self.synced = asyncio.Event()  # set once the first list has been delivered
+        self.error: ApiError | None = None  # why the watch is behind, while it is
+        self._client, self._path, self._params = client, path, params
+        self._on_change, self._on_delete, self._on_undecodable = on_change, on_delete, on_undecodable
+        self._page_size, self._silence = page_size, silence
+        self._decode = msgspec.json.Decoder(type).decode
+        self._seen: dict[Key, _Metadata] = {}
+        self._version: str | None = None  # where to resume; None means list first
+
+    async def run(self) -> None:
+        """Runs until cancelled. Running it again resumes where it stopped."""
+        backoff = _FIRST_BACKOFF
+        while True:
+            began = time.monotonic()
+            try:
+                if self._version is None:
+                    await self._list()
+                await self._follow()
+            except ApiError as error:
+                # 504 is a version from the future, as after etcd has been restored.
+                if error.status in (410, 504):
+                    self._version = None
+                elif self.error is None or self.error.status != error.status:
+                    log.warning("watch of %s interrupted: %s", self._path, error)
+                self.error = error
+            if time.monotonic() - began > _LONGEST_BACKOFF:
+                backoff = _FIRST_BACKOFF
+            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+
+    async def _list(self) -> None:
+        vanished = set(self._seen)
+        params = {**self._params, "limit": self._page_size}
+        while True:
+            page = await self._client.get(self._path, _Page, **params)
+            for count, raw in enumerate(page.items or (), 1):
+                metadata = _decode_identity(raw).metadata
+                vanished.discard((metadata.namespace, metadata.name))
+                self._changed(metadata, raw)
+                if count % _BATCH == 0:
+                    await asyncio.sleep(0)
+            if not page.metadata.next_page:
+                break
+            params["continue"] = page.metadata.next_page
+
+        for count, key in enumerate(sorted(vanished), 1):
+            self._deleted(key)
+            if count % _BATCH == 0:
+                await asyncio.sleep(0)
+        self._version, self.error = page.metadata.resource_version, None
+        self.synced.set()
+
+    async def _follow(self) -> None:
+        chunks = self._client.stream(
+            self._path,
+            self._silence,
+            watch=True,
+            allowWatchBookmarks=True,
+            resourceVersion=self._version,
+            timeoutSeconds=random.randrange(300, 600),
+            **self._params,
+        )
+        unfinished = b""
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for count, line in enumerate(lines, 1):
+                    self._handle(line)
+                    if count % _BATCH == 0:
+                        await asyncio.sleep(0)
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            event = _decode_event(line)
+            if event.type == "ERROR":
+                raise from_reply(0, bytes(event.object))
+            metadata = _decode_identity(event.object).metadata
+        except msgspec.DecodeError as error:
+            self._version = None
+            raise ApiError(0, "BadReply", f"cannot understand a watch event: {error}") from error
+
+        if event.type == "DELETED":
+            self._deleted((metadata.namespace, metadata.name), event.object)
+        elif event.type != "BOOKMARK":
+            self._changed(metadata, event.object)
+        self._version, self.error = metadata.resource_version, None
+
+    def _changed(self, metadata: _Metadata, raw: msgspec.Raw) -> None:
+        key = (metadata.namespace, metadata.name)
+        if before := self._seen.get(key):
+            if before.uid != metadata.uid:
+                self._deleted(key)
+            elif before.resource_version == metadata.resource_version:
+                return
+        self._seen[key] = metadata
+        try:
+            self.objects[key] = decoded = self._decode(raw)
+        except msgspec.DecodeError as error:
+            log.warning("skipping %s in %s: %s", "/".join(filter(None, key)), self._path, error)
+            if self._on_undecodable:
+                self._call(self._on_undecodable, key, bytes(raw), str(error))
+        else:
+            self._call(self._on_change, decoded)
+
+    def _deleted(self, key: Key, raw: msgspec.Raw | None = None) -> None:
+        self._seen.pop(key, None)
+        if key not in self.objects:
+            return
+        known = self.objects.pop(key)
+        try:
+            last = known if raw is None else self._decode(raw)
+        except msgspec.DecodeError:
+            last = known
+        self._call(self._on_delete, last)
+
+    def _call(self, callback: Callable[..., object], *arguments: object) -> None:
+        try:
+            callback(*arguments)
+        except Exception:  # one object must not stop the rest
+            log.exception("could not handle an object of %s", self._path)
