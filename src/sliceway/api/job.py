@@ -1,0 +1,232 @@
+"""The spec of a MultisliceJob. The descriptions here are what `kubectl explain` shows.
+
+`SchedulingSpec` is a spec that need not be runnable, as scenarios write it: it may leave out the
+template, commands and folders. `MultisliceJobSpec` requires them.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from sliceway.api.errors import InputError, quoted
+from sliceway.api.model import Interval, Model, ObjectName, PositiveDuration, cel
+from sliceway.api.names import DEFAULT_QUEUE, JOB_NAME_PATTERN, MAX_JOB_NAME
+from sliceway.api.status import MultisliceJobStatus as MultisliceJobStatus
+
+MAX_SLICES = 100_000
+
+# The API server refuses a change to any other field of the spec.
+MUTABLE_FIELDS = (
+    "queue",
+    "priorityClassName",
+    "timeLimit",
+    "suspend",
+    "cancel",
+    "ttlSecondsAfterFinished",
+    "recovery",
+)
+
+JOB_NAME_RULE = (
+    f"must have at most {MAX_JOB_NAME} lower-case letters, digits and hyphens, start with a letter and "
+    "not end with a hyphen, because the names of its pods and Services are made from it"
+)
+
+_Path = Annotated[str, Field(min_length=1, max_length=1024)]
+_Command = Annotated[list[str], Field(min_length=1)]
+
+
+def check_job_name(name: str) -> None:
+    if len(name) > MAX_JOB_NAME or not re.fullmatch(JOB_NAME_PATTERN, name):
+        raise InputError(f"the job's name {quoted(name)} {JOB_NAME_RULE}")
+
+
+class Ray(Model):
+    runtime_env: dict[str, Any] | None = Field(None, description="The driver's Ray runtime environment.")
+
+
+class SchedulingCompile(Model):
+    command: _Command | None = None
+    cache_dir: _Path | None = Field(
+        None, description="A folder that the compile pod and the workers share, for compiled programs."
+    )
+    resources: dict[str, Any] | None = Field(
+        None, description="The compile container's requests and limits, as in a pod."
+    )
+    node_selector: dict[str, str] | None = Field(None, description="Where the compile pod may run.")
+    timeout: PositiveDuration = Field("1h", description="A compile that takes longer has failed.")
+    on_failure: Literal["Fail", "Continue"] = Field(
+        "Fail", description="Fail the job, or Continue and let the workers compile."
+    )
+
+
+class Compile(SchedulingCompile):
+    command: _Command = Field(description="What the compile pod runs. It sees SLICEWAY_MODE=compile.")
+
+
+class SchedulingCheckpoint(Model):
+    dir: _Path | None = None
+    format: Literal["Orbax", "DCP"] = Field(
+        "Orbax", description="How to tell that a checkpoint is committed. DCP is PyTorch's format."
+    )
+    committed: _Path | None = Field(
+        None,
+        description="For any other layout, and instead of format: the path under dir that exists once "
+        "a step is committed, such as step_{step}/done.",
+        json_schema_extra=cel(("self.contains('{step}')", "must contain {step}, as in step_{step}/done")),
+    )
+    interval: Interval | None = Field(
+        None,
+        description="How often to ask for a save: a duration, or auto for Daly's optimum. The program "
+        "must use the helper to obey it. If unset, the program decides.",
+    )
+
+    @field_validator("committed")
+    @classmethod
+    def _names_the_step(cls, pattern: str | None) -> str | None:
+        if pattern is not None and "{step}" not in pattern:
+            raise ValueError("must contain {step}, as in step_{step}/done")
+        return pattern
+
+
+class Checkpoint(SchedulingCheckpoint):
+    dir: _Path = Field(description="Where the program saves: a mounted folder, or a gs:// or s3:// URL.")
+
+
+class Progress(Model):
+    log_pattern: _Path | None = Field(
+        None, description="A Python regular expression for the workers' output; its one group is the step."
+    )
+
+    @field_validator("log_pattern")
+    @classmethod
+    def _has_one_group(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        try:
+            groups = re.compile(pattern).groups
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        if groups != 1:
+            raise ValueError(rf"needs exactly one group, for the step, as in 'step (\d+)'; it has {groups}")
+        return pattern
+
+
+class ExitCodes(Model):
+    operator: Literal["In", "NotIn"] = Field("In", description="Whether the code must be among the values.")
+    values: list[Annotated[int, Field(ge=0, le=255)]] = Field(
+        min_length=1, max_length=256, description="Exit codes. Death by a signal is 128 plus its number."
+    )
+
+
+class RecoveryRule(Model):
+    action: Literal["Fail", "Restart", "RestartUncounted"] = Field(
+        description="Fail the job, Restart it, or restart it without using up maxRestarts."
+    )
+    on_exit_codes: ExitCodes = Field(description="The exit codes to which the rule applies.")
+
+
+class Recovery(Model):
+    max_restarts: int = Field(
+        3,
+        ge=0,
+        le=1_000_000,
+        description="Restarts allowed for the job's own failures. Hardware faults, maintenance and "
+        "preemption do not count.",
+    )
+    start_timeout: PositiveDuration = Field(
+        "30m", description="The longest wait for an attempt's first progress, where progress can be seen."
+    )
+    hang_timeout: PositiveDuration = Field(
+        "10m", description="The longest wait for further progress, where progress can be seen."
+    )
+    rules: list[RecoveryRule] = Field(
+        [], max_length=32, description="What a worker's failure leads to. The first rule that matches wins."
+    )
+
+
+_COMPILE = "Compile in one CPU pod, with the worker's image, variables and mounts, while the job waits."
+_CHECKPOINT = "Where the program saves, so that every rank resumes from the same committed step."
+
+
+class SchedulingSpec(Model):
+    accelerator: str = Field(
+        min_length=1,
+        max_length=63,
+        description="One slice, such as v5e-256, v4-4x4x8, trn2-64, h100-8 or cpu-2. "
+        "`sliceway shapes` lists them.",
+    )
+    slices: int = Field(1, ge=1, le=MAX_SLICES, description="How many slices. They start together.")
+    min_slices: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_SLICES,
+        description="The fewest slices that the job may shrink to; by default it does not shrink. "
+        "Shrinking changes some programs' global batch.",
+    )
+    spare_slices: int = Field(
+        0, ge=0, le=MAX_SLICES, description="Slices held to replace failed ones. They count against quota."
+    )
+    within: str | None = Field(
+        None,
+        min_length=1,
+        max_length=63,
+        description="A network level, such as block or zone, of which one must hold the whole gang.",
+    )
+    queue: ObjectName = Field(DEFAULT_QUEUE, description="The Queue whose quota the job uses.")
+    priority_class_name: ObjectName | None = Field(
+        None, description="The job's PriorityClass; by default the template's."
+    )
+    time_limit: PositiveDuration | None = Field(
+        None, description="The most running time. It is enforced, and lets the job backfill."
+    )
+    suspend: bool = Field(False, description="Save, give up the chips, and wait until this is false again.")
+    cancel: bool = Field(False, description="End the job for good, and keep its record.")
+    ttl_seconds_after_finished: int | None = Field(
+        None, ge=0, le=2**31 - 1, description="Delete the job and its pods this long after it ends."
+    )
+    framework: Literal["JAX", "PyTorch", "None"] = Field(
+        "JAX", description="Whose environment variables the workers get."
+    )
+    ray: Ray | None = Field(
+        None, description="If present, start a Ray cluster on the gang and run the command once, as driver."
+    )
+    agent: Literal["Enabled", "Disabled"] = Field(
+        "Enabled",
+        description="Enabled restarts workers inside their pods, and needs each worker to have a command. "
+        "Disabled recreates the pods at every restart.",
+    )
+    compile: SchedulingCompile | None = Field(None, description=_COMPILE)
+    checkpoint: SchedulingCheckpoint | None = Field(None, description=_CHECKPOINT)
+    progress: Progress | None = Field(
+        None, description="How to see progress in a program without the helper."
+    )
+    recovery: Recovery = Field(default_factory=Recovery, description="What happens when an attempt fails.")
+    template: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.min_slices is not None and self.min_slices > self.slices:
+            raise ValueError(f"minSlices ({self.min_slices}) must not exceed slices ({self.slices})")
+        if self.ray is not None and self.agent == "Disabled":
+            raise ValueError("ray needs agent: Enabled")
+        return self
+
+
+class MultisliceJobSpec(SchedulingSpec):
+    compile: Compile | None = Field(None, description=_COMPILE)
+    checkpoint: Checkpoint | None = Field(None, description=_CHECKPOINT)
+    template: dict[str, Any] = Field(
+        description="The pod template for every host. Containers that request chips are the workers; "
+        "if none does, the first is, and its chips are filled in."
+    )
+
+    @field_validator("template")
+    @classmethod
+    def _has_containers(cls, template: dict[str, Any]) -> dict[str, Any]:
+        match template:
+            case {"spec": {"containers": [_, *_] as containers}} if all(
+                isinstance(container, dict) for container in containers
+            ):
+                return template
+        raise ValueError("needs spec.containers, a list of at least one container")

@@ -1,0 +1,41 @@
+"""The Queue resource: a team's share of the fleet."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from sliceway.api.errors import quoted
+from sliceway.api.model import Model, StatusModel
+
+_ChipsByFamily = Annotated[dict[str, Annotated[int, Field(ge=0, le=10**9)]], Field(max_length=64)]
+
+
+class QueueSpec(Model):
+    quota: _ChipsByFamily = Field(
+        {},
+        description="Chips guaranteed, by family, such as v5e: 1024. Idle quota is lent to other queues, "
+        "and reclaimed by eviction.",
+    )
+    limit: _ChipsByFamily = Field(
+        {}, description="The most chips, borrowed ones included. A family that is not named has no limit."
+    )
+    weight: float = Field(1, ge=0, le=10**9, description="The queue's share of the chips that are lent.")
+    namespaces: list[Annotated[str, Field(min_length=1, max_length=63)]] | None = Field(
+        None, max_length=1000, description="The namespaces whose jobs may use the queue; by default all."
+    )
+
+    @model_validator(mode="after")
+    def _quota_is_within_limit(self) -> Self:
+        for family, chips in self.quota.items():
+            if chips > self.limit.get(family, chips):
+                raise ValueError(
+                    f"the quota for {quoted(family)} ({chips}) must not exceed its limit ({self.limit[family]})"
+                )
+        return self
+
+
+class QueueStatus(StatusModel):
+    used: dict[str, int] = Field({}, description="Chips that the queue's jobs hold, by family.")
+    borrowed: dict[str, int] = Field({}, description="Of those, the chips beyond its quota.")
+    running: int = Field(0, description="Jobs that hold chips.")
+    waiting: int = Field(0, description="Jobs that wait for chips.")

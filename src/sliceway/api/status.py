@@ -1,0 +1,80 @@
+"""The status of a MultisliceJob. Only the controller writes it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from sliceway.api.model import StatusModel, Time
+
+MAX_BLOCKED_BY = 10
+MAX_ATTEMPTS = 10
+
+
+class Condition(StatusModel):
+    type: str = Field(description="Admitted, Running, Succeeded, Failed or Finished.")
+    status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
+    reason: str | None = Field(None, description="Why, in one CamelCase word.")
+    message: str | None = Field(None, description="Why, for people.")
+    last_transition_time: Time | None = Field(None, description="When its status last changed.")
+    observed_generation: int | None = Field(None, description="The generation that it was set for.")
+
+
+class Failure(StatusModel):
+    attempt: int | None = Field(None, description="The attempt that it ended.")
+    rank: int | None = Field(None, description="The worker that failed first.")
+    host: str | None = Field(None, description="That worker's node.")
+    exit_code: int | None = Field(None, description="That worker's exit code.")
+    output: str | None = Field(None, description="The end of that worker's output.")
+    stacks: str | None = Field(None, description="Stack dumps after a hang, where they could be had.")
+    message: str | None = Field(None, description="What happened, for people.")
+
+
+class Attempt(StatusModel):
+    number: int = Field(description="From 1; never reused.")
+    slices: int | None = Field(None, description="The slices that it ran on.")
+    started_at: Time | None = Field(None, description="When it started.")
+    ended_at: Time | None = Field(None, description="When it ended.")
+    cause: str | None = Field(None, description="Why it ended, in one word.")
+    message: str | None = Field(None, description="Why it ended, for people.")
+    resume_step: int | None = Field(None, description="The step that it resumed from.")
+    lost_seconds: int | None = Field(None, description="Work that it did and that was not saved.")
+
+
+class MultisliceJobStatus(StatusModel):
+    phase: str | None = Field(
+        None,
+        description="Compiling, Queued, Starting, Running, Recovering, Suspended, Succeeded, Failed or "
+        "Cancelled. The last three are final. More may be added.",
+    )
+    reason: str | None = Field(None, description="Why, in one CamelCase word. More may be added.")
+    message: str | None = Field(None, description="What the job is doing or waiting for, for people.")
+    observed_generation: int | None = Field(None, description="The generation that this status reflects.")
+    slices: int = Field(0, description="The slices that the job runs on now.")
+    attempt: int = Field(0, description="The number of the latest attempt, from 1.")
+    restarts: int = Field(0, description="Attempts ended by a fault.")
+    counted_restarts: int = Field(0, description="Restarts held against maxRestarts.")
+    preemptions: int = Field(0, description="Times that the job was evicted for another.")
+    step: int | None = Field(None, description="The latest step reported; absent where unknown.")
+    checkpoint_step: int | None = Field(None, description="The latest committed step; absent where unknown.")
+    resume_step: int | None = Field(None, description="The step that the latest attempt resumed from.")
+    goodput: str | None = Field(
+        None, description="Kept work at full size over the time since startedAt; absent where unknown."
+    )
+    seconds: dict[str, int] = Field({}, description="The job's time by activity, such as productive or lost.")
+    started_at: Time | None = Field(None, description="When the job first got chips.")
+    finished_at: Time | None = Field(None, description="When the job reached a final phase.")
+    expected_start: Time | None = Field(
+        None, description="When a waiting job should start, if that is known."
+    )
+    blocked_by: list[str] = Field(
+        [], max_length=MAX_BLOCKED_BY, description="Jobs that this one waits for, as namespace/name."
+    )
+    first_failure: Failure | None = Field(None, description="The job's first failure.")
+    last_failure: Failure | None = Field(None, description="The job's latest failure.")
+    attempts: list[Attempt] = Field([], max_length=MAX_ATTEMPTS, description="The latest attempts.")
+    conditions: list[Condition] = Field(
+        [],
+        description="For `kubectl wait`.",
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    placement: str | None = Field(None, description="The controller's own record. Its format is private.")

@@ -1,0 +1,88 @@
+"""The entry point. A command's module is imported only when it runs, so `--help` stays quick."""
+
+import sys
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from sliceway.api.errors import InputError, SlicewayError
+
+# name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
+COMMANDS: dict[str, tuple[str, str]] = {
+    "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
+}
+
+
+class _LazyGroup(TyperGroup):
+    """Lists its commands from the table, and loads only the one that was named."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary, short_help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(_load(args[0]), args[0])
+        return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> Any:
+    target, summary = COMMANDS[name]
+    module, attribute = target.split(":")
+    command = getattr(import_module(module), attribute)
+    holder = typer.Typer(rich_markup_mode=None)
+    if isinstance(command, typer.Typer):
+        holder.add_typer(command, name=name, no_args_is_help=True)
+    else:
+        holder.command(name)(command)
+    loaded = typer.main.get_group(holder).commands[name]
+    loaded.help = loaded.help or summary
+    return loaded
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"sliceway {version('sliceway')}")
+        raise typer.Exit
+
+
+# Plain help: rich would double the start-up time, and read a user's [brackets] in errors as markup.
+app = typer.Typer(
+    cls=_LazyGroup,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+@app.callback()
+def _sliceway(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run one training job across many accelerator slices, and keep it making progress."""
+
+
+def _fail(error: SlicewayError, code: int) -> NoReturn:
+    # A message may quote a file or a server, and must not be able to drive the terminal.
+    message = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(error))
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def main() -> None:
+    try:
+        app(prog_name="sliceway")
+    except InputError as error:
+        _fail(error, 2)
+    except SlicewayError as error:
+        _fail(error, 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
