@@ -1,0 +1,130 @@
+"""The board: one small locked file through which an agent and its worker's processes talk.
+
+A file, unlike a descriptor, reaches through shell wrappers and torchrun; unlike a socket, it needs no
+answer, so a busy or dead agent does not slow a step. Voting on a plan and answering `should_save` both
+happen under its lock, which is what makes an accepted vote a promise.
+
+This runs in the training image's Python too, which may be older than Sliceway's own.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+ENV_FOLDER = "SLICEWAY_HELPER_DIR"
+BOARD_FILE = "board"
+STACKS_PREFIX = "stacks-"  # followed by the id of a process that dumps its stacks there on STACKS_SIGNAL
+STACKS_SIGNAL = 60 if sys.platform == "linux" else signal.SIGURG  # a real-time signal that nothing else uses
+
+_SIZE = 4096
+_LOCK_SECONDS = 10.0
+_PLANS_KEPT = 32  # the older ones serve a process that is some steps behind its siblings
+
+
+class Plan(NamedTuple):
+    """SavePlan of coordinator.proto."""
+
+    step: int
+    every: int = 0
+    last: bool = False
+
+    def is_due(self, after: int, until: int) -> bool:
+        """Whether one of its saves lies past `after` and not past `until`."""
+        if until < self.step:
+            return False
+        latest = until - (until - self.step) % self.every if self.every else self.step
+        return latest > after
+
+
+class Board:
+    """The file's content. Entries that another version wrote are kept as they are."""
+
+    def __init__(self, content: bytes = b"{}") -> None:
+        # Written by the worker. Steps are the highest of any of its processes, and -1 before the first.
+        self.step = -1
+        self.asked = -1
+        self.saves = 0
+        self.step_seconds = 0.0
+        self.save_seconds = 0.0
+        # Written by the agent.
+        self.plans: list[Plan] = []
+        self.proposed_step = -1
+        self.proposed_until = 0.0  # Unix time
+        vars(self).update(json.loads(content))
+        self.plans = [Plan(*plan[:3]) for plan in self.plans]
+
+    def adopt(self, plan: Plan) -> None:
+        earlier = [old for old in self.plans if old.step < plan.step]
+        self.plans = [*earlier, plan][-_PLANS_KEPT:]
+
+    def is_due(self, after: int, until: int) -> bool:
+        for plan in reversed(self.plans):
+            if plan.is_due(after, until):
+                return True
+            until = min(until, plan.step - 1)
+        return False
+
+    def is_undecided(self, step: int) -> bool:
+        return 0 <= self.proposed_step <= step and time.time() < self.proposed_until
+
+
+class BoardFile:
+    """One process's handle on the board in a folder."""
+
+    def __init__(self, folder: str, *, create: bool = False) -> None:
+        self._threads = threading.RLock()
+        self._folder = os.open(folder, os.O_RDONLY)
+        try:
+            flags = os.O_RDWR | (os.O_CREAT if create else 0)
+            self._file = os.open(BOARD_FILE, flags, 0o600, dir_fd=self._folder)
+            if create:
+                os.pwrite(self._file, b"{}".ljust(_SIZE), 0)
+                # The kernel drops this lock with the agent, however it dies.
+                fcntl.flock(self._folder, fcntl.LOCK_EX)
+        except OSError:
+            os.close(self._folder)
+            raise
+
+    def has_agent(self) -> bool:
+        try:
+            fcntl.flock(self._folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        return False
+
+    @contextmanager
+    def edit(self) -> Iterator[Board]:
+        """Raises TimeoutError if a process froze while it had the lock."""
+        with self._threads:
+            try:
+                self._lock()
+                board = Board(os.pread(self._file, _SIZE, 0).rstrip())
+                yield board
+                os.pwrite(self._file, json.dumps(vars(board)).encode().ljust(_SIZE), 0)
+            finally:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        with self._threads:
+            os.close(self._file)
+            os.close(self._folder)
+            self._file = self._folder = -1
+
+    def _lock(self) -> None:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while True:
+            try:
+                return fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError("the board stayed locked") from None
+                time.sleep(0.0005)

@@ -1,0 +1,63 @@
+"""The agent with its own Python, for images that have none: `python -m sliceway.worker.bundle DEST`.
+
+DEST/ld.so, lib/     the dynamic loader and every shared library
+DEST/bin/python      the interpreter; the ._pth file beside it fixes sys.path
+DEST/python/         the standard library, sliceway.worker and what that needs
+DEST/helper/         the helper alone, for the training program's own Python
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+MARKER = "sliceway-bundle"
+
+
+def command(dest: str | os.PathLike[str], module: str = "sliceway.worker.agent") -> list[str]:
+    """Runs a module of sliceway.worker from the bundle that is, or will be, at `dest`."""
+    root = Path(dest)
+    loader = [str(root / "ld.so"), "--inhibit-cache", "--library-path", str(root / "lib")]
+    return [*loader, str(root / "bin/python"), "-I", "-S", "-X", "utf8", "-m", module]
+
+
+def location() -> Path | None:
+    """The bundle that this process runs from, if it does."""
+    python = Path(__file__).parent.parent.parent
+    return python.parent if (python / MARKER).exists() else None
+
+
+def with_helper(env: Mapping[str, str]) -> dict[str, str]:
+    """The environment for a user's program, with the bundle's helper last on PYTHONPATH."""
+    root = location()
+    if root is None:
+        return dict(env)
+    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(root / "helper")]))}
+
+
+def container_environment() -> dict[str, str]:
+    """The variables that this process was given. `os.environ` has Python's own additions, such as LC_CTYPE."""
+    try:
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    except OSError:
+        return dict(os.environ)
+    pairs = (entry.partition("=") for entry in entries)
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def main() -> int:
+    from sliceway.worker.packing import pack
+
+    if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
+        print("usage: python -m sliceway.worker.bundle DEST", file=sys.stderr)
+        return 2
+    try:
+        pack(Path(sys.argv[1]))
+    except OSError as error:
+        print(f"sliceway: cannot copy the agent to {sys.argv[1]}: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
