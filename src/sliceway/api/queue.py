@@ -27,10 +27,9 @@ class QueueSpec(Model):
     @model_validator(mode="after")
     def _quota_is_within_limit(self) -> Self:
         for family, chips in self.quota.items():
-            if chips > self.limit.get(family, chips):
-                raise ValueError(
-                    f"the quota for {quoted(family)} ({chips}) must not exceed its limit ({self.limit[family]})"
-                )
+            limit = self.limit.get(family, chips)
+            if chips > limit:
+                raise ValueError(f"the quota for {quoted(family)} ({chips}) exceeds its limit ({limit})")
         return self
 
 

@@ -1,0 +1,18 @@
+"""The parts of a Kubernetes Node that Sliceway reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sliceway.topology.host import Taint
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    conditions: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # type -> (status, reason)
+    capacity: Mapping[str, str] = field(default_factory=dict)
+    allocatable: Mapping[str, str] = field(default_factory=dict)

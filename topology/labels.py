@@ -1,0 +1,202 @@
+"""From a node's labels to a host: its family, its domain, and its place in the domain and the network."""
+
+import re
+from contextlib import suppress
+
+from sliceway.api.errors import InputError, SlicewayError, quoted
+from sliceway.api.names import QUARANTINE_ANNOTATION, parse_time
+from sliceway.api.quantities import parse_quantity
+from sliceway.topology import builtin
+from sliceway.topology.catalogue import BUILTIN, Catalogue, Family
+from sliceway.topology.facts import NodeFacts
+from sliceway.topology.health import read_health
+from sliceway.topology.host import DomainInfo, Host, Resources
+from sliceway.topology.shape import Carve, Shape, Vendor
+
+__all__ = ["CPU_DOMAIN", "NodeFacts", "UnknownNode", "read_host", "selectors"]
+
+# One domain for all ordinary nodes, wherever they are, so that a cpu-N slice can be any N of them.
+CPU_DOMAIN = DomainInfo(builtin.CPU, builtin.CPU, Carve.ANY, chips_per_host=1)
+
+# Signs of an accelerator that no family claims. Such a node must not be handed out as a `cpu` host.
+_MODEL_LABELS = (builtin.GKE_TPU_ACCELERATOR, builtin.GKE_GPU, builtin.NVIDIA_PRODUCT)
+_OTHER_CHIPS = ("amd.com/gpu", "habana.ai/gaudi", "aws.amazon.com/neuroncore", "aws.amazon.com/neurondevice")
+
+_ADD_IT = "add it under `accelerators` in the controller's config"
+
+
+class UnknownNode(SlicewayError):
+    """A node with accelerators that cannot be scheduled, and why."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def read_host(facts: NodeFacts, catalogue: Catalogue = BUILTIN) -> Host:
+    """Raises UnknownNode, and nothing else, whatever the node says."""
+    family = _family(facts, catalogue)
+    if family is None:
+        domain, position, missing_chips = CPU_DOMAIN, 0, 0
+    else:
+        domain, position = _place(facts, family, catalogue)
+        missing_chips = domain.chips_per_host - _chips(facts.allocatable.get(family.resource, "0"))
+    health, reason = read_health(facts, missing_chips)
+    return Host(
+        name=facts.name,
+        domain=domain,
+        position=position,
+        pair=_pair(facts) if domain.carve is Carve.ALIGNED else None,
+        health=health,
+        reason=reason,
+        quarantined_until=_quarantined_until(facts),
+        labels=facts.labels,
+        taints=facts.taints,
+        spare=_spare(facts, family),
+    )
+
+
+def selectors(target: Host | Shape, catalogue: Catalogue = BUILTIN) -> dict[str, str]:
+    """The node selectors without which GKE refuses a TPU pod, even one that names its node."""
+    place = target.domain if isinstance(target, Host) else target
+    accelerators = catalogue.family(place.family).labels.get(builtin.GKE_TPU_ACCELERATOR)
+    if not accelerators:
+        return {}
+    wanted = {builtin.GKE_TPU_ACCELERATOR: accelerators[0], builtin.GKE_TPU_TOPOLOGY: place.topology}
+    labels = target.labels if isinstance(target, Host) else {}
+    return {key: labels.get(key, value) for key, value in wanted.items()}
+
+
+def _family(facts: NodeFacts, catalogue: Catalogue) -> Family | None:
+    """None for a node with no accelerator."""
+    for family in catalogue.families:
+        if any(facts.labels.get(key) in values for key, values in family.labels.items()):
+            return family
+    for key in _MODEL_LABELS:
+        if key in facts.labels:
+            raise UnknownNode(f"no accelerator family has {key}={quoted(facts.labels[key])}; {_ADD_IT}")
+    for resource in (*(family.resource for family in catalogue.families), *_OTHER_CHIPS):
+        if _chips(facts.capacity.get(resource, "0")):
+            kind = facts.labels.get(builtin.INSTANCE_TYPE)
+            if kind is None:
+                raise UnknownNode(f"it has {resource}, but no label that names the model; {_ADD_IT}")
+            raise UnknownNode(f"no family with {resource} has the instance type {quoted(kind)}; {_ADD_IT}")
+    return None
+
+
+def _place(facts: NodeFacts, family: Family, catalogue: Catalogue) -> tuple[DomainInfo, int]:
+    """The host's domain, and its position there."""
+    capacity = _chips(facts.capacity.get(family.resource, "0"))
+    key = next((key for key in family.domain_labels if _is_group(facts.labels.get(key))), None)
+    topology = ""
+    if family.vendor is Vendor.TPU:
+        shape = _tpu_shape(facts, family, capacity)
+        chips, topology = shape.chips_per_host, shape.topology
+        if shape.hosts == 1:
+            key = None  # a single-host pool holds many slices
+        elif key is None:
+            raise UnknownNode(
+                f"no {' or '.join(family.domain_labels)} label says which {shape.name} it is in"
+            )
+    else:
+        chips = family.chips_per_host if key else _chips_of_lone_host(facts, family, capacity)
+        if family.carve is Carve.WHOLE:
+            topology = family.shapes[-1].topology
+    if capacity > chips:
+        raise UnknownNode(
+            f"it has {capacity} of {family.resource}, but such a {family.name} host has {chips} chips; "
+            "shared and partitioned chips are not supported"
+        )
+
+    position = 0
+    if key is not None and family.carve is Carve.ALIGNED:
+        position = _position(facts, family.position_labels[family.domain_labels.index(key)])
+    name = _domain_name(family, facts.labels[key] if key else facts.name)
+    return DomainInfo(name, family.name, family.carve, chips, topology, _network(facts, catalogue)), position
+
+
+def _tpu_shape(facts: NodeFacts, family: Family, capacity: int) -> Shape:
+    topology = facts.labels.get(builtin.GKE_TPU_TOPOLOGY)
+    if topology is None:
+        raise UnknownNode(f"it has no {builtin.GKE_TPU_TOPOLOGY} label; dynamic slicing is not supported")
+    shape = family.shapes_by_suffix.get(topology)
+    if shape is None or shape.topology != topology:
+        raise UnknownNode(f"{builtin.GKE_TPU_TOPOLOGY}={quoted(topology)} is not a {family.name} topology")
+    # The labels still tell the two forms of 2x4 apart when the device plugin reports no chips.
+    is_large_host = (
+        capacity > family.chips_per_host
+        or _count(facts.labels.get(builtin.GKE_CHIP_COUNT)) == shape.chips
+        or facts.labels.get(builtin.INSTANCE_TYPE, "").endswith(f"-{shape.chips}t")
+    )
+    if is_large_host and topology in family.one_host_topologies:
+        return family.shapes_by_suffix[f"{shape.chips}t"]
+    return shape
+
+
+def _chips_of_lone_host(facts: NodeFacts, family: Family, capacity: int) -> int:
+    """How many chips the host was built with. Only families with slices smaller than a host vary."""
+    if capacity == 0 or family.shapes[0].chips >= family.chips_per_host:
+        return family.chips_per_host
+    # Machines come with 1, 2, 4 or 8 GPUs, so one that shows 7 has lost one.
+    built_with = _count(facts.labels.get(builtin.GKE_CHIP_COUNT)) or 1 << (capacity - 1).bit_length()
+    return min(built_with, family.chips_per_host)
+
+
+def _domain_name(family: Family, group: str) -> str:
+    """Starts with the family, so that equal ids in two families are two domains."""
+    return group if group.startswith(f"{family.name}-") else f"{family.name}/{group}"
+
+
+def _network(facts: NodeFacts, catalogue: Catalogue) -> tuple[tuple[str, str], ...]:
+    places = (
+        (level, next((facts.labels[key] for key in keys if facts.labels.get(key)), None))
+        for level, keys in catalogue.levels.items()
+    )
+    return tuple((level, value) for level, value in places if value is not None)
+
+
+def _pair(facts: NodeFacts) -> tuple[str, int] | None:
+    if not _is_group(facts.labels.get(builtin.NEURON_PAIR)):
+        return None
+    return facts.labels[builtin.NEURON_PAIR], _position(facts, builtin.NEURON_PAIR_POSITION)
+
+
+def _position(facts: NodeFacts, key: str) -> int:
+    position = _count(facts.labels.get(key))
+    if position is None:
+        found = f"is {quoted(facts.labels[key])}" if key in facts.labels else "is missing"
+        raise UnknownNode(f"the label {key} should give its place in its group, from 0, but {found}")
+    return position
+
+
+def _is_group(value: str | None) -> bool:
+    # Neuron writes an id of all zeros for a group size that the host does not support.
+    return bool(value) and not re.fullmatch(r"0{8,}|0x0+", value or "")
+
+
+def _count(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"[0-9]{1,4}", text) else None
+
+
+def _chips(quantity: str) -> int:
+    try:
+        return parse_quantity(quantity) // 1000
+    except InputError:
+        raise UnknownNode(f"its count of chips, {quoted(quantity)}, is not a number") from None
+
+
+def _quarantined_until(facts: NodeFacts) -> float | None:
+    # A mistyped annotation must not take a host out of the fleet.
+    if QUARANTINE_ANNOTATION in facts.annotations:
+        with suppress(InputError):
+            return parse_time(facts.annotations[QUARANTINE_ANNOTATION])
+    return None
+
+
+def _spare(facts: NodeFacts, family: Family | None) -> Resources:
+    amounts = []
+    for resource, quantity in sorted(facts.allocatable.items()):
+        if family is None or resource != family.resource:
+            with suppress(InputError):  # what cannot be read is not on offer
+                amounts.append((resource, parse_quantity(quantity)))
+    return Resources(tuple(amounts))
