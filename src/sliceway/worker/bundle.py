@@ -17,7 +17,7 @@ MARKER = "sliceway-bundle"
 def command(dest: str | os.PathLike[str], module: str = "sliceway.worker.agent") -> list[str]:
     """Runs a module of sliceway.worker from the bundle that is, or will be, at `dest`."""
     root = Path(dest)
-    loader = [str(root / "ld.so"), "--inhibit-cache", "--library-path", str(root / "lib")]
+    loader = [str(root / "ld.so"), "--library-path", str(root / "lib")]
     return [*loader, str(root / "bin/python"), "-I", "-S", "-X", "utf8", "-m", module]
 
 
@@ -36,7 +36,7 @@ def with_helper(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def container_environment() -> dict[str, str]:
-    """The variables that this process was given. `os.environ` has Python's own additions, such as LC_CTYPE."""
+    """The variables that this process was given, without Python's own additions such as LC_CTYPE."""
     try:
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     except OSError:

@@ -1,6 +1,7 @@
 """Which checkpoints in a folder are committed. This only lists and reads: it never deletes or unpickles."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -49,6 +50,9 @@ class _Bucket:
     def __init__(self, scheme: str) -> None:
         import fsspec
 
+        # Listing needs neither gcsfs's probe of its surroundings nor its extra API and permission.
+        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
+        os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
         try:
             self._files = fsspec.filesystem(scheme, use_listings_cache=False)
         except ImportError:

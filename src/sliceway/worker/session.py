@@ -128,7 +128,7 @@ class Session:
             writer.cancel()
             call.cancel()
 
-    async def _write(self, call: "grpc.aio.StreamStreamCall[pb.Report, pb.Order]") -> None:
+    async def _write(self, call: "grpc.aio.StreamStreamCall[Any, pb.Order]") -> None:
         # The reader learns why a stream broke.
         with suppress(grpc.aio.AioRpcError, grpc.aio.InternalError, asyncio.InvalidStateError):
             hello = pb.Report(hello=self._identity)

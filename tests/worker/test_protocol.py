@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sliceway.worker import coordinator_pb2 as pb
+from sliceway.worker import protocol
+from sliceway.worker.expansion import expand
+
+
+@pytest.mark.slow
+def test_generated_module_matches_the_proto(tmp_path):
+    script = Path(__file__).parents[2] / "scripts/generate-proto"
+    subprocess.run([script, tmp_path], env=os.environ | {"PYTHON": sys.executable}, check=True)
+
+    # The rest of the file changes with protoc's version.
+    def descriptor(path):
+        [line] = [line for line in path.read_text().splitlines() if "AddSerializedFile" in line]
+        return line
+
+    fresh = tmp_path / "sliceway/worker/coordinator_pb2.py"
+    assert descriptor(fresh) == descriptor(Path(pb.__file__)), "run scripts/generate-proto"
+
+
+def test_method_path_is_the_protos():
+    method = pb.DESCRIPTOR.services_by_name["Coordinator"].methods[0]
+    assert f"/{method.containing_service.full_name}/{method.name}" == protocol.METHOD_PATH
+
+
+@pytest.mark.parametrize(
+    ("word", "expanded"),
+    [
+        ("--rank=$(A)$(A)", "--rank=11"),
+        ("$$(A)", "$(A)"),
+        ("$$$(A)", "$1"),
+        ("$$", "$"),
+        ("$(date +%s) $A ${A} $", "$(date +%s) $A ${A} $"),
+        ("$(A", "$(A"),
+        ("$()", "$()"),
+        ("$(EMPTY)", ""),
+        ("$(REFERS)", "$(A)"),
+        ("$(x$(A))", "$(x$(A))"),
+    ],
+)
+def test_references_expand_as_in_kubernetes(word, expanded):
+    assert expand(word, {"A": "1", "EMPTY": "", "REFERS": "$(A)"}) == expanded
