@@ -12,14 +12,15 @@ _INTRODUCTION = f"""\
 
 # Resource reference
 
-Both resources are in `{names.API_VERSION}`. `kubectl explain {names.JOB_SHORT_NAME}.spec` shows the same text.
+Both resources are in `{names.API_VERSION}`. `kubectl explain msj.spec` shows the same text.
 
 - A duration is a string of numbers with units, such as `90s`, `1h30m`, `1.5h`, `30d` or `90 min`. The units
   are `ms`, `s`, `m`, `h`, `d` and `w`, or their names. A time is RFC 3339.
 - A job's name {JOB_NAME_RULE}.
 - A field of a job's spec is fixed once the job exists, unless its description says that it can change.
 - `kubectl apply` refuses what breaks these tables. The controller checks the rest, and says what is wrong in
-  `status.message`: the [accelerator's name](accelerators.md), `progress.logPattern`, and the inside of the template.
+  `status.message`: the [accelerator's name](accelerators.md), `progress.logPattern`, and the inside of the
+  template.
 """
 
 
