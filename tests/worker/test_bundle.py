@@ -45,6 +45,9 @@ def python(dest):
 
 
 def test_agent_runs_in_an_image_with_no_python_shell_or_libc(image, chroot, tmp_path):
+    # gRPC reads this, which a container runtime provides in any image.
+    (image / "dev").mkdir()
+    (image / "dev/urandom").write_bytes(os.urandom(65_536))
     (image / "app").mkdir()
     for decoy in ("libz.so.1", "libm.so.6", "asyncio.py"):
         (image / "app" / decoy).write_text("the image's own, which the agent must not load")
