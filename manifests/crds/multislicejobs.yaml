@@ -346,40 +346,42 @@ spec:
             - rule: '!has(self.ray) || self.agent == ''Enabled'''
               message: 'ray needs agent: Enabled'
               fieldPath: .agent
-            - rule: self.?accelerator == oldSelf.?accelerator
+            - rule: 'has(self.accelerator) ? has(oldSelf.accelerator) && self.accelerator == oldSelf.accelerator
+                : !has(oldSelf.accelerator)'
               message: cannot be changed; submit a new job instead
               fieldPath: .accelerator
-            - rule: self.?slices == oldSelf.?slices
+            - rule: 'has(self.slices) ? has(oldSelf.slices) && self.slices == oldSelf.slices : !has(oldSelf.slices)'
               message: cannot be changed; submit a new job instead
               fieldPath: .slices
-            - rule: self.?minSlices == oldSelf.?minSlices
+            - rule: 'has(self.minSlices) ? has(oldSelf.minSlices) && self.minSlices == oldSelf.minSlices : !has(oldSelf.minSlices)'
               message: cannot be changed; submit a new job instead
               fieldPath: .minSlices
-            - rule: self.?spareSlices == oldSelf.?spareSlices
+            - rule: 'has(self.spareSlices) ? has(oldSelf.spareSlices) && self.spareSlices == oldSelf.spareSlices
+                : !has(oldSelf.spareSlices)'
               message: cannot be changed; submit a new job instead
               fieldPath: .spareSlices
-            - rule: self.?within == oldSelf.?within
+            - rule: 'has(self.within) ? has(oldSelf.within) && self.within == oldSelf.within : !has(oldSelf.within)'
               message: cannot be changed; submit a new job instead
               fieldPath: .within
-            - rule: self.?framework == oldSelf.?framework
+            - rule: 'has(self.framework) ? has(oldSelf.framework) && self.framework == oldSelf.framework : !has(oldSelf.framework)'
               message: cannot be changed; submit a new job instead
               fieldPath: .framework
-            - rule: self.?ray == oldSelf.?ray
+            - rule: 'has(self.ray) ? has(oldSelf.ray) && self.ray == oldSelf.ray : !has(oldSelf.ray)'
               message: cannot be changed; submit a new job instead
               fieldPath: .ray
-            - rule: self.?agent == oldSelf.?agent
+            - rule: 'has(self.agent) ? has(oldSelf.agent) && self.agent == oldSelf.agent : !has(oldSelf.agent)'
               message: cannot be changed; submit a new job instead
               fieldPath: .agent
-            - rule: self.?compile == oldSelf.?compile
+            - rule: 'has(self.compile) ? has(oldSelf.compile) && self.compile == oldSelf.compile : !has(oldSelf.compile)'
               message: cannot be changed; submit a new job instead
               fieldPath: .compile
-            - rule: self.?checkpoint == oldSelf.?checkpoint
+            - rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint == oldSelf.checkpoint : !has(oldSelf.checkpoint)'
               message: cannot be changed; submit a new job instead
               fieldPath: .checkpoint
-            - rule: self.?progress == oldSelf.?progress
+            - rule: 'has(self.progress) ? has(oldSelf.progress) && self.progress == oldSelf.progress : !has(oldSelf.progress)'
               message: cannot be changed; submit a new job instead
               fieldPath: .progress
-            - rule: self.?template == oldSelf.?template
+            - rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)'
               message: cannot be changed; submit a new job instead
               fieldPath: .template
           status:

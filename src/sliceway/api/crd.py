@@ -32,7 +32,9 @@ def job_crd() -> Schema:
             schema["description"] += " Can change while the job runs."
         else:
             # On the spec, not the field: a field's own rules do not run when it is added or removed.
-            unchanged = f"self.?{name} == oldSelf.?{name}"
+            # `self.?x == oldSelf.?x` says the same, but the API server finds it too costly.
+            new, old = f"self.{name}", f"oldSelf.{name}"
+            unchanged = f"has({new}) ? has({old}) && {new} == {old} : !has({old})"
             spec[_RULES].append(_rule(unchanged, "cannot be changed; submit a new job instead", name))
 
     name_is_legal = (
