@@ -316,25 +316,6 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 required:
                 - spec
-                properties:
-                  metadata:
-                    description: Labels and annotations for every pod.
-                    type: object
-                    x-kubernetes-preserve-unknown-fields: true
-                  spec:
-                    description: A pod spec; see `kubectl explain pod.spec`.
-                    type: object
-                    required:
-                    - containers
-                    properties:
-                      containers:
-                        description: The pod's containers.
-                        type: array
-                        minItems: 1
-                        items:
-                          type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                    x-kubernetes-preserve-unknown-fields: true
             required:
             - accelerator
             - template

@@ -112,7 +112,7 @@ def test_the_api_server_fills_in_the_same_defaults_as_the_model(kubectl):
         ({"checkpoint": {"dir": "/c", "committed": "done"}}, "must contain {step}"),
         ({"checkpoint": {"dir": "/c", "interval": "often"}}, "must be auto or a duration"),
         ({"recovery": {"rules": [{"action": "Fail", "onExitCodes": {"values": [256]}}]}}, "equal to 255"),
-        ({"template": {"spec": {}}}, "spec.template.spec.containers: Required"),
+        ({"template": TEMPLATE["spec"]}, "spec.template.spec: Required"),
     ],
 )
 def test_a_plainly_wrong_job_is_refused(kubectl, change, message):

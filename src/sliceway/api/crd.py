@@ -21,7 +21,9 @@ def job_crd() -> Schema:
     spec["description"] = "What to run, on which accelerators, and how to keep it running."
     fields = spec["properties"]
     fields["recovery"]["default"] = {}  # so that the defaults inside it are filled in
-    fields["template"] |= _template()
+    # The template stays untyped. Where CEL compares an object that keeps unknown keys, it misses one key
+    # swapped for another; below that object it compares everything. A dry run proves the template instead.
+    fields["template"]["required"] = ["spec"]
     fields["cancel"] |= cel(("self || !oldSelf", "a cancelled job cannot be brought back"))
     spec[_RULES] = [
         _rule("!has(self.minSlices) || self.minSlices <= self.slices", "must not exceed slices", "minSlices"),
@@ -83,25 +85,6 @@ def queue_crd() -> Schema:
     ]
     root = {"description": "A team's share of the fleet's chips."}
     return _crd(names.QUEUE_KIND, names.QUEUE_PLURAL, "Cluster", root, spec, QueueStatus, columns)
-
-
-def _template() -> Schema:
-    """Only the outline is typed. The controller proves the rest with a dry run, on this cluster's version."""
-    containers = {
-        "description": "The pod's containers.",
-        "type": "array",
-        "minItems": 1,
-        "items": {"type": "object", _OPEN: True},
-    }
-    pod = {
-        "description": "A pod spec; see `kubectl explain pod.spec`.",
-        "type": "object",
-        "required": ["containers"],
-        "properties": {"containers": containers},
-        _OPEN: True,
-    }
-    metadata = {"description": "Labels and annotations for every pod.", "type": "object", _OPEN: True}
-    return {"required": ["spec"], "properties": {"metadata": metadata, "spec": pod}}
 
 
 def _crd(
