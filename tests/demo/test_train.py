@@ -112,7 +112,7 @@ def compile_for_tpus(command: list[str], folder: Path, chips: int, topology: str
 
 @needs_libtpu
 def test_the_step_compiles_on_a_cpu_for_199_slices_of_v5e_256(tmp_path: Path) -> None:
-    result = compile_for_tpus([*TRAIN, "--width", "256"], tmp_path, chips=256, topology="16x16", slices=199)
+    result = compile_for_tpus(TRAIN, tmp_path, chips=256, topology="16x16", slices=199)
     assert result.code == 0, result.output
     assert "compiling train_step for 50944 x TPU v5 lite" in result.output
     [entry] = tmp_path.glob("key/programs/train_step-*")

@@ -13,7 +13,7 @@ pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs the jax extra"),
 ]
 
-JOIN = "import jax, time; from sliceway.worker import get_mesh; get_mesh()"
+JOIN = "import jax, time; from sliceway.worker import get_mesh, precompiled; get_mesh()"
 SCRIPT = """
 import jax, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
@@ -91,10 +91,17 @@ def test_outside_sliceway_it_just_compiles(tmp_path: Path) -> None:
 def test_a_target_that_needs_its_hardware_is_left_to_the_first_attempt(tmp_path: Path) -> None:
     variables = {"SLICEWAY_MODE": "compile", "SLICEWAY_ACCELERATOR": "h100-8"}
     result = run(
-        in_compile_pod(script(tmp_path, rate=1)), variables | {"SLICEWAY_COMPILE_DIR": str(tmp_path)}
+        in_compile_pod(script(tmp_path, rate=1)), variables | {"SLICEWAY_COMPILE_DIR": f"{tmp_path}/key"}
     )
     assert result.code == 0
     assert "cannot compile for h100-8 without its hardware" in result.output
+
+
+def test_a_program_that_jax_cannot_store_does_not_fail_the_job(tmp_path: Path) -> None:
+    program = f"{JOIN}; precompiled(jax.jit(lambda x: jax.debug.callback(print, x)), 1)"
+    result = Gang(tmp_path).compile([sys.executable, "-c", program])
+    assert result.code == 0, result.output
+    assert "cannot be stored, so the workers will compile it again" in result.output
 
 
 def test_a_worker_dies_on_sigterm(tmp_path: Path) -> None:

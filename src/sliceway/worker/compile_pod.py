@@ -17,6 +17,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from sliceway.worker import bundle
 from sliceway.worker.compile_folder import CompileFolder
 from sliceway.worker.compile_store import is_url, say
 
@@ -110,7 +111,7 @@ def main(arguments: Sequence[str]) -> int:
         say("usage: python -m sliceway.worker.compile_pod -- COMMAND...")
         return 2
     command = arguments[1:]
-    environment = dict(os.environ)
+    environment = bundle.with_helper(bundle.container_environment())
     compile_dir = environment.get("SLICEWAY_COMPILE_DIR")
     # A bucket has no renames, and needs none: its objects appear whole or not at all.
     if not compile_dir or is_url(compile_dir):

@@ -7,7 +7,7 @@ import hashlib
 import importlib.metadata
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from sliceway.worker.jax_target import compiling, variable
 _HARMLESS_FLAGS = ("--xla_dump_", "--xla_force_host_platform_device_count")
 
 
-def precompiled(jitted_fn: Any, *abstract_args: Any, last: bool = True) -> Callable[..., Any]:
+def precompiled(jitted_fn: Any, *abstract_args: Any, last: bool = True) -> Any:
     """Return `jitted_fn` compiled for arguments like these, from the job's compile folder if possible.
 
     `abstract_args` are trees of `jax.ShapeDtypeStruct`, sharded over `get_mesh()`'s devices.
@@ -43,9 +43,7 @@ def precompiled(jitted_fn: Any, *abstract_args: Any, last: bool = True) -> Calla
         return _not_runnable
 
     compile_dir = os.environ.get("SLICEWAY_COMPILE_DIR")
-    step: Callable[..., Any]
-    step = _load_or_compile(name, lowered, compile_dir) if compile_dir else lowered.compile()
-    return step
+    return _load_or_compile(name, lowered, compile_dir) if compile_dir else lowered.compile()
 
 
 def _not_runnable(*_: Any) -> Any:
@@ -59,7 +57,7 @@ def _compile_ahead(name: str, lowered: Any, compile_dir: str) -> None:
     except OSError as error:
         # Compiling still finds a model that does not fit, before the job takes chips.
         lowered.compile()
-        say(f"{name} compiles, but cannot be stored, so the workers will compile it again: {error}")
+        _say_unstorable(name, error)
         return
 
     try:
@@ -71,9 +69,18 @@ def _compile_ahead(name: str, lowered: Any, compile_dir: str) -> None:
         return
 
     started = time.monotonic()
-    executable, _, _ = serialize_executable.serialize(_compile_afresh(lowered))
+    compiled = _compile_afresh(lowered)
+    try:
+        executable, _, _ = serialize_executable.serialize(compiled)
+    except Exception as error:  # For instance, the program calls back into Python.
+        _say_unstorable(name, error)
+        return
     store.write(manifest, executable)
     say(f"compiled {name} in {time.monotonic() - started:.1f} s ({len(executable) / 1e6:.1f} MB)")
+
+
+def _say_unstorable(name: str, error: Exception) -> None:
+    say(f"{name} compiles, but cannot be stored, so the workers will compile it again: {error}")
 
 
 def _load_or_compile(name: str, lowered: Any, compile_dir: str) -> Any:
@@ -122,7 +129,7 @@ def _without_persistent_cache() -> Iterator[None]:
 
 def _describe(name: str, lowered: Any) -> Manifest:
     devices = _devices(lowered)
-    order = _digest(str([device.id for device in devices]))[:8]
+    order = _digest(str([(device.process_index, device.id) for device in devices]))[:8]
     arguments = [(leaf.shape, str(leaf.dtype), leaf.donated) for leaf in jax.tree.leaves(lowered.args_info)]
     return Manifest(
         name=name,
