@@ -11,6 +11,7 @@ from sliceway.api.errors import InputError, SlicewayError
 
 # name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
 }
 

@@ -1,1 +1,1 @@
-"""A real Kubernetes control plane and stand-in nodes on one machine."""
+"""A real control plane and stand-in nodes on one machine. Start at `cluster.DevCluster`."""

@@ -8,6 +8,9 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from sliceway.topology import host
+from sliceway.topology.facts import NodeFacts
+
 
 class Lean(Struct, rename="camel", frozen=True, gc=False):
     """Base for such views: snake_case here, camelCase on the wire, other fields ignored."""
@@ -70,6 +73,7 @@ class Container(Lean, frozen=True):
 
 class PodSpec(Lean, frozen=True):
     node_name: str = ""
+    host_network: bool = False
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     overhead: dict[str, str] = field(default_factory=dict)
@@ -124,3 +128,16 @@ class Pod(Lean, frozen=True):
     def finished(self) -> bool:
         """Whether it has ended for good, and so holds nothing on its node."""
         return self.status.phase in ("Succeeded", "Failed")
+
+
+def node_facts(node: Node) -> NodeFacts:
+    return NodeFacts(
+        name=node.metadata.name,
+        labels=node.metadata.labels,
+        annotations=node.metadata.annotations,
+        taints=tuple(host.Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints),
+        unschedulable=node.spec.unschedulable,
+        conditions={each.type: (each.status, each.reason) for each in node.status.conditions},
+        capacity=node.status.capacity,
+        allocatable=node.status.allocatable,
+    )

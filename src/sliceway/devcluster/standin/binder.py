@@ -1,0 +1,108 @@
+"""A minimal kube-scheduler, for the pods that name no node."""
+
+import asyncio
+from collections.abc import Mapping
+
+from sliceway.devcluster.standin import fit
+from sliceway.devcluster.standin.api import Requests
+from sliceway.devcluster.standin.node import StandIn
+from sliceway.kube import paths
+from sliceway.kube.client import Client, Json
+from sliceway.kube.objects import Pod
+
+_RETRY_SECONDS = 0.5
+
+
+class Binder:
+    def __init__(self, client: Client, requests: Requests, hosts: Mapping[str, StandIn]) -> None:
+        self._client, self._requests, self._hosts = client, requests, hosts
+        self._waiting: dict[str, Pod] = {}  # by UID, oldest first
+        self._specs: dict[str, Json] = {}
+        self._told: set[str] = set()  # those whose status says that they fit nowhere
+        # By node, the requests of the pods that are bound to it but not yet admitted.
+        self._promised: dict[str, dict[str, dict[str, int]]] = {}
+        self._work = asyncio.Event()
+
+    def add(self, pod: Pod) -> None:
+        self._waiting[pod.metadata.uid] = pod
+        self._specs.pop(pod.metadata.uid, None)
+        self._work.set()
+
+    def remove(self, pod: Pod) -> None:
+        """It is bound or gone."""
+        uid = pod.metadata.uid
+        self._waiting.pop(uid, None)
+        self._specs.pop(uid, None)
+        self._told.discard(uid)
+
+    def settle(self, pod: Pod) -> None:
+        """Its node has admitted or refused it, or it is gone."""
+        self._promised.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
+
+    async def run(self) -> None:
+        while await self._work.wait():
+            self._work.clear()
+            for pod in list(self._waiting.values()):
+                await self._try(pod)
+            if self._waiting:
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._work.set)
+
+    async def _try(self, pod: Pod) -> None:
+        client, uid = self._client, pod.metadata.uid
+        path = paths.pods(pod.metadata.namespace, pod.metadata.name)
+        if (spec := self._specs.get(uid)) is None:
+            whole = await self._requests.insist(lambda: client.get(path))
+            if whole is None or uid not in self._waiting:
+                return
+            spec = self._specs[uid] = whole["spec"]
+        if spec.get("schedulingGates") or spec["schedulerName"] != "default-scheduler":
+            return
+
+        wanted = fit.requests(pod)
+        if name := self._choose(spec, wanted):
+            self._promised.setdefault(name, {})[uid] = wanted
+            binding = {"metadata": {"name": pod.metadata.name, "uid": uid}, "target": {"name": name}}
+            self.remove(pod)
+            if await self._requests.insist(lambda: client.create(f"{path}/binding", binding)) is None:
+                self._promised[name].pop(uid, None)
+        elif uid not in self._told:
+            self._told.add(uid)
+            message = f"0/{len(self._hosts)} nodes are ready, match the pod and have room for it"
+            condition = {
+                "type": "PodScheduled",
+                "status": "False",
+                "reason": "Unschedulable",
+                "message": message,
+            }
+            patch = {"metadata": {"uid": uid}, "status": {"conditions": [condition]}}
+            await self._requests.insist(lambda: client.patch(f"{path}/status", patch, "strategic"))
+
+    def _choose(self, spec: Json, wanted: dict[str, int]) -> str | None:
+        """The first that fits. The CPU node is first of all, which keeps other pods off the accelerators."""
+        for name in _pinned(spec) or self._hosts:
+            if (host := self._hosts.get(name)) is None:
+                continue
+            node = host.node
+            if (
+                not node.spec.unschedulable
+                and any(each.type == "Ready" and each.status == "True" for each in node.status.conditions)
+                and all(resource in node.status.allocatable for resource in wanted if "/" in resource)
+                and not fit.mismatch(spec, node, ("NoSchedule", "NoExecute"))
+                and not fit.shortage(wanted, host, (self._promised.get(name, {}) | host.held).values())
+            ):
+                return name
+        return None
+
+
+def _pinned(spec: Json) -> list[str]:
+    """The only nodes that its affinity allows, if it names them, so that the rest need not be tried."""
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    names = []
+    for term in affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get(
+        "nodeSelectorTerms", ()
+    ):
+        named = [each["values"][0] for each in term.get("matchFields", ()) if each["operator"] == "In"]
+        if not named:
+            return []
+        names += named
+    return names

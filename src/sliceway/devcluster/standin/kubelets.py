@@ -1,0 +1,281 @@
+"""Every stand-in node's kubelet, in one event loop: follows nodes and pods, and fails hosts on request."""
+
+import asyncio
+import difflib
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Coroutine, Iterator
+from typing import Any, Self
+
+from aiohttp import web
+from msgspec import field
+
+from sliceway.api.errors import InputError, quoted
+from sliceway.devcluster.binaries import KUBERNETES
+from sliceway.devcluster.folder import Folder, Settings
+from sliceway.devcluster.standin import fit, maintenance
+from sliceway.devcluster.standin.api import Requests, now
+from sliceway.devcluster.standin.binder import Binder
+from sliceway.devcluster.standin.logs import Logged, LogServer
+from sliceway.devcluster.standin.node import Addresses, StandIn
+from sliceway.devcluster.standin.pod import HollowPod, Machine, ProcessPod
+from sliceway.kube import paths
+from sliceway.kube.client import Client, Json
+from sliceway.kube.objects import Lean, Node, NodeStatus, Pod
+from sliceway.kube.watch import Watch
+from sliceway.topology.facts import NodeFacts
+from sliceway.topology.synthetic import parse_fleet, synthetic_nodes
+
+log = logging.getLogger(__name__)
+
+CPU_NODE = "dev-cpu"
+_VERSION = f"v{KUBERNETES}.0-stand-in"
+_CPU_RESOURCES = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods": "1000"}
+_READY = ("True", "KubeletReady", "kubelet is posting ready status")
+_CREATES_AT_ONCE, _REQUESTS_AT_ONCE = 32, 16
+
+
+class _NodeInfo(Lean, frozen=True):
+    kubelet_version: str = ""
+
+
+class _Status(NodeStatus, frozen=True):
+    node_info: _NodeInfo = field(default_factory=_NodeInfo)
+
+
+class _Node(Node, frozen=True):
+    status: _Status = field(default_factory=_Status)
+
+
+class Kubelets:
+    def __init__(self, client: Client, folder: Folder, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        self._machine = Machine(client, Requests(_REQUESTS_AT_ONCE), Addresses(), folder.state)
+        self._logs = LogServer(folder.pki, self._find_container)
+        self._hosts: dict[str, StandIn] = {}
+        self._registered: dict[str, str] = {}  # the addresses of nodes that we made and have not yet seen
+        self._lives: defaultdict[str, dict[str, HollowPod]] = defaultdict(dict)  # by node, then UID
+        self._binder = Binder(client, self._machine.requests, self._hosts)
+        self._nodes = Watch(client, paths.nodes(), _Node, self._node_changed, self._node_deleted)
+        self._pods = Watch(client, paths.pods(), Pod, self._pod_changed, self._pod_deleted)
+        self._homeless: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # bound to no node of ours
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        await self._logs.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        lives = [life for on_node in self._lives.values() for life in on_node.values()]
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(life.ended() for life in lives if isinstance(life, ProcessPod)))
+        await self._logs.stop()
+        self._machine.addresses.close()
+
+    async def start(self) -> None:
+        """Creates the fleet's nodes and starts to serve them."""
+        nodes = self._fleet()
+
+        async def create_some() -> None:
+            for node in nodes:
+                await self._register(node)
+
+        await asyncio.gather(*(create_some() for _ in range(_CREATES_AT_ONCE)))
+        self._node_changed(await self._client.get(paths.nodes(CPU_NODE), _Node))  # first in line for pods
+        for watch in (self._nodes, self._pods):
+            self._spawn(watch.run())
+            await watch.synced.wait()
+        if self._settings.scheduler:
+            self._spawn(self._binder.run())
+
+    async def fail(self, name: str, silently: bool) -> None:
+        host = await self._host(name)
+        host.alive.clear()
+        lives = list(self._lives[name].values())
+        for life in lives:
+            life.lose()
+        if not silently:
+            await self._set_ready(
+                name, "Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status."
+            )
+        await asyncio.gather(*(life.ended() for life in lives if isinstance(life, ProcessPod)))
+
+    async def repair(self, name: str) -> None:
+        if name not in self._hosts:
+            for node in self._fleet():
+                if node["metadata"]["name"] == name and not await self._exists(name):
+                    await self._register(node)
+        host = await self._host(name)
+        host.alive.set()
+        await maintenance.set_notice(self._client, name, announced=False)
+        await self._set_ready(name, *_READY)
+
+    async def notice(self, name: str) -> None:
+        await self._host(name)
+        await maintenance.set_notice(self._client, name, announced=True)
+
+    def _fleet(self) -> Iterator[Json]:
+        labels = {"kubernetes.io/hostname": CPU_NODE, "kubernetes.io/os": "linux"}
+        labels["kubernetes.io/arch"] = "arm64" if os.uname().machine == "aarch64" else "amd64"
+        yield {"metadata": {"name": CPU_NODE, "labels": labels}}
+        if self._settings.fleet:
+            yield from map(_manifest, synthetic_nodes(parse_fleet(self._settings.fleet)))
+
+    async def _register(self, node: Json) -> None:
+        ip = self._registered[node["metadata"]["name"]] = self._machine.addresses.take()
+        status = {"capacity": _CPU_RESOURCES, "conditions": [_condition(*_READY)], **node.get("status", {})}
+        await self._client.create(
+            paths.nodes(), {**node, "status": status | self._whereabouts(ip)}, type=bytes
+        )
+
+    def _whereabouts(self, ip: str) -> Json:
+        return {
+            "addresses": [
+                {"type": "InternalIP", "address": ip},
+                {"type": "ExternalIP", "address": "127.0.0.1"},
+            ],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._logs.port}},
+            "nodeInfo": {"kubeletVersion": _VERSION},
+        }
+
+    async def _exists(self, name: str) -> bool:
+        return bool((await self._client.get(paths.nodes(), fieldSelector=f"metadata.name={name}"))["items"])
+
+    async def _host(self, name: str) -> StandIn:
+        # A node made a moment ago may not have come through the watch yet.
+        if (
+            name not in self._hosts
+            and name.replace("-", "").replace(".", "").isalnum()
+            and await self._exists(name)
+        ):
+            for _ in range(100):
+                if ("", name) in self._nodes.objects:
+                    break
+                await asyncio.sleep(0.05)
+        if name not in self._hosts:
+            nearest = difflib.get_close_matches(name, self._hosts, n=3, cutoff=0)
+            raise InputError(
+                f"the dev cluster has no node {quoted(name)}; the nearest are {', '.join(nearest)}"
+            )
+        return self._hosts[name]
+
+    async def _set_ready(self, name: str, status: str, reason: str, message: str) -> None:
+        node = await self._client.get(paths.nodes(name), Node)
+        if not any(each.type == "Ready" and each.status == status for each in node.status.conditions):
+            patch = {"status": {"conditions": [_condition(status, reason, message)]}}
+            await self._client.patch(paths.nodes(name, "status"), patch, "strategic", type=bytes)
+
+    def _node_changed(self, node: _Node) -> None:
+        name = node.metadata.name
+        if host := self._hosts.get(name):
+            before, host.node = host.node, node
+            if node.spec.taints != before.spec.taints and any(
+                t.effect == "NoExecute" for t in node.spec.taints
+            ):
+                for life in self._lives[name].values():
+                    self._spawn(self._evict_if_intolerant(life.pod, node))
+            return
+        if node.status.node_info.kubelet_version not in ("", _VERSION):  # it has a real kubelet
+            return
+
+        ip = self._registered.pop(name, None)
+        host = self._hosts[name] = StandIn(node, ip or self._machine.addresses.take())
+        host.alive.set()
+        if ip is None:
+            self._spawn(self._adopt(host))
+        for pod in self._homeless.pop(name, {}).values():
+            self._pod_changed(pod)
+
+    async def _adopt(self, host: StandIn) -> None:
+        """Completes the status of a node that a user made."""
+        node, status = host.node, self._whereabouts(host.ip)
+        status["capacity"] = _CPU_RESOURCES | node.status.capacity
+        status["allocatable"] = _CPU_RESOURCES | node.status.allocatable
+        if not node.status.conditions:
+            status["conditions"] = [_condition(*_READY)]
+        path = paths.nodes(node.metadata.name, "status")
+        await self._machine.requests.insist(lambda: self._client.patch(path, {"status": status}, type=bytes))
+
+    def _node_deleted(self, node: _Node) -> None:
+        """Its machine is gone, and its pods are collected as kube-controller-manager would collect them."""
+        name = node.metadata.name
+        if host := self._hosts.pop(name, None):
+            for life in self._lives[name].values():
+                life.forget()
+                self._spawn(self._delete(life.pod, grace=0))
+            host.alive.set()  # so that nothing waits for it any longer
+            self._machine.addresses.give_back(host.ip)
+
+    def _pod_changed(self, pod: Pod) -> None:
+        name, uid = pod.spec.node_name, pod.metadata.uid
+        if not name:
+            if self._settings.scheduler and not pod.finished and not pod.metadata.deletion_timestamp:
+                self._binder.add(pod)
+            return
+        self._binder.remove(pod)
+        if pod.status.start_time:
+            self._binder.settle(pod)
+
+        if life := self._lives[name].get(uid):
+            life.update(pod)
+        elif host := self._hosts.get(name):
+            kind = HollowPod if self._settings.hollow else ProcessPod
+            life = self._lives[name][uid] = kind(self._machine, host, pod)
+            self._spawn(self._live(life))
+        else:
+            self._homeless[name][uid] = pod
+            if pod.metadata.deletion_grace_period_seconds and ("", name) not in self._nodes.objects:
+                self._spawn(self._delete(pod, grace=0))
+
+    def _pod_deleted(self, pod: Pod) -> None:
+        self._binder.remove(pod)
+        self._binder.settle(pod)
+        self._homeless.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
+        if life := self._lives[pod.spec.node_name].get(pod.metadata.uid):
+            life.forget()
+
+    async def _live(self, life: HollowPod) -> None:
+        await life.live()
+        del self._lives[life.pod.spec.node_name][life.pod.metadata.uid]
+
+    async def _evict_if_intolerant(self, pod: Pod, node: Node) -> None:
+        path = paths.pods(pod.metadata.namespace, pod.metadata.name)
+        whole = await self._machine.requests.insist(lambda: self._client.get(path))
+        if whole and fit.untolerated(whole["spec"], node, ("NoExecute",)):
+            await self._delete(pod, grace=None)
+
+    async def _delete(self, pod: Pod, grace: int | None) -> None:
+        path = paths.pods(pod.metadata.namespace, pod.metadata.name)
+        await self._machine.requests.insist(lambda: self._client.delete(path, pod.metadata.uid, grace))
+
+    def _find_container(self, namespace: str, name: str, container: str) -> Logged | None:
+        pod = self._pods.objects.get((namespace, name))
+        life = self._lives[pod.spec.node_name].get(pod.metadata.uid) if pod else None
+        if life and not life.host.alive.is_set():
+            raise web.HTTPServiceUnavailable(text=f"node {life.pod.spec.node_name} is down")
+        if self._settings.hollow:
+            return None
+        if not isinstance(life, ProcessPod) or container not in life.containers:
+            raise web.HTTPBadRequest(text=f'container "{container}" in pod "{name}" is waiting to start')
+        return life.containers[container]
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _manifest(facts: NodeFacts) -> Json:
+    return {
+        "metadata": {"name": facts.name, "labels": facts.labels},
+        "spec": {"taints": facts.taints},
+        "status": {"capacity": facts.capacity, "allocatable": facts.allocatable},
+    }
+
+
+def _condition(status: str, reason: str, message: str) -> Json:
+    times = {"lastHeartbeatTime": now(), "lastTransitionTime": now()}
+    return {"type": "Ready", "status": status, "reason": reason, "message": message, **times}

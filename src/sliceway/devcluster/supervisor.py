@@ -1,0 +1,183 @@
+"""The one process behind a dev cluster: it runs the services, is every stand-in node, and takes orders.
+
+Whoever starts it reads its progress from standard output and holds its standard input. When that pipe
+closes the cluster stops, unless a line came through it first, which means "stay up without me".
+"""
+
+import asyncio
+import json
+import logging
+import os
+import resource
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from sliceway.api.errors import InputError, SlicewayError, quoted
+from sliceway.devcluster import pki, services
+from sliceway.devcluster.folder import SYSTEM_NAMESPACE, Folder
+from sliceway.devcluster.standin.kubelets import Kubelets
+from sliceway.devcluster.supervised import Supervised
+from sliceway.kube import paths
+from sliceway.kube.client import Client, connect
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._settings = folder.read_settings()
+        self._services: dict[str, Supervised] = {}
+        self._kubelets: Kubelets
+
+    async def run(self) -> None:
+        """Runs the cluster until cancelled."""
+        folder, settings = self._folder, self._settings
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._stop_services)
+            _tell(progress="Starting etcd and kube-apiserver")
+            pki.generate(folder.pki)
+            services.write_files(folder, settings)
+            await self._supervise(services.etcd(folder, settings)).start()
+            apiserver = self._supervise(services.apiserver(folder, settings))
+            await apiserver.launch()
+            # This imports for most of a second, while the API server starts.
+            client = await stack.enter_async_context(await connect(folder.kubeconfig))
+            await apiserver.start()
+
+            _tell(progress="Installing the resource types")
+            await _install(client)
+            _tell(progress="Creating the nodes")
+            self._kubelets = await stack.enter_async_context(Kubelets(client, folder, settings))
+            await self._kubelets.start()
+            for service in services.add_ons(folder, settings):
+                supervised = self._supervise(service)
+                if service.name in settings.services:
+                    _tell(progress=f"Starting the {service.name}")
+                    await supervised.start()
+
+            path = stack.enter_context(folder.control_socket())
+            server = await asyncio.start_unix_server(self._answer, path)
+            stack.callback(server.close)
+            _tell(ready=True)
+            await asyncio.Event().wait()
+
+    def _supervise(self, service: services.Service) -> Supervised:
+        self._services[service.name] = Supervised(service, self._folder)
+        return self._services[service.name]
+
+    async def _stop_services(self) -> None:
+        # Nothing that they would save outlives the cluster.
+        await asyncio.gather(*(service.stop(kill=True) for service in self._services.values()))
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            reply = {"result": await self._obey(json.loads(await reader.readline()))}
+        except SlicewayError as error:
+            reply = _described(error)
+        except Exception as error:
+            log.exception("an order failed")
+            reply = _described(error)
+        writer.write(json.dumps(reply).encode() + b"\n")
+        writer.close()
+
+    async def _obey(self, order: dict[str, Any]) -> Any:
+        match order:
+            case {"do": "fail", "node": node, "silently": silently}:
+                await self._kubelets.fail(node, silently)
+            case {"do": "repair", "node": node}:
+                await self._kubelets.repair(node)
+            case {"do": "notice", "node": node}:
+                await self._kubelets.notice(node)
+            case {"do": "start", "service": name}:
+                await self._service(name).start()
+            case {"do": "stop", "service": name, "kill": kill}:
+                await self._service(name).stop(kill)
+            case {"do": "pids"}:
+                pids = {name: service.pid for name, service in self._services.items() if service.pid}
+                return {"supervisor": os.getpid(), **pids}
+            case _:
+                raise SlicewayError("this dev cluster was started by another version; take it down and up")
+        return None
+
+    def _service(self, name: str) -> Supervised:
+        if name not in self._services:
+            raise InputError(f"no service {quoted(name)}; choose from {', '.join(self._services)}")
+        return self._services[name]
+
+
+async def _install(client: Client) -> None:
+    # The API server makes "default" itself, but not always before it says that it is ready.
+    for name in ("default", SYSTEM_NAMESPACE):
+        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        await client.patch(paths.namespaces(name), namespace, "apply")
+
+    files = [
+        file
+        for file in (resources.files("sliceway.manifests") / "crds").iterdir()
+        if file.name.endswith(".yaml")
+    ]
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    documents = [document for file in files for document in yaml.load_all(file.read_text(), loader)]
+    crds = [document for document in documents if document and document["kind"] == "CustomResourceDefinition"]
+    for crd in crds:
+        await client.patch(paths.crds(crd["metadata"]["name"]), crd, "apply", type=bytes)
+    async with asyncio.timeout(60):
+        for crd in crds:
+            while not _established(await client.get(paths.crds(crd["metadata"]["name"]))):
+                await asyncio.sleep(0.05)
+
+
+def _established(crd: dict[str, Any]) -> bool:
+    conditions = crd.get("status", {}).get("conditions") or ()
+    return any(each["type"] == "Established" and each["status"] == "True" for each in conditions)
+
+
+def _described(error: Exception) -> dict[str, Any]:
+    message = str(error) if isinstance(error, SlicewayError) else f"the dev cluster failed: {error!r}"
+    return {"error": message, "input": isinstance(error, InputError)}
+
+
+def _tell(**news: object) -> None:
+    with suppress(BrokenPipeError):
+        os.write(1, json.dumps(news).encode() + b"\n")
+
+
+async def _main(folder: Folder) -> None:
+    loop = asyncio.get_running_loop()
+    cluster = asyncio.create_task(Supervisor(folder).run())
+
+    def stop() -> None:
+        if not cluster.cancelling():  # a second signal must not interrupt the cleaning up
+            cluster.cancel()
+
+    def hear_owner() -> None:
+        loop.remove_reader(0)
+        if not os.read(0, 64):
+            stop()
+
+    loop.add_reader(0, hear_owner)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, stop)
+    try:
+        await cluster
+    except asyncio.CancelledError:
+        log.info("stopped")
+    except Exception as error:
+        log.exception("the cluster failed")
+        _tell(**_described(error))
+    finally:
+        folder.clear()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # The controller inherits this, and holds one connection per host.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    asyncio.run(_main(Folder(sys.argv[1])))

@@ -1,0 +1,52 @@
+"""Keeps every test off metadata services, and provides dev clusters. See tests/support/cluster.py."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from sliceway.devcluster.switches import OFFLINE
+
+if TYPE_CHECKING:
+    from tests.support.cluster import Cluster
+
+os.environ.update(OFFLINE)
+# A test that forgets to name its cluster must not find the developer's own.
+os.environ["KUBECONFIG"] = os.devnull
+os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+os.environ.pop("RAY_ADDRESS", None)
+
+
+def _start(stack: ExitStack, folders: pytest.TempPathFactory, fleet: str, **options: Any) -> "Cluster":
+    from sliceway.devcluster.cluster import DevCluster
+    from tests.support.cluster import Cluster
+
+    return Cluster(stack.enter_context(DevCluster.up(folders.mktemp("cluster"), fleet, **options)))
+
+
+@pytest.fixture
+def start_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., "Cluster"]]:
+    """`start_cluster("v5e-16=2", hollow=True)`: a cluster for this test, with DevCluster.up's options."""
+    with ExitStack() as stack:
+        yield lambda fleet="v5e-16=3", **options: _start(stack, tmp_path_factory, fleet, **options)
+
+
+@pytest.fixture(scope="module")
+def module_cluster(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator["Cluster"]:
+    """One cluster for a module, from its FLEET and CLUSTER_OPTIONS. Nothing is tidied between tests."""
+    fleet = getattr(request.module, "FLEET", "v5e-16=3")
+    with ExitStack() as stack:
+        cluster = _start(stack, tmp_path_factory, fleet, **getattr(request.module, "CLUSTER_OPTIONS", {}))
+        cluster.remember_nodes()
+        yield cluster
+
+
+@pytest.fixture
+def cluster(module_cluster: "Cluster") -> Iterator["Cluster"]:
+    """The module's cluster, with no jobs or pods and every node healthy."""
+    yield module_cluster
+    module_cluster.reset()
