@@ -96,6 +96,8 @@ class SliceLost:
     slice: int
     reason: str
     rejected_by: str = ""  # the host, if its kubelet would not run the pod
+    own_fault: bool = False  # the pod's own container ended it, so the job takes the blame
+    graceful: bool = False  # its workers still run, and may have time to save
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +110,10 @@ class SliceGone:
 
 @dataclass(frozen=True, slots=True)
 class Scanned:
-    """The answer to Scan: the committed checkpoints' steps, or None if they cannot be known."""
+    """The answer to Scan: the committed checkpoints' steps, or None if they cannot be known.
+
+    While workers run it may also come unasked, to say that the folder has become unreadable.
+    """
 
     job: str
     attempt: int
@@ -190,17 +195,6 @@ class Heard:
 
 
 FleetEvent = HostChanged | HostRemoved | QueueChanged | QueueRemoved
-JobEvent = (
-    Edited
-    | Deleted
-    | Held
-    | Rejected
-    | Compiled
-    | SliceReady
-    | SliceLost
-    | SliceGone
-    | Silent
-    | Heard
-)
+JobEvent = Edited | Deleted | Held | Rejected | Compiled | SliceReady | SliceLost | SliceGone | Silent | Heard
 AttemptEvent = Scanned | Working | Progressed | Saved | Crashed | Completed | Stopped
 Event = FleetEvent | Submitted | JobEvent | AttemptEvent

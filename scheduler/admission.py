@@ -1,0 +1,145 @@
+"""The pass over the line: who starts next, and on what."""
+
+import heapq
+import math
+from bisect import bisect_right
+
+from sliceway.scheduler import backfill, gang, preemption
+from sliceway.scheduler.backfill import Reservation
+from sliceway.scheduler.job import Job, ScanState
+from sliceway.scheduler.lifecycle import Move
+from sliceway.scheduler.line import Lane, Order
+from sliceway.scheduler.offers import Offers, Request
+from sliceway.scheduler.state import State
+
+Head = tuple[Order, Job, Lane]
+
+
+def admit(state: State, family: str) -> None:
+    """Take each queue's jobs in their order, and the queues in order of their claims."""
+    heads: list[list[Head]] = [
+        sorted([(*lane[0], lane) for lane in lanes.values()]) for lanes in state.line.lanes(family).values()
+    ]
+    reservations: list[Reservation] = []
+    while heads := [queue for queue in heads if queue]:
+        queue = heads[0] if len(heads) == 1 else min(heads, key=lambda each: _claim(state, each[0]))
+        order, job, lane = heapq.heappop(queue)
+        following = None
+        if job not in state.line:
+            following = _after(lane, order)
+        elif job.slices:
+            _top_up(state, job, reservations)
+        elif _start(state, job, reservations):
+            following = _after(lane, order)
+        else:
+            following = _next_to_pass(state, job, lane, order, reservations)
+            if reservation := state.policy.reserve(state, job, reservations):
+                reservations.append(reservation)
+        if following is not None:
+            heapq.heappush(queue, (*lane[following], lane))
+    state.reservations[family] = reservations
+
+
+def _claim(state: State, head: Head) -> tuple[bool, float, Order]:
+    """Work within its quota goes first; then the queue that has borrowed least for its weight."""
+    order, job, _ = head
+    borrows = not _within_quota(state, job)
+    return borrows, state.accounts.of(job).share if borrows else 0, order
+
+
+def _within_quota(state: State, job: Job) -> bool:
+    account = state.accounts.of(job)
+    return (
+        account.used + (1 if job.slices else job.spec.fewest_slices) * job.spec.shape.chips <= account.quota
+    )
+
+
+def _after(lane: Lane, order: Order) -> int | None:
+    index = bisect_right(lane, order, key=lambda entry: entry[0])
+    return index if index < len(lane) else None
+
+
+def _binding(state: State, job: Job, reservations: list[Reservation]) -> list[Reservation]:
+    if not reservations:
+        return reservations
+    within_quota = _within_quota(state, job)
+    return [
+        each for each in reservations if each.concerns(job, within_quota) and not each.lets_pass(state, job)
+    ]
+
+
+def _next_to_pass(
+    state: State, job: Job, lane: Lane, order: Order, reservations: list[Reservation]
+) -> int | None:
+    """The next of the lane that might do better than this job, through a shorter time limit."""
+    binding = _binding(state, job, reservations)
+    latest = max([each.start(state) for each in binding if each.start(state) < math.inf], default=None)
+    if latest is None or (first := _after(lane, order)) is None:
+        return None
+    if state.market.offers(job.request, soon=True).room() < job.spec.fewest_slices:
+        return None
+    for index in range(first, len(lane)):
+        left = lane[index][1].time_left(state.now)
+        if left is not None and state.now + left <= latest:
+            return index
+    return None
+
+
+def _headroom(state: State, job: Job, wanted: int) -> int:
+    """How many of the slices that the job wants its queue's limit allows."""
+    account = state.accounts.of(job)
+    return (
+        int(min(wanted * job.spec.shape.chips, max(0, account.limit - account.used))) // job.spec.shape.chips
+    )
+
+
+def _start(state: State, job: Job, reservations: list[Reservation]) -> bool:
+    """At full size, on free chips or else by evicting; failing that, an elastic job starts smaller."""
+    binding = _binding(state, job, reservations)
+    outside = backfill.requests(binding)
+    for size in {job.spec.slices: None, job.spec.fewest_slices: None}:
+        offers = _free(state, job, size, outside) or _by_evicting(state, job, size, binding)
+        if offers:
+            count = min(offers.room(), _headroom(state, job, job.spec.slices))
+            state.line.leave(job)
+            job.slices = gang.take(state, job, state.policy.place(offers, count, None, ()))
+            job.scan = ScanState.NEEDED
+            state.move(job, Move.ADMIT)
+            if gang.wanted(job):
+                _top_up(state, job, reservations)
+            return True
+    return False
+
+
+def _free(state: State, job: Job, size: int, outside: tuple[Request, ...]) -> Offers | None:
+    if _headroom(state, job, size) < size:
+        return None
+    offers = state.market.offers(job.request, outside=outside)
+    if offers.room() < size and offers.pool.leaving:
+        offers = state.market.offers(job.request, soon=True, outside=outside)
+    return offers if offers.room() >= size else None
+
+
+def _by_evicting(state: State, job: Job, size: int, binding: list[Reservation]) -> Offers | None:
+    """Chips that only this job may clear are no use to those ahead of it, unless some lie idle for them."""
+    if not preemption.has_prospects(state, job, size):
+        return None
+    idle_for = [each for each in binding if state.market.offers(each.job.request, soon=True).room()]
+    outside = backfill.requests(binding if idle_for or _free(state, job, size, ()) else [])
+    if preemption.make_room(state, job, size, outside=outside):
+        return state.market.offers(job.request, soon=True, outside=outside)
+    return None
+
+
+def _top_up(state: State, job: Job, reservations: list[Reservation]) -> None:
+    """Take free slices to grow onto and as spares. Nobody is evicted or held back for these."""
+    outside = backfill.requests(_binding(state, job, reservations))
+    offers = state.market.offers(job.request, outside=outside)
+    if offers.room() and job.keeps_chips:
+        group, blocks = gang.whereabouts(state, job)
+        if count := min(offers.room(group), _headroom(state, job, gang.wanted(job))):
+            job.spares += gang.take(state, job, state.policy.place(offers, count, group, blocks))
+    if job.keeps_chips and gang.wanted(job) > 0:
+        state.line.join(job)
+    else:
+        state.line.leave(job)

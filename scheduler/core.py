@@ -1,0 +1,207 @@
+"""The scheduler's front door: events and the time go in, actions come out."""
+
+from collections.abc import Callable, Iterable
+
+from sliceway.scheduler import (
+    admission,
+    attempts,
+    blame,
+    checkpoints,
+    faults,
+    gang,
+    intake,
+    progress,
+    quarantine,
+    recovery,
+    takeover,
+    waiting,
+)
+from sliceway.scheduler import events as ev
+from sliceway.scheduler.actions import Action, Expire, GiveUpStop
+from sliceway.scheduler.explain import Explanation, explain
+from sliceway.scheduler.job import Job, ScanState
+from sliceway.scheduler.lifecycle import WITH_WORKERS, Stage
+from sliceway.scheduler.line import order
+from sliceway.scheduler.policy import Policy
+from sliceway.scheduler.record import Record
+from sliceway.scheduler.slices import Pods
+from sliceway.scheduler.spec import JobSpec, Settings
+from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
+
+
+class Scheduler:
+    """At each instant a driver calls `handle` for every event, then `advance`, then `decide`."""
+
+    def __init__(self, settings: Settings | None = None, policy: Policy | None = None) -> None:
+        self.state = State(settings or Settings(), policy or Policy())
+        self.jobs = self.state.jobs
+
+    def handle(self, event: ev.Event, now: float) -> list[Action]:
+        """Take note of one event. No chips are given out here."""
+        state = self._at(now)
+        match event:
+            case ev.HostChanged():
+                faults.host_changed(state, event.host)
+            case ev.Submitted():
+                intake.submit(state, event)
+            case ev.HostRemoved():
+                faults.host_removed(state, event.name)
+            case ev.QueueChanged():
+                intake.define_queue(state, event.queue.name, event.queue)
+            case ev.QueueRemoved():
+                intake.define_queue(state, event.name, None)
+            case _ if job := state.jobs.get(event.job):
+                state.changed[job.id] = None
+                if isinstance(event, ev.AttemptEvent):
+                    _attempt_event(state, job, event)
+                else:
+                    _job_event(state, job, event)
+        return self._actions()
+
+    def advance(self, now: float) -> list[Action]:
+        """Fire the timers that are due."""
+        state = self._at(now)
+        while due := state.timers.pop_due(state.now):
+            timer, owner = due
+            if timer in _HOST_TIMERS:
+                _HOST_TIMERS[timer](state, owner)
+            else:
+                state.changed[owner] = None
+                _JOB_TIMERS[timer](state, state.jobs[owner])
+        return self._actions()
+
+    def decide(self, now: float) -> list[Action]:
+        """Mend broken gangs, admit waiting jobs, launch pods on chips that are free, and start workers."""
+        state = self._at(now)
+        while state.to_repair or state.to_admit:
+            for job in sorted(_drain(state.to_repair), key=order):
+                recovery.repair(state, job)
+            families, state.to_admit = sorted(state.to_admit), {}
+            for family in families:
+                admission.admit(state, family)
+        for job in _drain(state.to_launch):
+            gang.launch(state, job)
+        for job in _drain(state.to_start):
+            attempts.start_if_ready(state, job)
+        return self._actions()
+
+    def take_over(self, records: Iterable[tuple[str, JobSpec, Record]], now: float) -> list[Action]:
+        """Go on from the records that another scheduler left, each with its job's id and spec."""
+        takeover.take_over(self._at(now), records)
+        return self._actions()
+
+    def next_deadline(self) -> float | None:
+        return self.state.timers.next()
+
+    def explain(self, job: str, now: float) -> Explanation:
+        return explain(self._at(now), self.jobs[job])
+
+    def save_interval(self, job: str, now: float) -> float | None:
+        """The computing time between the job's saves, or None if its program decides."""
+        return checkpoints.interval(self.jobs[job], self.state.settings, now)
+
+    def take_changed(self) -> list[str]:
+        """The jobs that may have changed since the last call, forgotten ones included."""
+        changed, self.state.changed = list(self.state.changed), {}
+        return changed
+
+    def _at(self, now: float) -> State:
+        # A wall clock can step back; the core's time never does.
+        if now > self.state.now:
+            self.state.now = now
+        return self.state
+
+    def _actions(self) -> list[Action]:
+        actions, self.state.actions = self.state.actions, []
+        return actions
+
+
+def _drain(jobs: dict[Job, None]) -> list[Job]:
+    taken = list(jobs)
+    jobs.clear()
+    return taken
+
+
+def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
+    match event:
+        case ev.SliceReady():
+            piece = job.owned.get(event.slice)
+            if piece and piece.pods is Pods.LAUNCHED:
+                piece.pods = Pods.READY
+                state.to_start[job] = None
+                attempts.grow_if_free_of_loss(state, job, just_saved=False)
+        case ev.SliceGone():
+            if (piece := job.owned.get(event.slice)) and piece.pods is Pods.RELEASED:
+                gang.gone(state, job, piece)
+                intake.forget_if_gone(state, job)
+        case ev.Deleted():
+            intake.delete(state, job)
+        case ev.Edited():
+            intake.edit(state, job, event.spec)
+        case _ if job.finished:
+            pass
+        case ev.SliceLost():
+            if (piece := job.owned.get(event.slice)) and piece.pods is not Pods.RELEASED:
+                faults.slice_lost(state, job, piece, event)
+        case ev.Compiled():
+            if event.slices == job.compiling:
+                waiting.compiled(state, job, event.error)
+        case ev.Held():
+            intake.hold(state, job, event.reason)
+        case ev.Rejected():
+            intake.reject(state, job, event.reason)
+        case ev.Silent():
+            faults.silent(state, job, event.host)
+        case ev.Heard():
+            faults.heard(state, job, event.host)
+
+
+def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
+    if event.attempt != job.attempt:
+        return
+    match event:
+        case ev.Scanned():
+            if job.stage is Stage.LAUNCHING and job.scan is ScanState.ASKED:
+                attempts.scanned(state, job, event.steps)
+            elif job.stage in WITH_WORKERS:
+                job.checkpoints_known = event.steps is not None
+        case _ if job.stage not in WITH_WORKERS or job.stopped:
+            pass
+        case ev.Working():
+            progress.working(state, job, event)
+        case ev.Saved():
+            progress.saved(state, job, event)
+        case ev.Progressed():
+            progress.progressed(state, job, event)
+        case ev.Completed():
+            attempts.complete(state, job)
+        case ev.Crashed():
+            blame.crashed(state, job, event)
+        case ev.Stopped() if job.stage is Stage.STOPPING:
+            if job.charge and job.charge.until <= state.now:
+                blame.settle(state, job)
+            attempts.stopped(state, job)
+
+
+def _back_off_ended(state: State, job: Job) -> None:
+    state.to_launch[job] = state.to_start[job] = None
+
+
+_JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
+    Timer.COMPILE: waiting.compile_timed_out,
+    Timer.LAUNCH: blame.launch_timed_out,
+    Timer.BACKOFF: _back_off_ended,
+    Timer.PROGRESS: blame.hung,
+    Timer.SILENCE: faults.judge_silence,
+    Timer.SAVE: attempts.stop,
+    Timer.STOP: lambda state, job: state.actions.append(GiveUpStop(job.id, job.attempt)),
+    Timer.SETTLE: blame.window_closed,
+    Timer.RELEASE: gang.abandon_overdue,
+    Timer.TIME_LIMIT: attempts.run_out_of_time,
+    Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),
+}
+_HOST_TIMERS: dict[Timer, Callable[[State, str], None]] = {
+    Timer.SUSPICION: faults.clear_suspicion,
+    Timer.QUARANTINE: quarantine.expire,
+}

@@ -1,0 +1,196 @@
+"""Why a job is where it is, in words that its owner can act on. Worked out only when asked for."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from sliceway.scheduler.fleet import Domain
+from sliceway.scheduler.job import Job
+from sliceway.scheduler.lifecycle import Stage
+from sliceway.scheduler.offers import room
+from sliceway.scheduler.slices import Pods
+from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
+from sliceway.topology import carving
+from sliceway.topology.host import Health
+
+NAMED_JOBS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    reason: str
+    message: str
+    blocked_by: tuple[str, ...] = ()  # as namespace/name
+    expected_start: float | None = None
+
+
+def explain(state: State, job: Job) -> Explanation:
+    size = _slices(job, len(job.slices))
+    match job.stage:
+        case Stage.QUEUED:
+            return _waiting(state, job)
+        case Stage.COMPILING:
+            return Explanation(
+                "Compiling", f"compiling for {_slices(job, job.spec.slices)}; it holds no chips"
+            )
+        case Stage.LAUNCHING:
+            return _launching(state, job, size)
+        case Stage.RUNNING if job.silent:
+            return Explanation(
+                "AgentsSilent", f"running on {size}; {len(job.silent)} of its agents are silent"
+            )
+        case Stage.RUNNING if job.missing_slices:
+            return Explanation(
+                "Shrunk", f"running on {size}; it grows to {job.spec.slices} when slices are free"
+            )
+        case Stage.RUNNING:
+            return Explanation("Running", f"running on {size}")
+        case Stage.SAVING:
+            return Explanation("Saving", f"saving before it stops: {job.current.message}")
+        case Stage.STOPPING:
+            return Explanation("Stopping", f"stopping its workers: {job.current.message}")
+        case Stage.SUSPENDED:
+            return Explanation("Suspended", "suspended; set spec.suspend to false to resume")
+        case Stage.SUCCEEDED:
+            return Explanation("Succeeded", "every worker exited 0")
+        case Stage.FAILED if job.ending:
+            return Explanation(job.ending.reason, job.ending.message)
+    return Explanation("Cancelled", "cancelled")
+
+
+def _slices(job: Job, count: int) -> str:
+    return f"{count} x {job.spec.shape.name}"
+
+
+def _launching(state: State, job: Job, size: str) -> Explanation:
+    after = f", after: {job.current.message}" if job.recovering and job.attempts else ""
+    if (until := state.timers.get(Timer.BACKOFF, job.id)) is not None:
+        why = f"backing off after {job.crashes_in_a_row} failures in a row"
+        return Explanation("BackingOff", why + after, expected_start=until)
+    claimed = [piece for piece in job.slices if piece.pods is Pods.NONE]
+    if claimed:
+        leaving = (p for piece in claimed for p in state.fleet.domains[piece.domain].slices if not p.booked)
+        others = _titles(state, {piece.job: None for piece in leaving})
+        return Explanation(
+            "AwaitingChips", f"waiting for the pods of {', '.join(others)} to end{after}", others
+        )
+    return Explanation("Starting", f"starting {size}{after}")
+
+
+def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
+    return tuple(sorted(state.jobs[each].title for each in jobs)[:NAMED_JOBS])
+
+
+def _waiting(state: State, job: Job) -> Explanation:
+    if job.hold:
+        return Explanation("Held", job.hold)
+    if refusal := state.accounts.refusal(job):
+        return Explanation("QueueUnavailable", refusal)
+    account, count = state.accounts.of(job), job.spec.fewest_slices
+    chips = count * job.spec.shape.chips
+    needs = f"needs {_slices(job, count)}" + (f" within one {job.spec.within}" if job.spec.within else "")
+    limit = f"queue {account.queue} has a limit of {account.limit} {job.family} chips"
+    if chips > account.limit:
+        return Explanation("OverLimit", f"{needs} ({chips} chips), but {limit}")
+    offers = state.market.offers(job.request, soon=True)
+    if offers.potential() < count:
+        return Explanation("DoesNotFit", f"{needs}; {_shortfall(state, job)[0]}")
+    reservations = state.reservations.get(job.family, [])
+    start = next((each.start(state) for each in reservations if each.job is job), math.inf)
+    expected = start if start < math.inf else None
+    if account.used + chips > account.limit:
+        holders = _titles(state, {other.id: None for other in account.holders})
+        return Explanation(
+            "AtLimit", f"{needs} ({chips} chips); {limit} and uses {account.used}", holders, expected
+        )
+    ahead = [each.job for each in reservations if each.job is not job]
+    if offers.room() >= count and ahead:
+        advice = "a timeLimit that ends before that job can start would let this one pass"
+        message = (
+            f"{needs}; the free chips are reserved for {ahead[0].title}, which is ahead in line; {advice}"
+        )
+        return Explanation("Reserved", message, (ahead[0].title,))
+    shortfall, holders = _shortfall(state, job)
+    return Explanation("NoRoom", f"{needs}; {shortfall}", holders, expected)
+
+
+def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
+    """The words, and the jobs in the way. They take a walk over the fleet, which alike jobs share."""
+    version, key = state.fleet.pool(job.family).version, (job.request, job.spec.queue, job.spec.priority)
+    known_at, known = state.shortfalls.get(job.family, (-1, {}))
+    if known_at != version:
+        known = {}
+        state.shortfalls[job.family] = (version, known)
+    if key not in known:
+        offers = state.market.offers(job.request, soon=True)
+        domains = (offers.pool.domains[name] for name in offers.by_domain)
+        holders = {piece.job: None for domain in domains for piece in domain.slices if piece.booked}
+        known[key] = (_survey(state, job), _titles(state, holders))
+    return known[key]
+
+
+def _survey(state: State, job: Job) -> str:
+    """How many slices are free, and what keeps each of the others from the job."""
+    offers = state.market.offers(job.request, soon=True)
+    tally, examples, free, scattered = Counter[str](), dict[str, str](), 0, 0
+    for domain in sorted(offers.pool.domains.values(), key=lambda each: each.name):
+        layout = carving.layout(domain.info, domain.hosts.values(), job.spec.shape)
+        installed = room(layout, dict.fromkeys(domain.hosts, domain.info.chips_per_host))
+        offer = offers.by_domain.get(domain.name)
+        usable = offer.potential if offer else 0
+        if installed > usable:
+            why, host = _obstacle(state, job, domain)
+            tally[why] += installed - usable
+            examples.setdefault(why, f" ({host})")
+        if offer:
+            free += offer.room
+            if offer.room < usable:
+                tally[_holder(state, job, domain)] += usable - offer.room
+                scattered += sum(domain.free(soon=True).values())
+    if not free and not tally:
+        return _absent(state, job)
+    parts = [
+        f"{free} free",
+        *(f"{count} {why}{examples.get(why, '')}" for why, count in tally.most_common(5)),
+    ]
+    if not tally and not job.spec.within:
+        return f"the fleet has only {free}"
+    if job.spec.within and free:
+        parts[0] += f" (at most {offers.room()} in one {job.spec.within})"
+    if not free and scattered >= job.spec.shape.chips:
+        parts.append(f"and {scattered} chips lie free in parts too small, since running jobs are not moved")
+    return ", ".join(parts)
+
+
+def _absent(state: State, job: Job) -> str:
+    domains = [each for each in state.fleet.pool(job.family).domains.values() if each.hosts]
+    sizes = sorted({len(each.hosts) * each.info.chips_per_host for each in domains})
+    if not sizes:
+        return f"the fleet has no {job.family} hosts"
+    return (
+        f"no domain can give that shape; the {job.family} domains have {', '.join(map(str, sizes[:8]))} chips"
+    )
+
+
+def _obstacle(state: State, job: Job, domain: Domain) -> tuple[str, str]:
+    for name, host in sorted(domain.hosts.items()):
+        if host.health is not Health.HEALTHY:
+            return f"with a {host.health} host", f"{name}: {host.reason}" if host.reason else name
+        if aside := state.fleet.set_aside.get(name):
+            return f"with a host that is {next(iter(aside))}", name
+        if host.foreign_chips:
+            return "with chips held by other pods", name
+        if job.spec.constraints and (objection := job.spec.constraints.objection(host)):
+            return f"with a host that {objection}", name
+    return f"with no label for the network level {job.spec.within}", domain.name
+
+
+def _holder(state: State, job: Job, domain: Domain) -> str:
+    others = [state.jobs[piece.job] for piece in domain.slices if piece.booked]
+    if any(other.spec.queue != job.spec.queue for other in others):
+        return "in use by other queues"
+    highest = max((other.spec.priority for other in others), default=job.spec.priority)
+    if highest < job.spec.priority:
+        return "in use by lower priorities, which alone are not enough"
+    return "in use by higher priorities" if highest > job.spec.priority else "in use at the same priority"

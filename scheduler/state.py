@@ -1,0 +1,58 @@
+"""Everything that the core knows. The other modules are functions over it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from sliceway.scheduler.actions import Action
+from sliceway.scheduler.fleet import Fleet
+from sliceway.scheduler.job import Job
+from sliceway.scheduler.lifecycle import TRANSITIONS, Move
+from sliceway.scheduler.line import Line
+from sliceway.scheduler.offers import Market
+from sliceway.scheduler.quota import Accounts
+from sliceway.scheduler.spec import Settings
+from sliceway.scheduler.timers import Timer, Timers
+
+if TYPE_CHECKING:
+    from sliceway.scheduler.backfill import Reservation
+    from sliceway.scheduler.policy import Policy
+
+
+@dataclass(slots=True)
+class State:
+    settings: Settings
+    policy: Policy
+    now: float = 0
+    jobs: dict[str, Job] = field(default_factory=dict)
+    fleet: Fleet = field(default_factory=Fleet)
+    market: Market = field(init=False)
+    accounts: Accounts = field(default_factory=Accounts)
+    line: Line = field(default_factory=Line)
+    timers: Timers = field(default_factory=Timers)
+    reservations: dict[str, list[Reservation]] = field(default_factory=dict)  # by family
+    strikes: dict[str, list[tuple[float, str | None]]] = field(default_factory=dict)  # by host
+    quarantined: dict[str, float] = field(default_factory=dict)
+    shortfalls: dict[str, tuple[int, dict[object, tuple[str, tuple[str, ...]]]]] = field(default_factory=dict)
+    silent_hosts: int = 0
+    distrust_silence_until: float = 0
+    arrivals: int = 0
+    # Work for the next decision. Dictionaries stand in for sets, whose order would vary between runs.
+    to_repair: dict[Job, None] = field(default_factory=dict)
+    to_admit: dict[str, None] = field(default_factory=dict)  # families
+    to_launch: dict[Job, None] = field(default_factory=dict)
+    to_start: dict[Job, None] = field(default_factory=dict)
+    # Results for the driver.
+    actions: list[Action] = field(default_factory=list)
+    changed: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.market = Market(self.fleet)
+
+    def move(self, job: Job, move: Move) -> None:
+        job.stage = TRANSITIONS[job.stage][move]
+        self.changed[job.id] = None
+
+    def after(self, seconds: float, timer: Timer, job: Job) -> None:
+        self.timers.set(timer, job.id, self.now + seconds)

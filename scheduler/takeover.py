@@ -1,0 +1,107 @@
+"""Rebuilding the core from jobs' records, and issuing again whatever the last leader may have left undone."""
+
+from collections.abc import Iterable
+
+from sliceway.scheduler import attempts, faults, gang, intake, preemption, record, waiting
+from sliceway.scheduler.actions import Launch, Save, Start
+from sliceway.scheduler.job import FAULTS, Cause, Job
+from sliceway.scheduler.lifecycle import Stage
+from sliceway.scheduler.record import Record, SliceRecord
+from sliceway.scheduler.slices import Pods, Slice
+from sliceway.scheduler.spec import JobSpec
+from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
+from sliceway.topology.host import DomainInfo
+from sliceway.topology.shape import Carve
+
+# An agent whose leader vanished without closing the stream needs about this long to notice.
+AGENTS_RETURN_SECONDS = 60
+
+
+def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> None:
+    """The fleet and the queues must be known already."""
+    oldest_first = sorted(records, key=lambda each: each[2].memory.submitted_at)
+    jobs = [_rebuild(state, *each) for each in oldest_first]
+    state.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
+    for job in jobs:
+        _reissue(state, job)
+    for job in jobs:
+        _finish_evictions(state, job)
+    for job in jobs:
+        _check_hosts(state, job)
+        if not job.finished:
+            intake.obey(state, job)
+
+
+def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> Job:
+    job = intake.enrol(state, job_id, spec, saved.memory.submitted_at)
+    record.remember(job, saved.memory)
+    job.slices, job.spares, leaving = (
+        [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
+    )
+    gang.send_away(state, job, leaving)
+    job.doomed = {job.owned[each]: None for each in saved.doomed if each in job.owned}
+    state.changed[job.id] = None
+    return job
+
+
+def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
+    # If its nodes have all gone, the domain still needs books until the slice is given up.
+    state.fleet.add_domain(DomainInfo(saved.domain, job.family, Carve.ANY, saved.chips_per_host))
+    piece = Slice(job.id, saved.id, saved.serial, saved.domain, saved.hosts, saved.chips_per_host)
+    gang.book(state, job, [piece])
+    if saved.pods is not Pods.NONE:
+        state.fleet.occupy(piece)
+        piece.pods = saved.pods
+    if not saved.booked:
+        gang.unbook(state, job, [piece])
+    return piece
+
+
+def _reissue(state: State, job: Job) -> None:
+    """Deadlines start afresh, except those that users set in absolute terms."""
+    if launched := tuple(piece for piece in job.slices + job.spares if piece.pods is not Pods.NONE):
+        state.actions.append(Launch(job.id, launched))
+    if job.charge:
+        state.timers.set(Timer.SETTLE, job.id, max(state.now, job.charge.until))
+    gang.watch_time_limit(state, job)
+    waiting.watch_ttl(state, job)
+    if job.compiled_down_to is not None:
+        waiting.compile_next(state, job)
+    match job.stage:
+        case Stage.LAUNCHING:
+            attempts.await_launch(state, job, back_off=job.recovering)
+        case Stage.RUNNING | Stage.SAVING:
+            now = job.current
+            job.resume_step = now.resume_step
+            precompiled = attempts.is_precompiled(job, now.slices)
+            state.actions.append(Start(job.id, job.attempt, now.slices, now.resume_step, precompiled))
+            if job.stage is Stage.SAVING:
+                state.after(state.settings.save_timeout, Timer.SAVE, job)
+                state.actions.append(Save(job.id, job.attempt))
+            elif job.shows_progress:
+                patience = job.spec.hang_timeout if now.progressed else job.spec.start_timeout
+                state.after(patience + AGENTS_RETURN_SECONDS, Timer.PROGRESS, job)
+        case Stage.STOPPING:
+            hurry = job.current.cause in FAULTS
+            attempts.order_stop(state, job, state.settings.fault_grace if hurry else job.spec.grace)
+
+
+def _finish_evictions(state: State, job: Job) -> None:
+    """A preemptor's record is written first, so its victims' may not say yet that they are going."""
+    named, claims = job.victims, [piece for piece in job.slices if piece.pods is Pods.NONE]
+    for victim in (state.jobs[each] for each in named if each in state.jobs):
+        hosts = {host for piece in victim.slices if piece.booked for host in piece.hosts}
+        if any(not hosts.isdisjoint(piece.hosts) for piece in claims):
+            preemption.evict(state, victim, job)
+    job.victims = named
+
+
+def _check_hosts(state: State, job: Job) -> None:
+    for piece in job.slices + job.spares:
+        for name in piece.hosts:
+            host = state.fleet.hosts.get(name)
+            if host is None or host.domain.name != piece.domain:
+                faults.slice_failed(state, piece, Cause.HOST_FAULT, f"host {name} was removed")
+            elif piece.id in job.owned:
+                faults.check_host(state, piece, host)
