@@ -155,13 +155,15 @@ class Agent:
         attempt = self._attempt
         board = await attempt.saves.read() if attempt else None
         if attempt and board and board.asked >= 0 and self._session.connected:
-            stopped, saves = attempt.stopping.is_set, attempt.saves
-            await until(lambda: stopped() or saves.last_save_planned, min(_PROPOSAL_SECONDS, grace / 4))
-            if saves.last_save_planned:
-                await until(
-                    lambda: stopped() or attempt.exit_code is not None,
-                    began + grace * _LAST_SAVE_SHARE - time.monotonic(),
-                )
+
+            def is_over() -> bool:
+                return attempt.stopping.is_set() or attempt.exit_code is not None
+
+            await until(
+                lambda: is_over() or attempt.saves.last_save_planned, min(_PROPOSAL_SECONDS, grace / 4)
+            )
+            if attempt.saves.last_save_planned:
+                await until(is_over, began + grace * _LAST_SAVE_SHARE - time.monotonic())
         await self._leave(began + grace - time.monotonic())
 
     async def _leave(self, grace: float) -> None:

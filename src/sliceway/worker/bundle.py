@@ -4,6 +4,9 @@ DEST/ld.so, lib/     the dynamic loader and every shared library
 DEST/bin/python      the interpreter; the ._pth file beside it fixes sys.path
 DEST/python/         the standard library, sliceway.worker and what that needs
 DEST/helper/         the helper alone, for the training program's own Python
+
+The image's PYTHON* variables and LD_LIBRARY_PATH do not affect the agent. LD_PRELOAD does, since the
+loader has no switch against it: a library that it names must load without LD_LIBRARY_PATH.
 """
 
 import os
