@@ -1,0 +1,32 @@
+"""The virtual clock, and what is due when."""
+
+import heapq
+from collections.abc import Callable
+from itertools import count
+
+
+class Agenda:
+    """Calls that are due at one instant run in the order in which they were added."""
+
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._entries: list[tuple[float, int, Callable[..., None], tuple[object, ...]]] = []
+        self._order = count()
+
+    def at(self, time: float, call: Callable[..., None], *arguments: object) -> None:
+        heapq.heappush(self._entries, (time, next(self._order), call, arguments))
+
+    def after(self, delay: float, call: Callable[..., None], *arguments: object) -> None:
+        self.at(self.now + delay, call, *arguments)
+
+    def next_time(self) -> float | None:
+        return self._entries[0][0] if self._entries else None
+
+    def has_due(self) -> bool:
+        return bool(self._entries) and self._entries[0][0] <= self.now
+
+    def run_due(self) -> None:
+        entries = self._entries
+        while entries and entries[0][0] <= self.now:
+            _, _, call, arguments = heapq.heappop(entries)
+            call(*arguments)

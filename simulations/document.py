@@ -1,0 +1,189 @@
+"""A YAML document that remembers its lines, stays within limits, and takes `--set` overrides.
+
+It is built from the parser's events. So a limit is met before the work that it guards against, and
+YAML 1.1's surprises (`no` is false, `010` is 8, `1:30` is 90) never apply.
+"""
+
+import copy
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from sliceway.api.errors import InputError, quoted
+from sliceway.api.validation import Location, M, describe, location
+from sliceway.simulations.text import read_text
+
+MAX_MEGABYTES = 4
+MAX_DEPTH = 32
+MAX_VALUES = 500_000  # with aliases expanded
+
+_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}(?<!_)")
+_DECIMAL = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]{1,2})?")
+
+
+@dataclass
+class Document:
+    source: str
+    data: Any = None
+    lines: dict[Location, int] = field(default_factory=dict)
+    overrides: dict[Location, str] = field(default_factory=dict)
+
+    def validate(self, model: type[M]) -> M:
+        try:
+            return model.model_validate(self.data)
+        except ValidationError as error:
+            raise InputError(f"{self._place(location(error))}: {describe(error, model)}") from None
+
+    def error(self, path: Location, problem: object) -> InputError:
+        dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+        return InputError(f"{self._place(path)}: {dotted.removeprefix('.')}: {problem}")
+
+    def override(self, assignment: str) -> None:
+        """Apply `path=value`. A list's item goes by index or by name, and `null` removes a key."""
+        origin = f"--set {quoted(assignment)}"
+        dotted, equals, text = assignment.partition("=")
+        steps = [step for step in re.split(r"[.\[\]]", dotted.strip()) if step]
+        if not equals or not 0 < len(steps) <= MAX_DEPTH:
+            raise InputError(f"{origin}: write path=value, as in failures.repair=2h")
+        value = next((document.data for document in parse(text, origin)), None)
+        parent, path = self.data, list[int | str]()
+        for step in steps:
+            key = _key_in(parent, step, f"{origin}: {'.'.join(map(str, path)) or 'the scenario'}")
+            path.append(key)
+            if len(path) < len(steps):
+                if isinstance(parent, dict) and parent.get(key) is None:
+                    parent[key] = {}
+                    self.overrides[tuple(path)] = origin
+                parent = parent[key]
+        parent[path[-1]] = value
+        if value is None:
+            del parent[path[-1]]
+        self.overrides[tuple(path)] = origin
+
+    def _place(self, path: Location) -> str:
+        for length in range(len(path), 0, -1):
+            if path[:length] in self.overrides:
+                return f"{self.source}, {self.overrides[path[:length]]}"
+            if path[:length] in self.lines:
+                return f"{self.source}, line {self.lines[path[:length]]}"
+        return self.source
+
+
+def _key_in(parent: object, step: str, where: str) -> int | str:
+    if isinstance(parent, dict):
+        return step
+    if not isinstance(parent, list):
+        raise InputError(f"{where} is a single value, so it has no {quoted(step)}")
+    for index, item in enumerate(parent):
+        if step == str(index) or (isinstance(item, dict) and item.get("name") == step):
+            return index
+    raise InputError(f"{where} has no item {quoted(step)}; give a name, or an index below {len(parent)}")
+
+
+def read_documents(path: Path) -> list[Document]:
+    return parse(read_text(path, MAX_MEGABYTES), str(path))
+
+
+def parse(text: str, source: str) -> list[Document]:
+    """The documents in `text` that are not empty."""
+    try:
+        return [each for each in _Builder(text, source).documents() if each.data is not None]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        has_tab = "\t" in "".join(text.split("\n")[line : line + 1])
+        advice = "; indent with spaces, not tabs" if has_tab else ""
+        raise InputError(f"{source}, line {line + 1}: is not YAML: {error.problem}{advice}") from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise InputError(f"{source}: is not YAML: {str(error).splitlines()[0]}") from None
+
+
+class _Builder:
+    def __init__(self, text: str, source: str) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, Loader=_Parser)
+        self._document = Document(source)
+        self._anchors: dict[str, tuple[object, int, int]] = {}  # its value, size and depth
+        self._values = 0
+        self._deepest = 0
+
+    def documents(self) -> Iterator[Document]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._document = Document(self._document.source)
+                self._document.data = self._value(next(self._events), ())
+                yield self._document
+
+    def _value(self, event: Any, path: Location) -> object:
+        self._document.lines.setdefault(path, _line_of(event))
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._refusal(event, f"the alias *{event.anchor} has no complete anchor before it")
+            value, size, depth = self._anchors[event.anchor]
+            self._count(event, size, len(path) + depth)
+            return copy.deepcopy(value)
+        if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
+            raise self._refusal(event, f"the tag {quoted(event.tag)} is not supported; remove it")
+        values_before, deepest_before, self._deepest = self._values, self._deepest, 0
+        self._count(event, 1, len(path))
+        if isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(path)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, (*path, index)) for index, item in enumerate(self._children())]
+        else:
+            value = event.value if event.style or event.tag else _plain(event.value)
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - len(path))
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _mapping(self, path: Location) -> dict[str, object]:
+        mapping: dict[str, object] = {}
+        for event in self._children():
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._refusal(event, "a key must be plain text")
+            if event.value in mapping:
+                first = self._document.lines[(*path, event.value)]
+                raise self._refusal(event, f"the key {quoted(event.value)} is already on line {first}")
+            self._document.lines[(*path, event.value)] = _line_of(event)
+            mapping[event.value] = self._value(next(self._events), (*path, event.value))
+        merged = mapping.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(defaults, dict):
+                raise self._document.error((*path, "<<"), "must be an alias of a mapping")
+            mapping = {**defaults, **mapping}
+        return mapping
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _count(self, event: Any, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self._refusal(event, f"is nested deeper than the limit of {MAX_DEPTH} levels")
+        if self._values > MAX_VALUES:
+            raise self._refusal(event, f"has more than the limit of {MAX_VALUES:,} values, aliases included")
+
+    def _refusal(self, event: Any, problem: str) -> InputError:
+        return InputError(f"{self._document.source}, line {_line_of(event)}: {problem}")
+
+
+def _line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _plain(text: str) -> object:
+    if len(text) > 40:
+        return text
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text.replace("_", ""))
+    return float(text) if _DECIMAL.fullmatch(text) else text

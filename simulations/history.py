@@ -1,0 +1,42 @@
+"""What happened when. It is kept only on request, for the report's charts and for tests."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    at: float
+    job: str
+    slices: tuple[tuple[str, ...], ...]  # each one's hosts, in rank order
+
+
+@dataclass(frozen=True, slots=True)
+class Evicted:
+    at: float
+    job: str
+    preemptor: str
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    at: float
+    kind: str  # fault, notice, crash or hang
+    host: str
+
+
+@dataclass(slots=True)
+class History:
+    decisions: list[Placed | Evicted] = field(default_factory=list)  # in the core's order
+    incidents: list[Incident] = field(default_factory=list)
+    phases: defaultdict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
+    held_chips: list[tuple[float, int]] = field(default_factory=list)
+
+    def note_phase(self, job: str, phase: str, now: float) -> None:
+        changes = self.phases[job]
+        if not changes or changes[-1][1] != phase:
+            changes.append((now, phase))
+
+    def note_held(self, chips: int, now: float) -> None:
+        if not self.held_chips or self.held_chips[-1][1] != chips:
+            self.held_chips.append((now, chips))

@@ -1,0 +1,92 @@
+"""What a run reports: the JSON of `sliceway simulate --json`. Times are seconds from the start."""
+
+import msgspec
+
+
+class Record(msgspec.Struct, rename="camel"):
+    pass
+
+
+class JobResult(Record):
+    name: str
+    queue: str
+    chips: int
+    phase: str
+    message: str
+    submitted_at: float | None
+    started_at: float | None
+    finished_at: float | None
+    restarts: int
+    preemptions: int
+    goodput: float | None
+    seconds: dict[str, float]
+    flops_per_second: float | None  # these two are known where work is given as tokens
+    tokens_per_second: float | None
+
+
+class QueueResult(Record):
+    name: str
+    jobs: int
+    chip_hours: float  # held by its jobs' pods
+    median_wait: float | None  # of the jobs that started
+    p95_wait: float | None
+
+
+class FleetResult(Record):
+    chips: int
+    hosts: int
+    peak_bf16_flops: float
+    hbm_bytes: int
+    faults: int
+    availability: float  # the share of host time without a fault
+    utilization: float  # the share of chip time that pods held
+    goodput: float | None  # of all jobs, weighted by their chips and time
+    productive_chip_hours: float
+    # What else became of jobs' time since they started, counted at their full size.
+    unproductive_chip_hours: dict[str, float]
+
+
+class TraceChipHours(Record):
+    """read - skipped + rounding = completed + unfinished"""
+
+    read: float
+    skipped: float
+    rounding: float
+    completed: float
+    unfinished: float
+
+
+class TraceResult(Record):
+    rows: int
+    jobs: int
+    rounded: int
+    skipped: dict[str, int]
+    columns: dict[str, str]
+    chip_hours: TraceChipHours
+
+
+class FaultTraceResult(Record):
+    faults: int
+    hosts: int
+    replayed: int
+    skipped: dict[str, int]
+    unit_seconds: float
+
+
+class Result(Record):
+    version: int
+    scenario: str
+    policy: str
+    seed: int
+    duration: float
+    costs: dict[str, float]
+    fleet: FleetResult
+    queues: list[QueueResult]
+    jobs: list[JobResult]
+    trace: TraceResult | None
+    fault_trace: FaultTraceResult | None
+    notes: list[str]
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"

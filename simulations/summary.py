@@ -1,0 +1,52 @@
+"""Results in the terminal. Names come from users' files, so nothing here is read as markup."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from sliceway.simulations import grids
+from sliceway.simulations.results import Result
+
+_MOST_JOBS = 12
+
+
+def print_summary(console: Console, results: Sequence[Result]) -> None:
+    """Several results are one scenario under several policies; the first is shown in detail."""
+    first = results[0]
+    console.print(_text(f"{first.scenario} (simulated)", "bold"))
+    console.print(_text(grids.heading(first)), soft_wrap=True)
+    print_grid(console, grids.outcome_grid(results))
+    print_grid(console, grids.losses_grid(results))
+    if len(first.jobs) > 1:
+        print_grid(console, grids.queues_grid(results))
+    if len(results) == 1:
+        print_grid(console, grids.jobs_grid(first, _MOST_JOBS))
+    print_lines(console, [*grids.remarks(first, _MOST_JOBS), grids.assumptions(first.costs)])
+
+
+def print_grid(console: Console, grid: grids.Grid) -> None:
+    if not grid.rows:
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(grid.header):
+        table.add_column(
+            _text(name), justify="left" if index < grid.text_columns else "right", overflow="fold"
+        )
+    for row in grid.rows:
+        table.add_row(*map(_text, row))
+    console.print()
+    console.print(_text(grid.title, "bold"))
+    console.print(table)
+
+
+def print_lines(console: Console, lines: Sequence[str]) -> None:
+    console.print()
+    for line in lines:
+        console.print(_text(line), soft_wrap=True)
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
