@@ -1,6 +1,8 @@
 """Stand-in nodes do to pods what kubelets do."""
 
+import http.client
 import json
+import ssl
 import subprocess
 import sys
 
@@ -155,9 +157,6 @@ def test_logs_follow_and_can_be_cut_by_lines_and_time(cluster, tmp_path):
 
 
 def test_the_log_endpoint_refuses_a_client_without_the_api_servers_certificate(cluster):
-    import http.client
-    import ssl
-
     port = cluster.status(TPU, "node")["daemonEndpoints"]["kubeletEndpoint"]["Port"]
     pki = cluster.dev.dir / "state" / "pki"
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -236,12 +235,12 @@ def test_a_notice_is_the_clouds_own_signal(cluster, node, cloud):
     assert host().health is Health.HEALTHY
 
 
-def test_pods_run_on_and_are_reported_after_the_api_server_was_away(cluster, tmp_path):
+def test_pods_run_on_and_are_reported_after_the_api_server_has_crashed(cluster, tmp_path):
     cluster.apply(pod("patient", f"until [ -e {tmp_path}/go ]; do sleep 0.05; done", TPU))
     reaches(cluster, "patient", "Running")
-    cluster.dev.stop("apiserver", kill=True)
+    psutil.Process(cluster.dev.pids()["apiserver"]).kill()
     (tmp_path / "go").touch()
-    cluster.dev.start("apiserver")
+    cluster.wait_for(lambda: cluster.kubectl("get", "--raw=/readyz", check=False).returncode == 0)
 
     cluster.apply(pod("after", [sys.executable, "-c", ""], TPU))
     reaches(cluster, "patient", "Succeeded")

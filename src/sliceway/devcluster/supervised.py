@@ -38,7 +38,7 @@ class Supervised:
         name, deadline = self._service.name, time.monotonic() + _READY_SECONDS
         while not await self._is_ready():
             assert self._process
-            if not self._process.running:
+            if not self._process.running and not self._restarts:
                 problem = f"exited with code {await self._process.wait()}"
             elif time.monotonic() > deadline:
                 problem = f"was not ready after {_READY_SECONDS:.0f} s"

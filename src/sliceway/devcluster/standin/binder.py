@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 
 from sliceway.devcluster.standin import fit
 from sliceway.devcluster.standin.api import Requests
@@ -40,12 +41,12 @@ class Binder:
         self._promised.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
 
     async def run(self) -> None:
-        while await self._work.wait():
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._work.wait(), _RETRY_SECONDS if self._waiting else None)
             self._work.clear()
             for pod in list(self._waiting.values()):
                 await self._try(pod)
-            if self._waiting:
-                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._work.set)
 
     async def _try(self, pod: Pod) -> None:
         client, uid = self._client, pod.metadata.uid

@@ -1,0 +1,51 @@
+"""Finding the cluster by kubectl's rules, and naming things safely."""
+
+import pytest
+import yaml
+
+from sliceway.api.errors import InputError
+from sliceway.kube import paths
+from sliceway.kube.credentials import load
+
+
+def kubeconfig(path, name, **context):
+    config = {
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": {"server": f"https://{name}.invalid"}}],
+        "users": [{"name": name, "user": {"token": f"{name}-token"}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, **context}}],
+    }
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+def test_the_first_file_in_kubeconfig_chooses_the_context_unless_a_flag_does(tmp_path, monkeypatch):
+    first, second = kubeconfig(tmp_path / "1", "a", namespace="team"), kubeconfig(tmp_path / "2", "b")
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{first}:{second}")
+
+    def chosen(*flags):
+        found = load(*flags)
+        return found.server, found.namespace, found.authorization
+
+    assert chosen(None, None) == ("https://a.invalid", "team", "Bearer a-token")
+    assert chosen(None, "b") == chosen(second, None) == ("https://b.invalid", "default", "Bearer b-token")
+
+
+def test_a_missing_or_broken_kubeconfig_is_named(tmp_path):
+    with pytest.raises(InputError, match="no cluster is configured"):
+        load(None, None)
+    with pytest.raises(InputError, match="absent does not exist"):
+        load(tmp_path / "absent", None)
+    with pytest.raises(InputError, match=r"no context 'b'.*one of: a"):
+        load(kubeconfig(tmp_path / "config", "a"), "b")
+    (tmp_path / "config").write_text("{ not yaml")
+    with pytest.raises(InputError, match="config cannot be used"):
+        load(tmp_path / "config", None)
+
+
+@pytest.mark.parametrize("name", ["", "..", "a/status", "a%2Fstatus"])
+def test_a_name_cannot_reach_another_resource(name):
+    with pytest.raises(InputError):
+        paths.jobs("default", name)
+    with pytest.raises(InputError):
+        paths.jobs(name, "job")
