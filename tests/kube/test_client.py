@@ -23,7 +23,7 @@ WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 class Numbers(msgspec.Struct):
     metadata: Metadata
-    data: dict[int, str] = {}  # noqa: RUF012
+    data: dict[int, str] = {}
 
 
 def maps(name=None):
