@@ -78,6 +78,8 @@ class Accounts:
         name, queue = job.spec.queue, self.queues.get(job.spec.queue)
         if queue is None:
             return None if name == DEFAULT_QUEUE else f"queue {name} does not exist"
+        if queue.problem:
+            return f"queue {name} is invalid: {queue.problem}"
         if queue.namespaces is not None and job.spec.namespace not in queue.namespaces:
             return f"queue {name} is not open to namespace {job.spec.namespace}"
         return None

@@ -70,6 +70,7 @@ class QueueSpec:
     limit: Mapping[str, int] = field(default_factory=dict)
     weight: float = 1
     namespaces: frozenset[str] | None = None
+    problem: str = ""  # what is wrong with its definition; it admits no jobs meanwhile
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from sliceway.api.errors import InputError, SlicewayError
 COMMANDS: dict[str, tuple[str, str]] = {
     "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
+    "controller": ("sliceway.cli.controller:controller", "Run the controller."),
     "simulate": ("sliceway.cli.simulate:simulate", "Run the scheduler on a scenario, in virtual time."),
 }
 

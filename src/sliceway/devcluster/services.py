@@ -131,7 +131,7 @@ def controller_config(settings: Settings) -> dict[str, Any]:
         "namespace": SYSTEM_NAMESPACE,
         "coordinator": {"listen": coordinator, "address": coordinator},
         "metrics": {"listen": f"127.0.0.1:{settings.ports['metrics']}"},
-        "agent": {"command": [sys.executable, "-m", "sliceway.worker.agent"]},
+        "agent": {"python": sys.executable},
         "lease": {"duration": "8s"},
         "timings": {"settle": "2s", "reconnectGrace": "5s", "saveTimeout": "60s", "stopTimeout": "15s"},
     }

@@ -53,8 +53,8 @@ SERVER_OPTIONS: tuple[tuple[str, int | str], ...] = (
     ("grpc.server_max_unrequested_time_in_server", 120),
     ("grpc.max_receive_message_length", 1 << 20),
     ("grpc.enable_channelz", 0),
-    # A second coordinator on the same port must fail to start, not take half of the agents.
-    ("grpc.so_reuseport", 0),
+    # Only a leader listens, and a frozen one on the same machine must not keep its successor from it.
+    ("grpc.so_reuseport", 1),
 )
 
 CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (

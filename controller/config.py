@@ -1,0 +1,87 @@
+"""The controller's `--config` file."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import yaml
+from pydantic import Field, model_validator
+
+from sliceway.api.durations import parse_duration
+from sliceway.api.errors import InputError
+from sliceway.api.model import Duration, Model, PositiveDuration
+from sliceway.api.validation import validate
+from sliceway.scheduler.spec import Settings
+from sliceway.topology.catalogue import CatalogueExtension
+
+LARGEST_FILE = 1 << 20
+
+Address = Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")]
+
+
+class Coordinator(Model):
+    listen: Address = Field("127.0.0.1:7443", description="Where the leader listens for agents.")
+    address: Address = Field("127.0.0.1:7443", description="Where agents reach it.")
+
+
+class Metrics(Model):
+    listen: Address = Field("127.0.0.1:8080", description="Serves /metrics, /healthz and /readyz.")
+
+
+class Agent(Model):
+    image: str | None = Field(None, description="The image from which an init container copies the agent.")
+    python: str | None = Field(None, description="Or: a Python with Sliceway that every pod already has.")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.image) == bool(self.python):
+            raise ValueError("needs either image or python")
+        return self
+
+
+class Lease(Model):
+    duration: PositiveDuration = Field("15s", description="How long a dead leader is waited for.")
+
+
+class Timings(Model):
+    """Each is described in `Settings`, which also has the defaults."""
+
+    settle: Duration | None = None
+    reconnect_grace: PositiveDuration | None = None
+    suspicion: PositiveDuration | None = None
+    fault_grace: Duration | None = None
+    save_timeout: PositiveDuration | None = None
+    stop_timeout: PositiveDuration | None = None
+    backoff: PositiveDuration | None = None
+    max_backoff: PositiveDuration | None = None
+    quarantine: PositiveDuration | None = None
+
+
+class Config(CatalogueExtension):
+    version: Literal[1] = 1
+    namespace: str = Field("sliceway-system", description="Holds the Lease and the coordinator's Secret.")
+    coordinator: Coordinator = Coordinator()
+    metrics: Metrics = Metrics()
+    agent: Agent
+    lease: Lease = Lease()
+    timings: Timings = Timings()
+    faults_per_thousand_host_days: float = Field(1, ge=0, description="Where `interval: auto` starts from.")
+    concurrent_writes: int = Field(32, ge=1, le=1024, description="Pod writes in flight at once.")
+
+    def settings(self) -> Settings:
+        timings = {name: parse_duration(text) for name, text in self.timings if text is not None}
+        return Settings(faults_per_thousand_host_days=self.faults_per_thousand_host_days, **timings)
+
+
+def load(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
+            raise InputError("it is larger than 1 MiB")
+        config = validate(Config, yaml.safe_load(data))
+        config.catalogue()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (InputError, yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+    return config

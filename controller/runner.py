@@ -1,0 +1,184 @@
+"""One job's side of the controller. A decision is written to status before it is acted on."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from sliceway.controller import status as statuses
+from sliceway.controller.berths import Berths
+from sliceway.controller.compiling import Compiler
+from sliceway.controller.context import Context
+from sliceway.controller.crew import Crew
+from sliceway.controller.podspecs import PodFactory
+from sliceway.controller.resource import StatusWriter
+from sliceway.controller.writer import unless_gone
+from sliceway.kube import paths
+from sliceway.kube.client import Json
+from sliceway.scheduler import actions as act
+from sliceway.scheduler import record
+from sliceway.scheduler.explain import Explanation
+from sliceway.scheduler.job import Job
+from sliceway.scheduler.lifecycle import Phase, Stage
+
+log = logging.getLogger(__name__)
+
+# Status that only reports progress is written this often for one job, and this often for all together.
+PACE_SECONDS = 1.0
+PACED_WRITES_PER_SECOND = 20
+PREEMPTOR_WAIT_SECONDS = 10
+_BAD_NEWS = (Phase.RECOVERING, Phase.FAILED)
+
+
+class Runner:
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        status: StatusWriter,
+        factory: PodFactory | None,
+        refused: Callable[[str], None],
+    ) -> None:
+        """A job with no factory is invalid, and gets only a status."""
+        self.job, self.status = job, status
+        self.generation = 0
+        self.crew = self.compiler = None
+        if factory:
+            self.crew = Crew(context, job, factory.job, Berths(context, job, factory, refused), self.wake)
+            self.crew.stacks = statuses.stacks_in(status.written)
+            self.compiler = Compiler(context, job, factory, self.wake)
+        self._context = context
+        self._actions: list[act.Action] = []
+        self._preemptors: list[asyncio.Event] = []
+        self._stored: list[asyncio.Event] = []
+        self._stamped = job.finished  # whether this leader's epoch is in the record
+        self._written_at = -math.inf
+        self._stale = self._working = False
+        self._later: asyncio.TimerHandle | None = None
+
+    def take(self, action: act.Action) -> None:
+        self._actions.append(action)
+
+    def follow(self, preemptor: "Runner") -> None:
+        """A victim does nothing until the preemptor's record, which claims its chips, is stored."""
+        self._preemptors.append(stored := asyncio.Event())
+        preemptor._stored.append(stored)
+
+    def wake(self) -> None:
+        self._stale = True
+        if not self._working:
+            self._working = True
+            self._context.spawn(self._work())
+
+    def wake_in_time(self) -> None:
+        if self._later is None:
+            self._later = asyncio.get_running_loop().call_later(self._pace_left(), self._wake_later)
+
+    def _wake_later(self) -> None:
+        self._later = None
+        self.wake()
+
+    def _pace_left(self) -> float:
+        pace = max(PACE_SECONDS, len(self._context.driver.core.jobs) / PACED_WRITES_PER_SECOND)
+        return self._written_at + pace - time.monotonic()
+
+    async def _work(self) -> None:
+        while self._stale:
+            while self._preemptors:
+                await asyncio.wait(
+                    [asyncio.ensure_future(self._preemptors.pop().wait())], timeout=PREEMPTOR_WAIT_SECONDS
+                )
+            self._context.driver.decide()
+            if self._preemptors:
+                continue
+            self._stale = False
+            actions, stored, self._actions, self._stored = self._actions, self._stored, [], []
+            if not self.job.deleted:
+                await self._write_status(urgent=bool(actions or stored))
+            for event in stored:
+                event.set()
+            for action in actions:
+                self._perform(action)
+            if self.crew and self.compiler:
+                self.crew.review()
+                self.compiler.tidy()
+        self._working = False
+
+    async def _write_status(self, urgent: bool) -> None:
+        job, before, now = self.job, self.status.written, time.time()
+        stacks = self.crew.stacks if self.crew else {}
+        status = statuses.build(job, self._explain(now), self.generation, stacks, before, now)
+        differences = {key for key in status.keys() | before.keys() if status.get(key) != before.get(key)}
+        if not urgent and self._stamped and differences <= statuses.PACED:
+            if differences <= {"seconds", "goodput", "placement"} and not (
+                job.finished and self._record_changed()
+            ):
+                return
+            if self._pace_left() > 0:
+                self.wake_in_time()
+                return
+        status["placement"] = self._record()
+        await self.status.write(status)
+        self._stamped, self._written_at = True, time.monotonic()
+        self._announce(before, status)
+
+    def _record(self) -> str:
+        return record.encode(self.job, self._context.epoch, self.crew.resume_path if self.crew else "")
+
+    def _record_changed(self) -> bool:
+        """A finished job's record is written once more when its last pod has ended, to shed the placement."""
+        text = self.status.written.get("placement")
+        return not self.job.owned and bool(text and record.decode(text).leaving)
+
+    def _explain(self, now: float) -> Explanation:
+        why = self._context.driver.core.explain(self.job.id, now)
+        part = self.compiler if self.job.stage is Stage.COMPILING else self.crew
+        if part and part.obstacle and self.job.stage in (Stage.COMPILING, Stage.LAUNCHING):
+            return replace(why, message=f"{why.message}; {part.obstacle}")
+        return why
+
+    def _announce(self, before: Json, status: Json) -> None:
+        if any(before.get(key) != status[key] for key in ("phase", "attempt", "reason")):
+            job, message = self.job, status["message"]
+            log.info("%s: %s", job.phase, message, extra={"job": job.title, "attempt": job.attempt})
+            self._context.metrics.observe(job, before.get("phase"), time.time())
+            if before.get("phase") != status["phase"] or status["reason"] == "Held":
+                self._context.announcer.announce(
+                    self.status.reference, job.phase, message, job.phase in _BAD_NEWS
+                )
+
+    def _perform(self, action: act.Action) -> None:
+        context, job, crew = self._context, self.job, self.crew
+        if isinstance(action, act.Expire):
+            path = paths.jobs(job.spec.namespace, job.spec.name)
+            context.writer.submit(job.id, lambda: unless_gone(context.client.delete(path, job.id)))
+        if crew is None or self.compiler is None:
+            return
+        match action:
+            case act.Compile():
+                self.compiler.compile(action.slices)
+            case act.Launch():
+                crew.berths.launch(action.slices)
+            case act.Release():
+                crew.release(action.slices)
+            case act.Abandon():
+                crew.berths.abandon(action.slices)
+            case act.Scan():
+                crew.scan(action.attempt)
+            case act.Start():
+                crew.start(action.attempt, action.resume_step)
+            case act.Save():
+                crew.save(action.attempt)
+            case act.Stop():
+                crew.stop(action.attempt, action.grace)
+            case act.GiveUpStop():
+                crew.give_up_stop(action.attempt)
+            case act.Evict():
+                context.announcer.announce(
+                    self.status.reference,
+                    "Preempted",
+                    f"preempted by {job.evicted_by or 'another job'}",
+                    True,
+                )
