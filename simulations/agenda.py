@@ -6,15 +6,21 @@ from itertools import count
 
 
 class Agenda:
-    """Calls that are due at one instant run in the order in which they were added."""
+    """Calls that are due at one instant run in the order in which they were added, faults last.
+
+    So a save or a job that ends at the very moment of a fault has ended.
+    """
 
     def __init__(self) -> None:
         self.now = 0.0
-        self._entries: list[tuple[float, int, Callable[..., None], tuple[object, ...]]] = []
+        self._entries: list[tuple[float, bool, int, Callable[..., None], tuple[object, ...]]] = []
         self._order = count()
 
     def at(self, time: float, call: Callable[..., None], *arguments: object) -> None:
-        heapq.heappush(self._entries, (time, next(self._order), call, arguments))
+        heapq.heappush(self._entries, (time, False, next(self._order), call, arguments))
+
+    def last_at(self, time: float, call: Callable[..., None], *arguments: object) -> None:
+        heapq.heappush(self._entries, (time, True, next(self._order), call, arguments))
 
     def after(self, delay: float, call: Callable[..., None], *arguments: object) -> None:
         self.at(self.now + delay, call, *arguments)
@@ -28,5 +34,5 @@ class Agenda:
     def run_due(self) -> None:
         entries = self._entries
         while entries and entries[0][0] <= self.now:
-            _, _, call, arguments = heapq.heappop(entries)
+            _, _, _, call, arguments = heapq.heappop(entries)
             call(*arguments)

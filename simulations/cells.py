@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -29,7 +30,7 @@ _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
 class Cells:
     """Reads cells of one table. Each method returns None for a cell that is empty or says so."""
 
-    def __init__(self, table: Table, unit: float = 1) -> None:
+    def __init__(self, table: Table, unit: float | None = None) -> None:
         self._table = table
         self._unit = unit
 
@@ -63,10 +64,20 @@ class Cells:
             raise self._table.error(row, column, f"{quoted(row[column])} {problem}")
         return seconds
 
+    def refuse_day_numbers(self, column: Column, times: Sequence[float]) -> None:
+        """A spreadsheet can export dates as days since 1900, which would pass for seconds."""
+        if column.unit or self._unit or not times or all(time % 1 == 0 for time in times):
+            return
+        if min(times) >= 36_526 and max(times) <= 51_136 and max(times) - min(times) < 2000:  # 2000 to 2040
+            raise InputError(
+                f"{self._table.path}: column {quoted(column.heading)} looks like a spreadsheet's day "
+                "numbers; write dates as 2025-03-31 14:00:00, or give the trace `unit: days` or `unit: s`"
+            )
+
     def _seconds(self, row: Row, column: Column) -> float | None:
         number = self._number(row, column)
         if number is not None:
-            return number * (column.unit or self._unit)
+            return number * (column.unit or self._unit or 1)
         if clock := _CLOCK.fullmatch(row[column]):
             days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
             return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -40,8 +40,9 @@ class Chart:
 
 
 def chart(title: str, caption: str, data: list[Series], height: int = 280, **layout: Any) -> Chart:
-    for axis in ("xaxis", "yaxis"):
-        layout[axis] = {"automargin": True, "gridcolor": "#EEF0F3", "zeroline": False, **layout.get(axis, {})}
+    for name in ("xaxis", "yaxis"):
+        plain = {"automargin": True, "gridcolor": "#EEF0F3", "zeroline": False, "ticklabelstandoff": 6}
+        layout[name] = {**plain, **layout.get(name, {})}
     common = {
         "height": height,
         "colorway": _PALETTE,
@@ -223,7 +224,7 @@ def waits(result: Result) -> Chart:
         "Of each queue's jobs that started, the share that had chips within a given time of submission.",
         lines,
         showlegend=True,
-        xaxis=axis(f"wait in {clock.name}"),
+        xaxis=axis(f"wait in {clock.name}", range=[clock(-0.01 * clock.end), clock(1.02 * clock.end)]),
         yaxis=axis("jobs started", tickformat=".0%", range=[0, 1.03]),
     )
 

@@ -29,6 +29,7 @@ UNITS: dict[str, float] = {
     for spelling in spellings.split()
 }
 
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average):?", re.IGNORECASE)
 _WORDS = re.compile(r"[A-Z]+(?![a-z])s?|[A-Z]?[a-z]+|[^\W_A-Za-z]+")
 
 
@@ -151,7 +152,8 @@ def _records(text: str, delimiter: str, lines_before: int) -> Iterator[Row]:
 
 
 def _holds_data(row: Row, headings: Sequence[str]) -> bool:
-    """False for blank rows, rules of dashes, comments and a repeated header."""
+    """False for blank rows, rules of dashes, comments and a repeated header and a row of totals."""
     joined = "".join(row.cells).strip()
     is_comment = joined.startswith("#") and (len(row.cells) < len(headings) or joined.startswith("# "))
-    return bool(joined.strip("-= ")) and not is_comment and row.cells != headings
+    is_total = _TOTAL.fullmatch(next(filter(None, map(str.strip, row.cells)), ""))
+    return bool(joined.strip("-= ")) and not is_comment and not is_total and row.cells != headings

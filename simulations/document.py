@@ -55,16 +55,21 @@ class Document:
         value = next((document.data for document in parse(text, origin)), None)
         parent, path = self.data, list[int | str]()
         for step in steps:
-            key = _key_in(parent, step, f"{origin}: {'.'.join(map(str, path)) or 'the scenario'}")
+            key = _key_in(parent, step, f"{origin}: {'.'.join(steps[: len(path)]) or 'the scenario'}")
             path.append(key)
             if len(path) < len(steps):
                 if isinstance(parent, dict) and parent.get(key) is None:
                     parent[key] = {}
                     self.overrides[tuple(path)] = origin
                 parent = parent[key]
-        parent[path[-1]] = value
-        if value is None:
+        if value is not None:
+            parent[path[-1]] = value
+        elif isinstance(parent, list) or path[-1] in parent:
             del parent[path[-1]]
+        else:
+            raise InputError(
+                f"{origin}: {'.'.join(steps[:-1]) or 'the scenario'} has no {quoted(steps[-1])} to remove"
+            )
         self.overrides[tuple(path)] = origin
 
     def _place(self, path: Location) -> str:
@@ -88,7 +93,8 @@ def _key_in(parent: object, step: str, where: str) -> int | str:
 
 
 def read_documents(path: Path) -> list[Document]:
-    return parse(read_text(path, MAX_MEGABYTES), str(path))
+    # Text that was pasted from a web page has no-break spaces, which YAML does not take for spaces.
+    return parse(read_text(path, MAX_MEGABYTES).replace("\u00a0", " "), str(path))
 
 
 def parse(text: str, source: str) -> list[Document]:

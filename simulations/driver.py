@@ -85,7 +85,7 @@ class _Simulation:
             self._tell(events.QueueChanged(queue))
         self._agenda.at(0, self._submit_due, deque(sorted(plan.jobs, key=lambda job: job.submit_at)))
         for event in plan.events:
-            self._agenda.at(event.at, self._act_out, event)
+            self._agenda.last_at(event.at, self._act_out, event)
         if plan.faults:
             self._await_fault(plan.faults.draw([host.name for host in plan.hosts], plan.seed))
 
@@ -109,7 +109,7 @@ class _Simulation:
                 del self._programs[name]
                 self._ending.note_progress()
             if self._history:
-                self._history.note_phase(name, job.phase.value, now)
+                self._history.note_phase(job, now)
         if self._history:
             self._history.note_held(self._meter.held, now)
         if self._check and not self._is_routine:
@@ -205,7 +205,7 @@ class _Simulation:
 
     def _await_fault(self, faults: Iterator[Fault]) -> None:
         if fault := next(faults, None):
-            self._agenda.at(fault.at, self._meet_fault, fault, faults)
+            self._agenda.last_at(fault.at, self._meet_fault, fault, faults)
 
     def _meet_fault(self, fault: Fault, later: Iterator[Fault]) -> None:
         self._meter.drawn_faults += 1

@@ -47,17 +47,16 @@ def read_fault_trace(path: Path, unit: float | None = None) -> FaultTrace:
         raise table.missing("the host that failed", "call it `host`")
     if start is None:
         raise table.missing("the time of a fault", "call it `start`")
-    if unit is None:
-        # The InfiniteHBD trace, the only public one of its kind, counts in days without saying so.
-        is_infinitehbd = {"nodeid", "eventtime", "eventtype"} <= set(map(squeezed, table.headings))
-        unit = 86400 if is_infinitehbd else 1
+    # The InfiniteHBD trace has these fields, and counts in days without saying so.
+    if unit is None and {"nodeid", "eventtime", "eventtype"} <= set(map(squeezed, table.headings)):
+        unit = 86400
     skipped: Counter[str] = Counter()
     faults = sorted(_faults(table, Cells(table, unit), host, start, skipped), key=lambda fault: fault.at)
     if not faults:
-        raise InputError(f"{path}: has no usable fault")
+        raise InputError(f"{path}: has no row with both a host and the time of a fault")
     if (first := faults[0].at) > EPOCH_THRESHOLD:
         faults = [TracedFault(fault.at - first, fault.host, fault.length) for fault in faults]
-    return FaultTrace(faults, skipped, start.unit or unit)
+    return FaultTrace(faults, skipped, start.unit or unit or 1)
 
 
 def _faults(
@@ -70,6 +69,7 @@ def _faults(
             skipped["no host or no time"] += 1
         else:
             timed.append((at, row))
+    cells.refuse_day_numbers(start, [at for at, _ in timed])
     end, length, kind = table.find(_END), table.find(_LENGTH), table.find(_KIND)
     if kind and not end and not length:
         yield from _paired(table, timed, host, kind, skipped)

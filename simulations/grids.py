@@ -155,8 +155,9 @@ def _trace_remarks(trace: TraceResult) -> list[str]:
     hours = trace.chip_hours
     columns = ", ".join(f"{field} from {heading!r}" for field, heading in trace.columns.items())
     return [
-        f"Job trace: {counted(trace.rows, 'row')} gave {counted(trace.jobs, 'job')}; {trace.rounded:,} were "
-        f"rounded up to slices that the fleet can serve; {_skipped(trace.skipped)}. It took {columns}.",
+        f"Job trace: {counted(trace.rows, 'row')} gave {counted(trace.jobs, 'job')}; rounded up "
+        f"{trace.rounded:,} to slices that the fleet can serve; {_skipped(trace.skipped)}. "
+        f"It took {columns}.",
         f"Its chip-hours: {amount(hours.read)} read - {amount(hours.skipped)} skipped + "
         f"{amount(hours.rounding)} from rounding = {amount(hours.completed)} completed + "
         f"{amount(hours.unfinished)} unfinished.",
@@ -166,10 +167,10 @@ def _trace_remarks(trace: TraceResult) -> list[str]:
 def _fault_trace_remark(trace: FaultTraceResult) -> str:
     return (
         f"Fault trace: {counted(trace.faults, 'fault')} on {counted(trace.hosts, 'host')}, timed in units "
-        f"of {span(trace.unit_seconds)}; {trace.replayed:,} were replayed; {_skipped(trace.skipped)}."
+        f"of {span(trace.unit_seconds)}; replayed {trace.replayed:,}; {_skipped(trace.skipped)}."
     )
 
 
 def _skipped(counts: Mapping[str, int]) -> str:
     reasons = ", ".join(f"{count:,} with {reason}" for reason, count in counts.items())
-    return f"skipped {reasons}" if reasons else "none were skipped"
+    return f"skipped {reasons}" if reasons else "skipped none"

@@ -44,8 +44,9 @@ class Hardware:
 
     def give_notice(self, host: str, warning: float, repair: float) -> None:
         self._count(self._notices, host, 1)
-        self._agenda.after(warning, self.fail, host, repair)
-        self._agenda.after(warning + max(repair, self._detect), self._count, self._notices, host, -1)
+        self._agenda.last_at(self._agenda.now + warning, self.fail, host, repair)
+        back_at = self._agenda.now + warning + max(repair, self._detect)
+        self._agenda.last_at(back_at, self._count, self._notices, host, -1)
 
     def availability(self) -> float:
         now = self._agenda.now

@@ -3,6 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from sliceway.scheduler.job import Job
+from sliceway.scheduler.ledger import Activity
+from sliceway.scheduler.lifecycle import Phase
+
 
 @dataclass(frozen=True, slots=True)
 class Placed:
@@ -32,10 +36,15 @@ class History:
     phases: defaultdict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
     held_chips: list[tuple[float, int]] = field(default_factory=list)
 
-    def note_phase(self, job: str, phase: str, now: float) -> None:
-        changes = self.phases[job]
+    def note_phase(self, job: Job, now: float) -> None:
+        """A job counts as Running only once it trains, so that a restart shows at its whole length."""
+        phase = job.phase
+        if phase is Phase.RUNNING and job.ledger.activity not in (Activity.PRODUCTIVE, Activity.SAVING):
+            is_first = job.attempt == 1 and job.ledger.activity is not Activity.LOST
+            phase = Phase.STARTING if is_first else Phase.RECOVERING
+        changes = self.phases[job.id]
         if not changes or changes[-1][1] != phase:
-            changes.append((now, phase))
+            changes.append((now, phase.value))
 
     def note_held(self, chips: int, now: float) -> None:
         if not self.held_chips or self.held_chips[-1][1] != chips:

@@ -68,7 +68,9 @@ class JobTrace:
     columns: dict[str, str]
 
 
-def read_job_trace(path: Path, mapped: Mapping[str, str] | None = None, unit: float = 1) -> JobTrace:
+def read_job_trace(
+    path: Path, mapped: Mapping[str, str] | None = None, unit: float | None = None
+) -> JobTrace:
     """`mapped` gives a field's column, or a product such as `nodes * 8`; `unit` is that of bare times."""
     mapped = mapped or {}
     text = read_text(path, MAX_TRACE_MEGABYTES)
@@ -79,7 +81,7 @@ def read_job_trace(path: Path, mapped: Mapping[str, str] | None = None, unit: fl
         known.update(squeezed(term) for product in mapped.values() for term in product.split("*"))
         table = read_table(path, text, known)
     reader = _JobReader(table, mapped, unit)
-    jobs = list(reader.jobs())
+    jobs = reader.jobs()
     if not jobs:
         reasons = ", ".join(f"{count:,} with {reason}" for reason, count in reader.skipped.items())
         raise InputError(f"{path}: has no usable row" + (f" (skipped: {reasons})" if reasons else ""))
@@ -100,7 +102,7 @@ class _Product:
 
 
 class _JobReader:
-    def __init__(self, table: Table, mapped: Mapping[str, str], unit: float) -> None:
+    def __init__(self, table: Table, mapped: Mapping[str, str], unit: float | None) -> None:
         self.skipped: Counter[str] = Counter()
         self.skipped_chip_seconds = 0.0
         self._table = table
@@ -115,7 +117,12 @@ class _JobReader:
     def columns_used(self) -> dict[str, str]:
         return {field: str(self._fields[field]) for field in USUAL_NAMES if field in self._fields}
 
-    def jobs(self) -> Iterator[TracedJob]:
+    def jobs(self) -> list[TracedJob]:
+        jobs = list(self._usable_rows())
+        self._cells.refuse_day_numbers(self._fields["submitAt"].columns[0], [job.submit_at for job in jobs])
+        return jobs
+
+    def _usable_rows(self) -> Iterator[TracedJob]:
         for number, row in enumerate(self._table.rows, start=1):
             submit_at, chips, work = self._read(row, "submitAt"), self._read(row, "chips"), self._work(row)
             if submit_at is None or submit_at < 0:

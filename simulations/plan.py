@@ -20,6 +20,7 @@ from sliceway.simulations.fault_trace import read_fault_trace
 from sliceway.simulations.faults import RandomFaults, ReplayedFaults
 from sliceway.simulations.job_trace import read_job_trace
 from sliceway.simulations.scenario import (
+    DEFAULT_REPAIR,
     MAX_HOSTS,
     Costs,
     Failures,
@@ -37,7 +38,6 @@ from sliceway.topology.shape import Carve, Shape
 from sliceway.topology.synthetic import synthetic_hosts
 
 MAX_FAULTS = 1_000_000
-DEFAULT_REPAIR = 4 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,8 +248,8 @@ class _Planner:
             written = validate(SchedulingSpec, {**trace.spec, "accelerator": shapes[0].name})
             shared = self._spec("", written, 0)
         read = read_job_trace(_beside(self._path.parent, trace.file), trace.columns.to_json(), trace.unit)
-        queues = {queue.name for queue in self._scenario.queues}
-        if strays := sum(job.queue is not None and job.queue not in queues for job in read.jobs):
+        queues = {queue.name.lower(): queue.name for queue in self._scenario.queues}
+        if strays := sum(job.queue is not None and job.queue.lower() not in queues for job in read.jobs):
             self._notes.append(
                 f"{strays:,} traced jobs name a queue that the scenario lacks, and use {shared.queue}."
             )

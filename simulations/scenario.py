@@ -1,6 +1,6 @@
 """The scenario file's schema. Durations become seconds here."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -14,11 +14,14 @@ from sliceway.topology.catalogue import CatalogueExtension
 from sliceway.topology.shape import Carve
 
 MAX_HOSTS = 500_000
+DEFAULT_REPAIR = 4 * 3600.0
 
 
 def _seconds(value: object) -> float:
+    if not isinstance(value, str | int | float):
+        raise ValueError("needs a duration, such as 90s, 1h30m or 30d")
     try:
-        return parse_duration(str(value) if isinstance(value, str | int | float) else type(value).__name__)
+        return parse_duration(str(value))
     except InputError as error:
         raise ValueError(str(error)) from None
 
@@ -37,7 +40,7 @@ Seconds = Annotated[float, BeforeValidator(_seconds)]
 _Unit = Annotated[float, BeforeValidator(_unit)]
 _Name = Annotated[str, Field(min_length=1, max_length=320), BeforeValidator(_text)]
 _File = Annotated[str, Field(min_length=1, max_length=4096)]
-_Index = Annotated[int, Field(ge=0), BeforeValidator(_text)]
+_Index = Annotated[int, Field(ge=0)]
 _Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
 
@@ -102,7 +105,7 @@ class Trace(Model):
     file: _File
     accelerator: str
     columns: TraceColumns = TraceColumns()
-    unit: _Unit = 1
+    unit: _Unit | None = None
     spec: dict[str, Any] = Field({})  # what all its jobs share, such as a checkpoint interval
 
 
@@ -113,7 +116,7 @@ class BadHosts(Model):
 
 class Failures(Model):
     per_thousand_host_days: float | None = Field(None, ge=0, le=1e9)
-    repair: Seconds = 4 * 3600
+    repair: Seconds = DEFAULT_REPAIR
     burst: float = Field(1, ge=1, le=10_000)
     bad_hosts: BadHosts | None = None
     trace: _File | None = None
@@ -182,10 +185,10 @@ class Costs(Model):
 
 
 class Scenario(CatalogueExtension):
-    version: Literal[1] = 1
+    version: int = 1
     description: str = ""
     duration: Seconds | None = Field(None, gt=0)
-    seed: int = 1
+    seed: int = Field(1, ge=-(2**62), le=2**62)
     fleet: list[Domains] = Field(min_length=1)
     queues: list[Queue] = Field([])
     jobs: list[JobEntry] = Field([])
@@ -193,6 +196,13 @@ class Scenario(CatalogueExtension):
     failures: Failures | None = None
     events: list[ScriptedEvent] = Field([])
     costs: Costs = Costs()
+
+    @field_validator("version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version != 1:
+            raise ValueError("must be 1, the only version that this release reads")
+        return version
 
     @model_validator(mode="before")
     @classmethod

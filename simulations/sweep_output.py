@@ -30,6 +30,9 @@ def remarks(sweep: Sweep) -> list[str]:
 
 def grid(sweep: Sweep) -> grids.Grid:
     paths, metrics = list(sweep.points[0].values), _telling_metrics(sweep)
+    last_words = [path.rpartition(".")[2] for path in paths]
+    if len(set(last_words)) == len(paths):
+        paths = last_words
     rows = [
         [
             *point.values.values(),

@@ -1,7 +1,7 @@
 """The jobs of a run, and how a trace's chip counts become slices that the fleet can serve."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sliceway.api.errors import InputError
@@ -66,8 +66,9 @@ def _serves(domain: Shape, carve: Carve, shape: Shape) -> bool:
 
 
 def jobs_from_trace(
-    trace: JobTrace, shapes: Sequence[Shape], shared: JobSpec, queues: Collection[str], taken: set[str]
+    trace: JobTrace, shapes: Sequence[Shape], shared: JobSpec, queues: Mapping[str, str], taken: set[str]
 ) -> tuple[list[PlannedJob], TraceAccount]:
+    """`queues` has the scenario's queues by their names in lower case; `taken`, its jobs' names."""
     sizes = {chips: _slices_for(chips, shapes) for chips in {row.chips for row in trace.jobs}}
     jobs = []
     for number, row in enumerate(trace.jobs, start=1):
@@ -81,7 +82,7 @@ def jobs_from_trace(
             name=name,
             shape=shape,
             slices=slices,
-            queue=row.queue if row.queue is not None and row.queue in queues else shared.queue,
+            queue=queues.get((row.queue or "").lower(), shared.queue),
             priority=row.priority or 0,
             time_limit=row.time_limit or shared.time_limit,
         )

@@ -33,9 +33,9 @@ jobs:
   - {name: distil, submitAt: 3d, work: 20h, spec: {<<: *research, queue: product, slices: 2}}
 
   # A large slice waits for cubes, and short jobs with a time limit pass it.
-  - {name: vision, work: 2d, spec: &cubes {<<: *research, accelerator: v4-8x16x16, slices: 1}}
-  - {name: speech, submitAt: 3h, work: 40h, spec: {<<: *cubes, accelerator: v4-8x8x16}}
-  - {name: mixture, submitAt: 12h, work: 3d, spec: {<<: *cubes, queue: pretraining, accelerator: v4-12x16x16}}
+  - {name: vision, work: 2d, spec: &cubes {<<: *research, accelerator: v4-8x16x16, slices: 1, timeLimit: 54h}}
+  - {name: speech, submitAt: 3h, work: 40h, spec: {<<: *cubes, accelerator: v4-8x8x16, timeLimit: 44h}}
+  - {name: mixture, submitAt: 12h, work: 3d, spec: {<<: *cubes, queue: pretraining, accelerator: v4-12x16x16, timeLimit: 4d}}
   - {name: probe-a, submitAt: 14h, work: 5h, spec: {<<: *cubes, accelerator: v4-4x4x8, timeLimit: 6h}}
   - {name: probe-b, submitAt: 20h, work: 3h, spec: {<<: *cubes, accelerator: v4-2x2x4, timeLimit: 4h}}
   - {name: retrieval, submitAt: 4d, work: 2d, spec: {<<: *cubes, accelerator: v4-8x8x8, slices: 3}}

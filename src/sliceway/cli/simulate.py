@@ -1,5 +1,6 @@
 """`sliceway simulate`: run the scheduler on a scenario, in virtual time."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -58,6 +59,8 @@ def simulate(
 
     The two baseline policies model Kueue with JobSet, under the same faults and costs.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a job's name may not be in the locale's charset
     if show_list:
         _list_scenarios(as_json)
         return

@@ -1,0 +1,115 @@
+"""Times `sliceway simulate` against its targets, and exits 1 if one is missed.
+
+    python benchmarks/simulator.py [--philly philly_trace.csv]
+
+The first rows are whole commands, start-up and JSON included. Targets are judged on CPU time, which
+a busy machine disturbs less than wall time; the simulator uses one core.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from sliceway.simulations.driver import simulate
+from sliceway.simulations.plan import load_plan
+
+MOST_GROWTH = 15
+LOAD = 0.7
+SIZES = (1, 1, 1, 2, 4, 8, 8, 16, 32)
+MEAN_WORK = 7200
+
+
+def time_command(name: str, scenario: str, seconds: float, megabytes: float | None = None) -> bool:
+    command = [sys.executable, "-c", "from sliceway.cli.main import main; main()"]
+    began = time.perf_counter()
+    process = subprocess.Popen([*command, "simulate", scenario, "--json"], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    met = status == 0 and cpu < seconds and (megabytes is None or peak < megabytes)
+    target = f"{seconds:g} s" + (f", {megabytes:g} MB" if megabytes else "")
+    print(f"{name:14}{wall:6.1f} s wall {cpu:6.1f} s CPU {peak:5.0f} MB   under {target}: {verdict(met)}")
+    return met
+
+
+def steady_load(folder: Path, hosts: int, jobs: int) -> float:
+    """CPU seconds for Poisson arrivals of mixed sizes that fill the same share of any fleet."""
+    draw, now = random.Random(1), 0.0
+    gap = MEAN_WORK * sum(SIZES) / len(SIZES) / (LOAD * hosts * 8)
+    rows = ["submit,duration,gpus"]
+    for _ in range(jobs):
+        now += draw.expovariate(1 / gap)
+        rows.append(f"{now:.1f},{draw.expovariate(1 / MEAN_WORK):.1f},{draw.choice(SIZES)}")
+    (folder / "steady.csv").write_text("\n".join(rows))
+    return time_in_process(
+        folder,
+        fleet=[{"domain": "h100-8", "count": hosts}],
+        trace={"file": "steady.csv", "accelerator": "h100"},
+        failures={"perThousandHostDays": 2.34},
+    )
+
+
+def one_gang(folder: Path, pools: int) -> float:
+    """CPU seconds for one job that fills the fleet, under one fault rate for each host."""
+    spec = {"accelerator": "v5e-256", "slices": pools * 96 // 100, "checkpoint": {"interval": "10m"}}
+    return time_in_process(
+        folder,
+        duration="30d",
+        fleet=[{"domain": "v5e-256", "count": pools}],
+        jobs=[{"name": "big", "spec": spec}],
+        failures={"perThousandHostDays": 0.8},
+    )
+
+
+def time_in_process(folder: Path, **scenario: object) -> float:
+    """Without the interpreter's start-up, which would flatter the ratios."""
+    (folder / "scaling.yaml").write_text(json.dumps(scenario))
+    began = time.process_time()
+    simulate(load_plan(folder / "scaling.yaml"))
+    return time.process_time() - began
+
+
+def compare(name: str, small: float, large: float) -> bool:
+    met = large / small <= MOST_GROWTH
+    print(f"{name:44}{small:5.2f} -> {large:5.2f} s CPU, {large / small:4.1f}x: {verdict(met)}")
+    return met
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--philly", type=Path, help="WorkloadGen/data/philly_trace.csv of shuoshuc/RFold")
+    philly = parser.parse_args().philly
+    met = [time_command("tpu-v5e-50k", "tpu-v5e-50k", 5), time_command("rainier", "rainier", 30, 1000)]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if philly:
+            trace = {"file": str(philly.resolve()), "accelerator": "h100"}
+            scenario = {"fleet": [{"domain": "h100-8", "count": 312}], "trace": trace}
+            (folder / "philly.yaml").write_text(json.dumps(scenario))
+            met.append(time_command("philly", str(folder / "philly.yaml"), 60))
+        else:
+            print("philly        not run: pass --philly")
+        steady_load(folder, 200, 100)  # builds the schemas and fills the caches
+        base = steady_load(folder, 200, 3000)
+        met += [
+            compare("10x the jobs (3,000), for 10x as long", base, steady_load(folder, 200, 30_000)),
+            compare("10x the hosts (200) and so 10x the jobs", base, steady_load(folder, 2000, 30_000)),
+            compare(
+                "10x the hosts (3,200) and faults, one gang", one_gang(folder, 50), one_gang(folder, 500)
+            ),
+        ]
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()
