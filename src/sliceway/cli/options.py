@@ -1,0 +1,24 @@
+"""kubectl's flags, for every command that talks to a cluster."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from sliceway.kube.client import Client, connect
+
+T = TypeVar("T")
+
+Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="By default, as kubectl finds it.")]
+KubeContext = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="By default, the context's.")]
+
+
+def with_client(kubeconfig: Path | None, context: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with await connect(kubeconfig, context) as client:
+            return await work(client)
+
+    return asyncio.run(connected())
