@@ -12,6 +12,7 @@ from sliceway.api.errors import InputError, SlicewayError
 # name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
 COMMANDS: dict[str, tuple[str, str]] = {
     "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
+    "demo": ("sliceway.cli.demo:demo", "Train a model on a throw-away cluster, and lose a host."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
     "controller": ("sliceway.cli.controller:controller", "Run the controller."),
     "simulate": ("sliceway.cli.simulate:simulate", "Run the scheduler on a scenario, in virtual time."),
