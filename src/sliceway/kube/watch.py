@@ -87,7 +87,7 @@ class Watch(Generic[T]):
             began = time.monotonic()
             try:
                 if self._version is None:
-                    await self._list()
+                    await self.list()
                 await self._follow()
             except ApiError as error:
                 # 504 is a version from the future, as after etcd has been restored.
@@ -101,7 +101,8 @@ class Watch(Generic[T]):
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(2 * backoff, _LONGEST_BACKOFF)
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
+        """Brings the collection up to date once. A later `run` watches from there."""
         vanished = set(self._seen)
         params = {**self._params, "limit": self._page_size}
         while True:

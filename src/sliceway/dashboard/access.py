@@ -1,0 +1,101 @@
+"""What the user's credentials may read of a cluster, and the cluster's catalogue of accelerators."""
+
+import asyncio
+from dataclasses import dataclass
+from enum import StrEnum
+
+import yaml
+
+from sliceway.api.errors import InputError, SlicewayError
+from sliceway.api.validation import validate
+from sliceway.kube import paths
+from sliceway.kube.client import ApiError, Client
+from sliceway.topology.catalogue import BUILTIN, Catalogue, CatalogueExtension
+
+CONFIG_NAMESPACE, CONFIG_NAME, CONFIG_KEY = "sliceway-system", "sliceway-controller", "config.yaml"
+
+
+class Part(StrEnum):
+    CATALOGUE = "catalogue"
+    NODES = "nodes"
+    JOBS = "jobs"
+    QUEUES = "queues"
+    PRIORITIES = "priorities"
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    catalogue: Catalogue
+    paths: dict[Part, str]  # the collections that may be listed
+    namespace: str | None  # the one whose jobs may be listed; None for all
+    gaps: dict[Part, str]  # for each part that is missing or incomplete, why
+
+
+_CLUSTER_WIDE = {
+    Part.NODES: (paths.nodes(), "you may not list nodes, so the fleet is not shown"),
+    Part.QUEUES: (paths.queues(), "you may not list queues, so quotas are not shown"),
+    Part.PRIORITIES: (
+        paths.priority_classes(),
+        "you may not list PriorityClasses, so priorities are unknown",
+    ),
+    Part.JOBS: (paths.jobs(), "you may not list jobs in all namespaces"),
+}
+
+
+async def find_access(client: Client, namespace: str) -> Access:
+    """`namespace` is where to look for jobs if the user may not look everywhere."""
+    own_jobs = paths.jobs(namespace)
+    answers = await asyncio.gather(*(_may_list(client, path) for path, _ in _CLUSTER_WIDE.values()))
+    listable, gaps, only = {}, {}, None
+    for (part, (path, reason)), allowed in zip(_CLUSTER_WIDE.items(), answers, strict=True):
+        if allowed:
+            listable[part] = path
+        else:
+            gaps[part] = reason
+
+    if Part.JOBS in gaps:
+        only = namespace
+        if await _may_list(client, own_jobs):
+            listable[Part.JOBS] = own_jobs
+            gaps[Part.JOBS] += f", so only those of {namespace} are shown, and others' chips look free"
+        else:
+            gaps[Part.JOBS] += f", nor in {namespace}; name another with --namespace"
+    if Part.JOBS not in listable and Part.NODES not in listable:
+        raise SlicewayError(gaps[Part.JOBS])
+
+    try:
+        catalogue = await _configured_catalogue(client)
+    except (InputError, yaml.YAMLError, RecursionError) as error:
+        catalogue = BUILTIN
+        gaps[Part.CATALOGUE] = (
+            f"only built-in accelerators are known: ConfigMap {CONFIG_NAMESPACE}/{CONFIG_NAME}: {error}"
+        )
+    return Access(catalogue, listable, only, gaps)
+
+
+async def _may_list(client: Client, path: str) -> bool:
+    try:
+        await client.get(path, bytes, limit=1)
+    except ApiError as error:
+        if error.status == 404:
+            raise SlicewayError(
+                f"Sliceway is not installed in the cluster at {client.server}; run `sliceway install`"
+            ) from None
+        if error.status != 403:
+            raise
+        return False
+    return True
+
+
+async def _configured_catalogue(client: Client) -> Catalogue:
+    try:
+        config_map = await client.get(paths.resource("v1", "configmaps", CONFIG_NAMESPACE, CONFIG_NAME))
+    except ApiError as error:
+        # Most clusters add nothing, and where one does, its nodes are listed as not understood.
+        if error.status in (403, 404):
+            return BUILTIN
+        raise
+    config = yaml.safe_load(config_map.get("data", {}).get(CONFIG_KEY, "")) or {}
+    if isinstance(config, dict):
+        config = {key: value for key, value in config.items() if key in CatalogueExtension.model_fields}
+    return validate(CatalogueExtension, config).catalogue()
