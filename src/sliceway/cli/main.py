@@ -15,6 +15,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "demo": ("sliceway.cli.demo:demo", "Train a model on a throw-away cluster, and lose a host."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
     "controller": ("sliceway.cli.controller:controller", "Run the controller."),
+    "gateway": ("sliceway.cli.gateway:gateway", "Serve the Ray Jobs API, for `ray job submit`."),
     "simulate": ("sliceway.cli.simulate:simulate", "Run the scheduler on a scenario, in virtual time."),
 }
 

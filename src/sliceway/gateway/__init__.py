@@ -1,0 +1,1 @@
+"""The Ray Jobs API: each submission becomes a MultisliceJob, made with the caller's own token."""
