@@ -118,7 +118,11 @@ class PodFactory:
         else:
             spec["nodeName"] = seat.host
         labels = {names.SLICE_INDEX_LABEL: seat.slice_label, names.HOST_INDEX_LABEL: str(seat.host_index)}
-        return self._pod(seat.name, labels, {BERTH_ANNOTATION: f"{seat.serial}/{seat.host}"}, spec)
+        annotations = {
+            BERTH_ANNOTATION: f"{seat.serial}/{seat.host}",
+            names.SLICE_HOSTS_ANNOTATION: str(job.shape.hosts),
+        }
+        return self._pod(seat.name, labels, annotations, spec)
 
     def compile_pod(self, slices: int) -> Json:
         job, wanted = self.job, self.job.spec.compile

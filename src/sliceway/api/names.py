@@ -25,6 +25,9 @@ JOB_UID_LABEL = f"{GROUP}/job-uid"
 SLICE_INDEX_LABEL = f"{GROUP}/slice-index"
 HOST_INDEX_LABEL = f"{GROUP}/host-index"
 
+# On worker pods, and private: the hosts in a slice, which with the labels gives a pod's ranks.
+SLICE_HOSTS_ANNOTATION = f"{GROUP}/slice-hosts"
+
 # Annotations on nodes.
 DRAIN_ANNOTATION = f"{GROUP}/drain"  # its value is the reason
 QUARANTINE_ANNOTATION = f"{GROUP}/quarantined-until"  # its value is an RFC 3339 time
