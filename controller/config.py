@@ -53,6 +53,7 @@ class Timings(Model):
     stop_timeout: PositiveDuration | None = None
     backoff: PositiveDuration | None = None
     max_backoff: PositiveDuration | None = None
+    strike_window: PositiveDuration | None = None
     quarantine: PositiveDuration | None = None
 
 
