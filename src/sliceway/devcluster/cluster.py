@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 import msgspec
 import yaml
@@ -134,6 +134,23 @@ class DevCluster:
     def notice(self, node: str) -> None:
         """Announces maintenance, as the node's cloud would."""
         self._order(do="notice", node=node)
+
+    def crash(self, node: str) -> None:
+        """On a hollow node: one worker exits with code 1."""
+        self._order(do="crash", node=node)
+
+    def wire_agents(self, wiring: Literal["shared", "separate", "none"]) -> None:
+        """From now on hollow agents share a connection (the default), have one each, or do not start."""
+        self._order(do="wire", wiring=wiring)
+
+    def starts(self, job_uid: str) -> tuple[int, int, float]:
+        """A job's latest attempt on hollow nodes, how many workers it has started, and when the last."""
+        starts = self._order(do="starts", job=job_uid)
+        return (starts["attempt"], starts["workers"], starts["last_at"]) if starts else (0, 0, 0)
+
+    def streams(self) -> int:
+        """How many hollow agents have a stream open."""
+        return int(self._order(do="streams"))
 
     def pids(self) -> dict[str, int]:
         """Process ids by service. A service that dies is started again; "supervisor" is the nodes."""

@@ -5,6 +5,7 @@ closes the cluster stops, unless a line came through it first, which means "stay
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -15,11 +16,13 @@ from contextlib import AsyncExitStack, suppress
 from importlib import resources
 from typing import Any
 
+import msgspec
 import yaml
 
 from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.devcluster import pki, services
 from sliceway.devcluster.folder import SYSTEM_NAMESPACE, Folder
+from sliceway.devcluster.standin.agents import Wiring
 from sliceway.devcluster.standin.kubelets import Kubelets
 from sliceway.devcluster.supervised import Supervised
 from sliceway.kube import paths
@@ -94,6 +97,14 @@ class Supervisor:
                 await self._kubelets.repair(node)
             case {"do": "notice", "node": node}:
                 await self._kubelets.notice(node)
+            case {"do": "crash", "node": node}:
+                await self._kubelets.crash(node)
+            case {"do": "wire", "wiring": wiring}:
+                self._kubelets.agents.wiring = Wiring(wiring)
+            case {"do": "starts", "job": job}:
+                return msgspec.to_builtins(self._kubelets.agents.starts.get(job))
+            case {"do": "streams"}:
+                return sum(agent.session.connected for agent in self._kubelets.agents.live)
             case {"do": "start", "service": name}:
                 await self._service(name).start()
             case {"do": "stop", "service": name, "kill": kill}:
@@ -180,4 +191,6 @@ if __name__ == "__main__":
     # The controller inherits this, and holds one connection per host.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # With thousands of hollow nodes, the default thresholds would walk a large heap again and again.
+    gc.set_threshold(50_000, 20, 100)
     asyncio.run(_main(Folder(sys.argv[1])))

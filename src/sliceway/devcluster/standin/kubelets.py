@@ -15,11 +15,13 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.devcluster.binaries import KUBERNETES
 from sliceway.devcluster.folder import Folder, Settings
 from sliceway.devcluster.standin import fit, maintenance
+from sliceway.devcluster.standin.agents import Agents
 from sliceway.devcluster.standin.api import Requests, now
 from sliceway.devcluster.standin.binder import Binder
+from sliceway.devcluster.standin.hollow import HollowPod, PodWithEnv
 from sliceway.devcluster.standin.logs import Logged, LogServer
 from sliceway.devcluster.standin.node import Addresses, StandIn
-from sliceway.devcluster.standin.pod import HollowPod, Machine, ProcessPod
+from sliceway.devcluster.standin.pod import Life, Machine, ProcessPod
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
 from sliceway.kube.objects import Lean, Node, NodeStatus, Pod
@@ -51,14 +53,16 @@ class _Node(Node, frozen=True):
 class Kubelets:
     def __init__(self, client: Client, folder: Folder, settings: Settings) -> None:
         self._client, self._settings = client, settings
-        self._machine = Machine(client, Requests(_REQUESTS_AT_ONCE), Addresses(), folder.state)
+        self.agents = Agents()
+        self._machine = Machine(client, Requests(_REQUESTS_AT_ONCE), Addresses(), folder.state, self.agents)
         self._logs = LogServer(folder.pki, self._find_container)
         self._hosts: dict[str, StandIn] = {}
         self._registered: dict[str, str] = {}  # the addresses of nodes that we made and have not yet seen
-        self._lives: defaultdict[str, dict[str, HollowPod]] = defaultdict(dict)  # by node, then UID
+        self._lives: defaultdict[str, dict[str, Life]] = defaultdict(dict)  # by node, then UID
         self._binder = Binder(client, self._machine.requests, self._hosts)
         self._nodes = Watch(client, paths.nodes(), _Node, self._node_changed, self._node_deleted)
-        self._pods = Watch(client, paths.pods(), Pod, self._pod_changed, self._pod_deleted)
+        view = PodWithEnv if settings.hollow else Pod
+        self._pods = Watch[Pod](client, paths.pods(), view, self._pod_changed, self._pod_deleted)
         self._homeless: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # bound to no node of ours
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -72,6 +76,7 @@ class Kubelets:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(life.ended() for life in lives if isinstance(life, ProcessPod)))
+        await self.agents.close()
         await self._logs.stop()
         self._machine.addresses.close()
 
@@ -116,6 +121,12 @@ class Kubelets:
     async def notice(self, name: str) -> None:
         await self._host(name)
         await maintenance.set_notice(self._client, name, announced=True)
+
+    async def crash(self, name: str) -> None:
+        await self._host(name)
+        lives = [life for life in self._lives[name].values() if isinstance(life, HollowPod)]
+        if not any(agent.crash() for life in lives for agent in life.agents):
+            raise InputError(f"no hollow worker is running on {name}")
 
     def _fleet(self) -> Iterator[Json]:
         labels = {"kubernetes.io/hostname": CPU_NODE, "kubernetes.io/os": "linux"}
@@ -237,7 +248,7 @@ class Kubelets:
         if life := self._lives[pod.spec.node_name].get(pod.metadata.uid):
             life.forget()
 
-    async def _live(self, life: HollowPod) -> None:
+    async def _live(self, life: Life) -> None:
         await life.live()
         del self._lives[life.pod.spec.node_name][life.pod.metadata.uid]
 

@@ -4,10 +4,12 @@ import asyncio
 import logging
 import math
 import shutil
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
 from sliceway.devcluster.standin import fit
+from sliceway.devcluster.standin.agents import Agents
 from sliceway.devcluster.standin.api import Requests, now
 from sliceway.devcluster.standin.container import Container
 from sliceway.devcluster.standin.node import Addresses, StandIn
@@ -27,10 +29,11 @@ class Machine:
     requests: Requests
     addresses: Addresses
     state: Path
+    agents: Agents  # those of hollow pods
 
 
-class HollowPod:
-    """A pod with no processes: one write says that it is running, and it stops at once when asked."""
+class Life(ABC):
+    """What a kubelet does for any pod, whatever stands in for its containers."""
 
     def __init__(self, machine: Machine, host: StandIn, pod: Pod) -> None:
         self.host, self.pod = host, pod
@@ -113,15 +116,13 @@ class HollowPod:
     async def _mismatch(self) -> fit.Refusal | None:
         return None
 
+    @abstractmethod
     async def _run(self) -> bool:
-        self._phase = "Running"
-        await self._report()
-        await self._stopping.wait()
-        return False
+        """Returns whether the pod succeeded."""
 
+    @abstractmethod
     def _stop(self, grace: float | None) -> None:
         """None is the pod's own grace period."""
-        self._stopping.set()
 
     def _expire(self) -> None:
         if self.pod.metadata.uid in self.host.held and not self._stopping.is_set():
@@ -173,13 +174,8 @@ class HollowPod:
             }
         return status
 
-    def _container_statuses(self) -> Json:
-        running = self._phase == "Running"
-        state: Json = {"running": {"startedAt": self._start_time}}
-        if not running:
-            state = {"terminated": {"exitCode": 137, "reason": "Error", "finishedAt": now()}}
-        common = {"image": "", "imageID": "", "ready": running, "restartCount": 0, "state": state}
-        return {"containerStatuses": [{"name": each.name, **common} for each in self.pod.spec.containers]}
+    @abstractmethod
+    def _container_statuses(self) -> Json: ...
 
     def _clean_up(self) -> None:
         if self._deadline:
@@ -188,7 +184,7 @@ class HollowPod:
             self._machine.addresses.give_back(self._ip)
 
 
-class ProcessPod(HollowPod):
+class ProcessPod(Life):
     """A pod whose containers are local processes."""
 
     def __init__(self, machine: Machine, host: StandIn, pod: Pod) -> None:

@@ -1,0 +1,116 @@
+"""The agents of hollow nodes: the real agent's session and stream, with a worker that does nothing."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from signal import SIGTERM
+
+import grpc
+
+from sliceway.worker import coordinator_pb2 as pb
+from sliceway.worker import protocol
+from sliceway.worker.session import Session, open_channel
+
+
+class Wiring(StrEnum):
+    """How the agents reach the coordinator. Each has a stream of its own in any case."""
+
+    SHARED = "shared"  # over one connection, which spares this machine thousands of TLS handshakes
+    SEPARATE = "separate"  # over a connection each, as on real hosts
+    NONE = "none"  # new pods get no agent
+
+
+@dataclass(slots=True)
+class Starts:
+    """How far a job's latest attempt has reached."""
+
+    attempt: int
+    workers: int = 0
+    last_at: float = 0  # Unix time
+
+
+class Agents:
+    def __init__(self) -> None:
+        self.wiring = Wiring.SHARED  # applies from each agent's next connection
+        self.starts: dict[str, Starts] = {}  # by job UID
+        self.live: set[HollowAgent] = set()
+        self._channels: dict[tuple[str, str], grpc.aio.Channel] = {}
+        self._connecting: dict[grpc.aio.Channel, asyncio.Task[None]] = {}
+
+    @asynccontextmanager
+    async def connect(self, address: str, ca: str) -> AsyncIterator[grpc.aio.Channel]:
+        if (shared := self._channels.get((address, ca))) is None:
+            shared = self._channels[address, ca] = open_channel(address, ca.encode())
+        # One tries for all. Real agents each retry on a host of their own; here that would take a core.
+        if shared.get_state() is not grpc.ChannelConnectivity.READY:
+            if shared not in self._connecting or self._connecting[shared].done():
+                self._connecting[shared] = asyncio.create_task(shared.channel_ready())
+            await asyncio.shield(self._connecting[shared])
+        if self.wiring is Wiring.SEPARATE:
+            async with open_channel(address, ca.encode()) as own:
+                yield own
+        else:
+            yield shared
+
+    def count_start(self, job: str, attempt: int) -> None:
+        if job not in self.starts or self.starts[job].attempt < attempt:
+            self.starts[job] = Starts(attempt)
+        if (starts := self.starts[job]).attempt == attempt:
+            starts.workers, starts.last_at = starts.workers + 1, time.time()
+
+    async def close(self) -> None:
+        for task in self._connecting.values():
+            task.cancel()
+        for channel in self._channels.values():
+            await channel.close()
+
+
+class HollowAgent:
+    """Its worker runs until it is stopped or crashed, and never saves or reports a step."""
+
+    def __init__(self, agents: Agents, env: Mapping[str, str], pod: str, uid: str, ip: str) -> None:
+        self.exit_code: int | None = None  # once it has been told to finish
+        self._agents, self._job = agents, env[protocol.ENV_JOB]
+        hello = pb.Hello(job_uid=self._job, pod=pod, pod_uid=uid, ip=ip)
+        hello.worker, hello.token = int(env[protocol.ENV_WORKER]), env[protocol.ENV_TOKEN]
+        self.session = Session(hello)
+        address, ca = env[protocol.ENV_COORDINATOR], env[protocol.ENV_CA]
+        self.task = asyncio.create_task(self.session.run(lambda: agents.connect(address, ca), self))
+        self.task.add_done_callback(lambda _: agents.live.remove(self))
+        agents.live.add(self)
+
+    def crash(self) -> bool:
+        """False if no worker was running."""
+        return self._exit(1, asked=False)
+
+    def start(self, order: pb.Start) -> None:
+        self._agents.count_start(self._job, order.attempt)
+
+    def stop(self, order: pb.Stop) -> None:
+        self._exit(128 + SIGTERM, asked=True)
+
+    def scan(self, order: pb.Scan) -> None:
+        attempt = self.session.state.attempt
+        self.session.send_checkpoints(pb.Checkpoints(attempt=attempt, scan=order.id, known=True))
+
+    def propose(self, order: pb.Propose) -> None:
+        self.session.send_vote(order, accepted=True)
+
+    def decide(self, order: pb.Decide) -> None:
+        """There is nothing to save."""
+
+    def finish(self, order: pb.Finish) -> None:
+        self._exit(128 + SIGTERM, asked=True)
+        self.exit_code = order.exit_code
+        self.session.close()
+
+    def _exit(self, code: int, asked: bool) -> bool:
+        state = self.session.state
+        if running := state.running:
+            self.session.update(
+                state.attempt, running=False, exited=True, exit_code=code, asked=asked, exited_at=time.time()
+            )
+        return running
