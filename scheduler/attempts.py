@@ -2,7 +2,7 @@
 
 from sliceway.api.durations import format_duration
 from sliceway.scheduler import checkpoints, gang, waiting
-from sliceway.scheduler.actions import Save, Scan, Start, Stop
+from sliceway.scheduler.actions import GiveUpStop, Save, Scan, Start, Stop
 from sliceway.scheduler.job import FAULTS, KEPT_ATTEMPTS, Attempt, Cause, Ending, Job, ScanState
 from sliceway.scheduler.ledger import Activity
 from sliceway.scheduler.lifecycle import WITH_WORKERS, Move, Stage
@@ -111,6 +111,11 @@ def order_stop(state: State, job: Job, grace: float) -> None:
     state.timers.clear(job.id, Timer.PROGRESS, Timer.SAVE)
     state.after(grace + state.settings.stop_timeout, Timer.STOP, job)
     state.actions.append(Stop(job.id, job.attempt, grace))
+
+
+def give_up_stop(state: State, job: Job) -> None:
+    state.after(state.settings.stop_timeout, Timer.STOP, job)
+    state.actions.append(GiveUpStop(job.id, job.attempt))
 
 
 def _end_attempt(job: Job, cause: Cause, message: str) -> None:

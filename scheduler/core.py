@@ -17,7 +17,7 @@ from sliceway.scheduler import (
     waiting,
 )
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.actions import Action, Expire, GiveUpStop
+from sliceway.scheduler.actions import Action, Expire
 from sliceway.scheduler.explain import Explanation, explain
 from sliceway.scheduler.job import Job, ScanState
 from sliceway.scheduler.lifecycle import WITH_WORKERS, Stage
@@ -195,7 +195,7 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.PROGRESS: blame.hung,
     Timer.SILENCE: faults.judge_silence,
     Timer.SAVE: attempts.stop,
-    Timer.STOP: lambda state, job: state.actions.append(GiveUpStop(job.id, job.attempt)),
+    Timer.STOP: attempts.give_up_stop,
     Timer.SETTLE: blame.window_closed,
     Timer.RELEASE: gang.abandon_overdue,
     Timer.TIME_LIMIT: attempts.run_out_of_time,

@@ -122,7 +122,7 @@ def _cut(offers: Offers, domain: Domain, count: int) -> list[Site]:
 
 
 def _tightest_units(domain: Domain, layout: Layout, free: dict[str, int], count: int) -> list[Unit]:
-    """As a buddy allocator does: units whose neighbours are taken go first, so large partitions stay whole."""
+    """As a buddy allocator does: units whose neighbours are taken go first, to keep large ones whole."""
     width = len(layout.units[0])
     spans = [width << power for power in (1, 2, 3, 4)]
     around = [Counter[int]() for _ in spans]
