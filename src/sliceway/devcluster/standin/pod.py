@@ -65,7 +65,8 @@ class Life(ABC):
             await self._report()
 
         await self._deleted.wait()
-        if not self._gone:
+        # With no grace left, the API server removes it unasked.
+        if not self._gone and self.pod.metadata.deletion_grace_period_seconds:
             client, uid = self._machine.client, self.pod.metadata.uid
             await self._machine.requests.insist(lambda: client.delete(self._path, uid, 0), self.host.alive)
         self._clean_up()
