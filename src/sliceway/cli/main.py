@@ -14,6 +14,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
     "demo": ("sliceway.cli.demo:demo", "Train a model on a throw-away cluster, and lose a host."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
+    "dashboard": ("sliceway.cli.dashboard:dashboard", "Serve a live page of the fleet, queue and jobs."),
     "controller": ("sliceway.cli.controller:controller", "Run the controller."),
     "gateway": ("sliceway.cli.gateway:gateway", "Serve the Ray Jobs API, for `ray job submit`."),
     "simulate": ("sliceway.cli.simulate:simulate", "Run the scheduler on a scenario, in virtual time."),

@@ -105,6 +105,7 @@ class _Objects:
         self._jobs: dict[tuple[str, str], JobView] = {}
         self._queues: dict[tuple[str, str], QueueView] = {}
         self._classes: dict[tuple[str, str], _PriorityClass] = {}
+        self._grouped: tuple[object, tuple[DomainView, ...]] = (None, ())
 
     def watches(self, client: Client, changed: Callable[[], None]) -> list[Watch[Any]]:
         kinds: dict[Part, tuple[type[Any], dict[tuple[str, str], Any], Callable[[Any], object]]] = {
@@ -119,18 +120,25 @@ class _Objects:
         now = time.time()
         jobs = [replace(job, priority=self._priority(job)) for job in self._jobs.values()]
         jobs.sort(key=lambda job: (job.record.memory.submitted_at if job.record else job.created_at, job.key))
-        hosts = (node for node in self._nodes.values() if isinstance(node, Host))
         unknown = {name: node for (_, name), node in self._nodes.items() if isinstance(node, str)}
         return ClusterView(
             now=now,
             catalogue=self._access.catalogue,
-            domains=group(hosts, (piece for job in jobs for piece in job.slices), now),
+            domains=self._domains([piece for job in jobs for piece in job.slices], now),
             not_understood=dict(sorted(unknown.items())),
             jobs=tuple(jobs),
             queues=tuple(queue for _, queue in sorted(self._queues.items())),
             namespace=self._access.namespace,
             gaps=self._access.gaps,
         )
+
+    def _domains(self, slices: list[HeldSlice], now: float) -> tuple[DomainView, ...]:
+        """Most changes are a job's next step, which must not cost the sorting of a whole fleet."""
+        hosts = [node for node in self._nodes.values() if isinstance(node, Host)]
+        inputs = (hosts, slices, sum((host.quarantined_until or 0) > now for host in hosts))
+        if inputs != self._grouped[0]:
+            self._grouped = (inputs, group(hosts, slices, now))
+        return self._grouped[1]
 
     def _read_node(self, node: Node) -> Host | str:
         try:

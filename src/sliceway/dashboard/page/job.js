@@ -1,0 +1,79 @@
+// One job in full: the chosen one, or until one is chosen, the one with the most chips.
+
+import { byId, html, show } from "./dom.js";
+import { jobLink, message, phase, size, tag } from "./jobs.js";
+import { address, chosen, state } from "./state.js";
+import { timeSpent, timeline } from "./time.js";
+import { clock, count, duration, number, percent, unix } from "./words.js";
+
+export function showJob() {
+  const key = chosen("job");
+  const largest = () => [...state.jobs.values()].reduce((best, job) => (best?.chips > job.chips ? best : job), null);
+  const job = key ? state.jobs.get(key) : largest();
+  const close = key && html("a", { class: "close", href: address({ job: null }) }, "Clear");
+  byId("job").hidden = !job && !key;
+  if (!job) return show(byId("job"), html("div", { class: "heading" }, html("p", { class: "muted" }, `There is no job ${key}.`), close));
+
+  const { blockedBy, attempts, firstFailure, lastFailure } = job.status;
+  const failures = firstFailure?.attempt === lastFailure?.attempt ? { Failure: lastFailure } : { "Latest failure": lastFailure, "First failure": firstFailure };
+  show(
+    byId("job"),
+    html("div", { class: "heading" }, html("h2", {}, tag(job.key), job.key), phase(job), close),
+    html("p", {}, message(job)),
+    // Each part has a box even when empty, so that one's arrival does not disturb the others.
+    html("div", {}, job.problem && job.problem !== message(job) && html("p", { class: "problem" }, job.problem)),
+    html("div", {}, blockedBy.length > 0 && html("p", {}, "In its way: ", blockedBy.map((other, index) => [index > 0 && ", ", jobLink(other)]))),
+    facts(job),
+    html("div", {}, timeSpent(job)),
+    html("div", {}, attempts.length > 0 && [html("h3", {}, "Attempts"), timeline(job), html("ol", { class: "attempts" }, attempts.toReversed().map(attemptLine))]),
+    Object.entries(failures).map(([name, failure]) => failure && describeFailure(name, failure)),
+  );
+}
+
+function facts(job) {
+  const { status, spec } = job;
+  const known = (value, words) => value != null && words(value);
+  const entries = {
+    Goodput: known(status.goodput, percent),
+    Slices: size(job) + (spec?.spareSlices ? `, ${spec.spareSlices} spare` : ""),
+    Step: known(status.step, number),
+    Checkpoint: known(status.checkpointStep, number),
+    Restarts: status.restarts > 0 && `${status.restarts}, ${status.countedRestarts} counted`,
+    Preemptions: status.preemptions > 0 && number(status.preemptions),
+    Queue: spec?.queue,
+    Priority: job.priorityClass && job.priorityClass + (known(job.priority, (value) => ` (${number(value)})`) || ""),
+    "Time limit": spec?.timeLimit,
+    "Expected start": known(unix(status.expectedStart), clock),
+  };
+  const entry = ([name, value]) => value && html("div", {}, html("dt", {}, name), html("dd", {}, value));
+  return html("dl", { class: "facts" }, Object.entries(entries).map(entry));
+}
+
+function attemptLine(attempt) {
+  const start = unix(attempt.startedAt);
+  const details = [
+    start && `${clock(start)}, for ${duration((unix(attempt.endedAt) ?? state.now) - start)}`,
+    attempt.slices && count(attempt.slices, "slice"),
+    attempt.resumeStep !== undefined && `from step ${number(attempt.resumeStep)}`,
+    attempt.lostSeconds && `lost ${duration(attempt.lostSeconds)}`,
+  ];
+  return html(
+    "li",
+    { value: attempt.number },
+    html("b", {}, attempt.cause ?? "Under way"),
+    attempt.message && `: ${attempt.message}`,
+    html("div", { class: "muted" }, details.filter(Boolean).join(" · ")),
+  );
+}
+
+function describeFailure(name, { attempt, message, output, stacks }) {
+  const text = (label, content) => html("pre", { tabindex: 0, role: "group", "aria-label": label }, html("samp", {}, content));
+  return html(
+    "div",
+    {},
+    html("h3", {}, name, " ", html("span", { class: "muted" }, attempt && `attempt ${attempt}`)),
+    html("p", {}, message),
+    output && text("The end of the worker's output", output),
+    stacks && html("details", {}, html("summary", {}, "Stacks"), text("Stacks", stacks)),
+  );
+}

@@ -1,0 +1,89 @@
+// The tables of jobs: those with chips, the line, and the rest.
+
+import { byId, html, show, table } from "./dom.js";
+import { address, chosen, mark, state } from "./state.js";
+import { timeBar } from "./time.js";
+import { clock, count, duration, number, percent, unix } from "./words.js";
+
+const LONGEST_TABLE = 100;
+const SIGNS = { Running: "▶", Starting: "▷", Recovering: "↻", Succeeded: "✓", Failed: "✕", Cancelled: "–", Suspended: "‖" };
+
+export function showJobs() {
+  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const jobs = [...state.jobs.values()].filter((job) => {
+    const text = [job.key, job.status.phase, job.spec?.queue, job.spec?.accelerator].join(" ").toLowerCase();
+    return words.every((word) => text.includes(word));
+  });
+  const idle = (job) => job.finished || job.status.phase === "Suspended";
+  const active = jobs.filter((job) => !job.waiting && !idle(job)).sort((a, b) => b.chips - a.chips || a.createdAt - b.createdAt);
+  const waiting = jobs.filter((job) => job.waiting).sort(inLine);
+  const rest = jobs.filter(idle).sort((a, b) => endOf(b) - endOf(a));
+  const none = words.length ? "No job matches." : "No jobs yet. Start one with “sliceway submit”.";
+  show(
+    byId("jobs"),
+    !jobs.length && html("p", { class: "muted" }, state.cluster.gaps.jobs && !words.length ? "No jobs that you may see." : none),
+    group("With chips", ["Phase", "Slices", "Queue", "Step", "Goodput"], active, activeCells),
+    group("Waiting", ["For", "Slices", "Queue", "Why"], waiting, waitingCells),
+    group("Finished or suspended", ["Phase", "Slices", "Queue", "Outcome"], rest, restCells),
+  );
+}
+
+/** The scheduler's order within a queue. */
+const inLine = (a, b) => (b.priority ?? 0) - (a.priority ?? 0) || !a.firstInLine - !b.firstInLine || a.createdAt - b.createdAt;
+const endOf = (job) => unix(job.status.finishedAt) ?? state.now;
+export const waitingSince = (job) => unix(job.status.attempts.at(-1)?.endedAt) ?? job.createdAt;
+
+function group(name, headings, jobs, cells) {
+  if (!jobs.length) return null;
+  const current = chosen("job");
+  const row = (job) => html("tr", { "aria-current": job.key === current ? true : null }, html("th", { scope: "row" }, jobLink(job.key)), cells(job));
+  return [
+    table(name, [`${name} (${number(jobs.length)})`, ...headings], jobs.slice(0, LONGEST_TABLE).map(row)),
+    jobs.length > LONGEST_TABLE && html("p", { class: "muted" }, `${count(jobs.length - LONGEST_TABLE, "more job")}; filter to find one.`),
+  ];
+}
+
+const cell = (...content) => html("td", {}, content);
+
+function activeCells(job) {
+  const { step, goodput } = job.status;
+  const spent = html("div", { class: "goodput" }, html("span", {}, goodput ? percent(goodput) : "–"), timeBar(job));
+  return [phase(job), size(job), job.spec?.queue, step === undefined ? "–" : number(step), spent].map((each) => cell(each));
+}
+
+function waitingCells(job) {
+  const start = unix(job.status.expectedStart);
+  const why = [message(job), start && ` (should start at ${clock(start)})`];
+  return [duration(state.now - waitingSince(job)), size(job), job.spec?.queue, why].map((each) => cell(each));
+}
+
+function restCells(job) {
+  const ago = job.finished && html("span", { class: "muted" }, ` · ${duration(state.now - endOf(job))} ago`);
+  return [phase(job), size(job), job.spec?.queue, [message(job), ago]].map((each) => cell(each));
+}
+
+export const message = (job) => job.status.message || job.problem || "no controller has seen it yet";
+
+export function phase(job) {
+  const name = job.status.phase ?? "New";
+  const look = Object.hasOwn(SIGNS, name) ? name.toLowerCase() : "";
+  return html("span", { class: `phase ${look}` }, html("span", { "aria-hidden": true }, look ? SIGNS[name] : "○"), name);
+}
+
+export function size({ spec, status, chips }) {
+  if (!spec) return "–";
+  const slices = chips && status.slices !== spec.slices ? `${status.slices} of ${spec.slices}` : spec.slices;
+  return `${slices} × ${spec.accelerator}`;
+}
+
+export function tag(key) {
+  const { letter, colour } = mark(key);
+  return letter && html("span", { class: `tag ${colour}`, title: "Its mark on the map" }, letter);
+}
+
+export function jobLink(key) {
+  const job = state.jobs.get(key);
+  if (!job) return key;
+  const namespace = job.namespace !== "default" && html("span", { class: "muted" }, `${job.namespace}/`);
+  return [tag(key), html("a", { href: address({ job: key }) }, namespace, job.name)];
+}
