@@ -1,0 +1,157 @@
+"""One job on the whole fleet: its launch, its restarts, and what it costs the controller to keep."""
+
+import asyncio
+import itertools
+import statistics
+import time
+
+from benchmarks.scale import meter
+from benchmarks.scale.meter import Cost
+from benchmarks.scale.report import Report
+from benchmarks.scale.rig import HOSTS_PER_SLICE, SLICE, Rig, fleet, host_names, job, until
+from sliceway.api.errors import SlicewayError
+from sliceway.api.names import format_time
+from sliceway.kube import paths
+
+RESTARTS = 3
+IDLE_SECONDS = 20  # two rounds of keep-alives
+NODE_REPORT_SECONDS = 300  # a kubelet's nodeStatusReportFrequency
+OTHER = "other"  # the namespace of the small jobs
+OTHER_HOSTS = 4
+_IMAGES = [{"names": [f"example.com/image-{n}@sha256:{n:064}"], "sizeBytes": 10**8} for n in range(25)]
+
+
+class Gang:
+    def __init__(self, bench: Rig, hosts: int, report: Report) -> None:
+        self._bench, self._hosts, self._report = bench, hosts, report
+        self._slices = hosts // HOSTS_PER_SLICE
+        self._uid, self._attempt = "", 1
+        self._probes = itertools.count()
+
+    async def launch(self, bare: Cost | None) -> Cost:
+        """Meanwhile a small job has a worker crash, and then loses a host."""
+        bench, report = self._bench, self._report
+        await bench.client.create(paths.namespaces(), {"metadata": {"name": OTHER}})
+        other = await bench.apply(job("other", "v5e-16"), OTHER)
+        await bench.started(other, 1, OTHER_HOSTS)
+        other_host = await bench.host_of("other", 0, OTHER)
+        await bench.settle()
+
+        async def faults() -> list[float]:
+            delays = []
+            plan = ((0, bench.cluster.crash), (self._hosts // 2, bench.cluster.fail))
+            for attempt, (pods, fault) in enumerate(plan, 2):
+                await bench.has_pods(pods)
+                began = time.time()
+                await asyncio.to_thread(fault, other_host)
+                delays.append(await bench.started(other, attempt, OTHER_HOSTS) - began)
+            return delays
+
+        async with bench.measure() as cost:
+            self._uid = await bench.apply(job("big", SLICE, self._slices))
+            handled = asyncio.create_task(faults())
+            await bench.has_pods(self._hosts)
+        started = await bench.started(self._uid, 1, self._hosts)
+        crash, failure = await handled
+
+        report.cost("Sliceway, from kubectl apply to the last pod bound", cost)
+        if bare:
+            report.at_most("launch / bare client", cost.seconds / bare.seconds, 1.3)
+        report.at_most("writes besides one per pod", cost.writes.total() - self._hosts, 60)
+        report.figure("seconds until every worker has been told to start", started - cost.began)
+        report.at_most("seconds to restart another job after a crash", crash, 2)
+        report.at_most("seconds to move another job off a failed host", failure, 2)
+        return cost
+
+    async def restart(self, bare: Cost | None, wiring: str) -> None:
+        bench, costs = self._bench, []
+        for _ in range(RESTARTS):
+            host = await bench.host_of("big", self._attempt % self._slices)
+            await bench.settle()
+            async with bench.measure() as cost:
+                bench.cluster.crash(host)
+                await self._next_attempt(cost)
+            costs.append(cost)
+        median = statistics.median_low(cost.seconds for cost in costs)
+        report, times = self._report, ", ".join(f"{cost.seconds:.2f}" for cost in costs)
+        report.cost(
+            f"Sliceway, restart in place, {wiring} connections (median of {times})",
+            next(cost for cost in costs if cost.seconds == median),
+        )
+        if bare:
+            report.at_least(
+                f"deleting and recreating / restart, {wiring} connections", bare.seconds / median, 7
+            )
+        report.at_most("pod writes in all the restarts", sum(cost.pod_writes for cost in costs), 0)
+
+    async def replace_slice(self, bare: Cost | None) -> None:
+        bench, report = self._bench, self._report
+        host = await bench.host_of("big", 0)
+        await bench.settle()
+        async with bench.measure() as cost:
+            bench.cluster.fail(host)
+            await self._next_attempt(cost)
+            await bench.settle()
+        report.cost("Sliceway, from a host's failure until all are told to start with another slice", cost)
+        if bare:
+            report.figure("deleting and recreating / replacement", bare.seconds / cost.seconds)
+        # The old pods are deleted twice: by the controller, and by their nodes once they have stopped.
+        report.at_most("pod writes per host of one slice", cost.pod_writes / HOSTS_PER_SLICE, 3)
+        stored = await bench.client.get(paths.jobs("default", "big"), bytes)
+        report.at_most("size of the job object, kB", len(stored) / 1000, 100)
+
+    async def idle(self, wiring: str) -> None:
+        bench, report = self._bench, self._report
+        await bench.settle()
+        count = self._hosts * IDLE_SECONDS // NODE_REPORT_SECONDS
+        reporting = host_names(fleet(self._hosts))[-count:]
+        async with bench.measure() as cost:
+            for index, name in enumerate(reporting):
+                await self._post_node_status(name)
+                await asyncio.sleep(cost.began + (index + 1) * IDLE_SECONDS / count - time.time())
+        report.cost(f"Sliceway, idle, {wiring} connections, {count} node reports", cost)
+        report.at_most(
+            f"controller's cores while idle, {wiring}", cost.cpu["controller"] / cost.seconds, 0.25
+        )
+        report.at_most(f"controller's peak memory, MB, {wiring}", round(cost.peak["controller"]), 800)
+
+    async def cold_start(self, wiring: str) -> None:
+        """A job is submitted while no controller is up. The new one must admit it, and disturb nothing."""
+        bench, report, name = self._bench, self._report, f"probe-{next(self._probes)}"
+        bench.cluster.stop("controller")
+        await bench.apply(job(name, "cpu-1"), OTHER)
+        await bench.settle()
+
+        async def has_pod() -> bool:
+            selector = f"sliceway.dev/job={name}"
+            return bool((await bench.client.get(paths.pods(OTHER), labelSelector=selector))["items"])
+
+        async def all_are_back() -> bool:
+            return await asyncio.to_thread(bench.cluster.streams) > self._hosts + OTHER_HOSTS
+
+        async with bench.measure() as cost:
+            await asyncio.to_thread(bench.cluster.start, "controller")
+            await until("the new job's pod", has_pod)
+            cost.seconds = time.time() - cost.began
+            await until("the agents to come back", all_are_back, every=0.5)
+            back = time.time() - cost.began
+            await bench.settle()
+        pid = bench.pids()["controller"]
+        cost.cpu |= meter.cpu_seconds({"controller": pid})
+        cost.peak["controller"] = meter.peak_megabytes(pid)
+        status = (await bench.client.get(paths.jobs("default", "big")))["status"]
+        if (status["phase"], status["attempt"]) != ("Running", self._attempt):
+            raise SlicewayError(f"the change of controller disturbed the job: {status['message']}")
+        await bench.client.delete(paths.jobs(OTHER, name))
+        report.cost(f"Sliceway, cold start, {wiring} connections", cost)
+        report.at_most(f"seconds from a cold start to a new job's pod, {wiring}", cost.seconds, 20)
+        report.figure("seconds until every agent has opened its stream again", back)
+
+    async def _next_attempt(self, cost: Cost) -> None:
+        self._attempt += 1
+        cost.seconds = await self._bench.started(self._uid, self._attempt, self._hosts) - cost.began
+
+    async def _post_node_status(self, name: str) -> None:
+        ready = {"type": "Ready", "lastHeartbeatTime": format_time(time.time())}
+        patch = {"status": {"conditions": [ready], "images": _IMAGES}}
+        await self._bench.client.patch(paths.nodes(name, "status"), patch, "strategic", type=bytes)
