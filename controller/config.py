@@ -28,13 +28,15 @@ class Metrics(Model):
 
 
 class Agent(Model):
+    """With neither, the agent comes from the image that the controller itself runs in."""
+
     image: str | None = Field(None, description="The image from which an init container copies the agent.")
     python: str | None = Field(None, description="Or: a Python with Sliceway that every pod already has.")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if bool(self.image) == bool(self.python):
-            raise ValueError("needs either image or python")
+        if self.image and self.python:
+            raise ValueError("takes image or python, not both")
         return self
 
 
@@ -62,7 +64,7 @@ class Config(CatalogueExtension):
     namespace: str = Field("sliceway-system", description="Holds the Lease and the coordinator's Secret.")
     coordinator: Coordinator = Coordinator()
     metrics: Metrics = Metrics()
-    agent: Agent
+    agent: Agent = Agent()
     lease: Lease = Lease()
     timings: Timings = Timings()
     faults_per_thousand_host_days: float = Field(1, ge=0, description="Where `interval: auto` starts from.")
@@ -74,15 +76,25 @@ class Config(CatalogueExtension):
 
 
 def load(path: Path) -> Config:
+    return parse(read(path), str(path))
+
+
+def read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise InputError("it is larger than 1 MiB")
-        config = validate(Config, yaml.safe_load(data))
-        config.catalogue()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    if len(data) > LARGEST_FILE:
+        raise InputError(f"{path}: it is larger than 1 MiB")
+    return data
+
+
+def parse(text: str | bytes, source: str) -> Config:
+    """`source` is what an error calls the text."""
+    try:
+        config = validate(Config, yaml.safe_load(text))
+        config.catalogue()
     except (InputError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{source}: {error}") from None
     return config

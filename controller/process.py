@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import SlicewayError
-from sliceway.controller import logs, term
+from sliceway.controller import logs, own_image, term
 from sliceway.controller.config import Config
 from sliceway.controller.context import Deposed
 from sliceway.controller.metrics import Metrics
@@ -30,11 +31,16 @@ def run(config: Config, kubeconfig: Path | None, context: str | None) -> None:
     logs.configure()
     # The heap is large and long-lived, and with the default thresholds a launch walks it many times.
     gc.set_threshold(50_000, 20, 100)
+    # There is a connection for every worker, and a container may start with a limit of 1,024 files.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS refuses "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     asyncio.run(_until_told_to_stop(config, kubeconfig, context))
 
 
 async def _until_told_to_stop(config: Config, kubeconfig: Path | None, context: str | None) -> None:
     async with await connect(kubeconfig, context) as client:
+        config = await own_image.with_agent_source(config, client)
         serving = asyncio.create_task(Replica(config, client).serve())
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
