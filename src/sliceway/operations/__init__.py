@@ -1,0 +1,1 @@
+"""What operators do to a cluster: install Sliceway, examine it, and drain hosts."""

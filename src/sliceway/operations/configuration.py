@@ -1,0 +1,42 @@
+"""The controller's configuration as a cluster holds it, in a ConfigMap."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sliceway.api.errors import InputError
+from sliceway.controller import config as configs
+from sliceway.controller.config import Config
+from sliceway.kube.client import Client, Json
+from sliceway.operations import shipped
+
+
+def text_of(config_map: Json) -> str:
+    """Raises InputError if this version's controller would refuse to start with it."""
+    source = f"ConfigMap {shipped.NAMESPACE}/{shipped.CONTROLLER}"
+    text: str | None = config_map.get("data", {}).get(shipped.CONFIG_KEY)
+    if text is None:
+        raise InputError(f"{source} has no {shipped.CONFIG_KEY}")
+    configs.parse(text, source)
+    return text
+
+
+async def in_cluster(client: Client) -> Config | None:
+    config_map = await shipped.installed(client, shipped.controllers(shipped.objects(), "ConfigMap"))
+    return None if config_map is None else configs.parse(text_of(config_map), shipped.CONTROLLER)
+
+
+def from_file(path: Path) -> str:
+    """The file's settings over the shipped ones, so that it need not repeat the addresses."""
+    data = configs.read(path)
+    if configs.parse(data, str(path)).namespace != shipped.NAMESPACE:
+        raise InputError(f"{path}: namespace: the controller is installed in {shipped.NAMESPACE}")
+    base = yaml.safe_load(text_of(shipped.controllers(shipped.objects(), "ConfigMap")))
+    return yaml.safe_dump(_merged(base, yaml.safe_load(data)), sort_keys=False)
+
+
+def _merged(base: Any, over: Any) -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+    return over

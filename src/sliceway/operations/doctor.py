@@ -1,0 +1,240 @@
+"""Examining a cluster: is Sliceway installed and led, and what does it make of the nodes?"""
+
+import asyncio
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from importlib.metadata import version
+
+from sliceway.api.errors import InputError
+from sliceway.controller.process import LEASE
+from sliceway.kube import paths
+from sliceway.kube.client import ApiError, Client, Json
+from sliceway.kube.objects import Lean, Pod
+from sliceway.operations import configuration, shipped
+from sliceway.operations.survey import Survey, survey
+from sliceway.topology.catalogue import BUILTIN, Catalogue
+from sliceway.topology.host import Health, Host
+from sliceway.topology.shape import Carve
+
+# The CRDs' validation rules and the flow-control API need this. Only a later one has been tested.
+OLDEST_KUBERNETES = (1, 30)
+QUARANTINED = "quarantined"
+STATES = (*(health.value for health in Health), QUARANTINED)
+
+
+class Result(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    PROBLEM = "problem"  # jobs will not run until it is mended
+
+
+Finding = tuple[Result, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    result: Result
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class FamilyCount:
+    family: str
+    domains: int
+    chips: int
+    hosts: dict[str, int]  # by state
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    checks: list[Check]
+    fleet: list[FamilyCount]
+    unhealthy: list[Note]
+    incomplete: list[Note]  # domains
+    not_understood: list[Note]
+
+    @property
+    def ok(self) -> bool:
+        return all(check.result is not Result.PROBLEM for check in self.checks)
+
+
+class _Pods(Lean, frozen=True):
+    items: list[Pod]
+
+
+async def examine(client: Client) -> Report:
+    """Raises only if the API server cannot be reached, or does not know the user."""
+    kubernetes = Check("kubernetes", *_kubernetes(await client.get("/version"), client.server))
+    things, catalogue, found = shipped.objects(), BUILTIN, Survey({}, {}, {})
+
+    async def config() -> Finding:
+        nonlocal catalogue
+        try:
+            loaded = await configuration.in_cluster(client)
+        except InputError as error:
+            return Result.PROBLEM, f"{error}; the nodes below are read without it"
+        if loaded is None:
+            return Result.WARNING, "the cluster holds none, so only built-in accelerators are known here"
+        catalogue = loaded.catalogue()
+        added = ", ".join(family.name for family in loaded.accelerators)
+        return Result.OK, f"ConfigMap {shipped.NAMESPACE}/{shipped.CONTROLLER}" + (added and f" adds {added}")
+
+    async def nodes() -> Finding:
+        nonlocal found
+        found = await survey(client, catalogue)
+        result = Result.OK if found.hosts and not found.not_understood else Result.WARNING
+        return result, f"{len(found.hosts)} of {len(found.nodes)} understood"
+
+    checks = [
+        Check("sliceway", Result.OK, f"this command is version {version('sliceway')}"),
+        kubernetes,
+        await _check("crds", _crds(client, shipped.of_kind(things, "CustomResourceDefinition"))),
+        await _check("config", config()),
+        *[
+            await _check(shipped.main_container(each)["name"], _deployment(client, each))
+            for each in shipped.of_kind(things, "Deployment")
+        ],
+        await _check("leader", _leader(client)),
+        await _check("nodes", nodes()),
+    ]
+    hosts, now = list(found.hosts.values()), time.time()
+    return Report(
+        checks,
+        _count(hosts, now),
+        [Note(host.name, _trouble(host, now)) for host in hosts if _state(host, now) != Health.HEALTHY],
+        list(_incomplete(hosts, catalogue)),
+        [Note(*each) for each in found.not_understood.items()],
+    )
+
+
+async def _check(name: str, finding: Awaitable[Finding]) -> Check:
+    try:
+        return Check(name, *await finding)
+    except ApiError as error:
+        if error.status in (0, 401):
+            raise
+        return Check(name, Result.WARNING, f"not checked: {error.message}")
+
+
+def _kubernetes(info: Json, server: str) -> Finding:
+    found = str(info.get("gitVersion", "an unknown version"))
+    numbers = re.match(r"v(\d+)\.(\d+)", found)
+    if numbers and (int(numbers[1]), int(numbers[2])) < OLDEST_KUBERNETES:
+        return Result.PROBLEM, "{} at {}; Sliceway needs {}.{} or later".format(
+            found, server, *OLDEST_KUBERNETES
+        )
+    return Result.OK, f"{found} at {server}"
+
+
+async def _crds(client: Client, crds: list[Json]) -> Finding:
+    different = []
+    for crd in crds:
+        name, present = crd["metadata"]["name"], await shipped.installed(client, crd)
+        if present is None:
+            return Result.PROBLEM, f"{name} is missing; run `sliceway install`"
+        if not shipped.is_established(present):
+            return Result.PROBLEM, f"{name} is not established; see `kubectl describe crd {name}`"
+        if _schemas(present) != _schemas(crd):
+            different.append(name)
+    if different:
+        return Result.WARNING, f"another version of Sliceway wrote {' and '.join(different)}"
+    return Result.OK, "established, and the same as this version's"
+
+
+def _schemas(crd: Json) -> list[Json]:
+    return [each["schema"] for each in crd["spec"]["versions"]]
+
+
+async def _deployment(client: Client, wanted: Json) -> Finding:
+    """At worst a warning: a controller can run elsewhere, and the lease says whether one does."""
+    deployment = await shipped.installed(client, wanted)
+    if deployment is None:
+        return Result.WARNING, f"there is no {shipped.title(wanted)} in {shipped.NAMESPACE}"
+    replicas, status = deployment["spec"]["replicas"], deployment.get("status", {})
+    ready = status.get("readyReplicas", 0)
+    summary = f"{ready} of {replicas} ready, image {shipped.main_container(deployment)['image']}"
+    if ready == replicas == status.get("replicas", 0):
+        return Result.OK, summary
+    selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
+    pods = await client.get(paths.pods(shipped.NAMESPACE), _Pods, labelSelector=selector)
+    refusals = (each["message"] for each in status.get("conditions", ()) if each["type"] == "ReplicaFailure")
+    causes = [*refusals, *(cause for pod in pods.items for cause in _hindrances(pod))]
+    return Result.WARNING, "; ".join([summary, *causes[:1]])
+
+
+def _hindrances(pod: Pod) -> Iterator[str]:
+    for container in pod.status.container_statuses:
+        if waiting := container.state.waiting:
+            yield f"{pod.metadata.name}: {waiting.reason} {waiting.message}".strip()
+    for condition in pod.status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "False":
+            yield f"{pod.metadata.name}: {condition.message}"
+
+
+async def _leader(client: Client) -> Finding:
+    """Waits to see a renewal, because this machine's clock may differ from the leader's."""
+    path, nobody = paths.leases(shipped.NAMESPACE, LEASE), "no controller leads, so no job starts or recovers"
+    try:
+        first = (await client.get(path)).get("spec", {})
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return Result.PROBLEM, nobody
+    deadline = time.monotonic() + min(first.get("leaseDurationSeconds", 0), 60)
+    while time.monotonic() < deadline:
+        await asyncio.sleep(0.2)
+        lease = (await client.get(path)).get("spec", {})
+        if lease.get("holderIdentity") and lease.get("renewTime") != first.get("renewTime"):
+            return Result.OK, f"{lease['holderIdentity']}, in epoch {lease.get('leaseTransitions', 0)}"
+    return Result.PROBLEM, f"{nobody}; the lease was last renewed at {first.get('renewTime', 'no time')}"
+
+
+def _state(host: Host, now: float) -> str:
+    is_quarantined = host.health is not Health.FAILED and (host.quarantined_until or 0) > now
+    return QUARANTINED if is_quarantined else host.health.value
+
+
+def _trouble(host: Host, now: float) -> str:
+    state = _state(host, now)
+    if state == QUARANTINED:
+        return f"{state}: it kept failing first; `sliceway drain NODE --undo` lifts this"
+    return f"{state}: {host.reason}"
+
+
+def _count(hosts: list[Host], now: float) -> list[FamilyCount]:
+    families = defaultdict(list)
+    for host in hosts:
+        families[host.domain.family].append(host)
+    counts = []
+    for family, members in sorted(families.items()):
+        states = Counter(_state(host, now) for host in members)
+        counts.append(
+            FamilyCount(
+                family,
+                domains=len({host.domain.name for host in members}),
+                chips=sum(host.domain.chips_per_host for host in members),
+                hosts={state: states[state] for state in STATES},
+            )
+        )
+    return counts
+
+
+def _incomplete(hosts: list[Host], catalogue: Catalogue) -> Iterator[Note]:
+    """Domains that are used whole and lack a host: every node is healthy, yet no job can run there."""
+    domains = {host.domain.name: host.domain for host in hosts}
+    for name, present in Counter(host.domain.name for host in hosts).items():
+        if (domain := domains[name]).carve is Carve.WHOLE:
+            shape = catalogue.family(domain.family).shapes_by_suffix.get(domain.topology)
+            if shape and present < (needed := shape.chips // domain.chips_per_host):
+                yield Note(domain.name, f"has {present} of the {needed} hosts of a {shape.name}")
