@@ -79,7 +79,7 @@ class Run:
                     link.send(order)
 
     def save(self) -> None:
-        self._saving = self._context.spawn(self.saves.save_and_hold())
+        self._saving = self._context.spawn(self.saves.save_and_hold(self._job.unrestorable))
 
     def end(self) -> None:
         if self._saving:

@@ -7,8 +7,9 @@ there yet; otherwise it is withdrawn, and one further ahead is proposed.
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import count
 
 from sliceway.controller.link import Link
 from sliceway.worker import coordinator_pb2 as pb
@@ -55,13 +56,18 @@ class SavePlanner:
                 self._every = every
                 return
 
-    async def save_and_hold(self) -> None:
-        """Goes on until it is agreed. The core's deadline ends it otherwise."""
-        self._stopping, tries = True, 0
-        while not await self._agree(plan := pb.SavePlan(step=self._soon(tries), last=True)):
-            tries += 1
-            await asyncio.sleep(0.05 * min(tries, 20))
-        self.last_step = plan.step
+    async def save_and_hold(self, taken: Collection[int]) -> None:
+        """Goes on until it is agreed. The core's deadline ends it otherwise.
+
+        Bad checkpoints lie at the `taken` steps, and a new one there could not be told from them.
+        """
+        self._stopping = True
+        for tries in count():
+            step = next(step for step in count(self._soon(tries)) if step not in taken)
+            if await self._agree(pb.SavePlan(step=step, last=True)):
+                self.last_step = step
+                return
+            await asyncio.sleep(0.05 * min(tries + 1, 20))
 
     def voted(self, link: Link, vote: pb.Vote) -> None:
         if (vote.attempt, vote.proposal) == (self._attempt, self._proposal):

@@ -14,6 +14,9 @@ from sliceway.scheduler.spec import Verdict
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
+# A crash after an attempt has lasted this long is not one in a row, even if nothing was saved.
+STEADY_SECONDS = 600
+
 
 def crashed(state: State, job: Job, event: Crashed) -> None:
     message = f"rank {event.rank} on {event.host} exited with code {event.exit_code}"
@@ -51,6 +54,10 @@ def launch_timed_out(state: State, job: Job) -> None:
 def _own_fault(state: State, job: Job, cause: Cause, failure: Failure) -> None:
     if job.stage is Stage.RUNNING:
         settle(state, job)
+        if state.now - job.current.started_at > STEADY_SECONDS:
+            job.crashes_in_a_row = 0
+        if failure.host and job.crashes_in_a_row:
+            quarantine.clear_if_wrongly_accused(state, job)
         job.charge = _charge(state, job, failure)
         # A dead host cannot confirm the stop, so the window stays open at least until all others have.
         state.timers.set(Timer.SETTLE, job.id, job.charge.until)
@@ -61,10 +68,17 @@ def _charge(state: State, job: Job, failure: Failure) -> Charge:
     code, spec = failure.exit_code, job.spec
     matching = (rule.verdict for rule in spec.rules if code is not None and rule.matches(code))
     verdict = next(matching, Verdict.RESTART)
-    if verdict is Verdict.RESTART and code is not None and checkpoints.failed_to_restore(job):
-        assert job.current.resume_step is not None
-        job.unrestorable = (*job.unrestorable, job.current.resume_step)
-        verdict = Verdict.RESTART_UNCOUNTED
+    unrestorable = None
+    if (
+        verdict is Verdict.RESTART
+        and code is not None
+        and checkpoints.failed_to_restore(job, code, state.now)
+    ):
+        unrestorable = job.current.resume_step
+        assert unrestorable is not None
+        job.unrestorable = (*job.unrestorable, unrestorable)
+        if job.shows_progress:  # otherwise it is only a guess
+            verdict = Verdict.RESTART_UNCOUNTED
     earlier, job.last_failure = job.last_failure, failure
     job.first_failure = job.first_failure or failure
     job.crashes_in_a_row += 1
@@ -78,7 +92,7 @@ def _charge(state: State, job: Job, failure: Failure) -> Charge:
         )
     counted = verdict is Verdict.RESTART and ending is None
     job.counted_restarts += counted
-    return Charge(state.now + state.settings.settle, failure, counted, ending, earlier)
+    return Charge(state.now + state.settings.settle, failure, counted, ending, earlier, unrestorable)
 
 
 def describe(failure: Failure) -> str:
@@ -101,7 +115,7 @@ def settle(state: State, job: Job) -> None:
     if charge.ending:
         job.ending = job.ending or charge.ending
         job.restarts -= 1  # no restart follows this fault
-    elif charge.failure.host:
+    elif charge.failure.host and charge.unrestorable is None:
         quarantine.strike(state, charge.failure.host, job)
 
 
@@ -114,6 +128,8 @@ def acquit(state: State, job: Job, cause: Cause, message: str) -> None:
     if charge.earlier is None:
         job.first_failure = None
     job.counted_restarts -= charge.counted
+    if charge.unrestorable is not None:
+        job.unrestorable = tuple(step for step in job.unrestorable if step != charge.unrestorable)
     job.crashes_in_a_row = max(0, job.crashes_in_a_row - 1)
     for attempt in job.attempts:
         if attempt.number == charge.failure.attempt:

@@ -12,6 +12,11 @@ LONGEST_INTERVAL = DAY
 PRIOR_FAULTS = 5
 # With no sight of a job's checkpoints, it is taken to save this often.
 ASSUMED_INTERVAL = 1800
+# When more than this many in a row fail to restore, the fault is not theirs.
+MOST_SKIPPED = 3
+# With no sight of a job's steps, an error this soon after its start may have come from restoring.
+RESTORE_SECONDS = 120
+KILLED = 128  # exit codes above this mean a signal
 
 
 def daly(save: float, mean_time_to_failure: float) -> float:
@@ -37,22 +42,25 @@ def interval(job: Job, settings: Settings, now: float) -> float | None:
 
 
 def choose_resume_step(job: Job, committed: tuple[int, ...]) -> int | None:
-    """The newest that has not failed to restore. If all have, the oldest: never start over unasked."""
+    """The newest that has not failed to restore. If going back has not helped, the newest of all."""
     usable = [step for step in committed if step not in job.unrestorable]
-    return max(usable) if usable else min(committed, default=None)
+    return max(usable if usable and len(job.unrestorable) <= MOST_SKIPPED else committed, default=None)
 
 
-def failed_to_restore(job: Job) -> bool:
+def failed_to_restore(job: Job, exit_code: int, now: float) -> bool:
     """Whether the current attempt is the second in a row to crash between resuming and its first step.
 
     One such crash is not enough: start-up is when most things fail, and a skipped checkpoint is lost work.
     """
-    step = job.current.resume_step
-    if step is None or step in job.unrestorable or not job.shows_progress or job.last_failure is None:
+    step, tries, last = job.current.resume_step, job.attempts[-2:], job.last_failure
+    if step is None or step in job.unrestorable or step != job.checkpoint_step:
         return False
-    tries = job.attempts[-2:]
-    same_way = len(tries) == 2 and all(each.resume_step == step and not each.progressed for each in tries)
-    return same_way and job.last_failure.attempt == tries[0].number
+    if last is None or last.exit_code is None or len(tries) < 2 or last.attempt != tries[0].number:
+        return False
+    if any(each.resume_step != step or each.progressed for each in tries):
+        return False
+    soon = all((each.ended_at or now) - each.started_at < RESTORE_SECONDS for each in tries)
+    return job.shows_progress or (soon and max(exit_code, last.exit_code) <= KILLED)
 
 
 def seconds_at_risk(job: Job, now: float) -> float:

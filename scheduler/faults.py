@@ -76,7 +76,7 @@ def host_removed(state: State, name: str) -> None:
 def slice_lost(state: State, job: Job, piece: Slice, event: SliceLost) -> None:
     if event.rejected_by:
         _suspect(state, event.rejected_by)
-    if event.graceful and job.can_save:
+    if event.graceful:
         blame.acquit(state, job, Cause.POD_LOST, event.reason)
         _vacate(state, job, piece, Cause.POD_LOST, event.reason)
     elif not event.own_fault:

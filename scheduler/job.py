@@ -75,6 +75,7 @@ class Charge:
     counted: bool
     ending: Ending | None
     earlier: Failure | None  # the last failure before it, to put back
+    unrestorable: int | None = None  # the checkpoint that it was put down to
 
 
 class ScanState(Enum):
@@ -109,7 +110,7 @@ class Memory:
     charge: Charge | None = None
     first_failure: Failure | None = None
     last_failure: Failure | None = None
-    has_quarantined: bool = False
+    quarantined_host: str = ""  # the one host that its crashes have put in quarantine
     # Its program.
     compiled_down_to: int | None = None  # every size from this one up has been compiled, or tried
     compile_error: str = ""

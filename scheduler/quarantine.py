@@ -1,7 +1,8 @@
 """Setting aside hosts that keep failing first.
 
 A bug must not empty the fleet. So one job's repeated crashes on a host weigh half, each job can
-quarantine only one host, and only a small part of the fleet is quarantined at a time.
+quarantine only one host, which is let go if the job crashes just the same without it, and only a
+small part of the fleet is quarantined at a time.
 """
 
 from collections import Counter
@@ -33,9 +34,9 @@ def strike(state: State, host: str, job: Job | None) -> None:
         return
     if job:
         # With nowhere else to go, a job is better off failing than waiting for the quarantine to end.
-        if job.has_quarantined or not (job.spares or _has_room(state, job)):
+        if job.quarantined_host or not (job.spares or _has_room(state, job)):
             return
-        job.has_quarantined = True
+        job.quarantined_host = host
     until = state.now + state.settings.quarantine
     impose(state, host, until)
     state.actions.append(Quarantine(host, until))
@@ -47,6 +48,13 @@ def strike(state: State, host: str, job: Job | None) -> None:
             attempts.lose(state, owner, piece)
         elif piece.booked:
             owner.doomed[piece] = None
+
+
+def clear_if_wrongly_accused(state: State, job: Job) -> None:
+    """The job has crashed again, with no good run in between."""
+    host = job.quarantined_host
+    if host in state.quarantined and not any(host in piece.hosts for piece in job.slices):
+        expire(state, host)
 
 
 def _has_room(state: State, job: Job) -> bool:

@@ -123,11 +123,12 @@ class Cluster:
         return (self.get(kind, name, *flags) or {}).get("status", {})
 
     def pods(self, job: str, *flags: str) -> list[Json]:
-        """In order of slice and host. A compile pod comes first."""
+        """In order of slice and host. A compile pod comes first, and spares last."""
 
         def place(pod: Json) -> list[int]:
             labels = pod["metadata"]["labels"]
-            return [int(labels.get(key, -1)) for key in (names.SLICE_INDEX_LABEL, names.HOST_INDEX_LABEL)]
+            indexes = [labels.get(key, "-1") for key in (names.SLICE_INDEX_LABEL, names.HOST_INDEX_LABEL)]
+            return [sys.maxsize if index == "spare" else int(index) for index in indexes]
 
         return sorted(self.items("pods", f"-l={names.JOB_LABEL}={job}", *flags), key=place)
 

@@ -119,8 +119,9 @@ def main() -> None:
     for step in range(resume_step + 1, options.steps + 1):
         started = time.monotonic()
         state, loss = run_step(state, place(data.batch_for_step(text, step, batch_shape), batch_like))
-        announce(f"step {step} loss {float(loss):.3f}")
+        loss = float(loss)  # waits for the devices, so that the step really is done
         report_step(step)
+        announce(f"step {step} loss {loss:.3f}")
         if step == resume_step + 1:
             print(f"train step compilations: {len(compilations)}", flush=True)
 
