@@ -69,6 +69,8 @@ class Blueprint:
             self.shape.name,
             len(self.template.workers),
         ]
+        if self.spec.ray:
+            inputs.append(self.spec.ray.runtime_env)
         key = hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:20]
         return f"{compile_spec.cache_dir.rstrip('/')}/{self.namespace}/{key}-{slices}"
 
@@ -108,6 +110,7 @@ def draw(uid: str, namespace: str, name: str, spec: MultisliceJobSpec, catalogue
         devices_per_worker=max(1, devices // len(template.workers)),
         tpu_type=google_name(shape, catalogue) if family.vendor is Vendor.TPU else "",
         topology=shape.topology,
+        ray=spec.ray is not None,
     )
     return Blueprint(
         uid, namespace, name, spec, shape, family, template, program, selectors(shape, catalogue)

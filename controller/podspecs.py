@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sliceway.api import names
+from sliceway.controller import ray
 from sliceway.controller.blueprint import Blueprint
 from sliceway.controller.config import Config
 from sliceway.controller.identity import Identity
 from sliceway.kube.client import Json
-from sliceway.worker import bundle, protocol
+from sliceway.worker import bundle, protocol, ray_protocol
 
 # Private: which slice serial and host a worker pod stands for, and which size a compile pod compiles.
 BERTH_ANNOTATION = f"{names.GROUP}/berth"
@@ -135,7 +136,8 @@ class PodFactory:
             container.pop(key, None)
         variables = {"SLICEWAY_MODE": "compile", **job.program.variables(slices, job.compile_dir(slices))}
         container["env"] = _env_under(variables, container.get("env", []))
-        container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *wanted.command]
+        command = self._as_ray_driver(container, wanted.command, with_chips=False)
+        container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *command]
         container["resources"] = wanted.resources or {}
         spec |= {"containers": [container], "nodeSelector": wanted.node_selector or {}}
         name = f"{job.name}-compile-{slices}-{job.suffix()}"
@@ -176,8 +178,17 @@ class PodFactory:
         python = self._config.agent.python
         return [python, "-m", module] if python else bundle.command(AGENT_FOLDER, module)
 
+    def _as_ray_driver(self, container: Json, command: list[str], with_chips: bool) -> list[str]:
+        """In a Ray job, gives the container Ray's variables and wraps the command."""
+        if self.job.spec.ray is None:
+            return command
+        variables = ray.variables(self.job, self._identity, with_chips=with_chips)
+        container["env"] = [ray.POD_IP, *_env_under(variables, container.get("env", []))]
+        return [*self._module(ray_protocol.MODULE), "--", *command]
+
     def _run_under_agent(self, container: Json, number: int) -> None:
         command = [*container["command"], *container.pop("args", [])]
+        command = self._as_ray_driver(container, command, with_chips=True)
         settings = {
             protocol.ENV_COMMAND: protocol.encode_command(command),
             protocol.ENV_COORDINATOR: self._config.coordinator.address,

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sliceway.worker import ray_protocol
+
 TPU_PROCESS_PORT = 8471
 MEGASCALE_PORT = 8081  # Ray has 8080
 
@@ -20,6 +22,7 @@ class Program:
     devices_per_worker: int = 1
     tpu_type: str = ""  # Google's name for the slice
     topology: str = ""
+    ray: bool = False
 
     def variables(self, slices: int, compile_dir: str | None) -> dict[str, str]:
         env = {
@@ -102,6 +105,8 @@ class Gang:
                 env["NEURON_PJRT_PROCESSES_NUM_DEVICES"] = ",".join(
                     [str(program.devices_per_worker)] * self._world
                 )
+        if program.ray:
+            env[ray_protocol.ENV_HEAD] = _endpoint(self._first, self.port + 2)
         return env | self._for_framework()
 
     @property

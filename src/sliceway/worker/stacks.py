@@ -24,7 +24,12 @@ def dump_stacks(helper_folder: str | None, env: Mapping[str, str]) -> str:
     deadline = time.monotonic() + SECONDS
     py_spy = shutil.which("py-spy", path=env.get("PATH"))
     sections = []
-    for process in descendants()[:_MOST_PROCESSES]:
+
+    def lacks_helper(process: psutil.Process) -> bool:
+        return not (helper_folder and Path(helper_folder, f"{STACKS_PREFIX}{process.pid}").exists())
+
+    # The program's own processes come first, ahead of a launcher's or Ray's.
+    for process in sorted(descendants(), key=lacks_helper)[:_MOST_PROCESSES]:
         with suppress(psutil.Error, OSError, subprocess.SubprocessError):
             sections.append(_describe(process))
             # No one process may use up the time of the others.

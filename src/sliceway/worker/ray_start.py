@@ -1,0 +1,125 @@
+"""One host's Ray processes, started with the image's own `ray`."""
+
+import fcntl
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from sliceway.worker import ray_protocol as protocol
+from sliceway.worker.ray_protocol import RayError
+
+_SCRATCH_PREFIX = "sliceway-ray-"
+_LOG_LINES = 25
+
+# Only the head's port is fixed, and the gang chose it. So pods that share a host's network never collide.
+_ANY_PORT = ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port", "ray-client-server-port")
+# The gang does not grow, so there is no autoscaler to monitor it.
+_HEAD_FLAGS = ("--head", "--disable-usage-stats", "--include-dashboard=false", "--no-monitor")
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Short, because Ray puts its sockets there. Also clears away those of attempts that were killed."""
+    for stale in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError), (stale / "lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(stale, ignore_errors=True)
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))
+    except OSError as error:
+        raise RayError(f"Ray needs a folder to write in; mount an emptyDir at /tmp: {error}") from None
+    with (folder / "unlocked").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (folder / "unlocked").rename(folder / "lock")
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class Node:
+    def __init__(self, given: Mapping[str, str], folder: Path) -> None:
+        program = shutil.which("ray", path=given.get("PATH"))
+        if program is None:
+            raise RayError("the image has no `ray` on its PATH; install ray[default] in it")
+        self._program, self._given, self._folder = program, given, folder
+        self._log = folder / "ray-start.log"
+        self._process: subprocess.Popen[bytes] | None = None
+        self.env = {name: value for name, value in given.items() if not name.startswith(protocol.ENV_PREFIX)}
+        # Ray Train chooses a coordinator port of its own, and JAX would still listen on this one.
+        self.env.pop("JAX_COORDINATOR_BIND_ADDRESS", None)
+
+    @property
+    def python(self) -> str:
+        """The one that has this Ray."""
+        program = Path(self._program).resolve()
+        with program.open("rb") as script:
+            named = os.fsdecode(script.readline(4096)).removeprefix("#!").strip()
+        for candidate in (Path(named), program.with_name("python3"), program.with_name("python")):
+            if candidate.name.startswith("python") and candidate.is_absolute() and candidate.exists():
+                return str(candidate)
+        return "python3"
+
+    @property
+    def head_address(self) -> str | None:
+        """Known once `ray start` has brought everything up."""
+        with suppress(FileNotFoundError):
+            return (self._folder / "ray_current_cluster").read_text().strip() or None
+        return None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process is not None and self._process.poll() is not None
+
+    def lead(self, port: int) -> None:
+        self._start([*_HEAD_FLAGS, f"--port={port}"], protocol.ENV_FLAGS, protocol.ENV_HEAD_FLAGS)
+
+    def join(self, head: str) -> None:
+        self._start([f"--address={head}"], protocol.ENV_FLAGS)
+
+    def check(self) -> None:
+        if self._process and self.has_ended:
+            last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
+            print(last_words, flush=True)
+            raise RayError(f"Ray ended on this host (exit code {self._process.returncode})")
+
+    def kill(self) -> None:
+        """Nothing in it is worth saving, and an orderly stop takes many seconds."""
+        descendants = psutil.Process().children(recursive=True)
+        if self._process:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.kill()
+
+    def _start(self, role: list[str], *flag_variables: str) -> None:
+        chips = json.loads(self._given.get(protocol.ENV_RESOURCES, "{}"))
+        command = [
+            *(self._program, "start", "--block", "--log-color=false", *role),
+            f"--node-ip-address={self._given[protocol.ENV_IP]}",
+            f"--temp-dir={self._folder}",
+            f"--num-gpus={chips.pop('GPU', 0)}",
+            # Left to itself, Ray would look for TPUs that are not this job's, and ask the cloud about them.
+            f"--resources={json.dumps({'TPU': 0} | chips)}",
+            *(f"--{name}=0" for name in _ANY_PORT),
+        ]
+        for variable in flag_variables:
+            try:
+                command += shlex.split(self._given.get(variable, ""))
+            except ValueError as error:
+                raise RayError(f"cannot read {variable}: {error}") from None
+        with self._log.open("wb") as log:
+            # In a group of its own, so that Ray stays up while a driver that was told to stop saves.
+            self._process = subprocess.Popen(
+                command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+            )
