@@ -41,6 +41,7 @@ def up(
         fleet,
         hollow=hollow,
         controller=not no_controller,
+        gateway=True,
         binaries=binaries,
         detach=True,
         on_progress=lambda step: typer.echo(step, err=True),

@@ -18,11 +18,12 @@ import yaml
 
 from sliceway.devcluster.folder import SYSTEM_NAMESPACE, Folder, Settings, write_private
 
-PORTS = ("apiserver", "coordinator", "metrics")
-ADD_ONS = ("controller",)
+PORTS = ("apiserver", "coordinator", "metrics", "gateway")
+ADD_ONS = ("controller", "gateway")
 
 # etcd has no authentication, so it listens on a socket file in the private folder, its working directory.
 _ETCD_SOCKET = "etcd.sock:0"
+_GATEWAY_TEMPLATE = "gateway-template.yaml"
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +113,26 @@ def apiserver(folder: Folder, settings: Settings) -> Service:
 def add_ons(folder: Folder, settings: Settings) -> list[Service]:
     """Started in this order, once the nodes exist."""
     metrics = f"http://127.0.0.1:{settings.ports['metrics']}"
-    return [Service("controller", controller_command(folder, folder.controller_config), f"{metrics}/readyz")]
+    gateway = f"127.0.0.1:{settings.ports['gateway']}"
+    flags = [f"--kubeconfig={folder.kubeconfig}", f"--listen={gateway}"]
+    flags += [f"--template={folder.state / _GATEWAY_TEMPLATE}", f"--uploads={folder.state / 'uploads'}"]
+    return [
+        Service("controller", controller_command(folder, folder.controller_config), f"{metrics}/readyz"),
+        Service(
+            "gateway", [sys.executable, "-m", "sliceway", "gateway", *flags], f"http://{gateway}/healthz"
+        ),
+    ]
+
+
+def gateway_template(folder: Folder) -> dict[str, Any]:
+    """Pods here see every folder of the machine, so it needs no volumes."""
+    return {
+        "spec": {
+            "compile": {"cacheDir": str(folder.state / "compiled")},
+            "checkpoint": {"dir": str(folder.state / "checkpoints")},
+            "template": {"spec": {"containers": [{"name": "main", "image": "unused"}]}},
+        }
+    }
 
 
 def controller_command(folder: Folder, config: Path) -> list[str]:
@@ -121,7 +141,10 @@ def controller_command(folder: Folder, config: Path) -> list[str]:
 
 
 def endpoints(settings: Settings) -> dict[str, str]:
-    return {"metrics": f"http://127.0.0.1:{settings.ports['metrics']}/metrics", "token": settings.token}
+    found = {"metrics": f"http://127.0.0.1:{settings.ports['metrics']}/metrics", "token": settings.token}
+    if "gateway" in settings.services:
+        found["ray"] = f"http://127.0.0.1:{settings.ports['gateway']}/ray/default"
+    return found
 
 
 def controller_config(settings: Settings) -> dict[str, Any]:
@@ -155,6 +178,7 @@ def write_files(folder: Folder, settings: Settings) -> None:
     write_private(folder.pki / "tokens.csv", f"{settings.token},admin,admin,system:masters\n".encode())
     write_private(folder.endpoints, json.dumps(endpoints(settings), indent=2).encode() + b"\n")
     folder.controller_config.write_text(yaml.safe_dump(controller_config(settings), sort_keys=False))
+    (folder.state / _GATEWAY_TEMPLATE).write_text(yaml.safe_dump(gateway_template(folder)))
     folder.kubectl.symlink_to(f"{settings.binaries}/kubectl")
 
 

@@ -23,6 +23,12 @@ _TPU = "google.com/tpu"
 _CHIP_BOUNDS = {1: (1, 1, 1), 2: (1, 2, 1), 4: (2, 2, 1), 8: (2, 4, 1)}
 # This interpreter may need them to run at all.
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH")
+# Every Ray node would take itself for the machine's only one: a third of the memory, a process for each core.
+_SMALL_RAY = {
+    "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(128 << 20),
+    "RAY_enable_worker_prestart": "false",
+    "RAY_prestart_worker_first_driver": "false",
+}
 
 
 class ConfigError(SlicewayError):
@@ -69,6 +75,7 @@ class Sandbox:
         return {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             **OFFLINE,
+            **_SMALL_RAY,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
             "HOME": str(self._home),
             "HOSTNAME": hostname or self._pod["metadata"]["name"],
