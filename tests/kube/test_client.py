@@ -228,6 +228,17 @@ def test_a_silent_connection_is_replaced_without_repeating_events(module_cluster
     module_cluster.with_client(work)
 
 
+def test_a_watch_that_has_reconnected_is_not_behind_even_if_nothing_has_changed(module_cluster):
+    async def work(client):
+        watch = watch_of(client, "empty", [], silence=0.2)
+        async with running(watch.run()):
+            await until(lambda: watch.error)
+            assert watch.error.reason == "Unreachable"
+            await until(lambda: watch.error is None)
+
+    module_cluster.with_client(work)
+
+
 def test_the_lease_has_one_holder_and_each_acquisition_a_higher_epoch(module_cluster):
     async def work(client):
         first, second = (Lease(client, "default", "turns", duration=60, retry=0.05) for _ in range(2))

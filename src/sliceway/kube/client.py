@@ -171,11 +171,17 @@ class Client:
         await self._call("delete", path, params, options, bytes)
 
     async def stream(
-        self, path: str, silence: float | None = None, **params: Param
+        self,
+        path: str,
+        silence: float | None = None,
+        on_open: Callable[[], None] | None = None,
+        **params: Param,
     ) -> AsyncGenerator[bytes, None]:
         """The reply's bytes as they arrive. Fails if nothing does for `silence` seconds."""
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
         async with await self._send("get", path, params, None, _JSON, timeout) as response:
+            if on_open:
+                on_open()
             try:
                 async for chunk in response.content.iter_any():
                     yield chunk

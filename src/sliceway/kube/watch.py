@@ -128,6 +128,7 @@ class Watch(Generic[T]):
         chunks = self._client.stream(
             self._path,
             self._silence,
+            self._reconnected,
             watch=True,
             allowWatchBookmarks=True,
             resourceVersion=self._version,
@@ -142,6 +143,11 @@ class Watch(Generic[T]):
                     self._handle(line)
                     if count % _BATCH == 0:
                         await asyncio.sleep(0)
+
+    def _reconnected(self) -> None:
+        # A quiet collection may send nothing for a minute. Any other error lasts until an event disproves it.
+        if self.error and self.error.reason == "Unreachable":
+            self.error = None
 
     def _handle(self, line: bytes) -> None:
         try:
