@@ -5,8 +5,9 @@ DEST/bin/python      the interpreter; the ._pth file beside it fixes sys.path
 DEST/python/         the standard library, sliceway.worker and what that needs
 DEST/helper/         the helper alone, for the training program's own Python
 
-The image's PYTHON* variables and LD_LIBRARY_PATH do not affect the agent. LD_PRELOAD does, since the
-loader has no switch against it: a library that it names must load without LD_LIBRARY_PATH.
+The image's PYTHON* variables and LD_LIBRARY_PATH do not affect the agent. Nor does LD_PRELOAD, if the bundle
+is made where launcher.c is on PATH as `sliceway-launcher`, as it is in Sliceway's image. That program then
+stands at DEST/ld.so, and the loader at DEST/ld.so.real.
 """
 
 import os
@@ -15,6 +16,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 MARKER = "sliceway-bundle"
+_HIDDEN = "SLICEWAY_HIDDEN_"  # launcher.c puts this before the names that the loader must not see
 
 
 def command(dest: str | os.PathLike[str], module: str = "sliceway.worker.agent") -> list[str]:
@@ -45,7 +47,7 @@ def container_environment() -> dict[str, str]:
     except OSError:
         return dict(os.environ)
     pairs = (entry.partition("=") for entry in entries)
-    return {name: value for name, equals, value in pairs if name and equals}
+    return {name.removeprefix(_HIDDEN): value for name, equals, value in pairs if name and equals}
 
 
 def main() -> int:

@@ -40,6 +40,8 @@ def pack(dest: Path) -> None:
     for pattern in _HELPER:
         files |= {f"helper/sliceway/worker/{source.name}": source for source in worker.glob(pattern)}
     files |= _shared_libraries(python, [source for source in files.values() if source.suffix == ".so"])
+    if launcher := shutil.which("sliceway-launcher"):
+        files |= {"ld.so.real": files["ld.so"], "ld.so": Path(launcher)}
     if certificates := ssl.get_default_verify_paths().cafile:
         files["certificates.pem"] = Path(certificates)
 
