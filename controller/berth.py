@@ -56,7 +56,7 @@ def disruption(berth: Berth, pod: Pod) -> SliceLost | None:
         return SliceLost(piece.job, piece.id, f"{what} was deleted", graceful=running and berth.connected)
     if status.phase != "Failed":
         return None
-    if status.reason.startswith(_REJECTIONS):
+    if status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected"):
         why = f"the kubelet rejected {what}: {status.message or status.reason}"
         return SliceLost(piece.job, piece.id, why, rejected_by=berth.host)
     ends = [each.state.terminated for each in status.container_statuses if each.state.terminated]

@@ -1,5 +1,6 @@
 """A job's worker pods: creating them, ending them, and telling the core what becomes of them."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -57,7 +58,8 @@ class Berths:
         self._not_ready: dict[int, int] = {}  # how many pods, by slice id
         self._not_gone: dict[int, int] = {}
         self._unseen: dict[Berth, bool] = {}  # created but not yet watched; true once it has been a while
-        self._services: set[int] = set()
+        self._services: set[str] = set()  # by slice index
+        self._making_service = asyncio.Lock()
 
     def of(self, piece: Slice) -> list[Berth]:
         return [berth for host in piece.hosts if (berth := self.by_key.get((piece.serial, host)))]
@@ -81,7 +83,7 @@ class Berths:
         gang = None if self._blueprint.has_agent or not job.slices else self._gang_by_name()
         for piece in slices:
             label = str(index_of.get(piece, SPARE))
-            variables = self._prepare(gang, index_of[piece]) if gang and piece in index_of else []
+            variables = list(gang.environments(index_of[piece])) if gang and piece in index_of else []
             waiting = 0
             for index, host in enumerate(piece.hosts):
                 berth = self.by_key.get((piece.serial, host)) or self._add(piece, index, host)
@@ -155,6 +157,8 @@ class Berths:
             return None
         if not berth.uid and berth.creation is Creation.DONE:
             return None
+        if berth.creation is Creation.WANTED:  # an earlier leader's write arrived late
+            berth.creation = Creation.DONE
         berth.uid, berth.pod, berth.ip = pod.metadata.uid, pod, berth.ip or pod.status.pod_ip
         self._unseen.pop(berth, None)
         return berth
@@ -202,15 +206,20 @@ class Berths:
             ]
             for s, piece in enumerate(self._job.slices)
         ]
-        return blueprint.gang(self._job.attempt + 1, peers, None)
+        return blueprint.gang(self._job.next_attempt, peers, None)
 
-    def _prepare(self, gang: Gang, index: int) -> list[list[dict[str, str]]]:
-        """Without an agent, a slice needs a Service, and its pods are born with their variables."""
-        if index not in self._services:
-            self._services.add(index)
-            body, path = podspecs.service(self._blueprint, index), paths.services(self._blueprint.namespace)
-            self._submit(lambda: unless_gone(self._context.client.create(path, body, type=bytes)))
-        return list(gang.environments(index))
+    async def _create_service(self, label: str) -> None:
+        """Without an agent, a slice's pods are of no use until they can find each other."""
+        client, namespace = self._context.client, self._blueprint.namespace
+        async with self._making_service:
+            if label not in self._services:
+                body = podspecs.service(self._blueprint, int(label))
+                # Asked first, because a full quota refuses even a Service that exists.
+                if not await unless_gone(
+                    client.get(paths.services(namespace, body["metadata"]["name"]), bytes)
+                ):
+                    await unless_gone(client.create(paths.services(namespace), body, type=bytes))
+                self._services.add(label)
 
     async def _create(self, berth: Berth, variables: Sequence[Mapping[str, str]]) -> None:
         if berth.creation is Creation.DONE or self.by_name.get(berth.name) is not berth:
@@ -222,15 +231,19 @@ class Berths:
         seat = Seat(berth.name, berth.slice.serial, berth.host, berth.index, berth.label, chips)
         berth.creation = Creation.UNDER_WAY
         try:
-            body = self._factory.worker_pod(seat, variables)
-            berth.uid = (await client.create(paths.pods(namespace), body, type=_Created)).metadata.uid
+            if not self._blueprint.has_agent:
+                await self._create_service(berth.label)
+            if not berth.uid:  # or a try whose reply was lost has made it, and a full quota would refuse it
+                body = self._factory.worker_pod(seat, variables)
+                berth.uid = (await client.create(paths.pods(namespace), body, type=_Created)).metadata.uid
         except ApiError as error:
             if error.transient:
                 raise
-            if error.status != 409:
+            if error.status == 409:
+                berth.uid = (await client.get(paths.pods(namespace, berth.name), _Created)).metadata.uid
+            elif not berth.uid:
                 self._was_refused(berth, error)
                 return
-            berth.uid = (await client.get(paths.pods(namespace, berth.name), _Created)).metadata.uid
         berth.creation = Creation.DONE
         if berth.pod is None:
             self._unseen[berth] = False
@@ -245,7 +258,7 @@ class Berths:
             # A quota may only be waiting for the old pods to go; and a gang can do without a spare.
             raise error
         else:
-            self._refused(f"the API server refused pod {berth.name}: {error.message}")
+            self._refused(f"the API server refused its pods: {error.message}")
 
     async def _delete(self, berth: Berth) -> None:
         path = paths.pods(self._blueprint.namespace, berth.name)
@@ -266,6 +279,8 @@ class Berths:
     def _ends_by_itself(self, berth: Berth, pod: Pod) -> bool:
         """An agent exits when it is told to, but sidecars never do."""
         template = self._blueprint.template
+        if self._context.nodes.is_down(berth.host):
+            return False  # if the host comes back, its agent is in no placement and is told nothing
         if all(worker_exits(pod, template.worker_names)):
             return not template.has_sidecars
         return self._blueprint.has_agent and (pod.status.phase == "Running" or any(berth.links))

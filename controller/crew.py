@@ -43,11 +43,18 @@ class Crew:
 
     # The core's actions.
 
+    def launch(self, slices: Sequence[Slice]) -> None:
+        self.berths.launch(slices)
+        # Pods carry over when a host is swapped, and what befell them was told of the old slice.
+        for berth in (berth for piece in slices for berth in self.berths.of(piece)):
+            if berth.pod:
+                self.pod_changed(berth, berth.pod)
+
     def start(self, attempt: int, resume_step: int | None) -> None:
         job = self._job
-        self._stop, self.obstacle = None, ""
         if job.attempt != attempt or job.stage not in (Stage.RUNNING, Stage.SAVING):
             return
+        self._stop, self.obstacle = None, ""
         for berth in self.berths.by_key.values():
             berth.first_rank = -1
         slices = [self.berths.of(piece) for piece in job.slices]

@@ -26,7 +26,7 @@ class Driver:
     def start(self, actions: list[Action]) -> None:
         """Nothing is decided before this, while the lists are still coming in."""
         self._started, self._undecided = True, True
-        self._actions += actions
+        self._actions[:0] = actions  # the rebuilding came before whatever has been told since
         self.decide()
 
     def stop(self) -> None:

@@ -160,7 +160,7 @@ class Runner:
             case act.Compile():
                 self.compiler.compile(action.slices)
             case act.Launch():
-                crew.berths.launch(action.slices)
+                crew.launch(action.slices)
             case act.Release():
                 crew.release(action.slices)
             case act.Abandon():

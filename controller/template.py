@@ -112,6 +112,7 @@ class _Spec(Lean, frozen=True):
     scheduling_gates: tuple[Json, ...] = ()
     priority_class_name: str | None = None
     termination_grace_period_seconds: int = 30
+    active_deadline_seconds: int | None = None
 
 
 class _Metadata(Lean, frozen=True):
@@ -136,6 +137,11 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
     if spec.node_name:
         raise InputError(
             "spec.template.spec.nodeName: Sliceway chooses the nodes; use a nodeSelector to narrow them"
+        )
+    if spec.active_deadline_seconds is not None:
+        raise InputError(
+            "spec.template.spec.activeDeadlineSeconds: pods that it ended would only be replaced; "
+            "use spec.timeLimit"
         )
     containers = [_container(each) for each in spec.containers]
     chips = [_chips(each, family) for each in containers]

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 import time
 from dataclasses import dataclass
 
@@ -16,6 +17,10 @@ from sliceway.kube.client import ApiError, Client
 # Jobs with one template, as in a sweep, share a verdict for this long.
 SHARED_SECONDS = 2
 CONCURRENCY = 8
+# Webhooks and admission policies refuse with the codes of an invalid pod, but may relent.
+_BY_POLICY = re.compile(
+    r"admission webhook .* denied the request|ValidatingAdmissionPolicy .* denied request"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,5 +67,6 @@ class Vetter:
                 return Verdict(f"spec.template: {error}", final=True)
             except ApiError as error:
                 how = "cannot check its pods yet" if error.transient else "the API server refuses its pods"
-                return Verdict(f"{how}: {error.message}"[:2000], final=error.status in (400, 413, 422))
+                final = error.status in (400, 413, 422) and not _BY_POLICY.search(error.message)
+                return Verdict(f"{how}: {error.message}"[:2000], final)
         return Verdict(unbound_claims=unbound)

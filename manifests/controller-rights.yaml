@@ -36,7 +36,7 @@ rules:
   # One headless Service for each slice of a job with `agent: Disabled`.
   - apiGroups: [""]
     resources: [services]
-    verbs: [create, deletecollection]
+    verbs: [get, create, deletecollection]
   # A pod whose claim is unbound must go through kube-scheduler.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

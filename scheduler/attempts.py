@@ -27,7 +27,7 @@ def start_if_ready(state: State, job: Job) -> None:
         return
     _grow(job)
     state.move(job, Move.START)
-    job.attempt += 1
+    job.attempt = job.next_attempt
     size = len(job.slices)
     job.attempts = [
         *job.attempts[1 - KEPT_ATTEMPTS :],

@@ -71,7 +71,7 @@ def _launching(state: State, job: Job, size: str) -> Explanation:
     claimed = [piece for piece in job.slices if piece.pods is Pods.NONE]
     if claimed:
         leaving = (p for piece in claimed for p in state.fleet.domains[piece.domain].slices if not p.booked)
-        others = _titles(state, {piece.job: None for piece in leaving})
+        others = _titles(state, {piece.job: None for piece in leaving} or {job.id: None})
         return Explanation(
             "AwaitingChips", f"waiting for the pods of {', '.join(others)} to end{after}", others
         )

@@ -96,6 +96,8 @@ def gone(state: State, job: Job, piece: Slice) -> None:
             state.to_launch[state.jobs[other.job]] = None
     if not job.leaving:
         state.timers.clear(job.id, Timer.RELEASE)
+        if not job.spec.restarts_in_place:
+            state.to_launch[job] = None
 
 
 def abandon_overdue(state: State, job: Job) -> None:
@@ -136,9 +138,7 @@ def launch(state: State, job: Job) -> None:
     if not job.keeps_chips:
         return
     claimed = [piece for piece in job.slices + job.spares if piece.pods is Pods.NONE]
-    # Without an agent there is no barrier: pods start working at once, so they must start together.
-    together = job.stage is Stage.LAUNCHING and state.timers.get(Timer.BACKOFF, job.id) is None
-    if not job.spec.restarts_in_place and not (together and all(map(state.fleet.can_occupy, claimed))):
+    if not job.spec.restarts_in_place and not _can_start_together(state, job, claimed):
         return
     launched = []
     for piece in claimed:
@@ -147,6 +147,9 @@ def launch(state: State, job: Job) -> None:
             launched.append(piece)
     if not launched:
         return
+    if not job.spec.restarts_in_place:
+        # Even a launch that fails uses up its number, because some of its workers may have run.
+        job.numbered = max(job.attempt, job.numbered) + 1
     state.actions.append(Launch(job.id, tuple(launched)))
     state.changed[job.id] = None
     if len(launched) == len(claimed):
@@ -158,6 +161,13 @@ def launch(state: State, job: Job) -> None:
         job.ledger.switch(Activity.STARTING, state.now)
         state.after(job.spec.start_timeout, Timer.LAUNCH, job)
         watch_time_limit(state, job)
+
+
+def _can_start_together(state: State, job: Job, claimed: list[Slice]) -> bool:
+    """Without an agent there is no barrier. Pods work at once, and answer to the same names as the last."""
+    if job.stage is not Stage.LAUNCHING or job.leaving or state.timers.get(Timer.BACKOFF, job.id) is not None:
+        return False
+    return all(map(state.fleet.can_occupy, claimed))
 
 
 def watch_time_limit(state: State, job: Job) -> None:

@@ -94,7 +94,7 @@ def _check_deadline(state: State, job: Job) -> None:
     if job.stage is Stage.LAUNCHING and job.held_since is None:
         # It waits for other pods to go, and their jobs have the deadlines.
         domains = [state.fleet.domains[piece.domain] for piece in job.slices]
-        leaving = any(not other.booked for domain in domains for other in domain.slices)
+        leaving = job.leaving or any(not other.booked for domain in domains for other in domain.slices)
         _require(leaving, f"{job.title} waits for chips that nobody is leaving")
     elif timers := _DEADLINES.get(job.stage):
         running = any(state.timers.get(timer, job.id) is not None for timer in timers)

@@ -101,6 +101,7 @@ class Memory:
     held_since: float | None = None
     # Its attempts.
     attempt: int = 0
+    numbered: int = 0  # the attempt that its newest pods were born with, if it has no agent
     attempts: list[Attempt] = field(default_factory=list)
     recovering: bool = False
     restarts: int = 0
@@ -162,6 +163,10 @@ class Job(Memory):
     @property
     def current(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def next_attempt(self) -> int:
+        return max(self.attempt + 1, self.numbered)
 
     @property
     def missing_slices(self) -> int:
