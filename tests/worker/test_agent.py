@@ -56,6 +56,16 @@ def test_worker_gets_each_attempts_variables_and_none_of_the_agents(pod):
     assert not list(pod.folder.glob("sliceway-*"))
 
 
+def test_template_variable_may_refer_to_each_attempts_variables(pod):
+    command = protocol.encode_command(["sh", "-c", 'echo "got $MINE"'])
+    pod.launch(env={protocol.ENV_COMMAND: command, "MINE": "$(SLICEWAY_RANK) $(NONE) $$"})
+    pod.expect("hello")
+    for attempt, rank in [(1, "3"), (2, "5")]:
+        pod.start(attempt, env={"SLICEWAY_RANK": rank})
+        pod.ended(attempt)
+        assert f"got {rank} $(NONE) $$\n" in pod.read().decode()
+
+
 def test_output_passes_unchanged_and_a_crash_reports_its_end(pod):
     data = bytes(range(256)) + b"x" * 3_000_000 + b"\r50%\r100%"
     (pod.folder / "data").write_bytes(data)

@@ -11,7 +11,7 @@ from functools import partial
 from sliceway.worker import checkpoints, protocol, stacks
 from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker.board import ENV_FOLDER
-from sliceway.worker.expansion import expand
+from sliceway.worker.expansion import expand, with_template
 from sliceway.worker.output import STDERR, STDOUT, Console, Output
 from sliceway.worker.processes import Children, Group
 from sliceway.worker.saves import Saves
@@ -81,7 +81,7 @@ class Attempt:
             await self._end(output)
 
     def _environment(self, own_env: Mapping[str, str]) -> dict[str, str]:
-        env = {**self._order.env, **own_env}
+        env = with_template(self._order.env, own_env)
         if self.saves.folder:
             env[ENV_FOLDER] = self.saves.folder
         if self._order.log_pattern:

@@ -88,6 +88,7 @@ class Gang:
         program = self.program
         env = program.variables(len(self.slices), self.compile_dir)
         env |= {"SLICEWAY_ATTEMPT": str(self.attempt), "SLICEWAY_WORLD_SIZE": str(self._world)}
+        env["SLICEWAY_RANK0_ADDRESS"] = self._first
         if self.checkpoint_dir:
             env["SLICEWAY_CHECKPOINT_DIR"] = self.checkpoint_dir
         if self.resume:

@@ -1,11 +1,24 @@
-"""`$(VAR)` in a command, by Kubernetes' rules."""
+"""`$(VAR)` in a command or a variable, by Kubernetes' rules."""
 
 import re
 from collections.abc import Mapping
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+_VARIABLE = re.compile(r"\$\((\w+)\)")
 
 
 def expand(word: str, env: Mapping[str, str]) -> str:
     """`$$` gives `$`; an unknown variable stays as it is written; values are not expanded again."""
     return _REFERENCE.sub(lambda found: "$" if found[1] is None else env.get(found[1], found[0]), word)
+
+
+def with_template(given: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """An attempt's variables under the template's own, which may refer to them.
+
+    The kubelet has already dealt with `$$` and with the variables that it knew, and left the rest as written.
+    """
+
+    def fill(value: str) -> str:
+        return _VARIABLE.sub(lambda found: given.get(found[1], found[0]), value)
+
+    return {**given, **{name: fill(value) for name, value in own.items()}}
