@@ -26,6 +26,8 @@ _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}(?<!_)")
 _DECIMAL = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]{1,2})?")
+_OCTAL = re.compile(r"0o?([0-7]{1,30})")
+_KUBERNETES_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 @dataclass
@@ -53,9 +55,10 @@ class Document:
         if not equals or not 0 < len(steps) <= MAX_DEPTH:
             raise InputError(f"{origin}: write path=value, as in failures.repair=2h")
         value = next((document.data for document in parse(text, origin)), None)
-        parent, path = self.data, list[int | str]()
+        parent: Any = self.data
+        path: list[Any] = []
         for step in steps:
-            key = _key_in(parent, step, f"{origin}: {'.'.join(steps[: len(path)]) or 'the scenario'}")
+            key = _key_in(parent, step, f"{origin}: {'.'.join(steps[: len(path)]) or 'the document'}")
             path.append(key)
             if len(path) < len(steps):
                 if isinstance(parent, dict) and parent.get(key) is None:
@@ -68,7 +71,7 @@ class Document:
             del parent[path[-1]]
         else:
             raise InputError(
-                f"{origin}: {'.'.join(steps[:-1]) or 'the scenario'} has no {quoted(steps[-1])} to remove"
+                f"{origin}: {'.'.join(steps[:-1]) or 'the document'} has no {quoted(steps[-1])} to remove"
             )
         self.overrides[tuple(path)] = origin
 
@@ -97,10 +100,10 @@ def read_documents(path: Path) -> list[Document]:
     return parse(read_text(path, MAX_MEGABYTES).replace("\u00a0", " "), str(path))
 
 
-def parse(text: str, source: str) -> list[Document]:
-    """The documents in `text` that are not empty."""
+def parse(text: str, source: str, kubernetes: bool = False) -> list[Document]:
+    """The documents in `text` that are not empty. `kubernetes` reads `0644` and `yes` as kubectl does."""
     try:
-        return [each for each in _Builder(text, source).documents() if each.data is not None]
+        return [each for each in _Builder(text, source, kubernetes).documents() if each.data is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         has_tab = "\t" in "".join(text.split("\n")[line : line + 1])
@@ -111,7 +114,8 @@ def parse(text: str, source: str) -> list[Document]:
 
 
 class _Builder:
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, kubernetes: bool) -> None:
+        self._plain = _plain_for_kubernetes if kubernetes else _plain
         self._events: Iterator[Any] = yaml.parse(text, Loader=_Parser)
         self._document = Document(source)
         self._anchors: dict[str, tuple[object, int, int]] = {}  # its value, size and depth
@@ -142,7 +146,7 @@ class _Builder:
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, (*path, index)) for index, item in enumerate(self._children())]
         else:
-            value = event.value if event.style or event.tag else _plain(event.value)
+            value = event.value if event.style or event.tag else self._plain(event.value)
         if event.anchor:
             self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - len(path))
         self._deepest = max(self._deepest, deepest_before)
@@ -183,6 +187,12 @@ class _Builder:
 
 def _line_of(event: Any) -> int:
     return int(event.start_mark.line) + 1
+
+
+def _plain_for_kubernetes(text: str) -> object:
+    if octal := _OCTAL.fullmatch(text):
+        return int(octal[1], 8)
+    return _KUBERNETES_WORDS.get(text.lower(), _plain(text))
 
 
 def _plain(text: str) -> object:

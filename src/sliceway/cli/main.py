@@ -11,6 +11,17 @@ from sliceway.api.errors import InputError, SlicewayError
 
 # name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "submit": ("sliceway.cli.daily.commands:submit", "Submit a job, from a file or from flags."),
+    "jobs": ("sliceway.cli.daily.commands:jobs", "List jobs."),
+    "explain": ("sliceway.cli.daily.commands:explain", "Say why a job waits, or how it has fared."),
+    "logs": ("sliceway.cli.daily.commands:logs", "Print a job's output, across ranks and attempts."),
+    "suspend": ("sliceway.cli.daily.commands:suspend", "Have jobs save and give up their chips."),
+    "resume": ("sliceway.cli.daily.commands:resume", "Put suspended jobs back in line."),
+    "cancel": ("sliceway.cli.daily.commands:cancel", "End jobs for good."),
+    "fleet": ("sliceway.cli.daily.commands:fleet", "Show the chips, their holders and the queues."),
+    "goodput": ("sliceway.cli.daily.commands:goodput", "Show where jobs' time went."),
+    "snapshot": ("sliceway.cli.daily.commands:snapshot", "Print the cluster as a scenario to simulate."),
+    "convert": ("sliceway.cli.daily.commands:convert", "Print a JobSet or RayJob as a MultisliceJob."),
     "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
     "demo": ("sliceway.cli.demo:demo", "Train a model on a throw-away cluster, and lose a host."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
@@ -23,6 +34,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "simulate": ("sliceway.cli.simulate:simulate", "Run the scheduler on a scenario, in virtual time."),
 }
 
+_KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+
 
 class _LazyGroup(TyperGroup):
     """Lists its commands from the table, and loads only the one that was named."""
@@ -31,6 +44,15 @@ class _LazyGroup(TyperGroup):
         super().__init__(**settings)
         for name, (_, summary) in COMMANDS.items():
             self.add_command(TyperCommand(name, help=summary, short_help=summary))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """As with kubectl, its flags may come before the command too."""
+        at = 0
+        while at < len(args) and args[at].partition("=")[0] in _KUBECTL_FLAGS:
+            at += 1 if "=" in args[at] else 2
+        if at < len(args):
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in COMMANDS:
@@ -88,7 +110,8 @@ def _fail(error: SlicewayError, code: int) -> NoReturn:
 
 def main() -> None:
     try:
-        app(prog_name="sliceway")
+        as_plugin = sys.argv[0].endswith("kubectl-sliceway")
+        app(prog_name="kubectl sliceway" if as_plugin else "sliceway")
     except InputError as error:
         _fail(error, 2)
     except SlicewayError as error:

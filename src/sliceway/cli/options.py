@@ -1,13 +1,13 @@
 """kubectl's flags, for every command that talks to a cluster."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from sliceway.kube.client import Client, connect
+if TYPE_CHECKING:
+    from sliceway.kube.client import Client
 
 T = TypeVar("T")
 
@@ -16,7 +16,12 @@ KubeContext = Annotated[str | None, typer.Option("--context", help="The kubeconf
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="By default, the context's.")]
 
 
-def with_client(kubeconfig: Path | None, context: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
+def with_client(kubeconfig: Path | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
+    # Imported here, so that a command's --help does not wait for them.
+    import asyncio
+
+    from sliceway.kube.client import connect
+
     async def connected() -> T:
         async with await connect(kubeconfig, context) as client:
             return await work(client)

@@ -64,7 +64,8 @@ async def find_access(client: Client, namespace: str) -> Access:
         raise SlicewayError(gaps[Part.JOBS])
 
     try:
-        catalogue = await _configured_catalogue(client)
+        # Most clusters add nothing, and where one does, its nodes are listed as not understood.
+        catalogue = await _read_catalogue(client) or BUILTIN
     except (InputError, yaml.YAMLError, RecursionError) as error:
         catalogue = BUILTIN
         gaps[Part.CATALOGUE] = (
@@ -87,13 +88,20 @@ async def _may_list(client: Client, path: str) -> bool:
     return True
 
 
-async def _configured_catalogue(client: Client) -> Catalogue:
+async def configured_catalogue(client: Client) -> Catalogue | None:
+    """None if the user may not read the controller's config, or it makes no sense."""
+    try:
+        return await _read_catalogue(client)
+    except (InputError, yaml.YAMLError, RecursionError):
+        return None
+
+
+async def _read_catalogue(client: Client) -> Catalogue | None:
     try:
         config_map = await client.get(paths.resource("v1", "configmaps", CONFIG_NAMESPACE, CONFIG_NAME))
     except ApiError as error:
-        # Most clusters add nothing, and where one does, its nodes are listed as not understood.
         if error.status in (403, 404):
-            return BUILTIN
+            return None if error.status == 403 else BUILTIN
         raise
     config = yaml.safe_load(config_map.get("data", {}).get(CONFIG_KEY, "")) or {}
     if isinstance(config, dict):

@@ -15,6 +15,10 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REREAD_SECONDS = 60.0
 
 
+class NoCluster(InputError):
+    """There is no kubeconfig at all, as opposed to a wrong one."""
+
+
 @dataclass(frozen=True, slots=True)
 class Credentials:
     server: str
@@ -51,7 +55,7 @@ def load(kubeconfig: str | Path | None, context: str | None) -> Credentials:
     search = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
     found = any(Path(path).expanduser().is_file() for path in search.split(os.pathsep))
     if not found and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
-        raise InputError(
+        raise NoCluster(
             f"no cluster is configured: {search} does not exist. Set KUBECONFIG or pass --kubeconfig; "
             "`sliceway dev up` starts a cluster on this machine"
         )

@@ -1,0 +1,1 @@
+"""From JobSets and RayJobs to MultisliceJobs, saying what could not be carried over."""

@@ -1,0 +1,215 @@
+"""The fields of JobSets, RayJobs and pods that conversion reads. Any others are kept, to be reported."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from sliceway.api.job import MAX_SLICES
+from sliceway.api.model import Model
+
+
+def _text(value: object) -> object:
+    """People leave the quotes off numbers and truth values, which only `kubectl` would then mind."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int) else value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+_Count = Annotated[int, Field(ge=0, le=MAX_SLICES)]
+_Seconds = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Open(Model):
+    model_config = ConfigDict(extra="allow", populate_by_name=False)
+
+    def unread(self) -> Iterator[str]:
+        """The keys that were given a value and that conversion knows nothing of."""
+        return (key for key, value in (self.model_extra or {}).items() if value not in (False, "", [], {}))
+
+
+class Metadata(Open):
+    name: Text = ""
+    generate_name: str = ""
+    namespace: Text = ""
+    labels: dict[str, Text] = Field({})
+    annotations: dict[str, Text] = Field({})
+
+
+class FieldRef(Open):
+    field_path: str
+
+
+class FieldSource(Open):
+    field_ref: FieldRef | None = None
+
+
+class Variable(Open):
+    name: str
+    value: str = ""
+    value_from: FieldSource | None = None
+
+
+class Resources(Open):
+    requests: dict[str, str | float] = Field({})
+    limits: dict[str, str | float] = Field({})
+
+
+class Mount(Open):
+    name: str
+    mount_path: str
+
+
+class Container(Open):
+    name: str
+    image: str = ""
+    command: list[str] = Field([])
+    args: list[str] = Field([])
+    env: list[Variable] = Field([])
+    env_from: list[dict[str, Any]] = Field([])
+    resources: Resources = Resources()
+    volume_mounts: list[Mount] = Field([])
+
+
+class Volume(Open):
+    name: str
+
+
+class PodSpec(Open):
+    containers: list[Container] = Field(min_length=1)
+    init_containers: list[Container] = Field([])
+    node_selector: dict[str, str] = Field({})
+    affinity: dict[str, dict[str, Any]] = Field({})
+    volumes: list[Volume] = Field([])
+
+
+class PodTemplate(Open):
+    metadata: Metadata = Metadata()
+    spec: PodSpec
+
+
+class OnExitCodes(Open):
+    container_name: str = ""
+    operator: Literal["In", "NotIn"]
+    values: list[int]
+
+
+class PodFailureRule(Open):
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    on_exit_codes: OnExitCodes | None = None
+    on_pod_conditions: list[dict[str, Any]] = Field([])
+
+
+class PodFailurePolicy(Open):
+    rules: list[PodFailureRule] = Field([])
+
+
+class JobSpec(Open):
+    parallelism: _Count = 1
+    completions: _Count | None = None
+    backoff_limit: _Seconds = 6
+    active_deadline_seconds: _Seconds | None = None
+    pod_failure_policy: PodFailurePolicy = PodFailurePolicy()
+    template: PodTemplate
+    # A gang is indexed, and replaces a pod only once it has gone.
+    completion_mode: str = ""
+    pod_replacement_policy: str = ""
+
+
+class JobTemplate(Open):
+    metadata: Metadata = Metadata()
+    spec: JobSpec
+
+
+class ReplicatedJob(Open):
+    name: Text
+    group_name: Text = "default"
+    replicas: _Count = 1
+    template: JobTemplate
+
+
+class FailureRule(Open):
+    action: Literal[
+        "FailJobSet",
+        "RestartJobSet",
+        "RestartJobSetAndIgnoreMaxRestarts",
+        "RestartJob",
+        "RestartJobAndIgnoreMaxRestarts",
+    ]
+    on_job_failure_reasons: list[str] = Field([])
+    on_job_failure_message_patterns: list[str] = Field([])
+    target_replicated_jobs: list[Text] = Field([])
+
+
+class FailurePolicy(Open):
+    max_restarts: _Seconds = 0
+    restart_strategy: str = ""
+    rules: list[FailureRule] = Field([])
+
+
+class SuccessPolicy(Open):
+    operator: Literal["All", "Any"] = "All"
+    target_replicated_jobs: list[Text] = Field([])
+
+
+class Network(Open):
+    subdomain: Text = ""
+
+
+class Coordinator(Open):
+    replicated_job: Text
+    job_index: int = 0
+    pod_index: int = 0
+
+
+class JobSetSpec(Open):
+    replicated_jobs: list[ReplicatedJob] = Field(min_length=1)
+    failure_policy: FailurePolicy = FailurePolicy()
+    success_policy: SuccessPolicy = SuccessPolicy()
+    network: Network = Network()
+    coordinator: Coordinator | None = None
+    suspend: bool = False
+    ttl_seconds_after_finished: _Seconds | None = None
+    startup_policy: dict[str, Any] = Field({})  # it orders replicated jobs, of which one remains
+
+
+class JobSet(Open):
+    metadata: Metadata
+    spec: JobSetSpec
+
+
+class HeadGroup(Open):
+    template: PodTemplate
+    ray_start_params: dict[str, Any] = Field({})
+
+
+class WorkerGroup(HeadGroup):
+    group_name: Text = ""
+    replicas: _Count | None = None
+    min_replicas: _Seconds | None = None
+    max_replicas: _Seconds | None = None
+    num_of_hosts: _Count = 1
+
+
+class RayCluster(Open):
+    ray_version: str | float = ""  # the image decides it
+    head_group_spec: HeadGroup
+    worker_group_specs: list[WorkerGroup] = Field([])
+
+
+class RayJobSpec(Open):
+    entrypoint: str = Field(min_length=1)
+    runtime_env_yaml: str = Field("", alias="runtimeEnvYAML")
+    ray_cluster_spec: RayCluster
+    backoff_limit: _Seconds = 0
+    active_deadline_seconds: _Seconds | None = None
+    suspend: bool = False
+    # A gang always gives its chips back when it ends, and needs no submitter.
+    shutdown_after_job_finishes: bool = False
+    submission_mode: str = ""
+
+
+class RayJob(Open):
+    metadata: Metadata
+    spec: RayJobSpec

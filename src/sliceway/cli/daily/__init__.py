@@ -1,0 +1,1 @@
+"""The commands of daily use. `commands` declares them; each of the others does the work of one or two."""

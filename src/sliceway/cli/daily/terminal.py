@@ -1,0 +1,85 @@
+"""Writing for people and for programs. Whatever a job or a server wrote cannot drive the terminal."""
+
+import json
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import TextIO
+
+# Control characters but tab and newline; line separators, overrides of direction and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_GAP = "  "
+
+
+class Format(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+    WIDE = "wide"
+
+
+def as_text(text: str) -> str:
+    """With escapes spelled out, as in \\x1b[2J."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "", stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "ascii"
+    print(as_text(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def tell(text: str) -> None:
+    """For the person, not the pipe."""
+    say(text, sys.stderr)
+
+
+def say_wrapped(text: str, first: str = "", rest: str | None = None) -> None:
+    """Wrapped only for a terminal, so that `grep` finds a sentence whole."""
+    rest = " " * len(first) if rest is None else rest
+    for index, line in enumerate(as_text(text).split("\n")):
+        indent = rest if index else first
+        wrapper = textwrap.TextWrapper(_width(), indent, rest, break_long_words=False, break_on_hyphens=False)
+        say(wrapper.fill(line))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    """Columns as kubectl's. On a terminal the last one wraps within itself, or below if there is no room."""
+    table = [header, *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        start = indent + "".join(
+            cell.ljust(width) + _GAP for cell, width in zip(row[:-1], widths, strict=False)
+        )
+        if len(start) + len(row[-1]) <= _width() or " " not in row[-1]:
+            say(start + row[-1])
+        elif _width() - len(start) >= 24:
+            say_wrapped(row[-1], start)
+        else:
+            say(start.rstrip())
+            say_wrapped(row[-1], indent + "    ")
+
+
+def say_data(data: object, output: Format | None) -> bool:
+    """Prints `data` if a program asked for it, and says whether one did."""
+    if output is Format.JSON:
+        say(json.dumps(data, indent=2))
+    elif output is Format.YAML:
+        from sliceway.cli.daily.yaml_text import to_yaml
+
+        say(to_yaml(data).removesuffix("\n"))
+    return output in (Format.JSON, Format.YAML)
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.0%}"
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None or value == "" else " ".join(as_text(str(value)).split())
+
+
+def _width() -> int:
+    return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else sys.maxsize

@@ -1,0 +1,42 @@
+"""YAML as people write it, which Kubernetes reads back as the same values."""
+
+import re
+from typing import Any
+
+import yaml
+
+# PyYAML would leave these bare, and other readers take them for numbers or truth values.
+_AMBIGUOUS = re.compile(
+    r"[-+.]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?|0[oOxXbB][0-9a-fA-F_]+|[yn]|true|false|null", re.I
+)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _string(dumper: _Dumper, text: str) -> yaml.Node:
+    style = "|" if "\n" in text else '"' if _AMBIGUOUS.fullmatch(text) else None
+    if not text.replace("\n", "").isprintable():
+        style = '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
+    numbers = all(isinstance(each, int) for each in items)
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=numbers)
+
+
+_Dumper.add_representer(str, _string)
+_Dumper.add_representer(list, _list)
+
+
+def to_yaml(data: object) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def to_line(data: object) -> str:
+    """In flow style, on one line."""
+    text = yaml.dump([data], Dumper=_Dumper, sort_keys=False, default_flow_style=True, width=2**30)
+    return text.strip()[1:-1]
