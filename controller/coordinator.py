@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -49,8 +50,11 @@ class Coordinator:
             await asyncio.shield(server.stop(None))
 
     async def _attach(self, _: object, stream: "Stream") -> None:
-        async with asyncio.timeout(HELLO_SECONDS):
-            first = await stream.read()
+        try:
+            async with asyncio.timeout(HELLO_SECONDS):
+                first = await stream.read()
+        except TimeoutError:
+            return
         if not isinstance(first, pb.Report):
             return
         hello = first.hello
@@ -66,9 +70,18 @@ class Coordinator:
         try:
             crew.attach(berth, link)
             while isinstance(report := await stream.read(), pb.Report):
-                crew.receive(berth, link, report)
+                if _fits_in_status(report):
+                    crew.receive(berth, link, report)
         finally:
             crew.detach(berth, link)
+
+
+def _fits_in_status(report: pb.Report) -> bool:
+    """A number that the API server refuses would keep its job from ever writing a status again."""
+    if report.HasField("progress"):
+        progress = report.progress
+        return progress.step < 2**63 and math.isfinite(progress.step_seconds + progress.save_seconds)
+    return all(each.step < 2**63 for each in report.checkpoints.committed)
 
 
 def _is_address(text: str) -> bool:

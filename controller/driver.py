@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from sliceway.controller.troubles import attribute
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.events import Event
@@ -38,6 +39,8 @@ class Driver:
         try:
             self._actions += self.core.handle(event, time.time())
         except Exception as error:
+            if job := getattr(event, "job", None):
+                attribute(error, job)
             self._break(error)
         if self._started and not self._undecided:
             self._undecided = True

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 
 from sliceway.api import names
@@ -39,7 +40,7 @@ class Jobs:
         self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
         self._dismissed: set[tuple[str, bool]] = set()
 
-    def take_over(self, jobs: list[JobObject], pods: list[Pod]) -> None:
+    def take_over(self, jobs: list[JobObject], pods: list[Pod], shunned: Collection[str]) -> None:
         """Rebuild everything from the lists, then let the core decide."""
         driver, records = self._context.driver, {}
         by_age = sorted(
@@ -48,15 +49,15 @@ class Jobs:
         for job in (job for job in by_age if not job.metadata.deletion_timestamp):
             submission = Submission(self._context, self._vetter, self._priorities, job)
             try:
+                if submission.uid in shunned:
+                    raise record.UnreadableRecord("it keeps making the controller fail; its log says how")
                 if text := submission.status.written.get("placement"):
                     saved = record.decode(text)
                     if submission.invalid and (saved.slices or saved.leaving):
                         raise record.UnreadableRecord(submission.invalid)
                     records[submission.uid] = saved
             except record.UnreadableRecord as error:
-                log.error(
-                    "leaving the job and its pods as they are: %s", error, extra={"job": job.metadata.name}
-                )
+                log.error("leaving the job and its pods as they are: %s", error, extra={"job": job.title})
                 self._context.announcer.announce(
                     submission.status.reference, "NotManaged", str(error), warning=True
                 )

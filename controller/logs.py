@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-_EXTRAS = ("job", "attempt")
+_EXTRAS = ("job", "jobUid", "attempt")
 
 
 class JsonFormatter(logging.Formatter):

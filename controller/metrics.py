@@ -10,8 +10,7 @@ from prometheus_client.registry import Collector
 
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.fleet import Fleet
-from sliceway.scheduler.job import FAULTS, Job
-from sliceway.scheduler.lifecycle import Phase
+from sliceway.scheduler.job import Job
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
 CHIP_STATES = ("allocated", "free", "foreign", "unavailable")
@@ -30,20 +29,19 @@ class Metrics(Collector):
         self._errors = Counter(
             "sliceway_api_errors", "Requests that were throttled, failed or got no answer.", registry=registry
         )
-        self._waits = Histogram(
+        self.waits = Histogram(
             "sliceway_wait_seconds",
             "From submission to the first chips.",
             ["queue"],
             buckets=_SECONDS,
             registry=registry,
         )
-        self._recoveries = Histogram(
+        self.recoveries = Histogram(
             "sliceway_recovery_seconds",
             "From noticing a fault to starting the next attempt.",
             buckets=_SECONDS,
             registry=registry,
         )
-        self._faulted_at: dict[str, float] = {}
         self._counters: dict[tuple[str, int], Counter] = {}
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -54,17 +52,6 @@ class Metrics(Collector):
         self._counters[verb, status].inc()
         if status in (0, 429) or status >= 500:
             self._errors.inc()
-
-    def observe(self, job: Job, was: str | None, now: float) -> None:
-        """The job's phase, attempt or reason has changed."""
-        if job.phase is Phase.RECOVERING and job.attempts and job.current.cause in FAULTS:
-            self._faulted_at.setdefault(job.id, now)
-        elif job.phase is not Phase.QUEUED:
-            began = self._faulted_at.pop(job.id, None)
-            if began is not None and job.phase is Phase.RUNNING:
-                self._recoveries.observe(now - began)
-        if job.attempt == 1 and job.phase is Phase.RUNNING != was and job.started_at is not None:
-            self._waits.labels(job.spec.queue).observe(job.started_at - job.submitted_at)
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(

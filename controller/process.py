@@ -17,6 +17,7 @@ from sliceway.controller import logs, own_image, term
 from sliceway.controller.config import Config
 from sliceway.controller.context import Deposed
 from sliceway.controller.metrics import Metrics
+from sliceway.controller.troubles import Troubles
 from sliceway.controller.writer import pause
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect
@@ -52,7 +53,7 @@ class Replica:
     def __init__(self, config: Config, client: Client) -> None:
         self._config, self._client, self._metrics = config, client, Metrics()
         self._lease = Lease(client, config.namespace, LEASE, duration=parse_duration(config.lease.duration))
-        self._serving = asyncio.Event()
+        self._serving, self._troubles = asyncio.Event(), Troubles()
         client.on_request, client.before_write = self._metrics.count_request, self._fence
 
     async def serve(self) -> None:
@@ -74,12 +75,22 @@ class Replica:
         failed = False
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(term.lead(self._config, self._client, epoch, self._metrics, self._serving))
+                tasks.create_task(
+                    term.lead(
+                        self._config,
+                        self._client,
+                        epoch,
+                        self._metrics,
+                        self._serving,
+                        self._troubles.shunned,
+                    )
+                )
                 await self._lease.keep()
                 raise Deposed("the lease ran out")
         except* (Deposed, SlicewayError) as errors:
             log.warning("no longer leading: %s", _first(errors))
-        except* Exception:
+        except* Exception as errors:
+            self._troubles.learn_from(errors)
             log.exception("starting afresh from the API after an internal error")
             failed = True
         self._serving.clear()

@@ -24,12 +24,16 @@ class JobObject(Lean, frozen=True):
     spec: msgspec.Raw = msgspec.Raw(b"{}")
     status: msgspec.Raw = msgspec.Raw(b"{}")
 
+    @property
+    def title(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
 
 class StatusWriter:
     def __init__(self, context: Context, job: JobObject) -> None:
         self.written: Json = msgspec.json.decode(job.status) or {}
         self._context, self._metadata = context, job.metadata
-        self._version = job.metadata.resource_version
+        self._version, self._title = job.metadata.resource_version, job.title
 
     @property
     def reference(self) -> Json:
@@ -65,7 +69,7 @@ class StatusWriter:
                 if error.status == 404 or (error.status in (409, 422) and not await self._catch_up()):
                     return
                 if not error.transient and error.status != 409:
-                    log.warning("cannot write status: %s", error, extra={"job": metadata.name})
+                    log.warning("cannot write status: %s", error, extra={"job": self._title})
                 if tries or error.status != 409:
                     await asyncio.sleep(pause(tries))
                 tries += 1

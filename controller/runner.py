@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from sliceway.controller import status as statuses
@@ -14,13 +15,14 @@ from sliceway.controller.context import Context
 from sliceway.controller.crew import Crew
 from sliceway.controller.podspecs import PodFactory
 from sliceway.controller.resource import StatusWriter
+from sliceway.controller.troubles import working_for
 from sliceway.controller.writer import unless_gone
 from sliceway.kube import paths
 from sliceway.kube.client import Json
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import record
 from sliceway.scheduler.explain import Explanation
-from sliceway.scheduler.job import Job
+from sliceway.scheduler.job import FAULTS, Job
 from sliceway.scheduler.lifecycle import Phase, Stage
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,7 @@ class Runner:
         self._stored: list[asyncio.Event] = []
         self._stamped = job.finished  # whether this leader's epoch is in the record
         self._written_at = -math.inf
+        self._faulted_at: float | None = None
         self._stale = self._working = False
         self._later: asyncio.TimerHandle | None = None
 
@@ -85,11 +88,15 @@ class Runner:
         return self._written_at + pace - time.monotonic()
 
     async def _work(self) -> None:
+        with working_for(self.job.id):
+            await self._catch_up()
+        self._working = False
+
+    async def _catch_up(self) -> None:
         while self._stale:
             while self._preemptors:
-                await asyncio.wait(
-                    [asyncio.ensure_future(self._preemptors.pop().wait())], timeout=PREEMPTOR_WAIT_SECONDS
-                )
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._preemptors.pop().wait(), PREEMPTOR_WAIT_SECONDS)
             self._context.driver.decide()
             if self._preemptors:
                 continue
@@ -104,7 +111,6 @@ class Runner:
             if self.crew and self.compiler:
                 self.crew.review()
                 self.compiler.tidy()
-        self._working = False
 
     async def _write_status(self, urgent: bool) -> None:
         job, before, now = self.job, self.status.written, time.time()
@@ -122,6 +128,7 @@ class Runner:
         status["placement"] = self._record()
         await self.status.write(status)
         self._stamped, self._written_at = True, time.monotonic()
+        self._measure(before, status, now)
         self._announce(before, status)
 
     def _record(self) -> str:
@@ -139,15 +146,25 @@ class Runner:
             return replace(why, message=f"{why.message}; {part.obstacle}")
         return why
 
+    def _measure(self, before: Json, status: Json, now: float) -> None:
+        """From what was written, because the job may have moved on during the write."""
+        job, metrics = self.job, self._context.metrics
+        if "startedAt" in status and "startedAt" not in before and job.started_at is not None:
+            metrics.waits.labels(job.spec.queue).observe(job.started_at - job.submitted_at)
+        if self._faulted_at is not None and status["attempt"] > before["attempt"]:
+            metrics.recoveries.observe(now - self._faulted_at)
+            self._faulted_at = None
+        if status["phase"] == Phase.SUSPENDED:
+            self._faulted_at = None
+        elif status["phase"] == Phase.RECOVERING and status["attempts"][-1].get("cause") in FAULTS:
+            self._faulted_at = self._faulted_at or now
+
     def _announce(self, before: Json, status: Json) -> None:
         if any(before.get(key) != status[key] for key in ("phase", "attempt", "reason")):
-            job, message = self.job, status["message"]
-            log.info("%s: %s", job.phase, message, extra={"job": job.title, "attempt": job.attempt})
-            self._context.metrics.observe(job, before.get("phase"), time.time())
-            if before.get("phase") != status["phase"] or status["reason"] == "Held":
-                self._context.announcer.announce(
-                    self.status.reference, job.phase, message, job.phase in _BAD_NEWS
-                )
+            phase, message = status["phase"], status["message"]
+            log.info("%s: %s", phase, message, extra={"job": self.job.title, "attempt": status["attempt"]})
+            if before.get("phase") != phase or status["reason"] == "Held":
+                self._context.announcer.announce(self.status.reference, phase, message, phase in _BAD_NEWS)
 
     def _perform(self, action: act.Action) -> None:
         context, job, crew = self._context, self.job, self.crew

@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.api.job import MultisliceJobSpec, check_job_name
+from sliceway.api.job import MUTABLE_FIELDS, MultisliceJobSpec, SchedulingSpec, check_job_name
 from sliceway.api.validation import validate
 from sliceway.controller import blueprint
 from sliceway.controller.context import Context
@@ -16,6 +16,7 @@ from sliceway.controller.priorities import Priorities
 from sliceway.controller.resource import JobObject, StatusWriter
 from sliceway.controller.runner import Runner
 from sliceway.controller.vetting import Vetter
+from sliceway.kube.client import Json
 from sliceway.scheduler import events as ev
 from sliceway.scheduler import translate
 from sliceway.scheduler.spec import JobSpec
@@ -39,7 +40,8 @@ class Submission:
         self._vetting: asyncio.Task[None] | None = None
         try:
             check_job_name(job.metadata.name)
-            self._spec = _spec_of(job)
+            accepted_before = "placement" in self.status.written
+            self._spec = self._read_edited(job, {}) if accepted_before else _spec_of(job)
             plan = blueprint.draw(
                 self.uid, job.metadata.namespace, job.metadata.name, self._spec, context.catalogue
             )
@@ -48,7 +50,7 @@ class Submission:
         except InputError as error:
             self.invalid, self._factory = str(error), None
         except Exception as error:  # one job must not stop the rest
-            log.exception("cannot read the job", extra={"job": job.metadata.name})
+            log.exception("cannot read the job", extra={"job": job.title})
             self.invalid, self._factory = f"the controller cannot read this job: {error!r}", None
 
     def core_spec(self) -> JobSpec:
@@ -107,18 +109,30 @@ class Submission:
         if not changed:
             return
         if self._factory:
-            try:
-                self._spec = _spec_of(job)
-            except InputError as error:
-                self._context.announcer.announce(
-                    self.status.reference, "EditIgnored", str(error), warning=True
-                )
+            self._spec = self._read_edited(job, self._spec.to_json())
             self._factory.priority_class = (
                 self._spec.priority_class_name or self._factory.job.template.priority_class
             )
         if self.runner:
             self.runner.generation = job.metadata.generation
             self._refresh()
+
+    def _read_edited(self, job: JobObject, last: Json) -> MultisliceJobSpec:
+        """A field that was edited into nonsense keeps its last value, or after a takeover its default.
+
+        The others still apply, or the job could not even be cancelled.
+        """
+        spec = msgspec.json.decode(job.spec)
+        for field in spec.keys() & MUTABLE_FIELDS:
+            try:
+                validate(SchedulingSpec, {"accelerator": "any", field: spec[field]}, "spec")
+            except InputError as error:
+                self._context.announcer.announce(
+                    self.status.reference, "EditIgnored", str(error), warning=True
+                )
+                del spec[field]
+                spec |= {field: last[field]} if field in last else {}
+        return validate(MultisliceJobSpec, spec, "spec")
 
     def _refresh(self) -> None:
         if self.runner:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from sliceway.controller import identity as identities
@@ -30,7 +30,14 @@ T = TypeVar("T")
 CONCURRENT_STATUS_WRITES = 16
 
 
-async def lead(config: Config, client: Client, epoch: int, metrics: Metrics, serving: asyncio.Event) -> None:
+async def lead(
+    config: Config,
+    client: Client,
+    epoch: int,
+    metrics: Metrics,
+    serving: asyncio.Event,
+    shunned: Collection[str],
+) -> None:
     """Runs until it is cancelled, or raises."""
     identity = await identities.load_or_create(client, config.namespace)
     catalogue, priorities, rebuilt = config.catalogue(), Priorities(), False
@@ -93,7 +100,7 @@ async def lead(config: Config, client: Client, epoch: int, metrics: Metrics, ser
             for watch in watches:
                 await watch.synced.wait()
 
-            jobs.take_over(list(job_watch.objects.values()), list(pod_watch.objects.values()))
+            jobs.take_over(list(job_watch.objects.values()), list(pod_watch.objects.values()), shunned)
             rebuilt, metrics.core = True, driver.core
             coordinator = Coordinator(identity, jobs.crew).serve(config.coordinator.listen, serving)
             for work in (coordinator, writer.run(), announcer.run(), jobs.sweep(), queues.report_use()):

@@ -6,6 +6,7 @@ import random
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
 
+from sliceway.controller.troubles import working_for
 from sliceway.kube.client import ApiError
 
 log = logging.getLogger(__name__)
@@ -48,10 +49,11 @@ class Writer:
             else:
                 del self._waiting[owner]
             try:
-                await write()
+                with working_for(owner):
+                    await write()
             except ApiError as error:
                 if not error.transient:
-                    log.warning("a write was refused: %s", error, extra={"job": owner})
+                    log.warning("a write was refused: %s", error, extra={"jobUid": owner})
                 delay = pause(tries, LONGEST_PAUSE if error.transient else 60)
                 asyncio.get_running_loop().call_later(delay, self.submit, owner, write, tries + 1)
                 if error.transient:

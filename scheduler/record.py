@@ -13,6 +13,7 @@ import msgspec
 
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler.job import Job, Memory
+from sliceway.scheduler.lifecycle import WITH_WORKERS, Stage
 from sliceway.scheduler.slices import Pods, Slice
 
 VERSION = "1"
@@ -58,9 +59,23 @@ def decode(text: str) -> Record:
         raise UnreadableRecord("its status was written by a newer Sliceway")
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(packed), LARGEST_JSON)
-        return msgspec.json.decode(data, type=Record)
+        return _checked(msgspec.json.decode(data, type=Record))
     except (binascii.Error, zlib.error, msgspec.DecodeError, ValueError) as error:
         raise UnreadableRecord(f"its status.placement is damaged: {error}") from None
+
+
+def _checked(record: Record) -> Record:
+    memory, slices = record.memory, record.slices + record.spares + record.leaving
+    has_workers = memory.stage in WITH_WORKERS
+    if not memory.attempts and (has_workers or memory.attempt or memory.recovering):
+        raise ValueError("it lists no attempts")
+    if (record.slices or record.spares) and not (has_workers or memory.stage is Stage.LAUNCHING):
+        raise ValueError(f"it holds chips while {memory.stage}")
+    if not record.slices and memory.stage in (Stage.RUNNING, Stage.SAVING):
+        raise ValueError("it runs on no slices")
+    if len({piece.id for piece in slices}) < len(slices) or not all(piece.hosts for piece in slices):
+        raise ValueError("a slice is repeated or empty")
+    return record
 
 
 def remember(job: Job, memory: Memory) -> None:

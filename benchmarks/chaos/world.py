@@ -1,0 +1,165 @@
+"""The cluster under test: hollow nodes, two replicas behind proxies, the workers and the checker."""
+
+import asyncio
+import base64
+import random
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from benchmarks.chaos.checker import Checker, Json, chips_in, has_ended, variables
+from benchmarks.chaos.proxy import Proxy
+from benchmarks.chaos.replica import Replica
+from benchmarks.chaos.workers import Agent
+from sliceway.api import names
+from sliceway.controller.process import LEASE
+from sliceway.devcluster.cluster import DevCluster
+from sliceway.devcluster.folder import SYSTEM_NAMESPACE
+from sliceway.kube import paths
+from sliceway.kube.client import ApiError, Client, connect
+from sliceway.kube.watch import Watch
+from sliceway.worker import protocol
+
+T = TypeVar("T")
+
+FLEET = "v5e-16=4,trn2-64=1,gb200-24=1,h100-8=1"
+PATIENCE = 120.0
+# Faults are noticed and forgiven quickly. The deadlines that would rescue a stuck launch stay long,
+# so that they hide nothing.
+CONFIG = {
+    "lease": {"duration": "2s"},
+    "timings": {
+        **{"settle": "500ms", "reconnectGrace": "3s", "suspicion": "2s", "quarantine": "2s"},
+        **{"backoff": "100ms", "maxBackoff": "500ms", "stopTimeout": "8s", "saveTimeout": "8s"},
+    },
+}
+
+
+class World:
+    def __init__(self, dev: DevCluster, client: Client, nodes: list[Json], seed: int) -> None:
+        self.dev, self.client = dev, client
+        self.rng = random.Random(seed)
+        capacity = {node["metadata"]["name"]: chips_in(node["status"]["capacity"]) for node in nodes}
+        self.checker = Checker(capacity)
+        self.hosts = sorted(name for name, chips in capacity.items() if chips)
+        self.dead: set[str] = set()  # hosts on which nothing runs
+        self.damaged: set[str] = set()  # hosts that await repair
+        self.agents: dict[str, Agent] = {}  # by pod UID, dead ones too
+        self.replicas: dict[Replica, Proxy] = {}
+        self.interrupted = Counter[str]()  # the writes at which a leader was killed or paused
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self._saved: defaultdict[str, list[int]] = defaultdict(list)
+        self._pods = Watch[Json](client, paths.pods(), dict, self._pod_changed, self._pod_removed)
+        self._jobs = Watch[Json](
+            client, paths.jobs(), dict, self.checker.job_changed, self.checker.job_removed
+        )
+
+    def note(self, text: str) -> None:
+        with (self.dev.dir / "logs" / "faults.log").open("a") as diary:
+            print(time.strftime("%H:%M:%S", time.gmtime()) + f"{time.time() % 1:.3f}"[1:], text, file=diary)
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        self.tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self.tasks.discard)
+
+    async def insist(self, request: Callable[[], Awaitable[T]]) -> T | None:
+        """None if its object has gone or been replaced."""
+        while True:
+            try:
+                return await request()
+            except ApiError as error:
+                if error.status in (404, 409, 422):
+                    return None
+                if not error.transient and error.status != 403:  # a server that is starting says 403
+                    raise
+                await asyncio.sleep(0.2)
+
+    async def leader(self) -> Replica:
+        """The live replica that holds the lease."""
+        async with asyncio.timeout(PATIENCE):
+            while True:
+                lease = await self.insist(lambda: self.client.get(paths.leases(SYSTEM_NAMESPACE, LEASE)))
+                for replica in self.replicas:
+                    if lease and replica.holds(lease["spec"].get("holderIdentity", "")):
+                        return replica
+                await asyncio.sleep(0.1)
+
+    async def damage(self, host: str, how: Callable[[], Awaitable[object]], deadly: bool = True) -> None:
+        self.damaged.add(host)
+        if deadly:
+            self.dead.add(host)
+            for agent in self.agents.values():
+                if agent.pod["spec"]["nodeName"] == host:
+                    agent.die()
+        await how()
+
+    async def repair(self, host: str) -> None:
+        # Pods that were running when it died get no agent: their kubelet is about to report them lost.
+        await asyncio.to_thread(self.dev.repair, host)
+        self.damaged.discard(host)
+        self.dead.discard(host)
+        for pod in list(self.checker.pods.values()):
+            self._run_agent(pod)
+
+    def watch(self) -> None:
+        self.spawn(self._pods.run())
+        self.spawn(self._jobs.run())
+
+    async def stop(self) -> None:
+        tasks = [*self.tasks, *(agent.task for agent in self.agents.values())]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _pod_changed(self, pod: Json) -> None:
+        self.checker.pod_changed(pod, in_order=self._pods.error is None)
+        self._run_agent(pod)
+
+    def _pod_removed(self, pod: Json) -> None:
+        self.checker.pod_removed(pod)
+        if agent := self.agents.pop(pod["metadata"]["uid"], None):
+            agent.die()
+
+    def _run_agent(self, pod: Json) -> None:
+        metadata, uid = pod["metadata"], pod["metadata"]["uid"]
+        if has_ended(pod) or "deletionTimestamp" in metadata:
+            if uid in self.agents:
+                self.agents[uid].die()
+            return
+        can_run = pod["status"]["phase"] == "Running" and pod["spec"]["nodeName"] not in self.dead
+        if can_run and uid not in self.agents and protocol.ENV_TOKEN in variables(pod):
+            # A hollow pod has no process whose exit would end it.
+            end = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": 1}}
+            path = paths.pods(metadata["namespace"], metadata["name"])
+            self.agents[uid] = Agent(
+                pod,
+                self.checker,
+                self._saved[metadata["labels"][names.JOB_UID_LABEL]],
+                lambda: self.spawn(self.insist(lambda: self.client.patch(path, end))),
+            )
+
+
+@asynccontextmanager
+async def running(folder: Path, seed: int) -> AsyncIterator[World]:
+    async with AsyncExitStack() as stack:
+        dev = stack.enter_context(DevCluster.up(folder, FLEET, hollow=True, controller=False, config=CONFIG))
+        dev.wire_agents("none")
+        client = await stack.enter_async_context(await connect(dev.kubeconfig))
+        world = World(dev, client, (await client.get(paths.nodes()))["items"], seed)
+        cluster = yaml.safe_load(dev.kubeconfig.read_text())["clusters"][0]["cluster"]
+        authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
+        for name in ("replica-a", "replica-b"):
+            proxy = Proxy(client.server, authority, dev.endpoints["token"], random.Random(seed))
+            await proxy.start()
+            stack.push_async_callback(proxy.stop)
+            world.replicas[replica := Replica(dev, name, proxy.url)] = proxy
+            stack.callback(replica.kill)
+            replica.start()
+        stack.push_async_callback(world.stop)
+        world.watch()
+        yield world
