@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections.abc import Callable
@@ -66,7 +67,8 @@ class Watch(Generic[T]):
         *,
         on_undecodable: Callable[[Key, bytes, str], object] | None = None,
         page_size: int = 1000,
-        # The server sends a bookmark every minute, so a longer silence means a dead connection.
+        # The server is asked to end each watch sooner, so this long a silence means a dead connection.
+        # Bookmarks would not do: a resource that never changes gets none.
         silence: float = 90.0,
         **params: Param,
     ) -> None:
@@ -132,7 +134,7 @@ class Watch(Generic[T]):
             watch=True,
             allowWatchBookmarks=True,
             resourceVersion=self._version,
-            timeoutSeconds=random.randrange(300, 600),
+            timeoutSeconds=math.ceil(self._silence * random.uniform(0.6, 0.85)),
             **self._params,
         )
         unfinished = b""
