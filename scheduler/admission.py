@@ -98,17 +98,25 @@ def _start(state: State, job: Job, reservations: list[Reservation]) -> bool:
     binding = _binding(state, job, reservations)
     outside = backfill.requests(binding)
     for size in {job.spec.slices: None, job.spec.fewest_slices: None}:
-        offers = _free(state, job, size, outside) or _by_evicting(state, job, size, binding)
-        if offers:
-            count = min(offers.room(), _headroom(state, job, job.spec.slices))
-            state.line.leave(job)
-            job.slices = gang.take(state, job, state.policy.place(offers, count, None, ()))
-            job.scan = ScanState.NEEDED
-            state.move(job, Move.ADMIT)
+        if offers := _free(state, job, size, outside):
+            _admit(state, job, offers, min(offers.room(), _headroom(state, job, job.spec.slices)))
             if gang.wanted(job):
                 _top_up(state, job, reservations)
             return True
+        if offers := _by_evicting(state, job, size, binding):
+            # Only what it was entitled to evict for. Taking more could make it a borrower, whom its
+            # victim would evict in turn; so for the rest it goes back in line, along with that victim.
+            _admit(state, job, offers, size)
+            gang.ask_for_more(state, job)
+            return True
     return False
+
+
+def _admit(state: State, job: Job, offers: Offers, count: int) -> None:
+    state.line.leave(job)
+    job.slices = gang.take(state, job, state.policy.place(offers, count, None, ()))
+    job.scan = ScanState.NEEDED
+    state.move(job, Move.ADMIT)
 
 
 def _free(state: State, job: Job, size: int, outside: tuple[Request, ...]) -> Offers | None:

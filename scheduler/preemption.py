@@ -7,6 +7,7 @@ from sliceway.scheduler.actions import Evict
 from sliceway.scheduler.job import Cause, Job
 from sliceway.scheduler.offers import GroupKey, Offers, Request
 from sliceway.scheduler.quota import Terms
+from sliceway.scheduler.slices import Slice
 from sliceway.scheduler.state import State
 from sliceway.scheduler.victims import Candidate, Search, total_cost
 
@@ -94,21 +95,20 @@ def _candidates(state: State, job: Job, terms: Terms) -> list[Candidate]:
         evictable += [other for other in own.holders if other.spec.priority < priority]
     candidates = []
     for other in sorted(evictable, key=lambda each: (each.spec.priority, -each.arrival)):
-        spares = _spares(other)
-        slices = tuple(piece for piece in other.slices + other.spares[: other.missing_slices] if piece.booked)
+        spares = _spares(other, other.spares)
+        slices = tuple(piece for piece in other.slices if piece.booked)
         chips = len(slices) * other.spec.shape.chips
         lost = checkpoints.seconds_at_risk(other, state.now) * len(other.slices) * other.spec.shape.chips
         candidates += [*spares, Candidate(other, slices, chips, lost + 2 * TIE_BREAK * chips, spares=spares)]
     for other in own.with_spares:
         # A spare is lent to lower priorities, which its job can evict again, and yields to higher ones.
-        if other.spec.priority > priority or (other.spec.priority < priority and not terms.evicts_own):
-            candidates += _spares(other)
+        if other.spec.priority > priority:
+            candidates += _spares(other, other.spares[other.missing_slices :])  # not those it will grow onto
+        elif other.spec.priority < priority and not terms.evicts_own:
+            candidates += _spares(other, other.spares)
     return [candidate for candidate in candidates if candidate.slices]
 
 
-def _spares(job: Job) -> tuple[Candidate, ...]:
-    if not job.spares:
-        return ()
+def _spares(job: Job, slices: list[Slice]) -> tuple[Candidate, ...]:
     chips = job.spec.shape.chips
-    idle = job.spares[job.missing_slices :]
-    return tuple(Candidate(job, (piece,), chips, TIE_BREAK * chips, is_spare=True) for piece in idle)
+    return tuple([Candidate(job, (piece,), chips, TIE_BREAK * chips, is_spare=True) for piece in slices])

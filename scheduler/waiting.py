@@ -15,19 +15,13 @@ def wait(state: State, job: Job) -> None:
     state.line.leave(job)
     state.to_admit[job.family] = None
     state.changed[job.id] = None
-    if job.hold:
-        job.ledger.switch(Activity.QUEUED, state.now)
-        return
-    compile_next(state, job)
-    if job.spec.precompiles and job.compiled_down_to is None:
-        if job.stage is Stage.QUEUED:
-            state.move(job, Move.COMPILE)
-        job.ledger.switch(Activity.COMPILING, state.now)
-        return
-    if job.stage is Stage.COMPILING:
-        state.move(job, Move.COMPILED)
-    job.ledger.switch(Activity.QUEUED, state.now)
-    if state.accounts.refusal(job) is None:
+    if not job.hold:
+        compile_next(state, job)
+    compiling = job.compiling is not None and job.compiled_down_to is None
+    if compiling != (job.stage is Stage.COMPILING):
+        state.move(job, Move.COMPILE if compiling else Move.COMPILED)
+    job.ledger.switch(Activity.COMPILING if compiling else Activity.QUEUED, state.now)
+    if not compiling and not job.hold and state.accounts.refusal(job) is None:
         state.line.join(job)
 
 
