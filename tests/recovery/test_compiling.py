@@ -1,0 +1,111 @@
+"""Compiling while the job waits, with a shell script for a compiler; and the example manifests."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.cluster import job
+
+pytestmark = pytest.mark.slow
+
+FLEET = "v5e-4=2"
+EXAMPLES = sorted((Path(__file__).parents[2] / "manifests" / "examples").glob("*.yaml"))
+
+
+def compiled_job(name, folder, compiler, command="true", env=None, slices=1, minSlices=None, **options):
+    options |= {"command": ["sh", "-c", compiler], "cacheDir": str(folder / "cache")}
+    return job(name, command, "v5e-4", env=env, slices=slices, minSlices=minSlices or slices, compile=options)
+
+
+def test_a_compile_error_fails_the_job_in_the_compilers_words_before_it_takes_a_chip(cluster, tmp_path):
+    broken = "echo 'RESOURCE_EXHAUSTED: out of HBM'; seq 500; exit 3"
+    cluster.apply(
+        compiled_job("fails", tmp_path, broken),
+        compiled_job("goes-on", tmp_path, broken, onFailure="Continue"),
+        compiled_job("slow", tmp_path, "exec sleep 1000", timeout="1s"),
+    )
+
+    status = cluster.wait_for_phase("fails", "Failed")
+    assert status["reason"] == "CompileFailed" and "RESOURCE_EXHAUSTED: out of HBM" in status["message"]
+    assert "startedAt" not in status
+    assert [pod["spec"]["nodeName"] for pod in cluster.pods("fails")] == ["dev-cpu"]
+
+    cluster.wait_for_phase("goes-on", "Succeeded")
+
+    assert "longer than compile.timeout (1s)" in cluster.wait_for_phase("slow", "Failed")["message"]
+    cluster.wait_for(lambda: not cluster.pods("slow"), what="the overdue compile pod to go")
+
+
+def test_an_identical_job_reuses_the_entry_and_any_other_does_not(cluster, tmp_path):
+    runs = tmp_path / "runs"
+    compiler = f"echo >> {runs}; echo program > $SLICEWAY_COMPILE_DIR/step"
+    worker = "grep program $(SLICEWAY_COMPILE_DIR)/step && echo in $JAX_COMPILATION_CACHE_DIR"
+    cluster.apply(compiled_job("first", tmp_path, compiler, worker))
+    cluster.wait_for_phase("first", "Succeeded")
+    [entry] = tmp_path.glob("cache/default/*")
+    assert f"in {entry}/jax" in cluster.logs(cluster.pods("first")[-1])
+
+    cluster.apply(compiled_job("same", tmp_path, compiler, worker))
+    cluster.wait_for_phase("same", "Succeeded")
+    assert runs.read_text() == "\n"
+
+    elsewhere = compiled_job("first", tmp_path, compiler, worker)
+    elsewhere["metadata"]["namespace"] = "other"
+    new_image = compiled_job("image", tmp_path, compiler, worker)
+    new_image["spec"]["template"]["spec"]["containers"][0]["image"] = "newer"
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "other"}},
+        elsewhere,
+        new_image,
+        compiled_job("flags", tmp_path, compiler, worker, env={"XLA_FLAGS": "--fast"}),
+        compiled_job("size", tmp_path, compiler, worker, slices=2),
+    )
+    cluster.kubectl("wait", "--for=condition=Succeeded", "msj", "--all", "-A", "--timeout=90s")
+    assert runs.read_text() == "\n" * 5
+    assert len(list(tmp_path.glob("cache/other/*/step"))) == 1
+
+
+def test_a_deleted_compile_pod_is_made_again_and_smaller_sizes_do_not_hold_the_job_up(cluster, tmp_path):
+    compiler = f"touch {tmp_path}/began; until [ -e {tmp_path}/go-$SLICEWAY_NUM_SLICES ]; do sleep 0.1; done"
+    cluster.apply(compiled_job("elastic", tmp_path, compiler, "exec sleep 1000", slices=2, minSlices=1))
+    cluster.wait_for((tmp_path / "began").exists)
+    assert cluster.status("elastic")["phase"] == "Compiling"
+
+    cluster.kubectl("delete", "pods", "--all")
+    (tmp_path / "go-2").touch()
+
+    cluster.wait_for_phase("elastic", "Running")
+    cluster.wait_for(lambda: any("-compile-1-" in pod["metadata"]["name"] for pod in cluster.pods("elastic")))
+
+
+def test_there_are_examples():
+    assert len(EXAMPLES) >= 5
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_the_api_server_and_the_controller_accept_the_example(module_cluster, example):
+    cluster = module_cluster
+    cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", example)
+
+    documents = list(yaml.safe_load_all(example.read_text()))
+    jobs = [each for each in documents if each["kind"] == "MultisliceJob"]
+    for each in jobs:
+        if compiling := each["spec"].get("compile"):
+            compiling["nodeSelector"] = {"example": "nowhere"}  # its pod is to be accepted, but not run
+    needed = set(re.findall(r"claimName: ([\w-]+)", example.read_text()))
+    cluster.apply(*map(claim, needed), *documents)
+
+    for each in jobs:
+        name = each["metadata"]["name"]
+        status = cluster.wait_for(lambda name=name: (s := cluster.status(name)).get("phase") and s)
+        assert status["reason"] in ("Compiling", "DoesNotFit"), status["message"]
+        if "compile" in each["spec"]:
+            cluster.wait_for(lambda name=name: cluster.pods(name), what="its compile pod")
+    cluster.kubectl("delete", "-f", example)
+
+
+def claim(name):
+    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
