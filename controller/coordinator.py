@@ -19,6 +19,9 @@ from sliceway.worker import protocol
 log = logging.getLogger(__name__)
 
 HELLO_SECONDS = 60
+# A grpc.aio server accepts one stream in two turns of the event loop, and during a launch the turns are
+# long: every job's new agents would queue behind the big one's. So several servers share the port.
+SERVERS = 32
 
 if TYPE_CHECKING:
     Stream = grpc.aio.ServicerContext[pb.Report, pb.Order]
@@ -33,21 +36,17 @@ class Coordinator:
             self._attach, pb.Report.FromString, pb.Order.SerializeToString
         )
         service = grpc.method_handlers_generic_handler(protocol.SERVICE, {protocol.METHOD: handler})
-        server = grpc.aio.server(handlers=[service], options=protocol.SERVER_OPTIONS)
+        servers = [
+            grpc.aio.server(handlers=[service], options=protocol.SERVER_OPTIONS) for _ in range(SERVERS)
+        ]
         credentials = grpc.ssl_server_credentials([(self._identity.key, self._identity.certificate)])
-        tries = 0
-        while not listening.is_set():
-            try:
-                server.add_secure_port(address, credentials)
-                listening.set()
-            except RuntimeError:
-                log.error("cannot listen for agents on %s; trying again", address)
-                await asyncio.sleep(pause(tries := tries + 1))
-        await server.start()
         try:
+            for server in servers:
+                await _listen(server, address, credentials)
+            listening.set()
             await asyncio.Future()
         finally:
-            await asyncio.shield(server.stop(None))
+            await asyncio.shield(asyncio.gather(*(server.stop(None) for server in servers)))
 
     async def _attach(self, _: object, stream: "Stream") -> None:
         try:
@@ -82,6 +81,18 @@ def _fits_in_status(report: pb.Report) -> bool:
         progress = report.progress
         return progress.step < 2**63 and math.isfinite(progress.step_seconds + progress.save_seconds)
     return all(each.step < 2**63 for each in report.checkpoints.committed)
+
+
+async def _listen(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials) -> None:
+    tries = 0
+    while True:
+        try:
+            server.add_secure_port(address, credentials)
+            break
+        except RuntimeError:
+            log.error("cannot listen for agents on %s; trying again", address)
+            await asyncio.sleep(pause(tries := tries + 1))
+    await server.start()
 
 
 def _is_address(text: str) -> bool:

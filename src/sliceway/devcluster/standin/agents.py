@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -14,11 +15,13 @@ from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
 from sliceway.worker.session import Session, open_channel
 
+SHARED_CONNECTIONS = 128
+
 
 class Wiring(StrEnum):
     """How the agents reach the coordinator. Each has a stream of its own in any case."""
 
-    SHARED = "shared"  # over one connection, which spares this machine thousands of TLS handshakes
+    SHARED = "shared"  # over a few connections, which spares this machine thousands of TLS handshakes
     SEPARATE = "separate"  # over a connection each, as on real hosts
     NONE = "none"  # new pods get no agent
 
@@ -37,14 +40,15 @@ class Agents:
         self.wiring = Wiring.SHARED  # applies from each agent's next connection
         self.starts: dict[str, Starts] = {}  # by job UID
         self.live: set[HollowAgent] = set()
-        self._channels: dict[tuple[str, str], grpc.aio.Channel] = {}
+        self._channels: dict[tuple[str, str, int], grpc.aio.Channel] = {}
         self._connecting: dict[grpc.aio.Channel, asyncio.Task[None]] = {}
 
     @asynccontextmanager
-    async def connect(self, address: str, ca: str) -> AsyncIterator[grpc.aio.Channel]:
-        if (shared := self._channels.get((address, ca))) is None:
-            shared = self._channels[address, ca] = open_channel(address, ca.encode())
-        # One tries for all. Real agents each retry on a host of their own; here that would take a core.
+    async def connect(self, address: str, ca: str, pod: str) -> AsyncIterator[grpc.aio.Channel]:
+        key = (address, ca, zlib.crc32(pod.encode()) % SHARED_CONNECTIONS)
+        if (shared := self._channels.get(key)) is None:
+            shared = self._channels[key] = open_channel(address, ca.encode())
+        # One tries for many. Real agents each retry on a host of their own; here that would take a core.
         if shared.get_state() is not grpc.ChannelConnectivity.READY:
             if shared not in self._connecting or self._connecting[shared].done():
                 self._connecting[shared] = asyncio.create_task(shared.channel_ready())
@@ -78,7 +82,7 @@ class HollowAgent:
         hello.worker, hello.token = int(env[protocol.ENV_WORKER]), env[protocol.ENV_TOKEN]
         self.session = Session(hello)
         address, ca = env[protocol.ENV_COORDINATOR], env[protocol.ENV_CA]
-        self.task = asyncio.create_task(self.session.run(lambda: agents.connect(address, ca), self))
+        self.task = asyncio.create_task(self.session.run(lambda: agents.connect(address, ca, pod), self))
         self.task.add_done_callback(lambda _: agents.live.remove(self))
         agents.live.add(self)
 
