@@ -132,7 +132,7 @@ class Berths:
     def dismiss(self, berth: Berth) -> None:
         """End a released pod. A finished job's pods stay, for their logs."""
         pod, keep = berth.pod, self._job.finished and not self._job.deleted
-        if not keep:
+        if not keep or (pod and not pod.spec.node_name):  # no kubelet would ever end an unbound pod
             if not berth.told_to_end and not (pod and pod.metadata.deletion_timestamp):
                 self._submit(partial(self._delete, berth))
             berth.told_to_end = True

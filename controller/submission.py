@@ -15,6 +15,7 @@ from sliceway.controller.podspecs import PodFactory
 from sliceway.controller.priorities import Priorities
 from sliceway.controller.resource import JobObject, StatusWriter
 from sliceway.controller.runner import Runner
+from sliceway.controller.troubles import working_for
 from sliceway.controller.vetting import Vetter
 from sliceway.kube.client import Json
 from sliceway.scheduler import events as ev
@@ -185,7 +186,8 @@ class Submission:
         while not (self.runner and self.runner.job.finished):
             if delay:
                 await asyncio.sleep(delay)
-            verdict = await self._vetter.vet(self._factory)
+            with working_for(self.uid):
+                verdict = await self._vetter.vet(self._factory)
             self._factory.through_scheduler = (
                 self._factory.job.template.needs_scheduler or verdict.unbound_claims
             )

@@ -1,6 +1,9 @@
 """Rebuilding the core from jobs' records, and issuing again whatever the last leader may have left undone."""
 
+from collections import Counter
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from sliceway.scheduler import attempts, faults, gang, intake, preemption, record, waiting
 from sliceway.scheduler.actions import Launch, Save, Start
@@ -21,6 +24,7 @@ AGENTS_RETURN_SECONDS = 60
 def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> None:
     """The fleet and the queues must be known already."""
     oldest_first = sorted(records, key=lambda each: each[2].memory.submitted_at)
+    _undo_overtaken_launches(state, [saved for _, _, saved in oldest_first])
     jobs = [_rebuild(state, *each) for each in oldest_first]
     state.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
     for job in jobs:
@@ -31,6 +35,38 @@ def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> N
         _check_hosts(state, job)
         if not job.finished:
             intake.obey(state, job)
+
+
+def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
+    """A deposed leader's last write can land after its successor has given the same chips to another job.
+
+    It could not act on that write, so its launch goes back to being a claim, which yields.
+    """
+    if not any(each.pods is Pods.LAUNCHED for saved in records for each in saved.slices + saved.spares):
+        return
+    hosts, taken = state.fleet.hosts, Counter[str]()
+
+    def is_overtaken(piece: SliceRecord) -> bool:
+        return piece.pods is Pods.LAUNCHED and any(
+            name in hosts and taken[name] + piece.chips_per_host > hosts[name].domain.chips_per_host
+            for name in piece.hosts
+        )
+
+    for epoch in sorted({saved.epoch for saved in records}, reverse=True):
+        of_epoch = [saved for saved in records if saved.epoch == epoch]
+        for saved in of_epoch:
+            if any(map(is_overtaken, saved.slices + saved.spares)):
+                saved.slices, saved.spares = _as_claims(saved.slices), _as_claims(saved.spares)
+        for piece in (each for saved in of_epoch for each in saved.slices + saved.spares + saved.leaving):
+            if piece.pods is not Pods.NONE:
+                taken.update(dict.fromkeys(piece.hosts, piece.chips_per_host))
+
+
+def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
+    return [
+        replace(each, pods=Pods.NONE) if each.pods is Pods.LAUNCHED and each.booked else each
+        for each in slices
+    ]
 
 
 def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> Job:

@@ -1,0 +1,90 @@
+"""A short chaos run, and proof that its checker can object. The long run is `python -m benchmarks.chaos`."""
+
+import asyncio
+
+import pytest
+
+from benchmarks.chaos.checker import Checker
+from benchmarks.chaos.faults import FAULTS
+from benchmarks.chaos.replica import errors_in
+from benchmarks.chaos.run import DECK, run
+from sliceway.api import names
+
+
+@pytest.mark.slow
+def test_nothing_is_lost_or_owned_twice_through_every_kind_of_fault(tmp_path):
+    report = asyncio.run(run(tmp_path, seed=1, faults=len(DECK)))
+
+    assert report.violations == []
+    assert report.faults.keys() == FAULTS.keys()
+    assert report.jobs["Succeeded"] > 0
+
+
+def job(phase, attempt=1):
+    return {"metadata": {"name": "j", "uid": "j"}, "status": {"phase": phase, "attempt": attempt}}
+
+
+def pod(name, node="n", phase="Running"):
+    container = {"resources": {"limits": {"google.com/tpu": "4"}}}
+    return {
+        "metadata": {"name": name, "uid": name, "labels": {names.JOB_UID_LABEL: "j"}},
+        "spec": {"nodeName": node, "containers": [container]},
+        "status": {"phase": phase},
+    }
+
+
+def env(attempt=1, rank=0):
+    return {"SLICEWAY_ATTEMPT": str(attempt), "SLICEWAY_RANK": str(rank), "SLICEWAY_WORLD_SIZE": "2"}
+
+
+def objections(history):
+    checker = Checker({"n": 4, "m": 4})
+    checker.expected["j"] = {"Succeeded", "Cancelled"}
+    for event, *arguments in history:
+        getattr(checker, event)(*arguments)
+    return [*checker.violations, *checker.loose_ends()]
+
+
+CANCELLED = ("job_changed", job("Cancelled"))
+WRONGS = {
+    "chips of n have two owners": [CANCELLED, ("pod_changed", pod("a")), ("pod_changed", pod("b"))],
+    "chips of n have two workers": [
+        ("worker_started", pod("a"), env(rank=0)),
+        ("worker_started", pod("b"), env(rank=1)),
+    ],
+    "attempt 1 was repeated": [("worker_started", pod("a"), env()), ("worker_started", pod("b", "m"), env())],
+    "pod a ran attempt 1 after 2": [("worker_started", pod("a"), env(number)) for number in (2, 1)],
+    "job j went back from attempt 2": [("job_changed", job("Running", number)) for number in (2, 1)],
+    "job j went from Cancelled to Running": [CANCELLED, ("job_changed", job("Running"))],
+    "job j ended Failed": [("job_changed", job("Failed"))],
+    "job j succeeded, though": [("worker_ended", pod("a"), env(), True), ("job_changed", job("Succeeded"))],
+    "job j was lost": [CANCELLED, ("job_removed", job("Cancelled"))],
+    "job j has not ended": [("job_changed", job("Queued"))],
+    "pod a is orphaned": [("pod_changed", pod("a", phase="Failed"))],
+    "pod a still holds chips": [CANCELLED, ("pod_changed", pod("a"))],
+}
+
+
+@pytest.mark.parametrize("words", WRONGS)
+def test_checker_objects(words):
+    assert any(each.startswith(words) for each in objections(WRONGS[words]))
+
+
+def test_checker_accepts_a_host_that_changes_hands_in_order():
+    history = [
+        ("pod_changed", pod("a")),
+        ("pod_changed", pod("a", phase="Failed")),
+        ("pod_changed", pod("b")),
+        ("pod_removed", pod("b")),
+        CANCELLED,
+    ]
+    assert objections(history) == []
+
+
+def test_errors_and_bare_tracebacks_in_a_log_are_found(tmp_path):
+    (log := tmp_path / "log").write_text(
+        '{"level": "warning", "message": "no longer leading"}\n'
+        '{"level": "error", "message": "internal error"}\n'
+        "Traceback (most recent call last):\n"
+    )
+    assert errors_in(log) == ["internal error", "Traceback (most recent call last):"]
