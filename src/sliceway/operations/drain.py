@@ -10,10 +10,10 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
 from sliceway.operations import configuration
 from sliceway.operations.survey import Survey, survey
+from sliceway.topology.builtin import GKE_NODE_POOL
 from sliceway.topology.catalogue import BUILTIN
 
 REASON = "drained by an operator"
-_NODE_POOL = "cloud.google.com/gke-nodepool"
 _WRITES_AT_ONCE = 16
 
 
@@ -56,7 +56,7 @@ def resolve(target: str, found: Survey) -> list[str]:
     if len(bare) > 1:
         raise InputError(f"{quoted(target)} could be {' or '.join(sorted(bare))}; name one in full")
     # Each node of a single-host pool is a domain of its own, and one that is not understood is in none.
-    pool = [name for name, node in found.nodes.items() if node.metadata.labels.get(_NODE_POOL) == target]
+    pool = [name for name, node in found.nodes.items() if node.metadata.labels.get(GKE_NODE_POOL) == target]
     if nodes := sorted({*pool, *(domains[bare[0]] if bare else ())}):
         return nodes
 
