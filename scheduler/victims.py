@@ -44,7 +44,7 @@ class Search:
     ) -> None:
         self.offers, self.group, self.count, self.candidates = offers, group, count, candidates
         self.chosen: dict[Candidate, None] = {}
-        self._queue, self._terms = queue, terms
+        self.queue, self._terms = queue, terms
         self._vacancy = Vacancy(offers)
         self._leaves: defaultdict[Candidate, int] = defaultdict(int)
         self._taken: defaultdict[str, int] = defaultdict(int)
@@ -52,11 +52,11 @@ class Search:
     @property
     def satisfied(self) -> bool:
         enough_room = self._vacancy.room(self.group) >= self.count
-        return enough_room and self._taken[self._queue] >= self._terms.own_chips
+        return enough_room and self._taken[self.queue] >= self._terms.own_chips
 
     def allows(self, candidate: Candidate) -> bool:
         queue = candidate.job.spec.queue
-        if queue == self._queue:
+        if queue == self.queue:
             return True
         total, cap = self._taken[queue] + candidate.chips, self._terms.caps[queue]
         if total <= cap or not self._terms.overshoot:

@@ -55,7 +55,7 @@ def by_priority_then_recency(search: Search) -> list[Candidate] | None:
     def order(candidate: Candidate) -> tuple[bool, int, float, int]:
         job = candidate.job
         admitted = math.inf if job.held_since is None else job.held_since
-        return job.spec.queue == search._queue, job.spec.priority, -admitted, -job.arrival
+        return job.spec.queue == search.queue, job.spec.priority, -admitted, -job.arrival
 
     if not search.add_until_satisfied(sorted(search.candidates, key=order)):
         return None
