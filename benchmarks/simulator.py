@@ -7,6 +7,7 @@ a busy machine disturbs less than wall time; the simulator uses one core.
 """
 
 import argparse
+import gc
 import json
 import os
 import random
@@ -70,6 +71,7 @@ def one_gang(folder: Path, pools: int) -> float:
 def time_in_process(folder: Path, **scenario: object) -> float:
     """Without the interpreter's start-up, which would flatter the ratios."""
     (folder / "scaling.yaml").write_text(json.dumps(scenario))
+    gc.collect()  # or this run would pay for the last one's garbage
     began = time.process_time()
     simulate(load_plan(folder / "scaling.yaml"))
     return time.process_time() - began

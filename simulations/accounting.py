@@ -95,10 +95,15 @@ def _maybe(number: float | None) -> float | None:
     return None if number is None else _tidy(number)
 
 
+def _totals(job: Job, end: float) -> dict[Activity, float]:
+    # A closed ledger needs no adding up, which counts with a hundred thousand jobs.
+    return job.ledger.seconds if job.finished else job.ledger.totals(end)
+
+
 def _job_result(planned: PlannedJob, scheduler: Scheduler, end: float) -> JobResult:
     name, training = planned.spec.name, planned.training
     job = scheduler.jobs.get(name)
-    totals = job.ledger.totals(end) if job else dict.fromkeys(Activity, 0)
+    totals = _totals(job, end) if job else {}
     goodput = job.goodput(end) if job else None
     tokens = goodput * training.tokens / planned.work if training and goodput is not None else None
     return JobResult(
@@ -113,7 +118,7 @@ def _job_result(planned: PlannedJob, scheduler: Scheduler, end: float) -> JobRes
         restarts=job.restarts if job else 0,
         preemptions=job.preemptions if job else 0,
         goodput=_maybe(goodput),
-        seconds={_ACTIVITIES[each]: _tidy(seconds) if seconds else 0.0 for each, seconds in totals.items()},
+        seconds={word: _tidy(totals[each]) if each in totals else 0.0 for each, word in _ACTIVITIES.items()},
         flops_per_second=6 * training.parameters * tokens if training and tokens is not None else None,
         tokens_per_second=_maybe(tokens),
     )
@@ -127,7 +132,7 @@ def _fleet_result(
         if job.started_at is not None:
             size = job.spec.slices * job.spec.shape.chips
             kept += size * job.ledger.kept_work(end)
-            for activity, seconds in (job.ledger.seconds if job.finished else job.ledger.totals(end)).items():
+            for activity, seconds in _totals(job, end).items():
                 spent[activity] += size * seconds
     unproductive = {each.value: spent[each] - meter.before_start[each] for each in _SETBACKS}
     unproductive["shrunk"] = spent[Activity.PRODUCTIVE] - kept
