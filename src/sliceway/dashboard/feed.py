@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from sliceway.api.names import format_time
-from sliceway.dashboard.view import ClusterView, DomainView, HostView, JobView, LiveView, Part
+from sliceway.dashboard.view import ClusterView, DomainView, HostView, JobView, LiveView, Part, Role
 from sliceway.kube.client import Json
 from sliceway.topology.host import Health
 
@@ -117,6 +117,7 @@ def _job(job: JobView) -> Json:
         "priority": job.priority,
         "priorityClass": job.priority_class,
         "chips": job.chips,
+        "spares": sum(piece.role is Role.SPARE for piece in job.slices),
         "waiting": job.waiting,
         "finished": job.finished,
         "problem": job.problem,
@@ -126,7 +127,7 @@ def _job(job: JobView) -> Json:
     }
     if job.spec:
         # Never the template, whose variables may hold secrets.
-        shown = {"accelerator", "slices", "min_slices", "spare_slices", "queue", "time_limit"}
+        shown = {"accelerator", "slices", "spare_slices", "queue", "time_limit"}
         described["spec"] = job.spec.model_dump(by_alias=True, include=shown)
     if job.record:
         # status.seconds stands still between writes; from the ledger, the page can count on.

@@ -1,17 +1,24 @@
 // Where each family, block, domain and host goes on the map. It reads no page and draws nothing.
 
+import { sum } from "./words.js";
+
 // Sides of a host's square, in pixels. The largest with which the map is short enough is used.
 const PITCHES = [22, 18, 14, 11, 9, 7, 6, 5, 4];
 const LONE_PITCH = 10; // the least for a one-host domain, which must stay big enough to point at
 const GOOD_HEIGHT = 460;
+const MOST_COLUMNS = 12;
+const MOST_CAPTIONS = 24; // with more blocks, their names would take more room than their hosts
+const TITLE_WIDTH = 170;
 const TITLE_HEIGHT = 24;
 const CAPTION_HEIGHT = 16;
-const CHARACTER_WIDTH = 6.4; // of a caption, roughly
+const CHARACTER_WIDTH = 6.2; // of a caption, roughly
 
 /** Gives {height, titles, captions, tiles}. A tile is one domain: its box, and a grid of its hosts. */
 export function arrange(families, domains, width) {
+  const hosts = sum([...domains.values()], (domain) => domain.hosts.length);
+  const mayFit = (pitch) => hosts * pitch ** 2 <= width * GOOD_HEIGHT || pitch === PITCHES.at(-1);
   let plan;
-  for (const pitch of PITCHES) {
+  for (const pitch of PITCHES.filter(mayFit)) {
     plan = arrangeAt(families, domains, width, pitch);
     if (plan.height <= GOOD_HEIGHT) break;
   }
@@ -19,11 +26,7 @@ export function arrange(families, domains, width) {
 }
 
 function arrangeAt(families, domains, width, pitch) {
-  const sections = families.map((family) => {
-    const blocks = family.blocks.map((block) => arrangeBlock(block, domains, width, pitch, family.blocks.length > 1));
-    const size = flow(blocks, width, Math.max(12, pitch), 6);
-    return { family, blocks, width: Math.min(width, Math.max(size.width, 170)), height: size.height + TITLE_HEIGHT };
-  });
+  const sections = families.map((family) => arrangeFamily(family, domains, width, pitch));
   const plan = { height: flow(sections, width, 30, 12).height, titles: [], captions: [], tiles: [] };
   for (const section of sections) {
     plan.titles.push({ family: section.family, x: section.x, y: section.y + 14 });
@@ -38,14 +41,28 @@ function arrangeAt(families, domains, width, pitch) {
   return plan;
 }
 
-function arrangeBlock(block, domains, width, pitch, hasSiblings) {
-  const tiles = block.domains.map((name) => measure(domains.get(name), width, pitch));
+/** Puts as many blocks side by side as makes the family shortest. */
+function arrangeFamily(family, domains, width, pitch) {
+  const measured = family.blocks.map((block) => block.domains.map((name) => measure(domains.get(name), width, pitch)));
+  const isCaptioned = family.blocks.length > 1 && family.blocks.length <= MOST_CAPTIONS;
+  const gap = Math.max(10, pitch);
+  const inColumns = (columns) => {
+    const blocks = family.blocks.map(({ name }, index) =>
+      arrangeBlock(isCaptioned && (name ?? "no block"), measured[index], (width + gap) / columns - gap, pitch),
+    );
+    const size = flow(blocks, width, gap, 8);
+    return { family, blocks, width: Math.max(size.width, TITLE_WIDTH), height: size.height + TITLE_HEIGHT };
+  };
+  const choices = Math.min(family.blocks.length, MOST_COLUMNS);
+  const heights = Array.from({ length: choices }, (_, index) => inColumns(index + 1).height);
+  return inColumns(heights.indexOf(Math.min(...heights)) + 1);
+}
+
+function arrangeBlock(name, tiles, width, pitch) {
   const gap = tiles.every((tile) => tile.domain.hosts.length === 1) ? 0 : Math.max(3, Math.round(pitch / 4));
   const size = flow(tiles, width, gap, gap);
-  // Among very many small blocks, names would take more room than hosts.
   const room = Math.floor(size.width / CHARACTER_WIDTH);
-  const name = block.name ?? "no block";
-  const caption = hasSiblings && room >= 12 && (name.length > room ? `…${name.slice(1 - room)}` : name);
+  const caption = name && room >= 6 && (name.length > room ? `…${name.slice(1 - room)}` : name);
   return { tiles, caption, width: size.width, height: size.height + (caption ? CAPTION_HEIGHT : 0) };
 }
 
@@ -65,8 +82,10 @@ function flow(boxes, width, columnGap, rowGap) {
   let [x, y, right, bottom] = [0, 0, 0, 0];
   for (const box of boxes) {
     if (x && x + box.width > width) [x, y] = [0, bottom + rowGap];
-    Object.assign(box, { x, y });
-    [right, bottom] = [Math.max(right, x + box.width), Math.max(bottom, y + box.height)];
+    box.x = x;
+    box.y = y;
+    right = Math.max(right, x + box.width);
+    bottom = Math.max(bottom, y + box.height);
     x += box.width + columnGap;
   }
   return { width: right, height: bottom };

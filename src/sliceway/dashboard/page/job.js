@@ -1,4 +1,4 @@
-// One job in full: the chosen one, or until one is chosen, the one with the most chips.
+// One job in full: the chosen one, or until one is chosen, the running job that has had the most trouble.
 
 import { byId, html, show } from "./dom.js";
 import { jobLink, message, phase, size, tag } from "./jobs.js";
@@ -8,8 +8,7 @@ import { clock, count, duration, number, percent, unix } from "./words.js";
 
 export function showJob() {
   const key = chosen("job");
-  const largest = () => [...state.jobs.values()].reduce((best, job) => (best?.chips > job.chips ? best : job), null);
-  const job = key ? state.jobs.get(key) : largest();
+  const job = key ? state.jobs.get(key) : [...state.jobs.values()].sort(byInterest)[0];
   const close = key && html("a", { class: "close", href: address({ job: null }) }, "Clear");
   byId("job").hidden = !job && !key;
   if (!job) return show(byId("job"), html("div", { class: "heading" }, html("p", { class: "muted" }, `There is no job ${key}.`), close));
@@ -30,12 +29,16 @@ export function showJob() {
   );
 }
 
+const byInterest = (a, b) =>
+  a.finished - b.finished || !a.chips - !b.chips || b.status.restarts - a.status.restarts || b.chips - a.chips;
+
 function facts(job) {
   const { status, spec } = job;
   const known = (value, words) => value != null && words(value);
   const entries = {
     Goodput: known(status.goodput, percent),
-    Slices: size(job) + (spec?.spareSlices ? `, ${spec.spareSlices} spare` : ""),
+    Slices: size(job),
+    Spares: spec?.spareSlices > 0 && `${job.spares} of ${spec.spareSlices}`,
     Step: known(status.step, number),
     Checkpoint: known(status.checkpointStep, number),
     Restarts: status.restarts > 0 && `${status.restarts}, ${status.countedRestarts} counted`,

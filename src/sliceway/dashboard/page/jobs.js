@@ -5,14 +5,16 @@ import { address, chosen, mark, state } from "./state.js";
 import { timeBar } from "./time.js";
 import { clock, count, duration, number, percent, unix } from "./words.js";
 
-const LONGEST_TABLE = 100;
+// Short, so that one table does not bury the next; a filter shows more.
+const ROWS = 25;
+const FILTERED_ROWS = 300;
 const SIGNS = { Running: "▶", Starting: "▷", Recovering: "↻", Succeeded: "✓", Failed: "✕", Cancelled: "–", Suspended: "‖" };
 
 export function showJobs() {
   const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
   const jobs = [...state.jobs.values()].filter((job) => {
     const text = [job.key, job.status.phase, job.spec?.queue, job.spec?.accelerator].join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
+    return words.every((word) => text.includes(word) || word === mark(job.key).letter.toLowerCase());
   });
   const idle = (job) => job.finished || job.status.phase === "Suspended";
   const active = jobs.filter((job) => !job.waiting && !idle(job)).sort((a, b) => b.chips - a.chips || a.createdAt - b.createdAt);
@@ -36,10 +38,11 @@ export const waitingSince = (job) => unix(job.status.attempts.at(-1)?.endedAt) ?
 function group(name, headings, jobs, cells) {
   if (!jobs.length) return null;
   const current = chosen("job");
+  const most = byId("filter").value ? FILTERED_ROWS : ROWS;
   const row = (job) => html("tr", { "aria-current": job.key === current ? true : null }, html("th", { scope: "row" }, jobLink(job.key)), cells(job));
   return [
-    table(name, [`${name} (${number(jobs.length)})`, ...headings], jobs.slice(0, LONGEST_TABLE).map(row)),
-    jobs.length > LONGEST_TABLE && html("p", { class: "muted" }, `${count(jobs.length - LONGEST_TABLE, "more job")}; filter to find one.`),
+    table(name, [`${name} (${number(jobs.length)})`, ...headings], jobs.slice(0, most).map(row)),
+    jobs.length > most && html("p", { class: "muted" }, `${count(jobs.length - most, "more job")}; filter to see them.`),
   ];
 }
 
@@ -62,7 +65,7 @@ function restCells(job) {
   return [phase(job), size(job), job.spec?.queue, [message(job), ago]].map((each) => cell(each));
 }
 
-export const message = (job) => job.status.message || job.problem || "no controller has seen it yet";
+export const message = (job) => job.status.message || job.problem || (job.status.phase ? "" : "no controller has seen it yet");
 
 export function phase(job) {
   const name = job.status.phase ?? "New";
@@ -72,7 +75,7 @@ export function phase(job) {
 
 export function size({ spec, status, chips }) {
   if (!spec) return "–";
-  const slices = chips && status.slices !== spec.slices ? `${status.slices} of ${spec.slices}` : spec.slices;
+  const slices = chips && status.slices !== spec.slices ? `${number(status.slices)} of ${number(spec.slices)}` : number(spec.slices);
   return `${slices} × ${spec.accelerator}`;
 }
 

@@ -81,32 +81,39 @@ function squares(chosenJob) {
   return [...paths].map(([look, parts]) => svg("path", { class: look, d: parts.join("") }));
 }
 
-/** So that jobs differ by more than colour: a letter on each host, or where those are small, on each domain. */
+/** So that jobs differ by more than colour: a letter on each host, or where hosts are small, on each run of them. */
 function letters() {
-  const write = (x, y, size, text, look) => svg("text", { class: `letter ${look}`, x, y, "font-size": size }, text);
-  const letterOf = (host) => {
-    const [first, ...others] = holdings(host);
-    return first ? mark(first.job).letter + (others.length ? "+" : "") : "";
-  };
-  let previous;
-  return tiles.map((tile) => {
-    const { hosts } = tile.domain;
-    if (tile.pitch >= LETTERED_PITCH) {
-      return hosts.map((host, index) => {
-        const [{ x, y, side }, text] = [cell(tile, index), letterOf(host)];
-        const isFull = heldChips(host) === host.chips && holdings(host)[0].role === "gang";
-        return text && write(x + side / 2, y + side / 2, side / (text[1] ? 2 : 1.7), text, isFull ? "" : "ringed");
-      });
-    }
-    const distinct = [...new Set(hosts.map(letterOf))].filter(Boolean);
-    const text = distinct.length > 1 ? `${distinct[0].replace("+", "")}+` : distinct[0];
-    // A run of domains with one job is lettered where it begins, and again on each row.
-    const continues = previous && previous.text === text && previous.y === tile.y;
-    previous = { text, y: tile.y };
-    const size = Math.min(15, tile.height - 2, (1.3 * tile.width) / (text?.length || 1));
-    return text && !continues && write(tile.x + tile.width / 2, tile.y + tile.height / 2, size, text, "ringed");
+  const runs = [];
+  for (const tile of tiles.filter((each) => each.pitch < LETTERED_PITCH)) {
+    const [first, ...others] = new Set(tile.domain.hosts.map(letterOf).filter(Boolean));
+    const text = others.length ? `${first.replace("+", "")}+` : first;
+    const last = runs.at(-1);
+    if (!last || last.text !== text || last.tile.domain.block !== tile.domain.block) runs.push({ text, tile, width: tile.width });
+    else if (last.tile.y === tile.y) last.width += tile.width;
+  }
+  return [tiles.filter((tile) => tile.pitch >= LETTERED_PITCH).map(letterHosts), runs.map(letterRun)];
+}
+
+function letterOf(host) {
+  const [first, ...others] = holdings(host);
+  return first ? mark(first.job).letter + (others.length ? "+" : "") : "";
+}
+
+function letterHosts(tile) {
+  return tile.domain.hosts.map((host, index) => {
+    const [{ x, y, side }, text] = [cell(tile, index), letterOf(host)];
+    const isFull = heldChips(host) === host.chips && holdings(host)[0].role === "gang";
+    return text && write(text, x + side / 2, y + side / 2, side / (text[1] ? 2 : 1.7), isFull ? "" : "ringed");
   });
 }
+
+function letterRun({ text, tile, width }) {
+  const size = Math.min(15, tile.height);
+  const needed = 0.75 * size * text?.length;
+  return needed <= width && write(text, tile.x + Math.max(needed, tile.width) / 2, tile.y + tile.height / 2, size, "ringed");
+}
+
+const write = (text, x, y, size, look) => svg("text", { class: `letter ${look}`, x, y, "font-size": size }, text);
 
 function badges() {
   return tiles.map((tile) => {

@@ -38,6 +38,7 @@ function markJobs() {
   }
   const taken = new Set(marks.values());
   const newcomers = [...state.jobs.values()].filter((job) => job.chips && !job.finished && !marks.has(job.key));
+  newcomers.sort((a, b) => b.chips - a.chips); // the largest get the short marks and distinct colours
   let free = 0;
   for (const job of newcomers) {
     while (taken.has(free)) free++;
