@@ -67,7 +67,7 @@ class Uploads:
         if (used := self._stored(namespace) + self._promised[namespace]) + charge > self._max_stored:
             raise Refusal(
                 413,
-                f"the uploads of namespace {namespace} take {_amount(used)} of its {_amount(self._max_stored)}, "
+                f"uploads take {_amount(used)} of the {_amount(self._max_stored)} of namespace {namespace}, "
                 f"which leaves no room for {_amount(charge)}. Each is removed a while after its jobs end",
             )
         partial = self._incoming / secrets.token_hex(16)

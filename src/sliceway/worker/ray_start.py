@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -20,8 +21,8 @@ from sliceway.worker.ray_protocol import RayError
 _SCRATCH_PREFIX = "sliceway-ray-"
 _LOG_LINES = 25
 
-# Only the head's port is fixed, and the gang chose it. So pods that share a host's network never collide.
-_ANY_PORT = ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port", "ray-client-server-port")
+# Only the head's ports are fixed, and the gang chose them. So pods that share a host's network never collide.
+_ANY_PORT = ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port")
 # The gang does not grow, so there is no autoscaler to monitor it.
 _HEAD_FLAGS = ("--head", "--disable-usage-stats", "--include-dashboard=false", "--no-monitor")
 
@@ -81,7 +82,10 @@ class Node:
         return self._process is not None and self._process.poll() is not None
 
     def lead(self, port: int) -> None:
-        self._start([*_HEAD_FLAGS, f"--port={port}"], protocol.ENV_FLAGS, protocol.ENV_HEAD_FLAGS)
+        """With port 0, on any that is free."""
+        # The client server cannot be switched off, nor left to find a port.
+        ports = [f"--port={port}", f"--ray-client-server-port={port + 1 if port else _free_port()}"]
+        self._start([*_HEAD_FLAGS, *ports], protocol.ENV_FLAGS, protocol.ENV_HEAD_FLAGS)
 
     def join(self, head: str) -> None:
         self._start([f"--address={head}"], protocol.ENV_FLAGS)
@@ -123,3 +127,9 @@ class Node:
             self._process = subprocess.Popen(
                 command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
             )
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
