@@ -8,11 +8,12 @@ from collections import OrderedDict
 from collections.abc import Iterator
 
 from sliceway.scheduler.slices import Pods, Slice
+from sliceway.topology.carving import Layout
 from sliceway.topology.host import DomainInfo, Health, Host
 
 
 class Domain:
-    __slots__ = ("booked", "capacity", "hosts", "info", "name", "occupied", "revision", "slices")
+    __slots__ = ("booked", "capacity", "hosts", "info", "layouts", "name", "occupied", "revision", "slices")
 
     def __init__(self, info: DomainInfo) -> None:
         self.name = info.name
@@ -23,6 +24,7 @@ class Domain:
         self.occupied: dict[str, int] = {}
         self.slices: dict[Slice, None] = {}
         self.revision = 0  # of its hosts
+        self.layouts: dict[object, Layout] = {}  # by request, for this revision
 
     def free(self, soon: bool = False) -> dict[str, int]:
         """Free chips by host: now, or once the slices that are leaving have gone. Do not change it."""
@@ -163,6 +165,7 @@ class Fleet:
             usable = host.health is Health.HEALTHY and name not in self.set_aside
             domain.capacity[name] = max(0, host.domain.chips_per_host - host.foreign_chips) if usable else 0
         domain.revision += 1
+        domain.layouts.clear()
         pool.hosts_version += 1
         pool.touch(domain)
 

@@ -14,6 +14,7 @@ from sliceway.topology.host import BLOCK, DomainInfo
 from sliceway.topology.shape import Carve, Shape
 
 KEPT_INDEXES = 256
+KEPT_LAYOUTS = 32  # in each domain
 
 # A gang lies within one group: one value of its `within` level, and one size of host.
 GroupKey = tuple[str, int]
@@ -41,10 +42,21 @@ def request_for(shape: Shape, constraints: Constraints | None, within: str | Non
 
 def usable_layout(domain: Domain, request: Request) -> Layout:
     """The units on which the request could run if no other slice were there."""
+    layout = domain.layouts.get(request)
+    if layout is None:
+        if len(domain.layouts) >= KEPT_LAYOUTS:
+            domain.layouts.clear()
+        layout = domain.layouts[request] = _usable_layout(domain, request)
+    return layout
+
+
+def _usable_layout(domain: Domain, request: Request) -> Layout:
     whole = carving.layout(domain.info, domain.hosts.values(), request.shape)
     chips, constraints = whole.chips_per_host, request.constraints
-    if not whole.units or request.group_of(domain.info) is None:
+    if len(whole.units) < whole.units_per_slice or request.group_of(domain.info) is None:
         return Layout()
+    if not constraints and min(domain.capacity.values()) >= chips:
+        return whole
     hosts = [host for host in domain.hosts.values() if domain.capacity[host.name] >= chips]
     if constraints:
         hosts = [host for host in hosts if constraints.objection(host) is None]

@@ -11,6 +11,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from operator import attrgetter
 
 from sliceway.topology.family import CUBE_CHIPS
 from sliceway.topology.host import DomainInfo, Host
@@ -30,17 +31,17 @@ class Layout:
 
 def layout(domain: DomainInfo, hosts: Collection[Host], shape: Shape) -> Layout:
     """Every complete unit, whatever its hosts' health."""
-    ranked = sorted(hosts, key=lambda host: (host.position, host.name))
+    ranked = sorted(hosts, key=attrgetter("position", "name"))
     if domain.carve is Carve.WHOLE:
         # Counted in chips: a 2x4 TPU slice is either two nodes or one of eight chips.
         if domain.topology != shape.topology or len(ranked) * domain.chips_per_host != shape.chips:
             return Layout()
-        return Layout((tuple(host.name for host in ranked),), 1, domain.chips_per_host)
+        return Layout((tuple([host.name for host in ranked]),), 1, domain.chips_per_host)
     if shape.chips_per_host > domain.chips_per_host:
         return Layout()
     match domain.carve:
         case Carve.ANY:
-            return Layout(tuple((host.name,) for host in ranked), shape.hosts, shape.chips_per_host)
+            return Layout(tuple([(host.name,) for host in ranked]), shape.hosts, shape.chips_per_host)
         case Carve.ALIGNED:
             size = shape.hosts
         case Carve.CUBES:
