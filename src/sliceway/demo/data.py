@@ -21,4 +21,4 @@ def batch_for_step(text: NDArray[np.uint8], step: int, shape: tuple[int, int]) -
     """Passages that depend on the step alone, so that a resumed run sees what an unbroken one would."""
     passages, length = shape
     starts = np.random.default_rng(step).integers(len(text) - length, size=(passages, 1))
-    return text[starts + np.arange(length)].astype(np.int32)
+    return np.asarray(text[starts + np.arange(length)], np.int32)

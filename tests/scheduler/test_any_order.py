@@ -1,0 +1,139 @@
+"""Random events, with a driver that answers late and in any order, and leaders that come and go."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from sliceway.scheduler import actions as act
+from sliceway.scheduler import events as ev
+from sliceway.scheduler.lifecycle import Stage
+from sliceway.scheduler.spec import QueueSpec
+from sliceway.topology.host import Health
+from tests.support.core import Bench, fleet
+
+SHAPES = ["v5e-16", "trn2-16", "trn2-32", "trn2-64", "gb200-4", "gb200-12", "h100-1", "h100-4", "h100-8"]
+FAMILIES = {"v5e": 16, "trn2": 32, "gb200": 12, "h100": 8}
+
+
+class SlowBench(Bench):
+    def __init__(self, *arguments, **settings):
+        self.pending = []
+        super().__init__(*arguments, **settings)
+
+    def _answers(self, action):
+        if isinstance(action, act.Abandon):
+            action = act.Release(action.job, action.slices)
+        elif isinstance(action, act.GiveUpStop):
+            action = act.Stop(action.job, action.attempt, 0)
+        if isinstance(action, act.Quarantine) or action.job in self.core.jobs:
+            self.pending += super()._answers(action)
+        return []
+
+    def answer_all(self):
+        for _ in range(5000):
+            if not self.pending:
+                return
+            self.tell(self.pending.pop(0))
+        raise AssertionError("the schedule does not settle")
+
+
+def submit(bench, rng, name):
+    slices, in_place = rng.randint(1, 3), rng.random() < 0.85
+    if rng.random() < 0.5:
+        bench.can_save.add(name)
+    bench.submit(
+        name,
+        rng.choice(SHAPES),
+        slices,
+        min_slices=rng.randint(1, slices) if in_place else None,
+        spare_slices=rng.choice([0, 0, 1]) if in_place else 0,
+        restarts_in_place=in_place,
+        within=rng.choice([None, None, None, "block"]),
+        queue=rng.choice(["default", "a", "b"]),
+        priority=rng.randint(0, 2),
+        time_limit=rng.choice([None, None, 300, 3000]),
+        precompiles=rng.random() < 0.3,
+        checkpoints=rng.random() < 0.7,
+        max_restarts=rng.randint(0, 3),
+        ttl=rng.choice([None, 100]),
+    )
+
+
+def disturb_job(bench, rng, job):
+    piece = rng.choice(list(job.owned.values())) if job.owned else None
+    edits = [{"suspend": not job.spec.suspend}, {"priority": rng.randint(0, 2)}, {"queue": rng.choice("ab")}]
+    events = [ev.Edited(job.id, replace(job.spec, **rng.choice(edits))), ev.Completed(job.id, job.attempt)]
+    if rng.random() < 0.3:
+        events += [
+            ev.Deleted(job.id),
+            ev.Edited(job.id, replace(job.spec, cancel=True)),
+            ev.Held(job.id, "quota"),
+        ]
+    if piece:
+        host = rng.choice(piece.hosts)
+        how = rng.choice([{}, {"graceful": True}, {"own_fault": True}, {"rejected_by": host}])
+        events += [ev.Crashed(job.id, job.attempt, host, 0, 1), ev.SliceLost(job.id, piece.id, "lost", **how)]
+        events += [ev.Silent(job.id, host), ev.Heard(job.id, host), bench._saved(job.id)]
+    bench.tell(rng.choice(events))
+
+
+def disturb_host(bench, rng, host):
+    changes = [{"health": health} for health in Health] + [{}, {}, {"foreign_chips": 1}]
+    change = ev.HostChanged(replace(host, **rng.choice(changes)))
+    bench.tell(ev.HostRemoved(host.name) if rng.random() < 0.1 else change)
+
+
+def run(seed):
+    rng = random.Random(seed)
+    hosts = (
+        fleet("v5e-16", 4, per_block=2)
+        + fleet("trn2-64", 2)
+        + fleet("gb200-24", 2)
+        + fleet("h100-8", 3, per_block=2)
+    )
+    limits = {family: 3 * chips for family, chips in FAMILIES.items()}
+    bench = SlowBench(hosts, [QueueSpec("a", FAMILIES, limits), QueueSpec("b", FAMILIES, weight=2)])
+    for turn in range(300):
+        roll, live = rng.random(), [job for job in bench.core.jobs.values() if not job.finished]
+        if roll < 0.1:
+            submit(bench, rng, f"job{turn}")
+        elif roll < 0.25 and live:
+            disturb_job(bench, rng, rng.choice(live))
+        elif roll < 0.32:
+            disturb_host(bench, rng, rng.choice(hosts))
+        elif roll < 0.33 and not any(job.deleted for job in bench.core.jobs.values()):
+            bench.pending.clear()
+            bench.change_leader()
+        elif roll < 0.4:
+            bench.wait(rng.choice([1, 10, 100]))
+        else:
+            for _ in range(min(2, len(bench.pending))):
+                bench.tell(bench.pending.pop(rng.randrange(len(bench.pending))))
+    return bench, hosts
+
+
+def let_every_job_end(bench, hosts):
+    bench.tell(*map(ev.HostChanged, hosts), *(ev.QueueChanged(QueueSpec(name)) for name in "ab"))
+    for job in list(bench.core.jobs.values()):
+        bench.tell(ev.Held(job.id, ""), *(ev.Heard(job.id, host) for host in list(job.silent)))
+        bench.tell(ev.Edited(job.id, replace(job.spec, suspend=False)))
+    for _ in range(200):
+        bench.answer_all()
+        for job in list(bench.core.jobs.values()):
+            if job.stage is Stage.RUNNING:
+                bench.finish(job.id)
+        bench.answer_all()
+        if all(job.finished for job in bench.core.jobs.values()):
+            return
+        bench.wait(200)
+
+
+@pytest.mark.parametrize("first_seed", [0, 10, 20])
+def test_the_invariants_hold_and_every_job_that_fits_ends(first_seed):
+    for seed in range(first_seed, first_seed + 10):
+        bench, hosts = run(seed)
+        let_every_job_end(bench, hosts)
+        left = {name: bench.why(name).reason for name, job in bench.core.jobs.items() if not job.finished}
+        assert set(left.values()) <= {"DoesNotFit"}, f"seed {seed}: {left}"
+        assert not any(domain.slices for domain in bench.core.state.fleet.domains.values()), f"seed {seed}"

@@ -1,0 +1,149 @@
+"""The pure core with a driver in which everything is instant, and the invariants are checked throughout."""
+
+from dataclasses import replace
+
+from sliceway.scheduler import actions as act
+from sliceway.scheduler import events as ev
+from sliceway.scheduler import invariants, record
+from sliceway.scheduler.core import Scheduler
+from sliceway.scheduler.ledger import Activity
+from sliceway.scheduler.spec import JobSpec, QueueSpec, Settings
+from sliceway.topology.catalogue import BUILTIN
+from sliceway.topology.host import Health
+from sliceway.topology.synthetic import synthetic_hosts
+
+
+def fleet(accelerator, count, **options):
+    return synthetic_hosts(BUILTIN.shape(accelerator), count, **options)
+
+
+class Bench:
+    """`ignored` holds kinds of action, or (kind, job) pairs, that go unanswered."""
+
+    def __init__(self, hosts, queues=(), **settings):
+        self.settings = Settings(**settings)
+        self.core = Scheduler(self.settings)
+        self.now = 0.0
+        self.log = []
+        self.ignored = set()
+        self.committed = {}
+        self.can_save = set()
+        self.tell(*map(ev.HostChanged, hosts), *map(ev.QueueChanged, queues))
+
+    def __getitem__(self, name):
+        return self.core.jobs[name]
+
+    def submission(self, name, accelerator, slices=1, **spec):
+        return ev.Submitted(name, JobSpec(name, BUILTIN.shape(accelerator), slices=slices, **spec))
+
+    def submit(self, name, accelerator, slices=1, **spec):
+        self.tell(self.submission(name, accelerator, slices, **spec))
+        return self[name]
+
+    def edit(self, name, **changes):
+        self.tell(ev.Edited(name, replace(self[name].spec, **changes)))
+
+    def define(self, name, **spec):
+        self.tell(ev.QueueChanged(QueueSpec(name, **spec)))
+
+    def host_change(self, name, **changes):
+        return ev.HostChanged(replace(self.core.state.fleet.hosts[name], **changes))
+
+    def set_health(self, name, health):
+        self.tell(self.host_change(name, health=health, reason="" if health is Health.HEALTHY else "a test"))
+
+    def fail(self, name):
+        self.set_health(name, Health.FAILED)
+
+    def repair(self, name):
+        self.set_health(name, Health.HEALTHY)
+
+    def finish(self, name):
+        self.tell(ev.Completed(name, self[name].attempt))
+
+    def crash(self, name, code=1, rank=0):
+        job = self[name]
+        host = [host for piece in job.slices for host in piece.hosts][rank]
+        self.tell(ev.Crashed(name, job.attempt, host, rank, code))
+
+    def save(self, name):
+        self.tell(self._saved(name))
+
+    def wait(self, seconds):
+        end = self.now + seconds
+        while (deadline := self.core.next_deadline()) is not None and deadline <= end:
+            self.now = deadline
+            self.tell()
+        self.now = end
+        self.tell()
+
+    def tell(self, *events):
+        self._settle([action for event in events for action in self.core.handle(event, self.now)])
+
+    def change_leader(self, records=None):
+        """A new core that knows only the fleet, the queues and the records."""
+        old, self.core = self.core, Scheduler(self.settings)
+        for event in (
+            *map(ev.HostChanged, old.state.fleet.hosts.values()),
+            *map(ev.QueueChanged, old.state.accounts.queues.values()),
+        ):
+            self.core.handle(event, self.now)
+        texts = {name: record.encode(job, 1) for name, job in old.jobs.items()} | (records or {})
+        known = [(name, old.jobs[name].spec, record.decode(text)) for name, text in texts.items()]
+        self._settle(self.core.take_over(known, self.now))
+
+    def phases(self):
+        return {name: job.phase.value for name, job in self.core.jobs.items()}
+
+    def running(self):
+        return {name for name, phase in self.phases().items() if phase == "Running"}
+
+    def domains(self, name):
+        return [piece.domain for piece in self[name].slices]
+
+    def why(self, name):
+        return self.core.explain(name, self.now)
+
+    def actions(self, kind):
+        return [action for action in self.log if isinstance(action, kind)]
+
+    def evicted(self):
+        return [action.job for action in self.actions(act.Evict)]
+
+    def _settle(self, actions):
+        for _ in range(1000):
+            while actions:
+                self.log.append(action := actions.pop(0))
+                if not {type(action), (type(action), getattr(action, "job", ""))} & self.ignored:
+                    actions += [
+                        each for event in self._answers(action) for each in self.core.handle(event, self.now)
+                    ]
+            if not (actions := self.core.advance(self.now) or self.core.decide(self.now)):
+                invariants.check(self.core, self.now)
+                return
+        raise AssertionError("the schedule does not settle")
+
+    def _answers(self, action):
+        match action:
+            case act.Compile(job, slices):
+                return [ev.Compiled(job, slices)]
+            case act.Launch(job, slices):
+                return [ev.SliceReady(job, piece.id) for piece in slices]
+            case act.Release(job, slices):
+                return [ev.SliceGone(job, piece.id) for piece in slices]
+            case act.Scan(job, attempt):
+                return [ev.Scanned(job, attempt, tuple(self.committed.get(job, ())))]
+            case act.Start(job, attempt) if not self[job].shows_progress:
+                return [ev.Working(job, attempt, Activity.PRODUCTIVE, can_save=job in self.can_save)]
+            case act.Save(job):
+                return [self._saved(job)]
+            case act.Stop(job, attempt):
+                return [ev.Stopped(job, attempt)]
+            case act.Expire(job):
+                return [ev.Deleted(job)]
+        return []
+
+    def _saved(self, name):
+        steps = self.committed.setdefault(name, [])
+        steps.append(max(steps, default=0) + 10)
+        return ev.Saved(name, self[name].attempt, steps[-1])
