@@ -19,6 +19,18 @@ os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 os.environ.pop("RAY_ADDRESS", None)
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--no-skips", action="store_true", help="Fail any test that would skip.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"would skip: {report.longrepr}"
+    return report
+
+
 def _start(stack: ExitStack, folders: pytest.TempPathFactory, fleet: str, **options: Any) -> "Cluster":
     from sliceway.devcluster.cluster import DevCluster
     from tests.support.cluster import Cluster
