@@ -95,7 +95,7 @@ class Crew:
     def give_up_stop(self, attempt: int) -> None:
         for berth in self._stopping or ():
             why = f"the worker in pod {berth.name} on {berth.host} did not stop"
-            self._tell(ev.SliceLost(self._job.id, berth.slice.id, why))
+            self._tell(ev.SliceLost(self._job.id, berth.slice.id, why, rejected_by=berth.host))
         self._stopping = None
         self._tell(ev.Stopped(self._job.id, attempt))
 

@@ -175,7 +175,7 @@ def proceed(state: State, job: Job) -> None:
         waiting.wait(state, job)
     elif job.stage in (Stage.QUEUED, Stage.COMPILING):
         waiting.wait(state, job)
-    elif job.evicted_by or not job.slices or job.hold:
+    elif job.evicted_by or not job.has_gang or job.hold:
         gang.release_all(state, job)
         job.evicted_by = None
         state.move(job, Move.REQUEUE)

@@ -95,7 +95,7 @@ class SliceLost:
     job: str
     slice: int
     reason: str
-    rejected_by: str = ""  # the host, if its kubelet would not run the pod
+    rejected_by: str = ""  # the host, if its kubelet would not run the pod, or its worker would not stop
     own_fault: bool = False  # the pod's own container ended it, so the job takes the blame
     graceful: bool = False  # its workers still run, and may have time to save
 

@@ -9,7 +9,7 @@ from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology.host import Health, Host
 
-SUSPECT = "under suspicion after its agent fell silent or it refused a pod"
+SUSPECT = "under suspicion after its agent fell silent or it would not start or stop a worker"
 
 
 def host_changed(state: State, host: Host) -> None:

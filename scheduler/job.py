@@ -174,10 +174,15 @@ class Job(Memory):
         return self.spec.slices - len(self.slices)
 
     @property
+    def has_gang(self) -> bool:
+        """Whether it holds enough slices to run."""
+        return len(self.slices) >= self.spec.fewest_slices
+
+    @property
     def keeps_chips(self) -> bool:
         """Whether it has a gang and means to go on with it."""
         going = self.evicted_by or self.ending or self.spec.suspend or self.spec.cancel
-        return bool(self.slices) and not going
+        return self.has_gang and not going
 
     def time_left(self, now: float) -> float | None:
         if self.spec.time_limit is None:

@@ -28,7 +28,10 @@ def repair(state: State, job: Job) -> None:
     job.lost.clear()
     if gaps:
         job.slices = [piece for piece in job.slices if piece.booked]
-        gang.release_all(state, job)
+        # What is left stays booked until the job is back in line, or those behind it would take it first.
+        if job.has_gang:  # only with a ladder that does not shrink
+            gang.release_all(state, job)
+        state.line.leave(job)
         job.first_in_line = job.recovering
         attempts.proceed(state, job)
     else:

@@ -26,7 +26,8 @@ def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> N
     oldest_first = sorted(records, key=lambda each: each[2].memory.submitted_at)
     _undo_overtaken_launches(state, [saved for _, _, saved in oldest_first])
     jobs = [_rebuild(state, *each) for each in oldest_first]
-    state.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
+    if any(job.slices for job in jobs):
+        state.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
     for job in jobs:
         _reissue(state, job)
     for job in jobs:
