@@ -32,6 +32,7 @@ class Context:
     announcer: Announcer
     metrics: Metrics
     status_writes: asyncio.Semaphore
+    recovery_writes: asyncio.Semaphore  # apart, so that a recovery never waits behind a burst of admissions
     tasks: asyncio.TaskGroup
 
     def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None] | None:

@@ -13,6 +13,7 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Json
 from sliceway.kube.objects import Lean, Metadata
 from sliceway.scheduler import record
+from sliceway.scheduler.lifecycle import Phase
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,8 @@ class StatusWriter:
         """
         client, metadata, tries = self._context.client, self._metadata, 0
         path = paths.jobs(metadata.namespace, metadata.name, "status")
+        recovering = Phase.RECOVERING in (status.get("phase"), self.written.get("phase"))
+        turn = self._context.recovery_writes if recovering else self._context.status_writes
         while True:
             identity = {"name": metadata.name, "uid": metadata.uid, "resourceVersion": self._version}
             body = {
@@ -61,7 +64,7 @@ class StatusWriter:
                 "status": status,
             }
             try:
-                async with self._context.status_writes:
+                async with turn:
                     stored = await client.replace(path, body, type=JobObject)
                 self._version, self.written = stored.metadata.resource_version, status
                 return

@@ -61,6 +61,7 @@ async def lead(
                 Announcer(client),
             )
             status_writes = asyncio.Semaphore(CONCURRENT_STATUS_WRITES)
+            recovery_writes = asyncio.Semaphore(CONCURRENT_STATUS_WRITES)
             context = Context(
                 config,
                 catalogue,
@@ -73,6 +74,7 @@ async def lead(
                 announcer,
                 metrics,
                 status_writes,
+                recovery_writes,
                 tasks,
             )
             jobs, queues = Jobs(context, priorities), Queues(context)
