@@ -16,10 +16,10 @@ from jax.experimental import serialize_executable
 from jax.experimental.compilation_cache import compilation_cache
 
 from sliceway.worker.compile_store import Manifest, ProgramStore, UnusableEntry, say
-from sliceway.worker.jax_target import compiling, variable
+from sliceway.worker.jax_target import DEFAULT_TPU_FLAG, compiling, variable
 
-# These change what is logged, or what the manifest's devices already cover.
-_HARMLESS_FLAGS = ("--xla_dump_", "--xla_force_host_platform_device_count")
+# These change what is logged or what the manifest's devices already cover, or only state a default.
+_HARMLESS_FLAGS = ("--xla_dump_", "--xla_force_host_platform_device_count", DEFAULT_TPU_FLAG)
 
 
 def precompiled(jitted_fn: Any, *abstract_args: Any, last: bool = True) -> Any:

@@ -12,6 +12,9 @@ import jax
 
 from sliceway.worker.compile_store import say
 
+# JAX adds this to LIBTPU_INIT_ARGS on any host with TPUs, unless it is set there already.
+DEFAULT_TPU_FLAG = "--xla_tpu_use_enhanced_launch_barrier=true"
+
 
 def compiling() -> bool:
     """Whether this process is in a compile pod."""
@@ -54,6 +57,9 @@ def _tpu_devices(accelerator: str, topology: str, slices: int) -> list[Any]:
     os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
     os.environ.setdefault("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")
+    flags = os.environ.get("LIBTPU_INIT_ARGS", "")
+    if DEFAULT_TPU_FLAG.partition("=")[0] not in flags:
+        os.environ["LIBTPU_INIT_ARGS"] = f"{flags} {DEFAULT_TPU_FLAG}"
 
     family = accelerator.split("-")[0]
     sides = [int(side) for side in topology.split("x")]
