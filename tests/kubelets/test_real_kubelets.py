@@ -1,0 +1,247 @@
+"""Sliceway as it is shipped, in a cluster where nothing stands in but the chips.
+
+The controller runs from its Deployment, with its ServiceAccount's token. Agents come from its image, and
+reach it by DNS through its Service. Jobs run in a namespace that enforces the restricted Pod Security level.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.kubelets import images
+from tests.kubelets.real_cluster import RealCluster
+from tests.kubelets.sandbox import CGROUPS, Sandbox, what_is_missing
+from tests.support.cluster import alive, container, job
+
+pytestmark = pytest.mark.slow
+
+PLAIN, TPU = ["plain-0", "plain-1"], ["tpu-0", "tpu-1", "tpu-2"]
+SYSTEM = "-n=sliceway-system"
+CONTROLLERS = "-l=app.kubernetes.io/component=controller"
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
+# It runs until the test leaves an exit code for it.
+TRAIN = """
+echo "attempt $SLICEWAY_ATTEMPT of slice $MEGASCALE_SLICE_ID runs $(cat $SLICEWAY_COMPILE_DIR/program)"
+order=/shared/exit-$SLICEWAY_ATTEMPT-$SLICEWAY_RANK
+until [ -s $order ]; do sleep 0.2; done
+exit $(cat $order)
+"""
+
+GREET = """
+if [ $RANK = 0 ]; then
+    nc -l -p $MASTER_PORT -e echo hello from rank 0
+else
+    until nc $MASTER_ADDR $MASTER_PORT; do sleep 0.2; done
+fi
+echo greeted with $LD_PRELOAD
+until [ -e /shared/greeters-may-end ]; do sleep 0.2; done
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _machine_can_run_kubelets():
+    if reason := what_is_missing():
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    with Sandbox(tmp_path_factory.mktemp("kubelets")) as sandbox:
+        cluster = RealCluster(sandbox, [*PLAIN, *TPU])
+        for name in TPU:
+            make_tpu_host(cluster, name)
+        cluster.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
+        cluster.apply(
+            volume(cluster, "shared", "default"), volume(cluster, "sliceway-gateway", "sliceway-system")
+        )
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        cluster.apply(
+            {
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "metadata": {"name": "shared"},
+                "spec": claim,
+            }
+        )
+
+        cluster.sliceway("install", "--image", images.SLICEWAY)
+        cluster.publish_services()
+        wait_for_rollout(cluster, "sliceway-controller")
+        yield cluster
+
+
+def make_tpu_host(cluster, name):
+    labels = {
+        "cloud.google.com/gke-tpu-accelerator": "tpu-v5-lite-podslice",
+        "cloud.google.com/gke-tpu-topology": "2x2",
+    }
+    taints = [{"key": "google.com/tpu", "value": "present", "effect": "NoSchedule"}]
+    cluster.patch("node", name, {"metadata": {"labels": labels}, "spec": {"taints": taints}})
+    chips = {"google.com/tpu": "4"}
+    cluster.patch("node", name, {"status": {"capacity": chips, "allocatable": chips}}, "--subresource=status")
+
+
+def volume(cluster, name, namespace):
+    """For the claim of the same name. All nodes see it, since they are one machine."""
+    folder = cluster.folder / name
+    folder.mkdir()
+    folder.chmod(0o777)
+    spec = {
+        "capacity": {"storage": "100Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": str(folder)},
+        "claimRef": {"namespace": namespace, "name": name},
+    }
+    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
+
+
+def wait_for_rollout(cluster, name):
+    def done():
+        deployment = cluster.get("deployment", name, SYSTEM)
+        status, wanted = deployment["status"], deployment["spec"]["replicas"]
+        counts = [status.get(key) for key in ("replicas", "updatedReplicas", "readyReplicas")]
+        return (
+            status.get("observedGeneration") == deployment["metadata"]["generation"]
+            and counts == [wanted] * 3
+        )
+
+    cluster.wait_for(done, 180, f"{name} to roll out")
+
+
+def training_job(name, script, accelerator, **spec):
+    mounts = [{"name": "shared", "mountPath": "/shared"}, {"name": "tmp", "mountPath": "/tmp"}]
+    pod = {
+        "containers": [
+            container(script, image=images.TRAINING, securityContext=RESTRICTED, volumeMounts=mounts)
+        ],
+        "volumes": [
+            {"name": "shared", "persistentVolumeClaim": {"claimName": "shared"}},
+            {"name": "tmp", "emptyDir": {}},
+        ],
+    }
+    return job(name, script, accelerator, pod=pod, **spec)
+
+
+def workers(cluster, name):
+    """Those that are in the gang now, by slice and host."""
+    pods = cluster.pods(name, "--field-selector=status.phase=Running")
+    return [pod for pod in pods if not pod["metadata"].get("deletionTimestamp")]
+
+
+def identities(pods):
+    return [(pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]) for pod in pods]
+
+
+def wait_until_all_say(cluster, name, count, words):
+    def said():
+        pods = workers(cluster, name)
+        return len(pods) == count and all(words in cluster.logs(pod) for pod in pods) and pods
+
+    return cluster.wait_for(said, 180, f"the workers of {name} to say {words!r}")
+
+
+def test_gang_is_compiled_for_restarts_in_place_and_then_moves_a_slice(real):
+    compiling = {
+        "command": [
+            "sh",
+            "-c",
+            "echo the program for $SLICEWAY_NUM_SLICES slices > $SLICEWAY_COMPILE_DIR/program",
+        ],
+        "cacheDir": "/shared/compiled",
+    }
+    real.apply(training_job("gang", TRAIN, "v5e-4", slices=2, compile=compiling))
+    first = wait_until_all_say(real, "gang", 2, "runs the program for 2 slices")
+    assert [each["image"] for each in first[0]["spec"]["initContainers"]] == [images.SLICEWAY]
+    placed = real.items("events", "--field-selector=reason=Scheduled")
+    (compiled,) = [event for event in placed if event["involvedObject"]["name"].startswith("gang-compile-")]
+    assert compiled["reportingComponent"] == "default-scheduler"
+    assert compiled["message"].split()[-1] in PLAIN
+
+    (real.folder / "shared/exit-1-1").write_text("3")
+    second = wait_until_all_say(real, "gang", 2, "attempt 2 of slice")
+    assert identities(second) == identities(first)
+
+    left = second[1]["spec"]["nodeName"]
+    real.sliceway("drain", left)
+    third = wait_until_all_say(real, "gang", 2, "attempt 3 of slice")
+    assert identities(third)[0] == identities(first)[0]
+    assert {left, *(pod["spec"]["nodeName"] for pod in third)} == set(TPU)
+    assert "attempt 3 of slice 1 runs the program for 2 slices" in real.logs(third[1])
+
+    for rank in range(2):
+        (real.folder / f"shared/exit-3-{rank}").write_text("0")
+    status = real.wait_for_phase("gang", "Succeeded")
+    assert (status["attempt"], status["countedRestarts"]) == (3, 1)
+    real.wait_for(lambda: {pod["status"]["phase"] for pod in real.pods("gang")} == {"Succeeded"})
+
+
+def test_cpu_job_runs_on_unlabelled_nodes_and_is_not_disturbed_when_the_controllers_are_replaced(real):
+    real.apply(training_job("greeters", GREET, "cpu-2", framework="PyTorch"))
+    before = wait_until_all_say(real, "greeters", 2, f"greeted with {images.PRELOAD}")
+    assert sorted(pod["spec"]["nodeName"] for pod in before) == PLAIN
+    assert "hello from rank 0" in real.logs(before[1])
+
+    old = {pod["metadata"]["name"] for pod in real.items("pods", SYSTEM, CONTROLLERS)}
+    (real.folder / "config.yaml").write_text(json.dumps({"agent": {"image": images.SLICEWAY}}))
+    real.sliceway("install", "--config", real.folder / "config.yaml")
+    real.wait_for(
+        lambda: not old & {pod["metadata"]["name"] for pod in real.items("pods", SYSTEM, CONTROLLERS)},
+        180,
+        "the old controllers to go",
+    )
+    assert identities(workers(real, "greeters")) == identities(before)
+
+    (real.folder / "shared/greeters-may-end").touch()
+    assert real.wait_for_phase("greeters", "Succeeded")["attempt"] == 1
+
+
+def test_doctor_finds_everything_well(real):
+    wait_for_rollout(real, "sliceway-controller")
+    wait_for_rollout(real, "sliceway-gateway")
+    report = json.loads(real.sliceway("doctor", "-o", "json").stdout)
+    assert [check for check in report["checks"] if check["result"] != "ok"] == []
+    assert [(each["family"], each["chips"]) for each in report["fleet"]] == [("cpu", 2), ("v5e", 12)]
+
+
+def test_those_who_may_edit_a_namespace_may_run_jobs_but_not_write_their_status(real):
+    for role in ("admin", "edit", "view"):
+        real.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
+
+    def may(user, *action):
+        return real.kubectl("auth", "can-i", f"--as={user}", *action, check=False).returncode == 0
+
+    real.wait_for(
+        lambda: may("admin", "create", "msj") and may("edit", "create", "msj") and may("view", "list", "msj")
+    )
+    assert not may("view", "create", "msj")
+    assert not may("admin", "update", "msj", "--subresource=status")
+    assert not may("admin", "patch", "msj", "--subresource=status")
+
+
+def test_containers_are_inside_the_cgroup_that_is_removed_afterwards(real):
+    for pod in real.items("pods", SYSTEM, CONTROLLERS):
+        identity = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        roots = [*CGROUPS.glob(real.sandbox.cgroup), *CGROUPS.glob(f"pids/{real.sandbox.cgroup}")]
+        assert any(roots[0].rglob(identity))
+
+
+def test_sandbox_leaves_no_process_mount_or_cgroup_when_its_owner_fails(tmp_path):
+    mounts = Path("/proc/self/mounts").read_text()
+    with pytest.raises(ZeroDivisionError), Sandbox(tmp_path) as sandbox:
+        cgroup = sandbox.make_cgroup("container")
+        (members,) = [*CGROUPS.glob(f"pids{cgroup}/cgroup.procs"), *CGROUPS.glob(f".{cgroup}/cgroup.procs")]
+        script = 'mount -t tmpfs tmpfs /var/log; echo 0 > "$0"; setsid sleep 1000 >/dev/null 2>&1 &'
+        sandbox.run("sh", "-ec", script, members)
+        (orphan,) = sandbox.first_process.children()
+        raise ZeroDivisionError
+    assert not alive(orphan)
+    assert not [*CGROUPS.glob(sandbox.cgroup), *CGROUPS.glob(f"*/{sandbox.cgroup}")]
+    assert Path("/proc/self/mounts").read_text() == mounts
