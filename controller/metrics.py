@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.fleet import Fleet
 from sliceway.scheduler.job import Job
+from sliceway.topology.host import Health
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
 CHIP_STATES = ("allocated", "free", "foreign", "unavailable")
@@ -72,7 +73,9 @@ def _chips(fleet: Fleet) -> Metric:
         family, free = domain.info.family, domain.free()
         for name, host in domain.hosts.items():
             allocated = max(domain.booked.get(name, 0), domain.occupied.get(name, 0))
-            counts = [allocated, max(0, free[name]), host.foreign_chips]
+            # The pods that a failed host seems to have are only waiting to be deleted.
+            foreign = 0 if host.health is Health.FAILED else host.foreign_chips
+            counts = [allocated, max(0, free[name]), foreign]
             counts.append(max(0, host.domain.chips_per_host - sum(counts)))
             for state, count in zip(CHIP_STATES, counts, strict=True):
                 tally[family, state] += count

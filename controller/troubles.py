@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sliceway.scheduler.takeover import TakeoverError
+
 # A job behind two internal errors this close together is not just unlucky.
 WINDOW_SECONDS = 300
 _NOTE = "while working for the job with UID "
@@ -42,6 +44,8 @@ def _jobs_behind(error: BaseException) -> Iterator[str]:
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
             yield from _jobs_behind(inner)
+    if isinstance(error, TakeoverError):
+        yield error.job
     for note in getattr(error, "__notes__", ()):
         if note.startswith(_NOTE):
             yield note.removeprefix(_NOTE)

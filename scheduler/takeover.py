@@ -21,21 +21,29 @@ from sliceway.topology.shape import Carve
 AGENTS_RETURN_SECONDS = 60
 
 
+class TakeoverError(Exception):
+    """Names the job, so that the next try can go without it."""
+
+    def __init__(self, job: str) -> None:
+        super().__init__(f"cannot take over the job {job}")
+        self.job = job
+
+
 def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> None:
     """The fleet and the queues must be known already."""
     oldest_first = sorted(records, key=lambda each: each[2].memory.submitted_at)
     _undo_overtaken_launches(state, [saved for _, _, saved in oldest_first])
-    jobs = [_rebuild(state, *each) for each in oldest_first]
-    if any(job.slices for job in jobs):
+    if any(saved.slices for _, _, saved in oldest_first):
         state.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
-    for job in jobs:
-        _reissue(state, job)
-    for job in jobs:
-        _finish_evictions(state, job)
-    for job in jobs:
-        _check_hosts(state, job)
-        if not job.finished:
-            intake.obey(state, job)
+    job_id = ""
+    try:
+        for job_id, spec, saved in oldest_first:
+            _rebuild(state, job_id, spec, saved)
+        for step in (_reissue, _finish_evictions, _catch_up):
+            for job_id, _, _ in oldest_first:
+                step(state, state.jobs[job_id])
+    except Exception as error:
+        raise TakeoverError(job_id) from error
 
 
 def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
@@ -70,7 +78,7 @@ def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
     ]
 
 
-def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> Job:
+def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
     job = intake.enrol(state, job_id, spec, saved.memory.submitted_at)
     record.remember(job, saved.memory)
     job.slices, job.spares, leaving = (
@@ -79,7 +87,6 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> Job:
     gang.send_away(state, job, leaving)
     job.doomed = {job.owned[each]: None for each in saved.doomed if each in job.owned}
     state.changed[job.id] = None
-    return job
 
 
 def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
@@ -134,8 +141,16 @@ def _finish_evictions(state: State, job: Job) -> None:
     job.victims = named
 
 
+def _catch_up(state: State, job: Job) -> None:
+    _check_hosts(state, job)
+    if not job.finished:
+        intake.obey(state, job)
+
+
 def _check_hosts(state: State, job: Job) -> None:
     for piece in job.slices + job.spares:
+        if piece.pods is Pods.NONE and not piece.booked:
+            continue  # an evicted job's claim, which holds nothing
         for name in piece.hosts:
             host = state.fleet.hosts.get(name)
             if host is None or host.domain.name != piece.domain:

@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import dataclasses
 import json
+import logging
 import shutil
 import sys
 import tempfile
@@ -20,6 +21,7 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=200)
 arguments = parser.parse_args()
 
+logging.getLogger("sliceway.kube").setLevel(logging.ERROR)  # its own watches break too
 folder = Path(tempfile.mkdtemp(prefix="sliceway-chaos-"))
 report = asyncio.run(run(folder, arguments.seed, arguments.faults))
 print(json.dumps(dataclasses.asdict(report), indent=2))

@@ -32,18 +32,16 @@ async def run(folder: Path, seed: int, faults: int) -> Report:
     report, began, order = Report(seed), time.monotonic(), random.Random(seed)
     async with running(folder, seed) as world:
         await workload.prepare(world)
+        await world.leader()
         while (left := faults - sum(report.faults.values())) and not world.checker.violations:
-            await world.leader()
-            for name in order.sample(DECK, min(left, len(DECK))):
-                await _inflict(world, name)
-                report.faults[name] += 1
-            await _settle(world, report)
-        for replica in world.replicas:
-            assert replica.process
-            if replica.process.poll() is not None:
-                world.checker.object(f"{replica.log.stem} exited by itself")
-            for error in errors_in(replica.log):
-                world.checker.object(f"{replica.log.stem} logged: {error}")
+            try:
+                for name in order.sample(DECK, min(left, len(DECK))):
+                    await _inflict(world, name)
+                    report.faults[name] += 1
+                await _settle(world, report)
+            except TimeoutError:
+                world.checker.object("for minutes no replica led, or nothing ran")
+            _check_replicas(world)
         report.jobs["deleted"] = len(world.checker.expected) - sum(report.jobs.values())
         report.leader_interrupted_at = dict(sorted(world.interrupted.items()))
         report.violations = list(world.checker.violations)
@@ -76,6 +74,15 @@ async def _settle(world: World, report: Report) -> None:
             report.attempts += job["status"]["attempt"]
             await workload.delete(world, job)
         await _tie_up(world)
+
+
+def _check_replicas(world: World) -> None:
+    for replica in world.replicas:
+        assert replica.process
+        if replica.process.poll() is not None:
+            world.checker.object(f"{replica.log.stem} exited by itself")
+        for error in errors_in(replica.log):
+            world.checker.object(f"{replica.log.stem} logged: {error}")
 
 
 async def _tie_up(world: World) -> None:

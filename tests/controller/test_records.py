@@ -67,3 +67,16 @@ def test_pods_without_an_agent_wait_for_their_predecessors_also_under_a_new_lead
 
     bench.tell(ev.SliceGone("job", first.id))
     assert (bench["job"].phase, bench["job"].attempt) == ("Running", 2)
+
+
+def test_job_that_was_evicted_while_it_waited_for_a_replacement_is_taken_over():
+    bench = Bench(fleet("v5e-16", 2))
+    low = bench.submit("low", "v5e-16", 2)
+    bench.ignored = {act.Stop, act.Release}
+    bench.tell(*(ev.SliceLost("low", piece.id, "a pod was deleted") for piece in low.slices))
+    bench.submit("high", "v5e-16", priority=1)
+    assert [(piece.pods, piece.booked) for piece in low.slices] == [("none", False)] * 2
+
+    bench.ignored = set()
+    bench.change_leader()
+    assert bench.phases() == {"low": "Queued", "high": "Running"}
