@@ -12,6 +12,7 @@ from sliceway.controller.context import Context
 from sliceway.controller.link import Link
 from sliceway.controller.run import Run
 from sliceway.controller.scans import Scanner, steps_of
+from sliceway.controller.stacks import Stacks
 from sliceway.controller.writer import pause
 from sliceway.kube.objects import Pod
 from sliceway.scheduler import events as ev
@@ -22,7 +23,6 @@ from sliceway.worker import coordinator_pb2 as pb
 
 LAST_SCAN_SECONDS = 5
 SCAN_SECONDS = 90
-LONGEST_STACKS = 8000
 
 
 class Crew:
@@ -31,7 +31,7 @@ class Crew:
     ) -> None:
         self.berths = berths
         self.obstacle = ""  # why the job is not starting, if the cluster or an agent says
-        self.stacks: dict[int, str] = {}  # by attempt
+        self.stacks = Stacks()
         self.resume_path = ""
         self._context, self._job, self._blueprint, self._changed = context, job, blueprint, changed
         self._tell = context.driver.tell
@@ -246,12 +246,8 @@ class Crew:
         self._confirm_stop(berth)
 
     def _keep_stacks(self, berth: Berth, link: Link) -> None:
-        kept = self.stacks.get(link.state.attempt, "")
         heading = f"--- rank {berth.first_rank + link.worker} on {berth.host}\n"
-        if heading not in kept and len(kept) < LONGEST_STACKS:
-            dump = link.state.stacks[: LONGEST_STACKS // 4]
-            first = dict(list(self.stacks.items())[:1])
-            self.stacks = first | {link.state.attempt: f"{kept}{heading}{dump}\n"}
+        if self.stacks.add(link.state.attempt, heading, link.state.stacks):
             self._changed()
 
     def _set_silent(self, berth: Berth, silent: bool) -> None:

@@ -49,7 +49,7 @@ class Runner:
         self.crew = self.compiler = None
         if factory:
             self.crew = Crew(context, job, factory.job, Berths(context, job, factory, refused), self.wake)
-            self.crew.stacks = statuses.stacks_in(status.written)
+            self.crew.stacks.by_attempt = statuses.stacks_in(status.written)
             self.compiler = Compiler(context, job, factory, self.wake)
         self._context = context
         self._actions: list[act.Action] = []
@@ -114,7 +114,7 @@ class Runner:
 
     async def _write_status(self, urgent: bool) -> None:
         job, before, now = self.job, self.status.written, time.time()
-        stacks = self.crew.stacks if self.crew else {}
+        stacks = self.crew.stacks.by_attempt if self.crew else {}
         status = statuses.build(job, self._explain(now), self.generation, stacks, before, now)
         differences = {key for key in status.keys() | before.keys() if status.get(key) != before.get(key)}
         if not urgent and self._stamped and differences <= statuses.PACED:
