@@ -8,7 +8,17 @@ import time
 from benchmarks.scale import meter
 from benchmarks.scale.meter import Cost
 from benchmarks.scale.report import Report
-from benchmarks.scale.rig import HOSTS_PER_SLICE, SLICE, Rig, fleet, host_names, job, until
+from benchmarks.scale.rig import (
+    HOSTS_PER_SLICE,
+    OTHER,
+    OTHER_HOSTS,
+    SLICE,
+    Rig,
+    fleet,
+    host_names,
+    job,
+    until,
+)
 from sliceway.api.errors import SlicewayError
 from sliceway.api.names import format_time
 from sliceway.kube import paths
@@ -16,8 +26,6 @@ from sliceway.kube import paths
 RESTARTS = 3
 IDLE_SECONDS = 20  # two rounds of keep-alives
 NODE_REPORT_SECONDS = 300  # a kubelet's nodeStatusReportFrequency
-OTHER = "other"  # the namespace of the small jobs
-OTHER_HOSTS = 4
 _IMAGES = [{"names": [f"example.com/image-{n}@sha256:{n:064}"], "sizeBytes": 10**8} for n in range(25)]
 
 
@@ -31,11 +39,7 @@ class Gang:
     async def launch(self, bare: Cost | None) -> Cost:
         """Meanwhile a small job has a worker crash, and then loses a host."""
         bench, report = self._bench, self._report
-        await bench.client.create(paths.namespaces(), {"metadata": {"name": OTHER}})
-        other = await bench.apply(job("other", "v5e-16"), OTHER)
-        await bench.started(other, 1, OTHER_HOSTS)
-        other_host = await bench.host_of("other", 0, OTHER)
-        await bench.settle()
+        other, other_host = await bench.start_other_job()
 
         async def faults() -> list[float]:
             delays = []

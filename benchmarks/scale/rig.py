@@ -21,6 +21,7 @@ from sliceway.topology.synthetic import parse_fleet, synthetic_nodes
 T = TypeVar("T")
 
 SLICE, HOSTS_PER_SLICE = "v5e-256", 64
+OTHER, OTHER_HOSTS = "other", 4  # the name and namespace of a bystander, and its size
 AT_ONCE = 32  # requests in flight, for the bare client as for the controller
 PATIENCE = 600
 QUIET_CORES = 0.35
@@ -129,6 +130,14 @@ class Rig:
             return at if (latest, count) == (attempt, workers) else 0
 
         return await until(f"{workers} workers to start attempt {attempt}", last)
+
+    async def start_other_job(self) -> tuple[str, str]:
+        """Returns its UID and one of its hosts, once it runs."""
+        await self.client.create(paths.namespaces(), {"metadata": {"name": OTHER}})
+        uid = await self.apply(job(OTHER, "v5e-16"), OTHER)
+        await self.started(uid, 1, OTHER_HOSTS)
+        await self.settle()
+        return uid, await self.host_of(OTHER, 0, OTHER)
 
     async def host_of(self, name: str, slice_index: int, namespace: str = "default") -> str:
         selector = f"{names.JOB_LABEL}={name},{names.SLICE_INDEX_LABEL}={slice_index}"

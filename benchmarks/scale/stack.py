@@ -37,7 +37,7 @@ async def compare(hosts: int, ours: Cost, cap: float, report: Report) -> None:
         async with bench.measure(**pids) as cost:
             await bench.apply(_indexed_job("big", hosts))
             while (bound := await count_bound() - 1) < hosts and time.time() < cost.began + cap:
-                await asyncio.sleep(min(5, max(0.25, (hosts - bound) / 1000)))
+                await asyncio.sleep(min(5, max(0.5, (hosts - bound) / 500)))
     report.cost(f"Indexed Job, until {bound:,} of {hosts:,} pods were bound", cost)
     note = "" if bound >= hosts else f"or more: it was stopped after {cap:g} s"
     report.figure("Indexed Job / Sliceway's launch", cost.seconds / ours.seconds, note)
