@@ -32,6 +32,7 @@ def cluster(module_cluster):
         subprocess.Popen([sys.executable, "-m", "sliceway", "controller", *flags], stderr=log) as controller,
     ):
         try:
+            module_cluster.wait_for(lambda: "leading, in epoch" in module_cluster.dev.log_tail("controller"))
             yield module_cluster
             with urlopen(module_cluster.dev.endpoints["metrics"]) as reply:
                 metrics = reply.read().decode()
