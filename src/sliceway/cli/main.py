@@ -110,8 +110,7 @@ def _fail(error: SlicewayError, code: int) -> NoReturn:
 
 def main() -> None:
     try:
-        as_plugin = sys.argv[0].endswith("kubectl-sliceway")
-        app(prog_name="kubectl sliceway" if as_plugin else "sliceway")
+        app(prog_name="sliceway")
     except InputError as error:
         _fail(error, 2)
     except SlicewayError as error:
