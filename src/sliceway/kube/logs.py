@@ -294,7 +294,9 @@ class _Reader:
                 self._shown.add((attempt, rank))
                 why = f"rank {rank}'s log of attempt {attempt} has gone; the job's status keeps its end"
                 yield Line(why, Kind.NOTE, rank, attempt)
-                yield from (Line(text, Kind.OUTPUT, rank, attempt) for text in failure.output.split("\n"))
+                yield from (
+                    Line(text, Kind.OUTPUT, rank, attempt) for text in failure.output.rstrip("\n").split("\n")
+                )
 
 
 async def _unless_transient(request: Coroutine[Any, Any, None]) -> None:

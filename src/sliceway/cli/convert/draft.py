@@ -28,6 +28,7 @@ _IMPLIED = tuple(
     _KUEUE + name
     for name in ("podset-preferred-topology", "podset-unconstrained-topology", "podset-slice-size")
 )
+_PLACING_FIELDS = ("nodeName", "schedulerName", "schedulingGates", "schedulingGroup", "workloadRef")
 _ABOUT_SIBLINGS = ("jobset.sigs.k8s.io/", "job-name", "ray.io/")
 
 
@@ -71,7 +72,8 @@ class Draft:
         for key, value in hints.items():
             if key == _KUEUE + "queue-name":
                 self.spec["queue"] = value
-                self.note(f"queue {value}: it must be a Sliceway Queue; Kueue's queues are not converted")
+                if value != names.DEFAULT_QUEUE:
+                    self.note(f"queue {value}: it must be a Sliceway Queue; Kueue's queues are not converted")
             elif key == _KUEUE + "priority-class":
                 self.spec["priorityClassName"] = value
                 self.note(f"priority {value}: it must be a PriorityClass, not a WorkloadPriorityClass")
@@ -88,6 +90,7 @@ class Draft:
                 self.note(f"{key} is not carried")
 
     def finish(self) -> Conversion:
+        self._note_missing_volumes()
         own = self._metadata
         metadata = {"name": own.name} if own.name else {"generateName": own.generate_name}
         annotations = _own(own.annotations)
@@ -102,6 +105,17 @@ class Draft:
             "spec": self.spec | {"template": template},
         }
         return Conversion(job, tuple(self._notes), self.drops_pods)
+
+    @property
+    def containers(self) -> list[Json]:
+        return [*self.pod.get("initContainers", []), *self.pod["containers"]]
+
+    def _note_missing_volumes(self) -> None:
+        """JobSet adds volumes for its claim policies, and KubeRay some of its own."""
+        volumes = {each["name"] for each in self.pod.get("volumes", [])}
+        for mount in (mount for each in self.containers for mount in each.get("volumeMounts", [])):
+            if mount["name"] not in volumes:
+                self.note(f"nothing now provides the volume {quoted(mount['name'])}; add it to the template")
 
     def _level(self, label: str) -> str | None:
         alone = label == "kubernetes.io/hostname" and self.geometry.shape.hosts == 1
@@ -131,18 +145,18 @@ class Draft:
         """Takes out of the pod what Sliceway now decides."""
         pod = self.pod
         pod.pop("restartPolicy", None)
-        selector = pod.get("nodeSelector", {})
+        selector, models = pod.get("nodeSelector", {}), self.geometry.family.labels
         for key in list(selector):
             if key in (builtin.GKE_TPU_ACCELERATOR, builtin.GKE_TPU_TOPOLOGY) or key.startswith(_PARTITION):
                 del selector[key]
+            elif key in (builtin.GKE_GPU, builtin.NVIDIA_PRODUCT) and selector[key] not in models.get(
+                key, ()
+            ):
+                self.note(f"the selector {key}: {selector.pop(key)} gave way to {self.geometry.shape.name}")
         if not selector:
             pod.pop("nodeSelector", None)
-        for key, harmless in (
-            ("schedulerName", "default-scheduler"),
-            ("schedulingGates", []),
-            ("nodeName", ""),
-        ):
-            if pod.pop(key, harmless) != harmless:
+        for key in _PLACING_FIELDS:
+            if pod.pop(key, None) not in (None, "", [], "default-scheduler"):
                 self.note(f"the pod's {key} is not carried: Sliceway places the pods")
         affinity = pod.get("affinity", {})
         for key in ("podAffinity", "podAntiAffinity"):

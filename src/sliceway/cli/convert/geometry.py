@@ -72,7 +72,7 @@ def _shape(pod: PodTemplate, hosts: int, hints: Mapping[str, str], catalogue: Ca
         raise InputError(f"its pods request {resource}, but no node selector says which model; {_ADVICE}")
 
     if family.vendor is Vendor.TPU:
-        topology = labels.get(builtin.GKE_TPU_TOPOLOGY) or pod.metadata.annotations.get(DYNAMIC_TOPOLOGY)
+        topology = pod.metadata.annotations.get(DYNAMIC_TOPOLOGY) or labels.get(builtin.GKE_TPU_TOPOLOGY)
         if topology is None:
             raise InputError(f"its pods have no {builtin.GKE_TPU_TOPOLOGY} selector; {_ADVICE}")
         if topology in family.one_host_topologies and chips > family.chips_per_host:

@@ -49,7 +49,7 @@ def drop_tpu_variables(draft: Draft) -> None:
 
 
 def redirect(draft: Draft, successors: Mapping[str, Successor]) -> None:
-    for container in containers(draft):
+    for container in draft.containers:
         is_worker = any(container is each for each in draft.workers)
         for variable in container.get("env", []):
             reference = variable.get("valueFrom", {}).get("fieldRef")
@@ -60,10 +60,6 @@ def redirect(draft: Draft, successors: Mapping[str, Successor]) -> None:
         _redirect(draft, reference, successors, False)
         if (path := reference["fieldPath"]) in ("metadata.labels", "metadata.annotations"):
             draft.note(f"a volume reads all of {path}, which now holds Sliceway's in place of the old ones")
-
-
-def containers(draft: Draft) -> list[Json]:
-    return [*draft.pod.get("initContainers", []), *draft.pod["containers"]]
 
 
 def key_read_by(reference: Json) -> str:

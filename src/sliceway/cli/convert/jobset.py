@@ -21,10 +21,7 @@ _FIRST_ADDRESS = "$(SLICEWAY_RANK0_ADDRESS)"
 def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -> Conversion:
     jobset = document.validate(JobSet)
     spec = jobset.spec
-    try:
-        kept = _training_jobs(spec.replicated_jobs, catalogue)
-    except InputError as error:
-        raise document.error(("spec", "replicatedJobs"), error) from None
+    kept = _training_jobs(spec.replicated_jobs, catalogue)
     replicated, replicas = kept[0], sum(each.replicas for each in kept)
     index, job = spec.replicated_jobs.index(replicated), replicated.template.spec
     hints = hints_in(job.template.metadata, replicated.template.metadata, jobset.metadata)
@@ -56,22 +53,21 @@ def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -
 
 
 def _training_jobs(jobs: list[ReplicatedJob], catalogue: Catalogue) -> list[ReplicatedJob]:
-    """Those with the chips. A MultisliceJob has one template, so they must be alike."""
+    """A MultisliceJob has one template: that of the most pods, among those with chips if any have them."""
     present = [each for each in jobs if each.replicas] or jobs
-    kept = [each for each in present if wants_chips(each.template.spec.template, catalogue)] or present
-    if any(each.template != kept[0].template for each in kept):
-        raise InputError(
-            f"{listed([each.name for each in kept])} have different templates, and a MultisliceJob has one; "
-            "keep one of them, and let its command branch on SLICEWAY_RANK"
-        )
-    return kept
+    likely = [each for each in present if wants_chips(each.template.spec.template, catalogue)] or present
+    largest = max(likely, key=lambda each: each.replicas * each.template.spec.parallelism)
+    return [each for each in likely if each.template == largest.template]
 
 
 def _note_losses(draft: Draft, jobset: JobSet, kept: list[ReplicatedJob]) -> None:
     spec, job = jobset.spec, kept[0].template.spec
     if dropped := [each.name for each in spec.replicated_jobs if each.replicas and each not in kept]:
         draft.drops_pods = True
-        draft.note(f"the replicated jobs without chips ({listed(dropped)}) are not carried, and will not run")
+        draft.note(
+            f"{listed(dropped)} will not run: a MultisliceJob has one template, and takes that of "
+            f"{listed([kept[0].name])}. Its command can branch on SLICEWAY_RANK"
+        )
     if len(kept) > 1:
         draft.note(f"{listed([each.name for each in kept])} are alike, and are now one set of slices")
     if (job.completions or 0) > job.parallelism:
@@ -90,7 +86,7 @@ def _carry_identity(
     successors = _successors(draft, jobset, replicated, replicas, hosts)
     identity.drop_tpu_variables(draft)
     _replace_host_names(draft, jobset, replicated)
-    for container in identity.containers(draft):
+    for container in draft.containers:
         env = container.get("env", [])
         # The Job controller gives this to every container, so any image may be reading it.
         if all(each["name"] != "JOB_COMPLETION_INDEX" for each in env):
@@ -147,7 +143,7 @@ def _replace_host_names(draft: Draft, jobset: JobSet, replicated: ReplicatedJob)
     """Peers had names like `<jobset>-<job>-0-0.<subdomain>`, often put together from variables."""
     name = jobset.metadata.name
     constants = {_JOBSET + "jobset-name": name, _JOBSET + "replicatedjob-name": replicated.name}
-    for container in identity.containers(draft):
+    for container in draft.containers:
         values = {
             each["name"]: constants.get(identity.key_read_by(each.get("valueFrom", {}).get("fieldRef", {})))
             or each.get("value")

@@ -55,16 +55,12 @@ def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -
 
 
 def _training_group(cluster: RayCluster, catalogue: Catalogue) -> WorkerGroup | None:
+    """The biggest, among those with chips if any have them. None means that the head is all there is."""
     groups = cluster.worker_group_specs
     kept = [each for each in groups if wants_chips(each.template, catalogue)]
     if not kept and not wants_chips(cluster.head_group_spec.template, catalogue):
         kept = groups
-    if len(kept) > 1:
-        raise InputError(
-            f"{listed([each.group_name for each in kept])} are separate groups, and a MultisliceJob has "
-            "one template; keep one of them"
-        )
-    return kept[0] if kept else None
+    return max(kept, key=lambda each: _replicas(each) * each.num_of_hosts, default=None)
 
 
 def _replicas(group: WorkerGroup) -> int:
@@ -131,10 +127,10 @@ def _note_losses(draft: Draft, rayjob: RayJob, group: WorkerGroup | None) -> Non
     cluster = rayjob.spec.ray_cluster_spec
     if dropped := [each.group_name for each in cluster.worker_group_specs if each is not group]:
         draft.drops_pods = True
-        draft.note(f"the worker groups without chips ({listed(dropped)}) are not carried, and will not run")
+        draft.note(f"the worker groups {listed(dropped)} will not run: a MultisliceJob has one template")
     if group and wants_chips(cluster.head_group_spec.template, draft.catalogue):
         draft.note("the head's own chips are not carried: rank 0 is the head, so add a slice if it counted")
-    if group and (group.max_replicas or 0) > _replicas(group):
+    if cluster.enable_in_tree_autoscaling:
         draft.note(f"autoscaling is not carried: slices is {draft.geometry.slices}, and does not grow")
     for name, each in (("headGroupSpec", cluster.head_group_spec), ("the worker group", group)):
         if each:

@@ -194,6 +194,7 @@ class WorkerGroup(HeadGroup):
 
 class RayCluster(Open):
     ray_version: str | float = ""  # the image decides it
+    enable_in_tree_autoscaling: bool = False
     head_group_spec: HeadGroup
     worker_group_specs: list[WorkerGroup] = Field([])
 

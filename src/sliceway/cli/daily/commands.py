@@ -22,7 +22,7 @@ def _complete_job(ctx: typer.Context, incomplete: str) -> list[str]:
 
 _NAMING = "NAME, or NAMESPACE/NAME."
 Job = Annotated[str, typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
-Jobs = Annotated[list[str], typer.Argument(metavar="JOB...", help=_NAMING, autocompletion=_complete_job)]
+Jobs = Annotated[list[str], typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="The output's format.")]
 Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Return only once it has taken effect.")]
@@ -30,9 +30,7 @@ Accelerator = Annotated[str | None, typer.Option(metavar="SLICE", help="One slic
 
 
 def submit(
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]... [-- COMMAND...]", hidden=True)
-    ] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="FILE | -- COMMAND", hidden=True)] = None,
     files: Annotated[
         list[str] | None,
         typer.Option("--filename", "-f", metavar="FILE", help="A manifest; - is standard input."),
@@ -223,7 +221,7 @@ def fleet(
 
 def goodput(
     jobs: Annotated[
-        list[str] | None, typer.Argument(metavar="[JOB]...", help=_NAMING, autocompletion=_complete_job)
+        list[str] | None, typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)
     ] = None,
     everywhere: Everywhere = False,
     output: Output = None,

@@ -82,8 +82,18 @@ def _describe(job: Job, catalogue: Catalogue, now: float) -> Json:
         else None,
         "restarts": status.restarts,
         "preemptions": status.preemptions,
-        "seconds": status.seconds,
+        "seconds": _seconds(job, now),
     }
+
+
+def _seconds(job: Job, now: float) -> dict[str, int]:
+    """A waiting job's status is not rewritten as time passes, so the time since is added here."""
+    status = job.status
+    seconds, activity = dict(status.seconds), (status.phase or "").lower()
+    if activity in _WAITING:
+        unbooked = round(now - job.created_at) - sum(seconds.values())
+        seconds[activity] = seconds.get(activity, 0) + max(0, unbooked)
+    return seconds
 
 
 def _overall(rows: list[Json]) -> float | None:

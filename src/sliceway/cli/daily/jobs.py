@@ -23,7 +23,7 @@ def run(target: Target, everywhere: bool, selector: str | None, active: bool, ou
         tell("No jobs." if everywhere else f"No jobs in namespace {namespace}.")
         return
 
-    header = ["NAMESPACE", "NAME", "PHASE", "SLICES", "STEP", "GOODPUT", "RESTARTS", "AGE", *_WIDE]
+    header = ["NAMESPACE", "NAME", "PHASE", "SLICES", "STEP", "GOODPUT", "RESTARTS", "AGE", "REASON", *_WIDE]
     shown = slice(0 if everywhere else 1, None if output is Format.WIDE else -len(_WIDE))
     now = time.time()
     say_table(header[shown], (_row(job, now)[shown] for job in jobs))
@@ -42,6 +42,7 @@ def _row(job: Job, now: float) -> list[object]:
         percent(float(status.goodput) if status.goodput else None),
         status.restarts,
         format_duration(max(1, round(now - job.created_at))),
+        None if status.reason == status.phase else status.reason,
         spec.get("queue"),
         status.checkpoint_step,
         status.preemptions,

@@ -194,6 +194,8 @@ def _apply_flags(document: Document, request: Request) -> None:
                 raise InputError(f"{document.source}: has several containers; change one with --set")
             _change_container(first, request)
     for assignment in request.assignments:
+        if "=" not in assignment:
+            raise InputError(f"--set: {quoted(assignment)} must be PATH=VALUE, as in spec.timeLimit=2h")
         document.override(assignment)
 
 

@@ -24,8 +24,8 @@ def _string(dumper: _Dumper, text: str) -> yaml.Node:
 
 
 def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
-    numbers = all(isinstance(each, int) for each in items)
-    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=numbers)
+    on_one_line = dumper.default_flow_style or all(isinstance(each, int) for each in items)
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=on_one_line)
 
 
 _Dumper.add_representer(str, _string)
