@@ -73,6 +73,7 @@ class Coordinator:
                     crew.receive(berth, link, report)
         finally:
             crew.detach(berth, link)
+        await link.close()
 
 
 def _fits_in_status(report: pb.Report) -> bool:

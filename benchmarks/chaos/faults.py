@@ -159,7 +159,7 @@ async def _host_to_damage(world: World) -> str:
         await world.repair(world.rng.choice(sorted(world.damaged)))
     busy = {pod["spec"].get("nodeName") for pod in world.checker.pods.values() if not has_ended(pod)}
     sound = [host for host in world.hosts if host not in world.damaged]
-    host = world.rng.choice([host for host in sound if host in busy] or sound)
+    host: str = world.rng.choice([host for host in sound if host in busy] or sound)
     world.note(f"  damaging {host}")
     return host
 
