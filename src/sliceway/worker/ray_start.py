@@ -21,8 +21,13 @@ from sliceway.worker.ray_protocol import RayError
 _SCRATCH_PREFIX = "sliceway-ray-"
 _LOG_LINES = 25
 
-# Only the head's ports are fixed, and the gang chose them. So pods that share a host's network never collide.
-_ANY_PORT = ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port")
+# Left to choose these itself, a raylet aborts if its Python agents take over 15 s to import and say which.
+_AGENT_PORTS = (
+    "dashboard-agent-listen-port",
+    "dashboard-agent-grpc-port",
+    "runtime-env-agent-port",
+    "metrics-export-port",
+)
 # The gang does not grow, so there is no autoscaler to monitor it.
 _HEAD_FLAGS = ("--head", "--disable-usage-stats", "--include-dashboard=false", "--no-monitor")
 
@@ -55,9 +60,11 @@ class Node:
         self._program, self._given, self._folder = program, given, folder
         self._log = folder / "ray-start.log"
         self._process: subprocess.Popen[bytes] | None = None
+        self._reserved: list[socket.socket] = []
         self.env = {name: value for name, value in given.items() if not name.startswith(protocol.ENV_PREFIX)}
         # Ray Train chooses a coordinator port of its own, and JAX would still listen on this one.
         self.env.pop("JAX_COORDINATOR_BIND_ADDRESS", None)
+        self.env.setdefault("RAY_agent_register_timeout_ms", "300000")  # an image may still be streaming in
 
     @property
     def python(self) -> str:
@@ -83,8 +90,7 @@ class Node:
 
     def lead(self, port: int) -> None:
         """With port 0, on any that is free."""
-        # The client server cannot be switched off, nor left to find a port.
-        ports = [f"--port={port}", f"--ray-client-server-port={port + 1 if port else _free_port()}"]
+        ports = [f"--port={port}", f"--ray-client-server-port={self._reserve_port()}"]
         self._start([*_HEAD_FLAGS, *ports], protocol.ENV_FLAGS, protocol.ENV_HEAD_FLAGS)
 
     def join(self, head: str) -> None:
@@ -106,6 +112,14 @@ class Node:
             with suppress(psutil.Error):
                 process.kill()
 
+    def _reserve_port(self) -> int:
+        """Bound but not listening: the kernel gives it to nobody else, and a server may still take it."""
+        holder = socket.socket()
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        self._reserved.append(holder)
+        return int(holder.getsockname()[1])
+
     def _start(self, role: list[str], *flag_variables: str) -> None:
         chips = json.loads(self._given.get(protocol.ENV_RESOURCES, "{}"))
         command = [
@@ -115,7 +129,9 @@ class Node:
             f"--num-gpus={chips.pop('GPU', 0)}",
             # Left to itself, Ray would look for TPUs that are not this job's, and ask the cloud about them.
             f"--resources={json.dumps({'TPU': 0} | chips)}",
-            *(f"--{name}=0" for name in _ANY_PORT),
+            # No port is fixed but the gang's, so pods that share a host's network never collide.
+            *("--min-worker-port=0", "--max-worker-port=0"),
+            *(f"--{name}={self._reserve_port()}" for name in _AGENT_PORTS),
         ]
         for variable in flag_variables:
             try:
@@ -127,9 +143,3 @@ class Node:
             self._process = subprocess.Popen(
                 command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
             )
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

@@ -1,0 +1,117 @@
+"""What job a submission becomes."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sliceway.api.errors import InputError
+from sliceway.api.job import check_job_name
+from sliceway.gateway.records import job_name
+from sliceway.gateway.submission import load_template, manifest, read_request
+from sliceway.worker.expansion import expand
+
+POD = {
+    "spec": {"containers": [{"name": "main", "image": "ray", "args": ["x"]}], "volumes": [{"name": "data"}]}
+}
+TEMPLATE = {
+    "metadata": {"labels": {"team": "a"}},
+    "spec": {
+        "queue": "research",
+        "checkpoint": {"dir": "/saves/", "format": "DCP"},
+        "compile": {"cacheDir": "/cache"},
+        "ray": {"runtimeEnv": {"env_vars": {"A": "1", "B": "1"}, "pip": ["x"]}},
+        "template": POD,
+    },
+}
+
+
+def job(metadata=(), template=TEMPLATE, **fields):
+    body = {
+        "entrypoint": "true",
+        "submission_id": "one",
+        "metadata": {"accelerator": "v5e-16", **dict(metadata)},
+    }
+    return manifest(template, "team-a", read_request(json.dumps(body | fields).encode()), None)
+
+
+def test_metadata_wins_over_the_template_in_any_spelling():
+    chosen = {"slices": "2", "queue": "q", "priority_class": "high", "image": "mine", "time-limit": "2h"}
+    spec = job(chosen | {"checkpointDir": "/mine", "max_restarts": "0", "owner": "me"})["spec"]
+
+    assert [spec[key] for key in ("slices", "queue", "priorityClassName", "timeLimit")] == [
+        2,
+        "q",
+        "high",
+        "2h",
+    ]
+    assert spec["checkpoint"] == {"dir": "/mine", "format": "DCP"}
+    assert spec["recovery"]["maxRestarts"] == 0
+    assert spec["template"]["spec"]["containers"][0]["image"] == "mine"
+
+
+def test_the_template_gives_the_rest_and_each_job_its_own_checkpoint_folder():
+    made = job(runtime_env={"env_vars": {"B": "2"}})
+
+    assert made["metadata"]["labels"] == {"team": "a"}
+    assert made["spec"]["queue"] == "research"
+    assert made["spec"]["checkpoint"]["dir"] == "/saves/team-a/one"
+    assert made["spec"]["ray"] == {"runtimeEnv": {"env_vars": {"A": "1", "B": "2"}, "pip": ["x"]}}
+    assert made["spec"]["template"]["spec"]["volumes"] == [{"name": "data"}]
+    assert TEMPLATE["spec"]["checkpoint"]["dir"] == "/saves/"
+
+
+def test_a_job_compiles_only_if_it_has_a_compile_command():
+    assert "compile" not in job()["spec"]
+    compile_spec = job({"compile": "python aot.py"})["spec"]["compile"]
+    assert (compile_spec["command"][-1], compile_spec["cacheDir"]) == ("python aot.py", "/cache")
+
+
+def test_the_shell_gets_the_entrypoint_as_it_was_written():
+    container = job(entrypoint="echo '$$ $(HOME)' $(echo hi)")["spec"]["template"]["spec"]["containers"][0]
+    command = [expand(word, {"HOME": "/wrong"}) for word in container["command"] + container.get("args", [])]
+
+    assert subprocess.check_output(command, text=True) == "$$ $(HOME) hi\n"
+
+
+@given(st.text(min_size=1))
+def test_any_id_gives_a_legal_name_of_its_own(submission_id):
+    check_job_name(job_name(submission_id))
+    assert job_name(submission_id) != job_name(submission_id + "_")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "fields", "complaint"),
+    [
+        ({"accelerator": "v5e-17"}, {}, "the nearest: v5e-16"),
+        ({"slices": "two"}, {}, "slices: must be a whole number"),
+        ({"timeLimit": "3600"}, {}, "timeLimit"),
+        ({"slices": 2}, {}, "Expected `str`, got `int`"),
+        ({}, {"submission_id": "a/b"}, "the submission id 'a/b' must be"),
+        ({}, {"entrypoint": " "}, "must be a shell command"),
+        ({}, {"runtime_env": {"env_vars": ["A"]}}, "env_vars: must be a mapping"),
+        ({}, {"entrypoint_label_selector": {"a": "b"}}, "always runs on rank 0"),
+    ],
+)
+def test_a_bad_submission_is_told_why(metadata, fields, complaint):
+    with pytest.raises(InputError, match=re.escape(complaint)):
+        job(metadata, **fields)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ([], "spec.template.spec.containers"),
+        ({"spec": {"template": POD, "slice": 2}}, "did you mean slices?"),
+        ({"spec": {"template": POD, "checkpoint": "/x"}}, "checkpoint: must be a mapping"),
+        ({"spec": {"template": POD, "agent": "Disabled"}}, "ray needs agent: Enabled"),
+    ],
+)
+def test_a_bad_template_is_refused_with_its_file_and_field(tmp_path, content, complaint):
+    (file := tmp_path / "template.yaml").write_text(yaml.safe_dump(content))
+    with pytest.raises(InputError, match=f"template.yaml: .*{re.escape(complaint)}"):
+        load_template(file)
