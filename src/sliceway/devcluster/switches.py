@@ -13,6 +13,7 @@ OFFLINE = MappingProxyType(
         "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
         "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "none",  # or Ray still reports that reports are off
         "GCSFS_NO_TELEMETRY": "1",
         "DO_NOT_TRACK": "1",
         "NO_GCE_CHECK": "true",

@@ -64,6 +64,8 @@ class Node:
         self.env = {name: value for name, value in given.items() if not name.startswith(protocol.ENV_PREFIX)}
         # Ray Train chooses a coordinator port of its own, and JAX would still listen on this one.
         self.env.pop("JAX_COORDINATOR_BIND_ADDRESS", None)
+        # With usage statistics off, Ray still reports that they are off, unless it has no URL to do so at.
+        self.env["RAY_USAGE_STATS_REPORT_URL"] = "none"
         self.env.setdefault("RAY_agent_register_timeout_ms", "300000")  # an image may still be streaming in
 
     @property
