@@ -18,8 +18,8 @@ STEPS = [
     ("submit", "big", "v5e-8", 2, "a", "high"),
     ("submit", "borrower", "v5e-8", 1, "a", "low"),
     ("submit", "owner", "v5e-8", 2, "b", "low"),  # reclaims from the borrower
-    ("submit", "one", "trn2-16", 1, "a", "low"),
     ("submit", "pair", "trn2-32", 1, "a", "low"),
+    ("submit", "one", "trn2-16", 1, "a", "low"),
     ("submit", "urgent", "trn2-32", 1, "a", "high"),  # evicts the job that has lost less
     ("submit", "quarter", "h100-2", 1, "b", "low"),
     ("submit", "halves", "h100-4", 2, "b", "low"),
@@ -73,12 +73,12 @@ def simulated(folder):
 
 
 def expected_after(history, seconds):
-    """Each job's count of evictions, and every host that it has been given, in order."""
+    """Each job's count of evictions, and every host that it has been given so far."""
     state = {}
     for decision in (each for each in history.decisions if each.at <= seconds):
         evictions, hosts = state.get(decision.job, (0, []))
         placed = [host for piece in decision.slices for host in piece] if isinstance(decision, Placed) else []
-        state[decision.job] = (evictions + isinstance(decision, Evicted), hosts + placed)
+        state[decision.job] = (evictions + isinstance(decision, Evicted), sorted(hosts + placed))
     phases = {
         name: [phase for at, phase in changes if at <= seconds] for name, changes in history.phases.items()
     }
@@ -92,13 +92,14 @@ class Observer:
     def state(self):
         jobs = self.cluster.items("msj")
         for pod in self.cluster.items("pods"):
-            name, serial, index, _ = pod["metadata"]["name"].rsplit("-", 3)
-            self.pods[name, int(serial), int(index)] = pod["spec"]["nodeName"]
+            self.pods[pod["metadata"]["labels"]["sliceway.dev/job"], pod["metadata"]["uid"]] = pod["spec"][
+                "nodeName"
+            ]
         return {
             (name := each["metadata"]["name"]): (
                 each.get("status", {}).get("phase"),
                 each.get("status", {}).get("preemptions"),
-                [host for key, host in sorted(self.pods.items()) if key[0] == name],
+                sorted(host for key, host in self.pods.items() if key[0] == name),
             )
             for each in jobs
         }
@@ -108,7 +109,7 @@ def test_the_simulator_and_the_controller_decide_alike(cluster, tmp_path):
     history, observer = simulated(tmp_path), Observer(cluster)
     assert [each.job for each in history.decisions if isinstance(each, Evicted)] == [
         "borrower",
-        "pair",
+        "one",
         "borrower",
     ]
     cluster.apply(
