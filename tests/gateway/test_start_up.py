@@ -1,0 +1,57 @@
+"""What keeps the gateway, or Ray on a host, from starting is said in a sentence."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sliceway.api.errors import InputError
+from sliceway.devcluster import pki
+from sliceway.gateway import settings
+from sliceway.worker import ray_protocol
+
+
+def reached_at(listen, address=None):
+    chosen = settings.Settings(Path(), Path(), settings.host_and_port(listen), address, None, 1, 1, 1)
+    return chosen.address_for_pods()
+
+
+@pytest.mark.parametrize(
+    ("read", "complaint"),
+    [
+        (lambda: reached_at("8265"), "--listen must be HOST:PORT"),
+        (lambda: reached_at("0.0.0.0:8265"), "give their URL with --address"),
+        (lambda: reached_at("0.0.0.0:8265", "gateway:8265"), "--address must be a URL"),
+        (lambda: settings.size("--max-upload", "100MB"), "--max-upload must be a size"),
+        (lambda: settings.tls(Path("tls.crt"), None, None), "needs both"),
+    ],
+)
+def test_a_bad_flag_is_named(read, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read()
+
+
+def test_pods_are_sent_to_the_listening_address_by_default():
+    assert reached_at("[::1]:8265") == "http://[::1]:8265"
+
+
+def test_a_key_in_the_certificates_file_never_goes_into_jobs(tmp_path):
+    pki.generate(folder := tmp_path / "pki")
+    certificate = (folder / "server.crt").read_text()
+    (both := tmp_path / "both.pem").write_text((folder / "server.key").read_text() + certificate)
+
+    assert settings.tls(both, both, None).trusted() == certificate
+
+
+@pytest.mark.slow
+def test_an_image_without_ray_is_told_so(tmp_path):
+    env = {"PATH": str(tmp_path), "TMPDIR": str(tmp_path), ray_protocol.ENV_IP: "127.0.0.1"}
+    command = [sys.executable, "-m", ray_protocol.MODULE, "--", "true"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (
+        1,
+        "sliceway: the image has no `ray` on its PATH; install ray[default] in it\n",
+    )
+    assert not list(tmp_path.iterdir())
