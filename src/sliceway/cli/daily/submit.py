@@ -179,7 +179,8 @@ def _converted(document: Document, request: Request, catalogue: Catalogue) -> Do
 
 def _apply_flags(document: Document, request: Request) -> None:
     data = document.data
-    if not all(isinstance(data.setdefault(key, {}), dict) for key in ("metadata", "spec")):
+    data["metadata"] = data.get("metadata") or {}
+    if not all(isinstance(data.get(key), dict) for key in ("metadata", "spec")):
         return  # validation says so
     if request.name:
         data["metadata"]["name"] = request.name
