@@ -245,8 +245,8 @@ async def _prove_pod(client: Client, candidate: _Candidate) -> None:
     """Finds a mistyped field now, if the user may create pods. The controller does it in any case."""
     if (job := candidate.blueprint) is None:
         return
-    spec = job.template.spec | {"restartPolicy": "Never"}
-    spec["nodeSelector"] = {**job.selectors, **spec.get("nodeSelector", {})}
+    selector = {**job.selectors, **job.template.spec.get("nodeSelector", {})}
+    spec = job.template.spec | {"restartPolicy": "Never", "nodeSelector": selector}
     pod = {"metadata": job.template.metadata | {"generateName": "template-"}, "spec": spec}
     path = paths.pods(candidate.body["metadata"]["namespace"])
     try:
