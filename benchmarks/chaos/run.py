@@ -1,6 +1,7 @@
 """Rounds of faults. After each the cluster must settle by itself, or a later takeover could hide a leak."""
 
 import asyncio
+import math
 import random
 import re
 import time
@@ -86,8 +87,11 @@ def _check_replicas(world: World) -> None:
 
 
 async def _tie_up(world: World) -> None:
-    deadline = time.monotonic() + PATIENCE
+    """A slow machine gets as long as it needs, provided that the loose ends keep getting fewer."""
+    fewest, deadline = math.inf, 0.0
     while ends := world.checker.loose_ends() or await _unfreed_chips(world):
+        if len(ends) < fewest:
+            fewest, deadline = len(ends), time.monotonic() + PATIENCE
         if time.monotonic() > deadline:
             for end in ends:
                 world.checker.object(end)

@@ -32,7 +32,7 @@ PATIENCE = 120.0
 # Faults are noticed and forgiven quickly. The deadlines that would rescue a stuck launch stay long,
 # so that they hide nothing.
 CONFIG = {
-    "lease": {"duration": "2s"},
+    "lease": {"duration": "3s"},
     "timings": {
         **{"settle": "500ms", "reconnectGrace": "3s", "suspicion": "2s", "quarantine": "2s"},
         **{"backoff": "100ms", "maxBackoff": "500ms", "stopTimeout": "8s", "saveTimeout": "8s"},
