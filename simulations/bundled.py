@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.simulations.document import read_documents
+from sliceway.inputs.document import read_documents
 
 _FOLDER = Path(__file__).with_name("scenarios")
 

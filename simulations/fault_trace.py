@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sliceway.api.errors import InputError, quoted
+from sliceway.inputs.text import read_text
 from sliceway.simulations.cells import EPOCH_THRESHOLD, Cells
 from sliceway.simulations.csv_table import MAX_ROWS, Column, Row, Table, read_table, squeezed
-from sliceway.simulations.text import read_text
 
 MAX_TRACE_MEGABYTES = 50
 

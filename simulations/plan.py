@@ -12,10 +12,10 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import SchedulingSpec
 from sliceway.api.names import JOB_KIND
 from sliceway.api.validation import Location, validate
+from sliceway.inputs.document import Document, read_documents
 from sliceway.scheduler.spec import JobSpec, QueueSpec
 from sliceway.scheduler.translate import job_spec, queue_spec
 from sliceway.simulations.bundled import find_scenario
-from sliceway.simulations.document import Document, read_documents
 from sliceway.simulations.fault_trace import read_fault_trace
 from sliceway.simulations.faults import RandomFaults, ReplayedFaults
 from sliceway.simulations.job_trace import read_job_trace

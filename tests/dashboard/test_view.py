@@ -7,10 +7,10 @@ import pytest
 
 from sliceway.api.errors import SlicewayError
 from sliceway.dashboard.feed import Feed
-from sliceway.dashboard.view import LiveView, Part, read
 from sliceway.kube import paths
 from sliceway.kube.client import connect
 from sliceway.topology.host import Health
+from sliceway.view.cluster import LiveView, Part, read
 from tests.support.cluster import job
 
 pytestmark = pytest.mark.slow

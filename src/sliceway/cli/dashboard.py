@@ -10,8 +10,8 @@ import typer
 from sliceway.cli.options import Kubeconfig, KubeContext, with_client
 from sliceway.dashboard.feed import Feed
 from sliceway.dashboard.server import serving
-from sliceway.dashboard.view import LiveView
 from sliceway.kube.client import Client
+from sliceway.view.cluster import LiveView
 
 
 def dashboard(

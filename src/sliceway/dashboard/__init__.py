@@ -1,1 +1,1 @@
-"""A read-only view of a cluster through the user's own client, and the live page that shows it."""
+"""The live, read-only page of the fleet, the queue and the jobs."""

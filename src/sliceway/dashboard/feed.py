@@ -12,9 +12,9 @@ from typing import TypeVar
 import msgspec
 
 from sliceway.api.names import format_time
-from sliceway.dashboard.view import ClusterView, DomainView, HostView, JobView, LiveView, Part, Role
 from sliceway.kube.client import Json
 from sliceway.topology.host import Health
+from sliceway.view.cluster import ClusterView, DomainView, HostView, JobView, LiveView, Part, Role
 
 T = TypeVar("T")
 Pieces = Mapping[str, bytes]

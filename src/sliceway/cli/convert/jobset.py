@@ -10,7 +10,7 @@ from sliceway.cli.convert.draft import Conversion, Draft, Json, hints_in, listed
 from sliceway.cli.convert.geometry import find_geometry, wants_chips
 from sliceway.cli.convert.identity import HOST, SLICE, Successor
 from sliceway.cli.convert.sources import JobSet, ReplicatedJob
-from sliceway.simulations.document import Document
+from sliceway.inputs.document import Document
 from sliceway.topology.catalogue import Catalogue
 
 _JOBSET, _BATCH = "jobset.sigs.k8s.io/", "batch.kubernetes.io/"

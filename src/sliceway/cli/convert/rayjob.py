@@ -7,7 +7,7 @@ from sliceway.cli.convert.draft import MOST_RESTARTS, Conversion, Draft, Json, h
 from sliceway.cli.convert.geometry import find_geometry, wants_chips
 from sliceway.cli.convert.identity import HOST, SLICE, Successor
 from sliceway.cli.convert.sources import RayCluster, RayJob, WorkerGroup
-from sliceway.simulations.document import Document, parse
+from sliceway.inputs.document import Document, parse
 from sliceway.topology.catalogue import Catalogue
 
 _CLUSTER = ("spec", "rayClusterSpec")

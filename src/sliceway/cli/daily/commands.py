@@ -8,8 +8,8 @@ import typer
 
 from sliceway.api.errors import InputError
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format
 from sliceway.cli.options import Kubeconfig, KubeContext, Namespace
+from sliceway.cli.terminal import Format
 
 
 def _complete_job(ctx: typer.Context, incomplete: str) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sliceway.api.errors import SlicewayError
 from sliceway.cli.daily.lookup import FINAL_PHASES, Job, as_list, get_job
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format, say, say_data, tell
+from sliceway.cli.terminal import Format, say, say_data, tell
 from sliceway.kube import paths
 from sliceway.kube.client import Client
 

@@ -5,9 +5,9 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.validation import validate
 from sliceway.cli.convert.draft import Json
 from sliceway.cli.daily import job_files
-from sliceway.cli.daily.terminal import Format, say, say_data, tell
-from sliceway.cli.daily.yaml_text import to_yaml
-from sliceway.simulations.document import Document
+from sliceway.cli.terminal import Format, say, say_data, tell
+from sliceway.cli.yaml_text import to_yaml
+from sliceway.inputs.document import Document
 from sliceway.topology.catalogue import BUILTIN
 
 

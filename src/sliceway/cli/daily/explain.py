@@ -11,10 +11,10 @@ from sliceway.cli.daily import fleet, goodput
 from sliceway.cli.daily.lookup import NO_CONTROLLER, get_job
 from sliceway.cli.daily.remedies import Remedy, remedies
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format, percent, say, say_data, say_table, say_wrapped
-from sliceway.dashboard import view as views
-from sliceway.dashboard.view import ClusterView, JobView, Part, Role
+from sliceway.cli.terminal import Format, percent, say, say_data, say_table, say_wrapped
 from sliceway.kube.client import Client, Json
+from sliceway.view import cluster as views
+from sliceway.view.cluster import ClusterView, JobView, Part, Role
 
 _INDENT = "  "
 _LISTED_SLICES, _LISTED_LINES = 8, 15  # without -o wide

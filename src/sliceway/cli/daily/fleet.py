@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from sliceway.api.names import DEFAULT_QUEUE, format_time
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format, say, say_data, say_table, tell
-from sliceway.dashboard import view as views
-from sliceway.dashboard.view import ClusterView, DomainView, HostView, Part
+from sliceway.cli.terminal import Format, say, say_data, say_table, tell
 from sliceway.kube.client import Json
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import Health
 from sliceway.topology.shape import Carve, Shape
+from sliceway.view import cluster as views
+from sliceway.view.cluster import ClusterView, DomainView, HostView, Part
 
 _LISTED = 20  # rows of domains or hosts, without -o wide
 

@@ -8,11 +8,11 @@ from sliceway.api.errors import InputError
 from sliceway.api.names import parse_time
 from sliceway.cli.daily.lookup import Job, get_job, list_jobs
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format, percent, say, say_data, say_table, say_wrapped, tell
-from sliceway.dashboard.access import configured_catalogue
+from sliceway.cli.terminal import Format, percent, say, say_data, say_table, say_wrapped, tell
 from sliceway.kube.client import Client, Json
 from sliceway.scheduler.ledger import Activity
 from sliceway.topology.catalogue import BUILTIN, Catalogue
+from sliceway.view.access import configured_catalogue
 
 UNKNOWN = "Goodput is known once a job shows its steps, through the helper or spec.progress.logPattern."
 

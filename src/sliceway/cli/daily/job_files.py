@@ -10,10 +10,10 @@ from sliceway.api.job import MultisliceJobSpec, check_job_name
 from sliceway.cli.convert import jobset, rayjob
 from sliceway.cli.convert.draft import Conversion, Json
 from sliceway.controller import blueprint
+from sliceway.inputs import document as documents
+from sliceway.inputs.document import Document
+from sliceway.inputs.text import read_stream, read_text
 from sliceway.scheduler import translate
-from sliceway.simulations import document as documents
-from sliceway.simulations.document import Document
-from sliceway.simulations.text import read_stream, read_text
 from sliceway.topology.catalogue import Catalogue
 
 _CONVERTERS = {"JobSet": jobset.convert, "RayJob": rayjob.convert}

@@ -5,7 +5,7 @@ import time
 from sliceway.api.durations import format_duration
 from sliceway.cli.daily.lookup import FINAL_PHASES, NO_CONTROLLER, Job, as_list, list_jobs
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format, percent, say_data, say_table, tell
+from sliceway.cli.terminal import Format, percent, say_data, say_table, tell
 from sliceway.kube.client import Client
 
 _WIDE = ("QUEUE", "CHECKPOINT", "PREEMPTIONS", "MESSAGE")

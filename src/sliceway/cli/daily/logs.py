@@ -12,7 +12,7 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.api.status import MultisliceJobStatus
 from sliceway.cli.daily.lookup import FINAL_PHASES, NO_CONTROLLER, Job, get_job, reference
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import say, tell
+from sliceway.cli.terminal import say, tell
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.logs import MAX_RANKS, Kind, Line, job_output

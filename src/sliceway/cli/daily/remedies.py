@@ -11,8 +11,8 @@ from sliceway.api.durations import format_duration
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.names import DEFAULT_QUEUE, parse_time
 from sliceway.cli.daily import fleet
-from sliceway.dashboard.view import ClusterView, JobView, Part
 from sliceway.topology.shape import Shape
+from sliceway.view.cluster import ClusterView, JobView, Part
 
 _NAMED = 3
 

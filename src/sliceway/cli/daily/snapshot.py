@@ -10,16 +10,16 @@ from sliceway.api.names import format_time
 from sliceway.cli.daily import fleet
 from sliceway.cli.daily.explain import seconds_left
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format, say, say_data
-from sliceway.cli.daily.yaml_text import to_line
-from sliceway.dashboard import view as views
-from sliceway.dashboard.view import ClusterView, DomainView, JobView, Part
+from sliceway.cli.terminal import Format, say, say_data
+from sliceway.cli.yaml_text import to_line
 from sliceway.kube.client import Json
 from sliceway.scheduler import translate
 from sliceway.simulations.scenario import Costs
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.host import BLOCK
+from sliceway.view import cluster as views
+from sliceway.view.cluster import ClusterView, DomainView, JobView, Part
 
 _ASSUMED_WORK = 24 * 3600
 # Of a timeLimit, which a job would overrun if all of it were work.

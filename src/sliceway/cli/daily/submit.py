@@ -12,14 +12,14 @@ from sliceway.api.model import Model, StatusModel
 from sliceway.cli.daily import job_files, logs
 from sliceway.cli.daily.lookup import Job, as_list, not_installed, reference
 from sliceway.cli.daily.target import Target
-from sliceway.cli.daily.terminal import Format, say, say_data, tell
+from sliceway.cli.terminal import Format, say, say_data, tell
 from sliceway.controller.blueprint import Blueprint
-from sliceway.dashboard.access import configured_catalogue
+from sliceway.inputs.document import Document
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.credentials import NoCluster
-from sliceway.simulations.document import Document
 from sliceway.topology.catalogue import BUILTIN, Catalogue
+from sliceway.view.access import configured_catalogue
 
 EXIT_FAILED, EXIT_CANCELLED = 3, 4
 

@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from sliceway.dashboard.access import Access, Part, find_access
-from sliceway.dashboard.domains import DomainView, HostView, group
-from sliceway.dashboard.resources import HeldSlice, JobView, QueueView, Resource, Role, read_job, read_queue
 from sliceway.kube.client import Client
 from sliceway.kube.objects import Lean, Metadata, Node, node_facts
 from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import Host
 from sliceway.topology.labels import UnknownNode, read_host
+from sliceway.view.access import Access, Part, find_access
+from sliceway.view.domains import DomainView, HostView, group
+from sliceway.view.resources import HeldSlice, JobView, QueueView, Resource, Role, read_job, read_queue
 
 __all__ = [
     "ClusterView",

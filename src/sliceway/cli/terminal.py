@@ -67,7 +67,7 @@ def say_data(data: object, output: Format | None) -> bool:
     if output is Format.JSON:
         say(json.dumps(data, indent=2))
     elif output is Format.YAML:
-        from sliceway.cli.daily.yaml_text import to_yaml
+        from sliceway.cli.yaml_text import to_yaml
 
         say(to_yaml(data).removesuffix("\n"))
     return output in (Format.JSON, Format.YAML)

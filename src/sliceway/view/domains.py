@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sliceway.dashboard.resources import HeldSlice
 from sliceway.topology.host import BLOCK, DomainInfo, Health, Host
+from sliceway.view.resources import HeldSlice
 
 
 @dataclass(frozen=True, slots=True)

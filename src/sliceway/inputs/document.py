@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.validation import Location, M, describe, location
-from sliceway.simulations.text import read_text
+from sliceway.inputs.text import read_text
 
 MAX_MEGABYTES = 4
 MAX_DEPTH = 32
