@@ -158,8 +158,8 @@ def _queue_results(plan: Plan, jobs: Sequence[JobResult], held: dict[str, float]
     counts = Counter(job.queue for job in jobs)
     waits: dict[str, list[float]] = {name: [] for name in (*(queue.name for queue in plan.queues), *counts)}
     for job in jobs:
-        if job.started_at is not None and job.submitted_at is not None:
-            waits[job.queue].append(job.started_at - job.submitted_at)
+        if job.wait is not None:
+            waits[job.queue].append(job.wait)
     return [
         QueueResult(
             name=name,

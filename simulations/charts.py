@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
+from sliceway.api.words import counted
 from sliceway.simulations import grids
 from sliceway.simulations.history import History
 from sliceway.simulations.intervals import percentile
@@ -120,7 +121,7 @@ def timeline(result: Result, history: History) -> Chart:
     names = ["faults" if history.incidents else "", *(label(job.name) for job in jobs)]
     return chart(
         "Timeline",
-        f"{shown}, and {grids.counted(len(history.incidents), 'fault')}. Drag to zoom in on a recovery.",
+        f"{shown}, and {counted(len(history.incidents), 'fault')}. Drag to zoom in on a recovery.",
         [*bars, _incident_marks(history, clock)],
         height=130 + max(90, 19 * len(names)),
         barmode="overlay",
@@ -159,7 +160,7 @@ def _incident_marks(history: History, clock: _Clock) -> Series:
     else:
         width = clock.end / _MARKED_INCIDENTS
         counts = Counter(each.at // width for each in history.incidents)
-        marks = [((index + 0.5) * width, grids.counted(count, "fault")) for index, count in counts.items()]
+        marks = [((index + 0.5) * width, counted(count, "fault")) for index, count in counts.items()]
     return {
         "type": "scatter",
         "mode": "markers",
@@ -209,8 +210,8 @@ def backlog(result: Result, history: History) -> Chart:
 def waits(result: Result) -> Chart:
     by_queue: defaultdict[str, list[float]] = defaultdict(list)
     for job in result.jobs:
-        if (wait := grids.wait_of(job)) is not None:
-            by_queue[job.queue].append(wait)
+        if job.wait is not None:
+            by_queue[job.queue].append(job.wait)
     clock = _Clock.until(max(map(max, by_queue.values()), default=0))
     lines = []
     for queue in sorted(by_queue, key=lambda name: -len(by_queue[name]))[:_WAIT_QUEUES]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sliceway.api.durations import format_duration
+from sliceway.api.words import counted
 from sliceway.simulations.results import FaultTraceResult, JobResult, Result, TraceResult
 
 
@@ -29,19 +30,11 @@ def amount(number: float) -> str:
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def scaled(number: float, unit: str) -> str:
     for size, prefix in ((1e18, "E"), (1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if number >= size:
             return f"{number / size:#.3g}".rstrip(".") + f" {prefix}{unit}"
     return f"{number:.3g} {unit}"
-
-
-def wait_of(job: JobResult) -> float | None:
-    return None if job.started_at is None or job.submitted_at is None else job.started_at - job.submitted_at
 
 
 def largest_jobs(result: Result, count: int) -> list[JobResult]:
@@ -120,7 +113,7 @@ def jobs_grid(result: Result, most: int) -> Grid:
             job.name,
             job.phase,
             f"{job.chips:,}",
-            span(wait_of(job)),
+            span(job.wait),
             span(job.finished_at),
             f"{job.restarts:,}",
             f"{job.preemptions:,}",
@@ -129,7 +122,9 @@ def jobs_grid(result: Result, most: int) -> Grid:
         for job in largest_jobs(result, most)
     ]
     title = "Jobs" if len(rows) == len(result.jobs) else f"The {most} largest of {len(result.jobs):,} jobs"
-    return Grid(title, ["job", "phase", "chips", "wait", "ended", "restarts", "evicted", "goodput"], rows, 2)
+    return Grid(
+        title, ["job", "phase", "chips", "wait", "ended", "restarts", "preemptions", "goodput"], rows, 2
+    )
 
 
 def remarks(result: Result, most: int) -> list[str]:

@@ -23,6 +23,14 @@ class JobResult(Record):
     flops_per_second: float | None  # these two are known where work is given as tokens
     tokens_per_second: float | None
 
+    @property
+    def wait(self) -> float | None:
+        return (
+            None
+            if self.started_at is None or self.submitted_at is None
+            else self.started_at - self.submitted_at
+        )
+
 
 class QueueResult(Record):
     name: str

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sliceway.api.words import as_line
 from sliceway.simulations import grids
 from sliceway.simulations.results import Result
 
@@ -49,4 +50,4 @@ def print_lines(console: Console, lines: Sequence[str]) -> None:
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+    return Text(as_line(text), style)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.simulations import grids
 from sliceway.simulations.driver import simulate
 from sliceway.simulations.intervals import margin, percentile
 from sliceway.simulations.parallel import map_locally, map_on_ray
@@ -114,7 +113,7 @@ def _split_outside_brackets(text: str) -> list[str]:
 
 def _measure(run: _Run) -> Figures:
     result = simulate(run.plan, run.policy, check=run.check)
-    waits = sorted(wait for wait in map(grids.wait_of, result.jobs) if wait is not None)
+    waits = sorted(job.wait for job in result.jobs if job.wait is not None)
     return {
         "goodput": result.fleet.goodput,
         "utilization": result.fleet.utilization,

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sliceway.api.durations import format_duration, parse_duration
+from sliceway.api.durations import exact_duration, format_duration, parse_duration
 from sliceway.api.errors import InputError
 from sliceway.api.names import format_time, parse_time
 from sliceway.api.quantities import parse_quantity
@@ -74,6 +74,11 @@ def test_quantities_are_exact_thousandths_rounded_up(text, thousandths):
 def test_what_is_not_a_quantity_is_refused(text):
     with pytest.raises(InputError, match="not a quantity"):
         parse_quantity(text)
+
+
+@pytest.mark.parametrize(("seconds", "text"), [(0, "0s"), (90, "1m30s"), (86_401, "1d1s"), (10_800, "3h")])
+def test_an_exact_duration_reads_back_as_the_same_seconds(seconds, text):
+    assert (exact_duration(seconds), parse_duration(text)) == (text, seconds)
 
 
 def test_times_are_written_in_utc_and_read_from_any_zone():

@@ -120,7 +120,7 @@ def test_kueue_priority_time_limit_and_topology_are_carried_and_their_labels_rem
     jobset.spec["suspend"] = True
     done = jobset.run()
     spec = done.json["spec"]
-    assert (spec["priorityClassName"], spec["timeLimit"], spec["within"]) == ("urgent", "3661s", "block")
+    assert (spec["priorityClassName"], spec["timeLimit"], spec["within"]) == ("urgent", "1h1m1s", "block")
     assert "suspend" not in spec
     assert "kueue" not in done.out
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from sliceway.cli.terminal import as_text
+from sliceway.api.words import as_text
 from tests.support.cluster import job
 from tests.support.commands import sliceway
 

@@ -60,6 +60,16 @@ def format_duration(seconds: float) -> str:
     return _two_units(round(seconds / 3600), 24, "d", "h")
 
 
+def exact_duration(seconds: int) -> str:
+    """For a field rather than a person, so nothing is rounded: 90 is 1m30s, and 86,401 is 1d1s."""
+    terms = []
+    for unit in "dhms":
+        count, seconds = divmod(seconds, int(_UNITS[unit]))
+        if count:
+            terms.append(f"{count}{unit}")
+    return "".join(terms) or "0s"
+
+
 def _two_units(count: int, per_large: int, large_unit: str, small_unit: str) -> str:
     large, small = divmod(count, per_large)
     return f"{large}{large_unit}{small}{small_unit}" if small else f"{large}{large_unit}"

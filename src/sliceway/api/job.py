@@ -15,6 +15,7 @@ from sliceway.api.names import DEFAULT_QUEUE, JOB_NAME_PATTERN, MAX_JOB_NAME
 from sliceway.api.status import MultisliceJobStatus as MultisliceJobStatus
 
 MAX_SLICES = 100_000
+MAX_RESTARTS = 1_000_000
 
 # The API server refuses a change to any other field of the spec.
 MUTABLE_FIELDS = (
@@ -130,7 +131,7 @@ class Recovery(Model):
     max_restarts: int = Field(
         3,
         ge=0,
-        le=1_000_000,
+        le=MAX_RESTARTS,
         description="Restarts allowed for the job's own failures. Hardware faults, maintenance and "
         "preemption do not count.",
     )

@@ -15,6 +15,11 @@ QUEUE_KIND = "Queue"
 QUEUE_PLURAL = "queues"
 DEFAULT_QUEUE = "default"
 
+# Where the manifests put the controller, the name of its Deployment and its ConfigMap, and the key in that.
+SYSTEM_NAMESPACE = "sliceway-system"
+CONTROLLER = "sliceway-controller"
+CONFIG_KEY = "config.yaml"
+
 # A job's name is a DNS label, short enough to leave room for the suffixes of its pods and Services.
 MAX_JOB_NAME = 40
 JOB_NAME_PATTERN = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from sliceway.api.model import StatusModel, Time
 
+FINAL_PHASES = ("Succeeded", "Failed", "Cancelled")
 MAX_BLOCKED_BY = 10
 MAX_ATTEMPTS = 10
 

@@ -37,7 +37,7 @@ def validate(model: type[M], data: object, prefix: str = "") -> M:
 def describe(error: ValidationError, model: type[BaseModel], prefix: str = "") -> str:
     """Such as "spec.slice: unknown key; did you mean slices?"."""
     problem = _main_problem(error)
-    path = _path((prefix, *problem["loc"]) if prefix else problem["loc"])
+    path = dotted_path((prefix, *problem["loc"]) if prefix else problem["loc"])
     complaint = _complaint(problem, model)
     return f"{path}: {complaint}" if path else complaint
 
@@ -52,7 +52,7 @@ def _main_problem(error: ValidationError) -> ErrorDetails:
     return min(error.errors(include_url=False), key=lambda problem: problem["type"] != "extra_forbidden")
 
 
-def _path(steps: Sequence[int | str]) -> str:
+def dotted_path(steps: Sequence[int | str]) -> str:
     path = ""
     for step in steps:
         if isinstance(step, int):

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-import yaml
 
 from sliceway.cli.options import Kubeconfig, KubeContext, with_client
+from sliceway.cli.terminal import say
+from sliceway.cli.yaml_text import to_stream
 from sliceway.operations import configuration
 from sliceway.operations import install as installing
 
@@ -30,7 +31,7 @@ def install(
     text = configuration.from_file(config) if config else None
     things = installing.render(image, text)
     if dry_run:
-        yaml.safe_dump_all(things, sys.stdout, sort_keys=False, width=110)
+        say(to_stream(things))
         return
 
     things = with_client(kubeconfig, context, lambda client: installing.install(client, image, text, print))

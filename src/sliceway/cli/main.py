@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from sliceway.api.errors import InputError, SlicewayError
+from sliceway.api.words import as_text
 
 # name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
 COMMANDS: dict[str, tuple[str, str]] = {
@@ -103,8 +104,7 @@ def _sliceway(
 
 def _fail(error: SlicewayError, code: int) -> NoReturn:
     # A message may quote a file or a server, and must not be able to drive the terminal.
-    message = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(error))
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {as_text(str(error))}", file=sys.stderr)
     sys.exit(code)
 
 

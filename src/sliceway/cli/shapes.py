@@ -1,11 +1,11 @@
 """`sliceway shapes`: look up accelerator names."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import typer
 
+from sliceway.cli.terminal import Format, say_data, say_table
 from sliceway.topology.catalogue import BUILTIN, Family
 from sliceway.topology.shape import Shape
 
@@ -31,12 +31,12 @@ def shapes(
     if as_json:
         described = [_describe(shape) for shape in found]
         is_list = name is None or BUILTIN.is_family(name)
-        print(json.dumps(described if is_list else described[0], indent=2))
+        say_data(described if is_list else described[0], Format.JSON)
     elif name is None:
         header = ("FAMILY", "SMALLEST", "LARGEST", "CHIPS/HOST", "CARVE", "BF16/CHIP", "HBM/CHIP")
-        _print_table(header, map(_family_row, BUILTIN.families))
+        say_table(header, map(_family_row, BUILTIN.families))
     else:
-        _print_table(("NAME", "TOPOLOGY", "CHIPS", "HOSTS", "PEAK BF16", "HBM"), map(_shape_row, found))
+        say_table(("NAME", "TOPOLOGY", "CHIPS", "HOSTS", "PEAK BF16", "HBM"), map(_shape_row, found))
 
 
 def _describe(shape: Shape) -> dict[str, Any]:
@@ -87,10 +87,3 @@ def _bytes(size: int) -> str:
 
 def _scaled(amount: float, units: Iterable[tuple[float, str]]) -> str:
     return next((f"{amount / size:.4g} {unit}" for size, unit in units if amount >= size), "-")
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,7 +1,6 @@
 """Writing for people and for programs. Whatever a job or a server wrote cannot drive the terminal."""
 
 import json
-import re
 import shutil
 import sys
 import textwrap
@@ -9,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import TextIO
 
-# Control characters but tab and newline; line separators, overrides of direction and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from sliceway.api.words import as_text
+
 _GAP = "  "
 
 
@@ -18,11 +17,6 @@ class Format(StrEnum):
     JSON = "json"
     YAML = "yaml"
     WIDE = "wide"
-
-
-def as_text(text: str) -> str:
-    """With escapes spelled out, as in \\x1b[2J."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def say(text: str = "", stream: TextIO | None = None) -> None:

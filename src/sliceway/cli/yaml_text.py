@@ -1,6 +1,7 @@
 """YAML as people write it, which Kubernetes reads back as the same values."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
@@ -34,6 +35,10 @@ _Dumper.add_representer(list, _list)
 
 def to_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def to_stream(documents: Iterable[object]) -> str:
+    return "---\n".join(map(to_yaml, documents)).removesuffix("\n")
 
 
 def to_line(data: object) -> str:

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from sliceway.api.errors import SlicewayError
-from sliceway.api.status import MultisliceJobStatus
+from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
 from sliceway.demo import observe
 from sliceway.demo.manifest import NAME, SAVE_EVERY, STEPS, manifest
 from sliceway.demo.observe import Output
@@ -19,7 +19,6 @@ from sliceway.kube.objects import Pod
 FAULT_AFTER_STEP = 2 * SAVE_EVERY + SAVE_EVERY // 2
 POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 600
-_FINAL = ("Succeeded", "Failed", "Cancelled")
 
 
 @dataclass(slots=True)
@@ -42,7 +41,7 @@ class Story:
     async def tell(self, job: Json) -> Outcome:
         await self._apply(job)
         outcome, deadline = self._outcome, time.monotonic() + PATIENCE_SECONDS
-        while outcome.status.phase not in _FINAL:
+        while outcome.status.phase not in FINAL_PHASES:
             if time.monotonic() > deadline:
                 raise SlicewayError(f"the job is still {outcome.status.phase}: {outcome.status.message}")
             await asyncio.sleep(POLL_SECONDS)

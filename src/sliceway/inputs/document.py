@@ -15,7 +15,7 @@ import yaml
 from pydantic import ValidationError
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.api.validation import Location, M, describe, location
+from sliceway.api.validation import Location, M, describe, dotted_path, location
 from sliceway.inputs.text import read_text
 
 MAX_MEGABYTES = 4
@@ -44,8 +44,7 @@ class Document:
             raise InputError(f"{self._place(location(error))}: {describe(error, model)}") from None
 
     def error(self, path: Location, problem: object) -> InputError:
-        dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-        return InputError(f"{self._place(path)}: {dotted.removeprefix('.')}: {problem}")
+        return InputError(f"{self._place(path)}: {dotted_path(path)}: {problem}")
 
     def override(self, assignment: str) -> None:
         """Apply `path=value`. A list's item goes by index or by name, and `null` removes a key."""
@@ -96,12 +95,13 @@ def _key_in(parent: object, step: str, where: str) -> int | str:
 
 
 def read_documents(path: Path) -> list[Document]:
-    # Text that was pasted from a web page has no-break spaces, which YAML does not take for spaces.
-    return parse(read_text(path, MAX_MEGABYTES).replace("\u00a0", " "), str(path))
+    return parse(read_text(path, MAX_MEGABYTES), str(path))
 
 
 def parse(text: str, source: str, kubernetes: bool = False) -> list[Document]:
     """The documents in `text` that are not empty. `kubernetes` reads `0644` and `yes` as kubectl does."""
+    # Text that was pasted from a web page has no-break spaces, which YAML does not take for spaces.
+    text = text.replace("\u00a0", " ")
     try:
         return [each for each in _Builder(text, source, kubernetes).documents() if each.data is not None]
     except yaml.MarkedYAMLError as error:

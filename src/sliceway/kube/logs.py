@@ -18,6 +18,7 @@ from typing import Any
 
 from sliceway.api import names
 from sliceway.api.errors import InputError
+from sliceway.api.status import FINAL_PHASES
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
 from sliceway.kube.container_log import ContainerLog
@@ -29,7 +30,6 @@ __all__ = ["MAX_RANKS", "Kind", "Line", "job_output"]
 
 MAX_RANKS = 64
 
-_FINAL_PHASES = ("Succeeded", "Failed", "Cancelled")
 _PHASES_WITHOUT_WORKERS = ("", "Compiling", "Queued", "Suspended")
 _PAUSE_SECONDS = 0.5
 
@@ -85,7 +85,7 @@ class _Job(Lean, frozen=True):
 
     @property
     def ended(self) -> bool:
-        return self.status.phase in _FINAL_PHASES
+        return self.status.phase in FINAL_PHASES
 
 
 class _Reader:

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from sliceway.api import names
 from sliceway.api.errors import InputError
 from sliceway.controller import config as configs
 from sliceway.controller.config import Config
@@ -14,24 +15,24 @@ from sliceway.operations import shipped
 
 def text_of(config_map: Json) -> str:
     """Raises InputError if this version's controller would refuse to start with it."""
-    source = f"ConfigMap {shipped.NAMESPACE}/{shipped.CONTROLLER}"
-    text: str | None = config_map.get("data", {}).get(shipped.CONFIG_KEY)
+    source = f"ConfigMap {names.SYSTEM_NAMESPACE}/{names.CONTROLLER}"
+    text: str | None = config_map.get("data", {}).get(names.CONFIG_KEY)
     if text is None:
-        raise InputError(f"{source} has no {shipped.CONFIG_KEY}")
+        raise InputError(f"{source} has no {names.CONFIG_KEY}")
     configs.parse(text, source)
     return text
 
 
 async def in_cluster(client: Client) -> Config | None:
     config_map = await shipped.installed(client, shipped.controllers(shipped.objects(), "ConfigMap"))
-    return None if config_map is None else configs.parse(text_of(config_map), shipped.CONTROLLER)
+    return None if config_map is None else configs.parse(text_of(config_map), names.CONTROLLER)
 
 
 def from_file(path: Path) -> str:
     """The file's settings over the shipped ones, so that it need not repeat the addresses."""
     data = configs.read(path)
-    if configs.parse(data, str(path)).namespace != shipped.NAMESPACE:
-        raise InputError(f"{path}: namespace: the controller is installed in {shipped.NAMESPACE}")
+    if configs.parse(data, str(path)).namespace != names.SYSTEM_NAMESPACE:
+        raise InputError(f"{path}: namespace: the controller is installed in {names.SYSTEM_NAMESPACE}")
     base = yaml.safe_load(text_of(shipped.controllers(shipped.objects(), "ConfigMap")))
     return yaml.safe_dump(_merged(base, yaml.safe_load(data)), sort_keys=False)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from importlib.metadata import version
 
+from sliceway.api import names
 from sliceway.api.errors import InputError
 from sliceway.controller.process import LEASE
 from sliceway.kube import paths
@@ -88,7 +89,9 @@ async def examine(client: Client) -> Report:
             return Result.WARNING, "the cluster holds none, so only built-in accelerators are known here"
         catalogue = loaded.catalogue()
         added = ", ".join(family.name for family in loaded.accelerators)
-        return Result.OK, f"ConfigMap {shipped.NAMESPACE}/{shipped.CONTROLLER}" + (added and f" adds {added}")
+        return Result.OK, f"ConfigMap {names.SYSTEM_NAMESPACE}/{names.CONTROLLER}" + (
+            added and f" adds {added}"
+        )
 
     async def nodes() -> Finding:
         nonlocal found
@@ -160,14 +163,14 @@ async def _deployment(client: Client, wanted: Json) -> Finding:
     """At worst a warning: a controller can run elsewhere, and the lease says whether one does."""
     deployment = await shipped.installed(client, wanted)
     if deployment is None:
-        return Result.WARNING, f"there is no {shipped.title(wanted)} in {shipped.NAMESPACE}"
+        return Result.WARNING, f"there is no {shipped.title(wanted)} in {names.SYSTEM_NAMESPACE}"
     replicas, status = deployment["spec"]["replicas"], deployment.get("status", {})
     ready = status.get("readyReplicas", 0)
     summary = f"{ready} of {replicas} ready, image {shipped.main_container(deployment)['image']}"
     if ready == replicas == status.get("replicas", 0):
         return Result.OK, summary
     selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
-    pods = await client.get(paths.pods(shipped.NAMESPACE), _Pods, labelSelector=selector)
+    pods = await client.get(paths.pods(names.SYSTEM_NAMESPACE), _Pods, labelSelector=selector)
     refusals = (each["message"] for each in status.get("conditions", ()) if each["type"] == "ReplicaFailure")
     causes = [*refusals, *(cause for pod in pods.items for cause in _hindrances(pod))]
     return Result.WARNING, "; ".join([summary, *causes[:1]])
@@ -184,7 +187,10 @@ def _hindrances(pod: Pod) -> Iterator[str]:
 
 async def _leader(client: Client) -> Finding:
     """Waits to see a renewal, because this machine's clock may differ from the leader's."""
-    path, nobody = paths.leases(shipped.NAMESPACE, LEASE), "no controller leads, so no job starts or recovers"
+    path, nobody = (
+        paths.leases(names.SYSTEM_NAMESPACE, LEASE),
+        "no controller leads, so no job starts or recovers",
+    )
     try:
         first = (await client.get(path)).get("spec", {})
     except ApiError as error:

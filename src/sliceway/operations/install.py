@@ -27,9 +27,9 @@ def render(image: str | None, config: str | None) -> list[Json]:
         for deployment in shipped.of_kind(things, "Deployment"):
             shipped.main_container(deployment)["image"] = image
     data = shipped.controllers(things, "ConfigMap")["data"]
-    if config not in (None, data[shipped.CONFIG_KEY]):
+    if config not in (None, data[names.CONFIG_KEY]):
         assert config is not None
-        data[shipped.CONFIG_KEY] = config
+        data[names.CONFIG_KEY] = config
         template = shipped.controllers(things, "Deployment")["spec"]["template"]["metadata"]
         template["annotations"] = {CONFIG_ANNOTATION: hashlib.sha256(config.encode()).hexdigest()[:16]}
     return things

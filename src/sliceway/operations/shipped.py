@@ -4,12 +4,9 @@ from importlib import resources
 
 import yaml
 
+from sliceway.api.names import CONTROLLER
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
-
-NAMESPACE = "sliceway-system"
-CONTROLLER = "sliceway-controller"  # the name of its Deployment and of its ConfigMap
-CONFIG_KEY = "config.yaml"
 
 
 def objects() -> list[Json]:

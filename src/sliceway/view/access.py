@@ -7,12 +7,11 @@ from enum import StrEnum
 import yaml
 
 from sliceway.api.errors import InputError, SlicewayError
+from sliceway.api.names import CONFIG_KEY, CONTROLLER, SYSTEM_NAMESPACE
 from sliceway.api.validation import validate
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
 from sliceway.topology.catalogue import BUILTIN, Catalogue, CatalogueExtension
-
-CONFIG_NAMESPACE, CONFIG_NAME, CONFIG_KEY = "sliceway-system", "sliceway-controller", "config.yaml"
 
 
 class Part(StrEnum):
@@ -69,9 +68,15 @@ async def find_access(client: Client, namespace: str) -> Access:
     except (InputError, yaml.YAMLError, RecursionError) as error:
         catalogue = BUILTIN
         gaps[Part.CATALOGUE] = (
-            f"only built-in accelerators are known: ConfigMap {CONFIG_NAMESPACE}/{CONFIG_NAME}: {error}"
+            f"only built-in accelerators are known: ConfigMap {SYSTEM_NAMESPACE}/{CONTROLLER}: {error}"
         )
     return Access(catalogue, listable, only, gaps)
+
+
+def not_installed(client: Client) -> SlicewayError:
+    return SlicewayError(
+        f"Sliceway is not installed in the cluster at {client.server}; run `sliceway install`"
+    )
 
 
 async def _may_list(client: Client, path: str) -> bool:
@@ -79,9 +84,7 @@ async def _may_list(client: Client, path: str) -> bool:
         await client.get(path, bytes, limit=1)
     except ApiError as error:
         if error.status == 404:
-            raise SlicewayError(
-                f"Sliceway is not installed in the cluster at {client.server}; run `sliceway install`"
-            ) from None
+            raise not_installed(client) from None
         if error.status != 403:
             raise
         return False
@@ -98,7 +101,7 @@ async def configured_catalogue(client: Client) -> Catalogue | None:
 
 async def _read_catalogue(client: Client) -> Catalogue | None:
     try:
-        config_map = await client.get(paths.resource("v1", "configmaps", CONFIG_NAMESPACE, CONFIG_NAME))
+        config_map = await client.get(paths.resource("v1", "configmaps", SYSTEM_NAMESPACE, CONTROLLER))
     except ApiError as error:
         if error.status in (403, 404):
             return None if error.status == 403 else BUILTIN

@@ -8,7 +8,7 @@ from typing import Any
 from sliceway.api.errors import InputError
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.queue import QueueSpec, QueueStatus
-from sliceway.api.status import MultisliceJobStatus
+from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
 from sliceway.api.validation import validate
 from sliceway.kube.objects import Lean, Metadata
 from sliceway.scheduler import record
@@ -17,7 +17,6 @@ from sliceway.scheduler.slices import Pods
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.shape import Shape
 
-_FINAL = (Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED)
 _WAITING = (None, Phase.QUEUED, Phase.COMPILING)
 
 
@@ -72,7 +71,7 @@ class JobView:
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in _FINAL
+        return self.status.phase in FINAL_PHASES
 
     @property
     def waiting(self) -> bool:

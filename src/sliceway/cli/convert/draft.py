@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sliceway.api import names
-from sliceway.api.durations import format_duration, parse_duration
+from sliceway.api.durations import exact_duration
 from sliceway.api.errors import quoted
 from sliceway.cli.convert.geometry import DYNAMIC_TOPOLOGY, NEURON_CORE, NEURON_DEVICE, Geometry, chips_of
 from sliceway.cli.convert.sources import Metadata, Open, PodTemplate
@@ -16,7 +16,6 @@ from sliceway.topology.catalogue import Catalogue
 
 Json = dict[str, Any]
 
-MOST_RESTARTS = 1_000_000
 
 _KUEUE = "kueue.x-k8s.io/"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
@@ -64,8 +63,7 @@ class Draft:
             self.note(f"{path}.{key} is not carried")
 
     def limit_time(self, seconds: int) -> None:
-        short = format_duration(seconds)
-        self.spec["timeLimit"] = short if parse_duration(short) == seconds else f"{seconds}s"
+        self.spec["timeLimit"] = exact_duration(seconds)
 
     def take_hints(self, hints: Mapping[str, str]) -> None:
         """Kueue's and JobSet's labels and annotations, from wherever they were written."""

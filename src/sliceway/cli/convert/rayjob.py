@@ -2,8 +2,9 @@
 
 from sliceway.api import names
 from sliceway.api.errors import InputError, quoted
+from sliceway.api.job import MAX_RESTARTS
 from sliceway.cli.convert import identity
-from sliceway.cli.convert.draft import MOST_RESTARTS, Conversion, Draft, Json, hints_in, listed
+from sliceway.cli.convert.draft import Conversion, Draft, Json, hints_in, listed
 from sliceway.cli.convert.geometry import find_geometry, wants_chips
 from sliceway.cli.convert.identity import HOST, SLICE, Successor
 from sliceway.cli.convert.sources import RayCluster, RayJob, WorkerGroup
@@ -38,7 +39,7 @@ def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -
     if spec.suspend and "queue" not in draft.spec:  # under Kueue it only means "not yet admitted"
         draft.spec["suspend"] = True
     draft.spec["ray"] = _ray(document, spec.runtime_env_yaml)
-    draft.spec["recovery"] = {"maxRestarts": min(spec.backoff_limit, MOST_RESTARTS)}
+    draft.spec["recovery"] = {"maxRestarts": min(spec.backoff_limit, MAX_RESTARTS)}
 
     worker = draft.workers[0]
     for key in ("command", "args", "livenessProbe", "readinessProbe", "startupProbe", "lifecycle"):

@@ -3,7 +3,8 @@
 There, a pod's failure is judged by the Job's `podFailurePolicy`, and the Job's failure by the JobSet's rules.
 """
 
-from sliceway.cli.convert.draft import MOST_RESTARTS, Draft, Json
+from sliceway.api.job import MAX_RESTARTS
+from sliceway.cli.convert.draft import Draft, Json
 from sliceway.cli.convert.sources import FailurePolicy, PodFailureRule, ReplicatedJob
 
 _ACTIONS = {
@@ -18,7 +19,7 @@ _ACTIONS = {
 def recovery(draft: Draft, policy: FailurePolicy, replicated: ReplicatedJob) -> Json:
     job = replicated.template.spec
     retries = 0 if policy.restart_strategy == "InPlaceRestart" else job.backoff_limit
-    most = min(policy.max_restarts or retries, MOST_RESTARTS)
+    most = min(policy.max_restarts or retries, MAX_RESTARTS)
     if retries:
         draft.note(
             f"backoffLimit ({retries}) retried pods one by one; now any failure restarts the whole gang, "
@@ -43,7 +44,7 @@ def recovery(draft: Draft, policy: FailurePolicy, replicated: ReplicatedJob) -> 
 
     otherwise = after_job_failure("BackoffLimitExceeded")
     if otherwise == "Fail" and retries:
-        otherwise, most = "Restart", min(retries, MOST_RESTARTS)
+        otherwise, most = "Restart", min(retries, MAX_RESTARTS)
 
     def action_of(rule: PodFailureRule) -> str:
         if rule.action != "FailJob":

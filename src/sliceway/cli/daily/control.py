@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sliceway.api.errors import SlicewayError
-from sliceway.cli.daily.lookup import FINAL_PHASES, Job, as_list, get_job
+from sliceway.api.status import FINAL_PHASES
+from sliceway.cli.daily.lookup import Job, as_list, get_job
 from sliceway.cli.daily.target import Target
 from sliceway.cli.terminal import Format, say, say_data, tell
 from sliceway.kube import paths

@@ -6,7 +6,7 @@ from sliceway.api.validation import validate
 from sliceway.cli.convert.draft import Json
 from sliceway.cli.daily import job_files
 from sliceway.cli.terminal import Format, say, say_data, tell
-from sliceway.cli.yaml_text import to_yaml
+from sliceway.cli.yaml_text import to_stream
 from sliceway.inputs.document import Document
 from sliceway.topology.catalogue import BUILTIN
 
@@ -28,7 +28,7 @@ def run(file: str, accelerator: str | None, output: Format | None) -> None:
             output,
         )
     else:
-        say("---\n".join(map(to_yaml, objects)).removesuffix("\n"))
+        say(to_stream(objects))
 
 
 def _convert(document: Document, accelerator: str | None) -> tuple[Json, list[str]]:

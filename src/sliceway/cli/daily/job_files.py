@@ -28,8 +28,7 @@ def read_objects(file: str) -> list[Document]:
     else:
         source = "standard input"
         text = read_stream(sys.stdin.buffer, source, documents.MAX_MEGABYTES)
-    # Text that was pasted from a web page has no-break spaces, which YAML does not take for spaces.
-    parsed = documents.parse(text.replace("\u00a0", " "), source, kubernetes=True)
+    parsed = documents.parse(text, source, kubernetes=True)
     objects = [each for document in parsed for each in _objects(document)]
     if not objects:
         raise InputError(f"{source}: is empty")

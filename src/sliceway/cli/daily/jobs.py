@@ -3,7 +3,8 @@
 import time
 
 from sliceway.api.durations import format_duration
-from sliceway.cli.daily.lookup import FINAL_PHASES, NO_CONTROLLER, Job, as_list, list_jobs
+from sliceway.api.status import FINAL_PHASES
+from sliceway.cli.daily.lookup import NO_CONTROLLER, Job, as_list, list_jobs
 from sliceway.cli.daily.target import Target
 from sliceway.cli.terminal import Format, percent, say_data, say_table, tell
 from sliceway.kube.client import Client

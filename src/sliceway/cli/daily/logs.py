@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.api.status import MultisliceJobStatus
-from sliceway.cli.daily.lookup import FINAL_PHASES, NO_CONTROLLER, Job, get_job, reference
+from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
+from sliceway.api.words import counted
+from sliceway.cli.daily.lookup import NO_CONTROLLER, Job, get_job, reference
 from sliceway.cli.daily.target import Target
 from sliceway.cli.terminal import say, tell
 from sliceway.kube import paths
@@ -53,7 +54,7 @@ def run(target: Target, written: str, request: Request) -> None:
         job = await get_job(client, namespace, written)
         latest = job.status.attempt
         if request.attempt and request.attempt > latest and not request.follow:
-            raise InputError(f"--attempt: {job.name} has had {latest} attempt{'s' * (latest != 1)}")
+            raise InputError(f"--attempt: {job.name} has had {counted(latest, 'attempt')}")
         await show(client, job, request)
 
     target.run(work)

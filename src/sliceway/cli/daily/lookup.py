@@ -13,8 +13,8 @@ from sliceway.cli.daily.target import Target
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.objects import Lean, Metadata
+from sliceway.view.access import not_installed
 
-FINAL_PHASES = ("Succeeded", "Failed", "Cancelled")
 NO_CONTROLLER = "no controller has seen it yet; if that lasts, run `sliceway doctor`"
 
 _PAGE = 500
@@ -97,12 +97,6 @@ async def get_job(client: Client, namespace: str, written: str) -> Job:
             raise not_installed(client) from None
     raise InputError(
         f"no job {quoted(name)} in namespace {namespace}{await _advice(client, namespace, name)}"
-    )
-
-
-def not_installed(client: Client) -> SlicewayError:
-    return SlicewayError(
-        f"Sliceway is not installed in the cluster at {client.server}; run `sliceway install`"
     )
 
 

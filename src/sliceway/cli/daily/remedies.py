@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sliceway.api.durations import format_duration
+from sliceway.api.durations import exact_duration
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.names import DEFAULT_QUEUE, parse_time
 from sliceway.cli.daily import fleet
@@ -160,7 +160,7 @@ class _Adviser:
     def _backfill(self) -> Remedy:
         start = next((each.status.expected_start for each in self.blockers), None)
         if start and (gap := int(parse_time(start) - self.view.now) // 60 - 5) > 0:
-            limit = format_duration(60 * gap) if gap < 24 * 60 else f"{gap // 60}h"
+            limit = exact_duration(60 * gap)
             return Remedy(
                 f"If {limit} is enough for it, that timeLimit lets it pass.", self._patch("timeLimit", limit)
             )

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sliceway.api.durations import format_duration
+from sliceway.api.durations import exact_duration, format_duration
 from sliceway.api.errors import InputError, SlicewayError
 from sliceway.api.names import format_time
 from sliceway.cli.daily import fleet
@@ -173,7 +173,7 @@ def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
 
     work: float = _ASSUMED_WORK
     if (left := seconds_left(job, view.now)) is not None:
-        spec["timeLimit"], work = _exact(left), left * _WORKING_SHARE
+        spec["timeLimit"], work = exact_duration(max(1, round(left))), left * _WORKING_SHARE
     entry = {
         "namespace": None if job.namespace == "default" else job.namespace,
         "submitAt": None if job.chips else "1s",
@@ -182,10 +182,3 @@ def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
         "spec": spec,
     }
     return {key: value for key, value in entry.items() if value is not None}
-
-
-def _exact(seconds: float) -> str:
-    hours, rest = divmod(max(1, round(seconds)), 3600)
-    return "".join(
-        f"{count}{unit}" for count, unit in zip((hours, *divmod(rest, 60)), "hms", strict=True) if count
-    )

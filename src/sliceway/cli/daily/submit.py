@@ -10,7 +10,7 @@ from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.model import Model, StatusModel
 from sliceway.cli.daily import job_files, logs
-from sliceway.cli.daily.lookup import Job, as_list, not_installed, reference
+from sliceway.cli.daily.lookup import Job, as_list, reference
 from sliceway.cli.daily.target import Target
 from sliceway.cli.terminal import Format, say, say_data, tell
 from sliceway.controller.blueprint import Blueprint
@@ -19,7 +19,7 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.credentials import NoCluster
 from sliceway.topology.catalogue import BUILTIN, Catalogue
-from sliceway.view.access import configured_catalogue
+from sliceway.view.access import configured_catalogue, not_installed
 
 EXIT_FAILED, EXIT_CANCELLED = 3, 4
 
