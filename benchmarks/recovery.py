@@ -89,6 +89,9 @@ def time_fault(cluster: Cluster, folder: Path, attempt: int, compilations: int) 
     for expected in ("resumed from step", f"train step compilations: {compilations}"):
         if expected not in log(attempt + 1):
             sys.exit(f"expected {expected!r} in:\n{log(attempt + 1)}\n{cluster.describe()}")
+    print(
+        f"  {folder.name}: {stepped - killed:.1f} s, {spawned - gone:.2f} s between workers", file=sys.stderr
+    )
     return Timing(stepped - killed, spawned - gone)
 
 
