@@ -1,5 +1,6 @@
 """What keeps the gateway, or Ray on a host, from starting is said in a sentence."""
 
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -55,3 +56,18 @@ def test_an_image_without_ray_is_told_so(tmp_path):
         "sliceway: the image has no `ray` on its PATH; install ray[default] in it\n",
     )
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_host_tries_three_times_to_join_before_it_fails_the_attempt(tmp_path):
+    (tmp_path / "ray").write_text(f"#!/bin/sh\necho try >> {tmp_path}/tries; echo no raylet; exit 1\n")
+    (tmp_path / "ray").chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        env = {"PATH": str(tmp_path), "TMPDIR": str(tmp_path), "SLICEWAY_RANK": "1"}
+        env |= {ray_protocol.ENV_IP: "127.0.0.1", ray_protocol.ENV_HEAD: f"127.0.0.1:{head.getsockname()[1]}"}
+        command = [sys.executable, "-m", ray_protocol.MODULE, "--", "true"]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=90)
+
+    assert done.returncode == 1
+    assert "no raylet" in done.stdout
+    assert (tmp_path / "tries").read_text().split() == ["try"] * 3

@@ -26,6 +26,7 @@ from sliceway.worker.ray_start import Node, scratch_folder
 
 _POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 3.0
+_JOIN_TRIES = 3  # on a busy host a raylet can miss start-up deadlines that have no setting
 
 
 class _Stopped(Exception):
@@ -65,11 +66,20 @@ class Host:
         while not _listens(head):
             self._pause(0.25)
         self.node.join(head)
+        tries = 1
         # Only a refusal proves that the head has ended. For one out of reach, Ray has its own deadline.
         while (listens := _listens(head)) is not False:
             if self._stopping and not listens:
                 raise _Stopped
-            self.node.check()
+            if self.node.has_ended and not self.node.head_address and tries < _JOIN_TRIES:
+                if self._stopping:
+                    raise _Stopped
+                print("sliceway: Ray did not come up on this host; trying again", flush=True)
+                self.node.kill()
+                self.node.join(head)
+                tries += 1
+            if self.node.head_address or tries == _JOIN_TRIES:
+                self.node.check()
             self._wait_for_news(head)
         return 0
 

@@ -101,7 +101,7 @@ class Node:
     def check(self) -> None:
         if self._process and self.has_ended:
             last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
-            print(last_words, flush=True)
+            print(last_words, *self._failed_checks(), sep="\n", flush=True)
             raise RayError(f"Ray ended on this host (exit code {self._process.returncode})")
 
     def kill(self) -> None:
@@ -113,6 +113,12 @@ class Node:
         for process in descendants:
             with suppress(psutil.Error):
                 process.kill()
+
+    def _failed_checks(self) -> list[str]:
+        """Why the raylet aborted, which `ray start` does not say."""
+        logs = self._folder.glob("session_latest/logs/raylet.out")
+        lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]
+        return [line[line.index("Check failed") :][:500] for line in lines if "Check failed" in line][-1:]
 
     def _reserve_port(self) -> int:
         """Bound but not listening: the kernel gives it to nobody else, and a server may still take it."""
