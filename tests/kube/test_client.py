@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import msgspec
 import pytest
@@ -212,6 +212,31 @@ def test_an_object_that_does_not_decode_is_reported_and_the_rest_arrive(module_c
             await client.create(maps(), config_map("good", "mixed"))
             await until(lambda: seen)
         assert (seen, bad) == (["+good"], ["bad-listed", "bad-watched"])
+
+    module_cluster.with_client(work)
+
+
+def test_a_watch_that_is_cut_off_in_a_burst_resumes_without_a_pause(module_cluster, monkeypatch):
+    monkeypatch.setattr("sliceway.kube.watch._FIRST_BACKOFF", 3600)
+
+    async def work(client):
+        seen, whole = [], client.stream
+
+        async def first_event_only(*args, **params):
+            received = b""
+            async with aclosing(whole(*args, **params)) as chunks:
+                while b"\n" not in received:
+                    received += await anext(chunks)
+            yield received[: received.index(b"\n") + 1]
+
+        client.stream = first_event_only
+        watch = watch_of(client, "burst", seen)
+        await watch.list()
+        for number in range(5):
+            await client.create(maps(), config_map(f"burst-{number}", "burst"))
+        async with running(watch.run()):
+            await until(lambda: len(seen) >= 5)
+        assert seen == [f"+burst-{number}" for number in range(5)]
 
     module_cluster.with_client(work)
 

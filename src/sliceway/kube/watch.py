@@ -90,7 +90,12 @@ class Watch(Generic[T]):
             try:
                 if self._version is None:
                     await self.list()
+                resumed_from = self._version
                 await self._follow()
+                # A busy server cuts off a watcher that is a few events behind. Pausing makes it worse.
+                if self._version != resumed_from:
+                    backoff = _FIRST_BACKOFF
+                    continue
             except ApiError as error:
                 # 504 is a version from the future, as after etcd has been restored.
                 if error.status in (410, 504):
