@@ -253,4 +253,6 @@ def _settings(plan: Plan) -> Settings:
     rate = Settings().faults_per_thousand_host_days
     if isinstance(plan.faults, RandomFaults):
         rate = plan.faults.per_thousand_host_days
-    return Settings(faults_per_thousand_host_days=rate, save_seconds=plan.costs.checkpoint)
+    # A crash waits for news of a dead host, so it need wait no longer than that news takes.
+    settle = min(Settings().settle, plan.costs.detect)
+    return Settings(faults_per_thousand_host_days=rate, save_seconds=plan.costs.checkpoint, settle=settle)

@@ -278,7 +278,9 @@ class _Planner:
             target, path = event.target, ("events", index, event.kind)
             spec = specs.get(target.job)
             if spec is None:
-                raise self._document.error((*path, "job"), f"{quoted(target.job)} is not one of the `jobs`")
+                mend = f"name one, such as {quoted(next(iter(specs)))}" if specs else "add it there"
+                problem = f"{quoted(target.job)} is not one of the `jobs`; {mend}"
+                raise self._document.error((*path, "job"), problem)
             for key, place, count in (
                 ("slice", target.slice, spec.slices),
                 ("host", target.host, spec.shape.hosts),

@@ -124,6 +124,18 @@ def test_a_crash_is_judged_by_its_exit_code(tmp_path: Path) -> None:
     assert "rank 2" in failed.message
 
 
+@pytest.mark.parametrize(("costs", "end"), [("none", 1500), ({}, 1510)])
+def test_a_fatal_crash_waits_only_for_news_of_a_dead_host_and_keeps_what_was_saved(
+    tmp_path: Path, costs: object, end: int
+) -> None:
+    fragile, crash = job(recovery={"maxRestarts": 0}, **SAVES), {"at": "1500s", "crash": {"job": "a"}}
+
+    failed = run(tmp_path, fleet=pools(1), jobs=[fragile], events=[crash], costs=costs).jobs[0]
+
+    assert (failed.phase, failed.finished_at, failed.restarts) == ("Failed", end, 0)
+    assert failed.goodput == pytest.approx(1000 / end, abs=1e-6)
+
+
 def test_an_event_that_misses_its_job_is_reported(tmp_path: Path) -> None:
     result = run(tmp_path, fleet=pools(1), jobs=[job(submitAt="1h")], events=[FAULT])
 
