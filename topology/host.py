@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from sliceway.api.names import format_time
 from sliceway.topology.shape import Carve
 
 BLOCK = "block"
+QUARANTINED = "quarantined"
 
 
 class Health(StrEnum):
@@ -48,6 +50,14 @@ class Resources:
 
 
 @dataclass(frozen=True, slots=True)
+class Trouble:
+    """Why a host takes no new slice, as every command and the dashboard say it."""
+
+    health: str  # one of Health, or QUARANTINED
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Host:
     name: str
     domain: DomainInfo
@@ -62,3 +72,10 @@ class Host:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     spare: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
+
+    def trouble(self, now: float) -> Trouble | None:
+        if self.health is not Health.HEALTHY:
+            return Trouble(self.health.value, self.reason)
+        if self.quarantined_until is not None and self.quarantined_until > now:
+            return Trouble(QUARANTINED, f"until {format_time(self.quarantined_until)}")
+        return None

@@ -47,6 +47,17 @@ def test_hosts_come_in_domains_with_health_and_quarantine(module_cluster):
     assert (view.gaps, view.namespace) == ({}, None)
 
 
+def test_a_quota_is_found_under_its_family_however_it_is_spelled(module_cluster):
+    queue = {"apiVersion": "sliceway.dev/v1", "kind": "Queue", "metadata": {"name": "spelled"}}
+    module_cluster.apply(queue | {"spec": {"quota": {"v5litepod": 16}, "limit": {"V5E": 32}}})
+    try:
+        (found,) = module_cluster.with_client(read).queues
+    finally:
+        module_cluster.kubectl("delete", "queues.sliceway.dev/spelled")
+
+    assert (found.spec.quota, found.spec.limit) == ({"v5e": 16}, {"v5e": 32})
+
+
 def test_a_malformed_job_carries_its_problem_and_the_rest_are_read(module_cluster):
     async def work(client):
         high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}}

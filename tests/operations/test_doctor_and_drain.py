@@ -128,8 +128,12 @@ def test_doctor_reads_the_nodes_with_the_clusters_own_configuration(cluster):
         "failed": 0,
         "quarantined": 1,
     }
-    assert {"name": "v5e/pool-7", "reason": "has 3 of the 4 hosts of a v5e-16"} in report["incomplete"]
-    (unknown,) = report["notUnderstood"]
+    assert {"name": "v5e/pool-7", "reason": "has 3 of the 4 hosts of a v5e-16"} in report["incompleteDomains"]
+    fleet = json.loads(cluster.sliceway("fleet", "-o", "json").stdout)
+    assert [each["health"] for each in report["unusableHosts"]] == ["quarantined", "draining"]
+    assert all(report[key] == fleet[key] for key in ("unusableHosts", "unknownNodes"))
+    assert yaml.safe_load(cluster.sliceway("doctor", "-o", "yaml").stdout)["fleet"] == report["fleet"]
+    (unknown,) = report["unknownNodes"]
     assert unknown["name"] == "strange" and "p9.48xlarge" in unknown["reason"]
 
 

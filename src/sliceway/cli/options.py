@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from sliceway.cli.terminal import Format
+
 if TYPE_CHECKING:
     from sliceway.kube.client import Client
 
@@ -14,6 +16,7 @@ T = TypeVar("T")
 Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="By default, as kubectl finds it.")]
 KubeContext = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="By default, the context's.")]
+Output = Annotated[Format | None, typer.Option("--output", "-o", help="The output's format.")]
 
 
 def with_client(kubeconfig: Path | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:

@@ -11,9 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from sliceway.api.names import format_time
 from sliceway.kube.client import Json
-from sliceway.topology.host import Health
 from sliceway.view.cluster import ClusterView, DomainView, HostView, JobView, LiveView, Part, Role
 
 T = TypeVar("T")
@@ -101,10 +99,8 @@ def _host(each: HostView) -> Json:
             (piece.job, piece.role, piece.index, piece.chips_per_host, piece.has_pods)
             for piece in each.slices
         ]
-    if host.health is not Health.HEALTHY:
-        described |= {"trouble": host.health, "reason": host.reason}
-    elif each.quarantined and host.quarantined_until:
-        described |= {"trouble": "quarantined", "reason": f"until {format_time(host.quarantined_until)}"}
+    if each.trouble:
+        described |= {"trouble": each.trouble.health, "reason": each.trouble.reason}
     return described
 
 
@@ -150,7 +146,7 @@ def _queues(view: ClusterView) -> list[Json]:
         quota, limit = (queue.spec.quota, queue.spec.limit) if queue.spec else ({}, {})
         # A queue's own status also counts the jobs that this user may not see.
         chips = queue.status.used if Part.JOBS in view.gaps else used[queue.name]
-        queues[queue.name] = _queue(queue.name, chips, _by_family(quota, view), _by_family(limit, view))
+        queues[queue.name] = _queue(queue.name, chips, quota, limit)
         queues[queue.name]["problem"] = queue.problem
     return [queue for _, queue in sorted(queues.items())]
 
@@ -161,11 +157,3 @@ def _queue(name: str, used: Mapping[str, int], quota: Mapping[str, int], limit: 
         for family in sorted({*used, *quota, *limit})
     ]
     return {"name": name, "families": families}
-
-
-def _by_family(chips: Mapping[str, int], view: ClusterView) -> dict[str, int]:
-    """Under the families' own names, whichever spelling the queue uses."""
-    catalogue = view.catalogue
-    return {
-        catalogue.family(name).name if catalogue.is_family(name) else name: n for name, n in chips.items()
-    }

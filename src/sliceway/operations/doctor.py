@@ -18,12 +18,11 @@ from sliceway.kube.objects import Lean, Pod
 from sliceway.operations import configuration, shipped
 from sliceway.operations.survey import Survey, survey
 from sliceway.topology.catalogue import BUILTIN, Catalogue
-from sliceway.topology.host import Health, Host
+from sliceway.topology.host import QUARANTINED, Health, Host
 from sliceway.topology.shape import Carve
 
 # The CRDs' validation rules and the flow-control API need this. Only a later one has been tested.
 OLDEST_KUBERNETES = (1, 30)
-QUARANTINED = "quarantined"
 STATES = (*(health.value for health in Health), QUARANTINED)
 
 
@@ -58,12 +57,20 @@ class Note:
 
 
 @dataclass(frozen=True, slots=True)
+class UnusableHost:
+    name: str
+    domain: str
+    health: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     checks: list[Check]
     fleet: list[FamilyCount]
-    unhealthy: list[Note]
-    incomplete: list[Note]  # domains
-    not_understood: list[Note]
+    unusable_hosts: list[UnusableHost]
+    incomplete_domains: list[Note]
+    unknown_nodes: list[Note]
 
     @property
     def ok(self) -> bool:
@@ -115,7 +122,11 @@ async def examine(client: Client) -> Report:
     return Report(
         checks,
         _count(hosts, now),
-        [Note(host.name, _trouble(host, now)) for host in hosts if _state(host, now) != Health.HEALTHY],
+        [
+            UnusableHost(host.name, host.domain.name, trouble.health, trouble.reason)
+            for host in hosts
+            if (trouble := host.trouble(now))
+        ],
         list(_incomplete(hosts, catalogue)),
         [Note(*each) for each in found.not_understood.items()],
     )
@@ -206,25 +217,13 @@ async def _leader(client: Client) -> Finding:
     return Result.PROBLEM, f"{nobody}; the lease was last renewed at {first.get('renewTime', 'no time')}"
 
 
-def _state(host: Host, now: float) -> str:
-    is_quarantined = host.health is not Health.FAILED and (host.quarantined_until or 0) > now
-    return QUARANTINED if is_quarantined else host.health.value
-
-
-def _trouble(host: Host, now: float) -> str:
-    state = _state(host, now)
-    if state == QUARANTINED:
-        return f"{state}: it kept failing first; `sliceway drain NODE --undo` lifts this"
-    return f"{state}: {host.reason}"
-
-
 def _count(hosts: list[Host], now: float) -> list[FamilyCount]:
     families = defaultdict(list)
     for host in hosts:
         families[host.domain.family].append(host)
     counts = []
     for family, members in sorted(families.items()):
-        states = Counter(_state(host, now) for host in members)
+        states = Counter(each.health if (each := host.trouble(now)) else Health.HEALTHY for host in members)
         counts.append(
             FamilyCount(
                 family,

@@ -111,7 +111,7 @@ class _Objects:
         kinds: dict[Part, tuple[type[Any], dict[tuple[str, str], Any], Callable[[Any], object]]] = {
             Part.NODES: (Node, self._nodes, self._read_node),
             Part.JOBS: (Resource, self._jobs, partial(read_job, catalogue=self._access.catalogue)),
-            Part.QUEUES: (Resource, self._queues, read_queue),
+            Part.QUEUES: (Resource, self._queues, partial(read_queue, catalogue=self._access.catalogue)),
             Part.PRIORITIES: (_PriorityClass, self._classes, lambda each: each),
         }
         return [_mirror(client, path, *kinds[part], changed) for part, path in self._access.paths.items()]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sliceway.topology.host import BLOCK, DomainInfo, Health, Host
+from sliceway.topology.host import BLOCK, DomainInfo, Host, Trouble
 from sliceway.view.resources import HeldSlice
 
 
@@ -14,12 +14,12 @@ from sliceway.view.resources import HeldSlice
 class HostView:
     host: Host
     slices: tuple[HeldSlice, ...]  # several where jobs share its chips, or one is taking them from another
-    quarantined: bool  # at the time of the view
+    trouble: Trouble | None  # at the time of the view
 
     @property
     def usable(self) -> bool:
         """Whether a new slice may be put on it, were its chips free."""
-        return self.host.health is Health.HEALTHY and not self.quarantined
+        return self.trouble is None
 
     @property
     def held_chips(self) -> int:
@@ -62,8 +62,7 @@ def group(hosts: Iterable[Host], slices: Iterable[HeldSlice], now: float) -> tup
 
     members: defaultdict[str, list[HostView]] = defaultdict(list)
     for host in sorted(hosts, key=lambda host: (host.position, natural(host.name))):
-        quarantined = host.quarantined_until is not None and host.quarantined_until > now
-        members[host.domain.name].append(HostView(host, tuple(on_host.get(host.name, ())), quarantined))
+        members[host.domain.name].append(HostView(host, tuple(on_host.get(host.name, ())), host.trouble(now)))
 
     domains = [DomainView(views[0].host.domain, tuple(views)) for views in members.values()]
     domains.sort(key=lambda domain: (domain.info.family, natural(domain.block or ""), natural(domain.name)))

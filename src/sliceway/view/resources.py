@@ -125,14 +125,24 @@ def read_job(job: Resource, catalogue: Catalogue) -> JobView:
     )
 
 
-def read_queue(queue: Resource) -> QueueView:
+def read_queue(queue: Resource, catalogue: Catalogue) -> QueueView:
     spec, status, problem = None, QueueStatus(), ""
     try:
         status = validate(QueueStatus, queue.status or {}, "status")
         spec = validate(QueueSpec, queue.spec or {}, "spec")
+        spec = spec.model_copy(
+            update={"quota": _by_family(spec.quota, catalogue), "limit": _by_family(spec.limit, catalogue)}
+        )
     except InputError as error:
         problem = str(error)
     return QueueView(queue.metadata.name, spec, status, problem)
+
+
+def _by_family(chips: dict[str, int], catalogue: Catalogue) -> dict[str, int]:
+    """Under the families' own names, as in the status, whichever spelling the queue uses."""
+    return {
+        catalogue.family(name).name if catalogue.is_family(name) else name: n for name, n in chips.items()
+    }
 
 
 def _slices(job: str, placement: record.Record) -> Iterator[HeldSlice]:

@@ -8,7 +8,7 @@ import typer
 
 from sliceway.api.errors import InputError
 from sliceway.cli.daily.target import Target
-from sliceway.cli.options import Kubeconfig, KubeContext, Namespace
+from sliceway.cli.options import Kubeconfig, KubeContext, Namespace, Output
 from sliceway.cli.terminal import Format
 
 
@@ -23,7 +23,6 @@ def _complete_job(ctx: typer.Context, incomplete: str) -> list[str]:
 _NAMING = "NAME, or NAMESPACE/NAME."
 Job = Annotated[str, typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
 Jobs = Annotated[list[str], typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
-Output = Annotated[Format | None, typer.Option("--output", "-o", help="The output's format.")]
 Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Return only once it has taken effect.")]
 Accelerator = Annotated[str | None, typer.Option(metavar="SLICE", help="One slice, such as v5e-16.")]

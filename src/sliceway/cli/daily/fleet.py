@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import asdict
 
-from sliceway.api.names import DEFAULT_QUEUE, format_time
+from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.cli.daily.target import Target
 from sliceway.cli.terminal import Format, say, say_data, say_table, tell
 from sliceway.kube.client import Json
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
-from sliceway.topology.host import Health
 from sliceway.topology.shape import Carve, Shape
 from sliceway.view import cluster as views
-from sliceway.view.cluster import ClusterView, DomainView, HostView, Part
+from sliceway.view.cluster import ClusterView, DomainView, Part
 
 _LISTED = 20  # rows of domains or hosts, without -o wide
 
@@ -43,17 +43,6 @@ def shape_of(domain: DomainView, catalogue: Catalogue) -> Shape | None:
     return shapes[-1] if shapes else None
 
 
-def trouble_of(each: HostView) -> Json | None:
-    """Why a host takes no new slice."""
-    host = each.host
-    if each.usable:
-        return None
-    if host.health is not Health.HEALTHY:
-        return {"name": host.name, "health": host.health.value, "reason": host.reason}
-    until = format_time(host.quarantined_until or 0)
-    return {"name": host.name, "health": "quarantined", "reason": f"until {until}"}
-
-
 def describe(view: ClusterView) -> Json:
     domains = [_domain(domain, view.catalogue) for domain in view.domains]
     by_shape = defaultdict[str, list[Json]](list)
@@ -67,10 +56,10 @@ def describe(view: ClusterView) -> Json:
         ],
         "domains": domains,
         "unusableHosts": [
-            trouble | {"domain": domain.name}
+            {"name": each.host.name, "domain": domain.name, **asdict(each.trouble)}
             for domain in view.domains
-            for host in domain.hosts
-            if (trouble := trouble_of(host))
+            for each in domain.hosts
+            if each.trouble
         ],
         "unknownNodes": [{"name": name, "reason": why} for name, why in view.not_understood.items()],
         "queues": queues(view),
@@ -99,10 +88,6 @@ def queues(view: ClusterView) -> list[Json]:
         }
         found.append(terms | {"used": dict(used), "borrowed": dict(used)} | counts)
     return found
-
-
-def chips_by_family(chips: dict[str, int]) -> str:
-    return ",".join(f"{family}={count}" for family, count in chips.items())
 
 
 def _domain(domain: DomainView, catalogue: Catalogue) -> Json:
@@ -152,10 +137,10 @@ def _table(
 
 def _cell(value: object) -> object:
     if isinstance(value, dict):
-        return chips_by_family(value)
-    return _some(value) if isinstance(value, list) else value
+        return ",".join(f"{family}={count}" for family, count in value.items())
+    return some(value) if isinstance(value, list) else value
 
 
-def _some(words: Iterable[str], most: int = 4) -> str:
+def some(words: Iterable[str], most: int = 4) -> str:
     listed = list(words)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

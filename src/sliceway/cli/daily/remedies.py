@@ -114,11 +114,9 @@ class _Adviser:
 
     def _repair(self) -> Iterator[Remedy]:
         domains = (each for each in self.view.domains if each.info.family == self.shape.family)
-        troubles = [each for domain in domains for host in domain.hosts if (each := fleet.trouble_of(host))]
-        if troubles:
-            named = ", ".join(f"{each['name']} ({each['health']})" for each in troubles[:_NAMED])
-            more = f" and {len(troubles) - _NAMED} more" if len(troubles) > _NAMED else ""
-            yield Remedy(f"Bring back {named}{more}.", "sliceway fleet")
+        hosts = (each for domain in domains for each in domain.hosts)
+        if unusable := [f"{each.host.name} ({each.trouble.health})" for each in hosts if each.trouble]:
+            yield Remedy(f"Bring back {fleet.some(unusable, _NAMED)}.", "sliceway fleet")
 
     def _other_shapes(self) -> Iterator[Remedy]:
         if Part.NODES not in self.view.gaps:
