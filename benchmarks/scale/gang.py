@@ -41,30 +41,36 @@ class Gang:
         bench, report = self._bench, self._report
         other, other_host = await bench.start_other_job()
 
-        async def faults() -> list[float]:
-            delays = []
-            plan = ((0, bench.cluster.crash), (self._hosts // 2, bench.cluster.fail))
-            for attempt, (pods, fault) in enumerate(plan, 2):
-                await bench.has_pods(pods)
-                began = time.time()
-                await asyncio.to_thread(fault, other_host)
-                delays.append(await bench.started(other, attempt, OTHER_HOSTS) - began)
-            return delays
+        async def has_new_pods() -> bool:
+            pods = (await bench.client.get(paths.pods(OTHER)))["items"]
+            domain = other_host.rpartition("-")[0]
+            return sum(not pod["spec"]["nodeName"].startswith(domain) for pod in pods) == OTHER_HOSTS
+
+        async def faults() -> tuple[float, float, float]:
+            began = time.time()
+            await asyncio.to_thread(bench.cluster.crash, other_host)
+            restarted = await bench.started(other, 2, OTHER_HOSTS) - began
+            await bench.has_pods(self._hosts // 2)
+            began = time.time()
+            await asyncio.to_thread(bench.cluster.fail, other_host)
+            await until("the other job's new pods", has_new_pods, every=0.2)
+            return restarted, time.time() - began, await bench.started(other, 3, OTHER_HOSTS) - began
 
         async with bench.measure() as cost:
             self._uid = await bench.apply(job("big", SLICE, self._slices))
             handled = asyncio.create_task(faults())
             await bench.has_pods(self._hosts)
         started = await bench.started(self._uid, 1, self._hosts)
-        crash, failure = await handled
+        restarted, bound, moved = await handled
 
         report.cost("Sliceway, from kubectl apply to the last pod bound", cost)
         if bare:
             report.at_most("launch / bare client", cost.seconds / bare.seconds, 1.3)
         report.at_most("writes besides one per pod", cost.writes.total() - self._hosts, 60)
         report.figure("seconds until every worker has been told to start", started - cost.began)
-        report.at_most("seconds to restart another job after a crash", crash, 2)
-        report.at_most("seconds to move another job off a failed host", failure, 2)
+        report.at_most("seconds to restart another job after a crash", restarted, 2)
+        report.at_most("seconds from its host's failure until its new pods are bound", bound, 2)
+        report.at_most("seconds from its host's failure until it starts again", moved, 2)
         return cost
 
     async def restart(self, bare: Cost | None, wiring: str) -> None:

@@ -104,7 +104,7 @@ class Rig:
         async def enough() -> bool:
             return await self.count_pods() >= count
 
-        await until(f"{count} pods", enough, every=0.1 + count / 50_000)
+        await until(f"{count} pods", enough, every=0.05 + count / 40_000)
 
     async def apply(self, manifest: Json, namespace: str = "default") -> str:
         """Through kubectl. Returns the UID."""
