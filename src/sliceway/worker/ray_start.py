@@ -21,7 +21,7 @@ from sliceway.worker.ray_protocol import RayError
 _SCRATCH_PREFIX = "sliceway-ray-"
 _LOG_LINES = 25
 
-# Left to choose these itself, a raylet aborts if its Python agents take over 15 s to import and say which.
+# A raylet aborts if it waits too long to learn these from its Python agents, so it is told them beforehand.
 _AGENT_PORTS = (
     "dashboard-agent-listen-port",
     "dashboard-agent-grpc-port",
