@@ -54,7 +54,6 @@ class HeldSlice:
 class JobView:
     namespace: str
     name: str
-    uid: str
     created_at: float
     spec: MultisliceJobSpec | None  # None if it is invalid
     shape: Shape | None  # None if the catalogue does not know the accelerator either
@@ -114,7 +113,6 @@ def read_job(job: Resource, catalogue: Catalogue) -> JobView:
     return JobView(
         namespace=metadata.namespace,
         name=metadata.name,
-        uid=metadata.uid,
         created_at=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0,
         spec=spec,
         shape=shape,

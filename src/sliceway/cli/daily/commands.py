@@ -252,10 +252,7 @@ def snapshot(
 
 
 def convert(
-    file: Annotated[
-        str | None, typer.Argument(metavar="FILE", help="A manifest; - is standard input.")
-    ] = None,
-    filename: Annotated[str | None, typer.Option("--filename", "-f", hidden=True)] = None,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A manifest; - is standard input.")],
     accelerator: Accelerator = None,
     output: Output = None,
 ) -> None:
@@ -266,6 +263,4 @@ def convert(
     """
     from sliceway.cli.daily import convert
 
-    if not (chosen := file or filename) or (file and filename):
-        raise InputError("name one file to convert, or - for standard input")
-    convert.run(chosen, accelerator, output)
+    convert.run(file, accelerator, output)
