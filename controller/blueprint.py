@@ -62,7 +62,7 @@ class Blueprint:
             return None
         worker = self.template.spec["containers"][self.template.workers[0]]
         program = [worker.get(key) for key in ("image", "command", "args", "workingDir", "env", "envFrom")]
-        inputs = [
+        inputs: list[object] = [
             program,
             compile_spec.command,
             self.spec.framework,

@@ -154,7 +154,8 @@ class ProgramStore:
                 changes.append(manifest.differences(header["manifest"]))
         if not any(changes):
             return "it has no entry"
-        return f"its entry is stale (changed: {', '.join(min(filter(None, changes), key=len))})"
+        nearest = min((each for each in changes if each), key=len)
+        return f"its entry is stale (changed: {', '.join(nearest)})"
 
 
 def _parse_header(line: bytes) -> dict[str, Any]:
