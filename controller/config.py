@@ -3,17 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-import yaml
 from pydantic import Field, model_validator
 
+from sliceway.api import names
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError
 from sliceway.api.model import Duration, Model, PositiveDuration
-from sliceway.api.validation import validate
+from sliceway.inputs.document import Document, parse_one
+from sliceway.inputs.text import read_text
 from sliceway.scheduler.spec import Settings
 from sliceway.topology.catalogue import CatalogueExtension
 
-LARGEST_FILE = 1 << 20
+_MAX_MEGABYTES = 1  # as for a ConfigMap
 
 Address = Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")]
 
@@ -61,7 +62,9 @@ class Timings(Model):
 
 class Config(CatalogueExtension):
     version: Literal[1] = 1
-    namespace: str = Field("sliceway-system", description="Holds the Lease and the coordinator's Secret.")
+    namespace: str = Field(
+        names.SYSTEM_NAMESPACE, description="Holds the Lease and the coordinator's Secret."
+    )
     coordinator: Coordinator = Coordinator()
     metrics: Metrics = Metrics()
     agent: Agent = Agent()
@@ -76,25 +79,22 @@ class Config(CatalogueExtension):
 
 
 def load(path: Path) -> Config:
-    return parse(read(path), str(path))
+    return checked(read(path))
 
 
-def read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(data) > LARGEST_FILE:
-        raise InputError(f"{path}: it is larger than 1 MiB")
-    return data
+def read(path: Path) -> Document:
+    return parse_one(read_text(path, _MAX_MEGABYTES), str(path))
 
 
-def parse(text: str | bytes, source: str) -> Config:
+def parse(text: str, source: str) -> Config:
     """`source` is what an error calls the text."""
+    return checked(parse_one(text, source))
+
+
+def checked(document: Document) -> Config:
+    config = document.validate(Config)
     try:
-        config = validate(Config, yaml.safe_load(text))
         config.catalogue()
-    except (InputError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{source}: {error}") from None
+    except InputError as error:
+        raise InputError(f"{document.source}: {error}") from None
     return config

@@ -105,13 +105,24 @@ def test_a_bad_submission_is_told_why(metadata, fields, complaint):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        ([], "spec.template.spec.containers"),
-        ({"spec": {"template": POD, "slice": 2}}, "did you mean slices?"),
-        ({"spec": {"template": POD, "checkpoint": "/x"}}, "checkpoint: must be a mapping"),
-        ({"spec": {"template": POD, "agent": "Disabled"}}, "ray needs agent: Enabled"),
+        ([], ": must be a MultisliceJob with at least spec.template.spec.containers"),
+        ({"spec": {"template": POD, "slice": 2}}, ", line 2: spec.slice: unknown key; did you mean slices?"),
+        ({"spec": {"template": POD}, "kid": "x"}, ", line 1: kid: unknown key; did you mean kind?"),
+        ({"spec": {"template": POD, "checkpoint": "/x"}}, ": checkpoint: must be a mapping"),
+        ({"spec": {"template": POD, "agent": "Disabled"}}, ", line 1: spec: ray needs agent: Enabled"),
     ],
 )
 def test_a_bad_template_is_refused_with_its_file_and_field(tmp_path, content, complaint):
     (file := tmp_path / "template.yaml").write_text(yaml.safe_dump(content))
-    with pytest.raises(InputError, match=f"template.yaml: .*{re.escape(complaint)}"):
+    with pytest.raises(InputError, match=re.escape(f"template.yaml{complaint}")):
         load_template(file)
+
+
+def test_a_template_is_read_as_kubectl_reads_it(tmp_path):
+    (file := tmp_path / "template.yaml").write_text(
+        "spec: {template: {spec: {containers: [{name: main}], hostNetwork: yes,\n"
+        "  volumes: [{name: key, secret: {secretName: key, defaultMode: 0400}}]}}}"
+    )
+    pod = load_template(file)["spec"]["template"]["spec"]
+
+    assert (pod["hostNetwork"], pod["volumes"][0]["secret"]["defaultMode"]) == (True, 0o400)

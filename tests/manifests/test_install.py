@@ -46,10 +46,12 @@ def test_settings_from_a_file_go_over_the_shipped_addresses(tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("timings: {setle: 3s}", "config.yaml: timings.setle: unknown key"),
+        ("timings: {setle: 3s}", "config.yaml, line 1: timings.setle: unknown key"),
         ("namespace: other", "installed in sliceway-system"),
         ("agent: {image: a, python: b}", "not both"),
-        ("[", "config.yaml: while parsing"),
+        ("version: 1\ntimings: ]", "config.yaml, line 2: is not YAML"),
+        ("timings: {}\ntimings: {}", "config.yaml, line 2: the key .timings. is already on line 1"),
+        ("version: 1\n---\nversion: 1", "config.yaml, line 3: a second document"),
     ],
 )
 def test_bad_configuration_is_refused_with_its_cause(tmp_path, text, complaint):
@@ -107,5 +109,5 @@ def test_installing_again_keeps_the_operators_image_and_configuration(module_clu
     cluster.patch("configmap", "sliceway-controller", {"data": {"config.yaml": "version: 2"}}, SYSTEM)
     refused = cluster.sliceway("install", "--image", "localhost/mine:3", check=False)
     assert (refused.returncode, refused.stdout) == (2, "")
-    assert "ConfigMap sliceway-system/sliceway-controller: version" in refused.stderr
+    assert "ConfigMap sliceway-system/sliceway-controller, line 1: version" in refused.stderr
     assert controller_pod(cluster)["spec"]["containers"][0]["image"] == "localhost/mine:2"

@@ -4,17 +4,20 @@ import copy
 import json
 import re
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from sliceway.api import names
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
+from sliceway.api.model import Model
 from sliceway.api.validation import validate
 from sliceway.gateway.records import SUBMISSION_ANNOTATION, Submitted, job_name
+from sliceway.inputs.document import MAX_MEGABYTES, parse_one
+from sliceway.inputs.text import read_text
 from sliceway.kube.client import Json
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.worker import ray_protocol
@@ -38,7 +41,15 @@ _SPELLINGS = {key.lower(): key for key in (*_FIELDS, "image", "compile")} | {
 # The Ray client puts an id into URLs as it is, so it could never ask about one that had these.
 _UNADDRESSABLE = re.compile(r"[/?#%\\{}]|^\.{0,2}$|^\s|\s$")
 _LONGEST_ID = 253
-_TEMPLATE_KEYS = ("apiVersion", "kind", "metadata", "spec")
+
+
+class _Template(Model):
+    """Once a submission has filled in its spec."""
+
+    api_version: str | None = None
+    kind: str | None = None
+    metadata: dict[str, Any] | None = None
+    spec: MultisliceJobSpec
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -76,24 +87,26 @@ def read_request(body: bytes) -> Request:
 
 def load_template(path: Path) -> Json:
     """Proved by making a job of it, so that a mistake shows at start-up rather than to a user."""
+    document = parse_one(read_text(path, MAX_MEGABYTES), str(path), kubernetes=True)
+    match template := document.data:
+        case {"spec": {"template": {"spec": {"containers": [dict(), *_]}}} as spec}:
+            pass
+        case _:
+            raise InputError(f"{path}: must be a MultisliceJob with at least spec.template.spec.containers")
+    metadata = {"accelerator": "cpu-1", "image": "any", "compile": "true", "checkpointDir": "/any"}
+    if "accelerator" in spec:
+        del metadata["accelerator"]
+    if "minSlices" in spec and "slices" not in spec:
+        metadata["slices"] = str(spec["minSlices"])
+    trial = Request("true", "trial", metadata=metadata)
     try:
-        match template := yaml.safe_load(path.read_bytes()):
-            case {"spec": {"template": {"spec": {"containers": [dict(), *_]}}}}:
-                pass
-            case _:
-                raise InputError("it must be a MultisliceJob with at least spec.template.spec.containers")
-        for key in template.keys() - _TEMPLATE_KEYS:
-            raise InputError(f"unknown key {quoted(key)}; the keys here are {', '.join(_TEMPLATE_KEYS)}")
-        spec = template["spec"]
-        metadata = {"accelerator": "cpu-1", "image": "any", "compile": "true", "checkpointDir": "/any"}
-        if "accelerator" in spec:
-            del metadata["accelerator"]
-        if "minSlices" in spec and "slices" not in spec:
-            metadata["slices"] = str(spec["minSlices"])
-        manifest(template, "default", Request("true", "trial", metadata=metadata), None)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except (InputError, yaml.YAMLError, RecursionError) as error:
+        filled = _spec(template, "default", "trial", trial, None)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    replace(document, data={**template, "spec": filled}).validate(_Template)  # which knows the lines
+    try:
+        manifest(template, "default", trial, None)
+    except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return dict(template)
 
@@ -101,9 +114,25 @@ def load_template(path: Path) -> Json:
 def manifest(template: Json, namespace: str, request: Request, uploads: Json | None) -> Json:
     """`uploads` tells the head where to fetch them."""
     assert request.submission_id is not None
-    name, metadata = job_name(request.submission_id), request.metadata or {}
-    chosen = _choices(metadata)
-    spec = copy.deepcopy(template["spec"])
+    name = job_name(request.submission_id)
+    own = _section(dict(template), "metadata")
+    submitted = Submitted(request.submission_id, request.entrypoint, request.metadata or {})
+    note = {SUBMISSION_ANNOTATION: msgspec.json.encode(submitted).decode()}
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": names.JOB_KIND,
+        "metadata": {
+            "name": name,
+            "labels": _section(dict(own), "labels"),
+            "annotations": _section(dict(own), "annotations") | note,
+        },
+        "spec": _checked(_spec(template, namespace, name, request, uploads)),
+    }
+
+
+def _spec(template: Json, namespace: str, name: str, request: Request, uploads: Json | None) -> Json:
+    chosen = _choices(request.metadata or {})
+    spec: Json = copy.deepcopy(template["spec"])
 
     if folder := _section(spec, "checkpoint").get("dir"):
         # Jobs that shared a folder would resume from each other's checkpoints.
@@ -121,19 +150,7 @@ def manifest(template: Json, namespace: str, request: Request, uploads: Json | N
     ray = _section(spec, "ray")
     ray["runtimeEnv"] = _merged(_section(ray, "runtimeEnv"), request.runtime_env or {})
     _fill_container(spec["template"]["spec"]["containers"][0], request, chosen.get("image"), uploads)
-
-    own = _section(dict(template), "metadata")
-    submitted = msgspec.json.encode(Submitted(request.submission_id, request.entrypoint, metadata)).decode()
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": names.JOB_KIND,
-        "metadata": {
-            "name": name,
-            "labels": _section(dict(own), "labels"),
-            "annotations": _section(dict(own), "annotations") | {SUBMISSION_ANNOTATION: submitted},
-        },
-        "spec": _checked(spec),
-    }
+    return spec
 
 
 def _choices(metadata: dict[str, str]) -> dict[str, str]:

@@ -113,6 +113,14 @@ def parse(text: str, source: str, kubernetes: bool = False) -> list[Document]:
         raise InputError(f"{source}: is not YAML: {str(error).splitlines()[0]}") from None
 
 
+def parse_one(text: str, source: str, kubernetes: bool = False) -> Document:
+    """The only document in `text`. Where there is none, an empty mapping."""
+    first, *more = parse(text, source, kubernetes) or [Document(source, {})]
+    if more:
+        raise InputError(f"{source}, line {more[0].lines[()]}: a second document begins; keep only one")
+    return first
+
+
 class _Builder:
     def __init__(self, text: str, source: str, kubernetes: bool) -> None:
         self._plain = _plain_for_kubernetes if kubernetes else _plain

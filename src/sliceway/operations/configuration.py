@@ -30,11 +30,11 @@ async def in_cluster(client: Client) -> Config | None:
 
 def from_file(path: Path) -> str:
     """The file's settings over the shipped ones, so that it need not repeat the addresses."""
-    data = configs.read(path)
-    if configs.parse(data, str(path)).namespace != names.SYSTEM_NAMESPACE:
-        raise InputError(f"{path}: namespace: the controller is installed in {names.SYSTEM_NAMESPACE}")
+    document = configs.read(path)
+    if configs.checked(document).namespace != names.SYSTEM_NAMESPACE:
+        raise document.error(("namespace",), f"the controller is installed in {names.SYSTEM_NAMESPACE}")
     base = yaml.safe_load(text_of(shipped.controllers(shipped.objects(), "ConfigMap")))
-    return yaml.safe_dump(_merged(base, yaml.safe_load(data)), sort_keys=False)
+    return yaml.safe_dump(_merged(base, document.data), sort_keys=False)
 
 
 def _merged(base: Any, over: Any) -> Any:
