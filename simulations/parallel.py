@@ -36,7 +36,9 @@ def map_on_ray(function: Callable[[Item], Output], items: Sequence[Item], addres
         raise InputError("--ray-address needs Ray: pip install 'sliceway[ray]'") from None
     if address.startswith(("http://", "https://")):
         raise InputError("--ray-address takes the head's HOST:6379, ray://HOST:10001 or auto, not a URL")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # For the address `local`, which starts a head. With the first alone, that reports that reports are off.
+    if os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0") == "0":
+        os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "none")
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:  # Ray reports this with many unrelated types

@@ -160,6 +160,22 @@ finally:
 """
 
 
+def test_ray_is_told_to_report_nothing_before_a_sweep_joins_it() -> None:
+    pytest.importorskip("ray", reason="needs the ray extra")
+    script = (
+        "import os, ray, sys\n"
+        "from sliceway.simulations.parallel import map_on_ray\n"
+        "names = ['RAY_USAGE_STATS_ENABLED', 'RAY_USAGE_STATS_REPORT_URL']\n"
+        "ray.init = lambda **_: sys.exit(print(*map(os.environ.get, names)))\n"
+        "next(map_on_ray(abs, [1], 'local'))\n"
+    )
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_USAGE_")}
+
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+
+    assert done.stdout == "0 none\n", done.stderr
+
+
 def test_a_sweep_gives_the_same_results_on_a_ray_cluster(scenario: str, tmp_path: Path) -> None:
     pytest.importorskip("ray", reason="needs the ray extra")
     switches = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
