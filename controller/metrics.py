@@ -95,7 +95,7 @@ def _jobs(jobs: list[Job], now: float) -> Iterator[Metric]:
     seconds = GaugeMetricFamily(
         "sliceway_job_seconds", "A job's time by activity.", labels=[*own, "activity"]
     )
-    restarts = CounterMetricFamily("sliceway_job_restarts", "Attempts ended by a fault.", labels=own)
+    restarts = CounterMetricFamily("sliceway_job_restarts", "Faults that the job outlived.", labels=own)
     for job in jobs:
         if job.started_at is not None and not job.finished:
             name = [job.spec.namespace, job.spec.name]

@@ -388,7 +388,7 @@ spec:
                 description: The number of the latest attempt, from 1.
                 type: integer
               restarts:
-                description: Attempts ended by a fault.
+                description: Attempts ended by a fault; one that ends the job is no restart.
                 type: integer
               countedRestarts:
                 description: Restarts held against maxRestarts.

@@ -52,7 +52,7 @@ class MultisliceJobStatus(StatusModel):
     observed_generation: int | None = Field(None, description="The generation that this status reflects.")
     slices: int = Field(0, description="The slices that the job runs on now.")
     attempt: int = Field(0, description="The number of the latest attempt, from 1.")
-    restarts: int = Field(0, description="Attempts ended by a fault.")
+    restarts: int = Field(0, description="Attempts ended by a fault; one that ends the job is no restart.")
     counted_restarts: int = Field(0, description="Restarts held against maxRestarts.")
     preemptions: int = Field(0, description="Times that the job was evicted for another.")
     step: int | None = Field(None, description="The latest step reported; absent where unknown.")
