@@ -17,9 +17,9 @@ from benchmarks.chaos.proxy import Proxy
 from benchmarks.chaos.replica import Replica
 from benchmarks.chaos.workers import Agent
 from sliceway.api import names
+from sliceway.api.names import SYSTEM_NAMESPACE
 from sliceway.controller.process import LEASE
 from sliceway.devcluster.cluster import DevCluster
-from sliceway.devcluster.folder import SYSTEM_NAMESPACE
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect
 from sliceway.kube.watch import Watch

@@ -65,8 +65,6 @@ class DevCluster:
         if fleet:
             parse_fleet(fleet)
         wanted = [name for name, on in (("controller", controller), ("gateway", gateway)) if on]
-        if unknown := set(wanted) - set(services.ADD_ONS):
-            raise InputError(f"the dev cluster has no {unknown.pop()}")
         settings = Settings(
             fleet=fleet,
             binaries=str(find_binaries(folder=binaries)),

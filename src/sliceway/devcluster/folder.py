@@ -12,8 +12,6 @@ import msgspec
 
 from sliceway.api.errors import InputError
 
-SYSTEM_NAMESPACE = "sliceway-system"
-
 
 class Settings(msgspec.Struct, frozen=True):
     fleet: str

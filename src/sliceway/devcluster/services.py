@@ -16,10 +16,10 @@ from typing import Any
 
 import yaml
 
-from sliceway.devcluster.folder import SYSTEM_NAMESPACE, Folder, Settings, write_private
+from sliceway.api.names import SYSTEM_NAMESPACE
+from sliceway.devcluster.folder import Folder, Settings, write_private
 
 PORTS = ("apiserver", "coordinator", "metrics", "gateway")
-ADD_ONS = ("controller", "gateway")
 
 # etcd has no authentication, so it listens on a socket file in the private folder, its working directory.
 _ETCD_SOCKET = "etcd.sock:0"

@@ -20,8 +20,9 @@ import msgspec
 import yaml
 
 from sliceway.api.errors import InputError, SlicewayError, quoted
+from sliceway.api.names import SYSTEM_NAMESPACE
 from sliceway.devcluster import pki, services
-from sliceway.devcluster.folder import SYSTEM_NAMESPACE, Folder
+from sliceway.devcluster.folder import Folder
 from sliceway.devcluster.standin.agents import Wiring
 from sliceway.devcluster.standin.kubelets import Kubelets
 from sliceway.devcluster.supervised import Supervised

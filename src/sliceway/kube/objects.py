@@ -105,7 +105,6 @@ class ContainerState(Lean, frozen=True):
 class ContainerStatus(Lean, frozen=True):
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
-    restart_count: int = 0
 
 
 class PodStatus(Lean, frozen=True):

@@ -6,9 +6,8 @@ namespace of None means all namespaces.
 
 from urllib.parse import quote
 
+from sliceway.api import names
 from sliceway.api.errors import InputError
-
-_SLICEWAY = "sliceway.dev/v1"
 
 
 def resource(
@@ -36,11 +35,11 @@ def nodes(name: str | None = None, sub: str | None = None) -> str:
 
 
 def jobs(namespace: str | None = None, name: str | None = None, sub: str | None = None) -> str:
-    return resource(_SLICEWAY, "multislicejobs", namespace, name, sub)
+    return resource(names.API_VERSION, names.JOB_PLURAL, namespace, name, sub)
 
 
 def queues(name: str | None = None, sub: str | None = None) -> str:
-    return resource(_SLICEWAY, "queues", None, name, sub)
+    return resource(names.API_VERSION, names.QUEUE_PLURAL, None, name, sub)
 
 
 def namespaces(name: str | None = None) -> str:

@@ -15,9 +15,9 @@ from sliceway.devcluster.switches import OFFLINE, make_home
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
 from sliceway.kube.errors import ApiError
+from sliceway.worker.expansion import expand
 from sliceway.worker.protocol import ENV_COMMAND, decode_command, encode_command
 
-_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _MAP_FIELD = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 _TPU = "google.com/tpu"
 _CHIP_BOUNDS = {1: (1, 1, 1), 2: (1, 2, 1), 4: (2, 2, 1), 8: (2, 4, 1)}
@@ -56,7 +56,7 @@ class Sandbox:
         except OSError as error:
             raise ConfigError(f"cannot set up a volume: {error}") from error
         own = await self._own_environment(container)
-        argv = [_expand(word, own) for word in (*container["command"], *container.get("args", ()))]
+        argv = [expand(word, own) for word in (*container["command"], *container.get("args", ()))]
 
         if moves:
             if ENV_COMMAND in own:  # the agent's command line for the worker
@@ -112,7 +112,7 @@ class Sandbox:
                 if (found := await self._value(source, container)) is not None:
                     env[variable["name"]] = found
             else:
-                env[variable["name"]] = _expand(variable.get("value", ""), env)
+                env[variable["name"]] = expand(variable.get("value", ""), env)
         return env
 
     async def _value(self, source: Json, container: Json) -> str | None:
@@ -204,11 +204,6 @@ class Sandbox:
                 return {path: data[key] for path, key in chosen.items() if key in data} if chosen else data
         items = source.get("downwardAPI", {}).get("items", ())
         return {item["path"]: (await self._value(item, container) or "").encode() for item in items}
-
-
-def _expand(text: str, env: Mapping[str, str]) -> str:
-    """`$(NAME)` if it is known, and `$$` for one dollar."""
-    return _REFERENCE.sub(lambda match: "$" if match[1] is None else env.get(match[1], match[0]), text)
 
 
 def _moved(text: str, moves: Mapping[str, str]) -> str:
