@@ -11,6 +11,7 @@ from sliceway.api.errors import InputError
 from sliceway.devcluster import pki
 from sliceway.gateway import settings
 from sliceway.worker import ray_protocol
+from sliceway.worker.ray_raylet import tell_agent_port
 
 
 def reached_at(listen, address=None):
@@ -71,3 +72,17 @@ def test_a_host_tries_three_times_to_join_before_it_fails_the_attempt(tmp_path):
     assert done.returncode == 1
     assert "no raylet" in done.stdout
     assert (tmp_path / "tries").read_text().split() == ["try"] * 3
+
+
+@pytest.mark.slow
+def test_a_raylet_learns_its_agents_port_though_the_agent_has_not_started(tmp_path):
+    ray = pytest.importorskip("ray", reason="needs the ray extra")
+    node = ray.NodeID.from_random().hex()
+    flags = f"--node_id={node} --session_dir={tmp_path} '--dashboard_agent_command=agent --listen-port=4321'"
+    # As `ray start` does, the shell runs the raylet as its child. This one ends with its input.
+    raylet = f"{sys.executable} -c 'import sys; sys.stdin.read()' {flags}; exit"
+    with subprocess.Popen(raylet, shell=True, stdin=subprocess.PIPE) as ray_start:
+        tell_agent_port(ray_start, lambda: False)
+
+    name = ray._raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME
+    assert ray._raylet.wait_for_persisted_port(str(tmp_path), node, name) == 4321

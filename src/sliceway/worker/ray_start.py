@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,11 +18,12 @@ import psutil
 
 from sliceway.worker import ray_protocol as protocol
 from sliceway.worker.ray_protocol import RayError
+from sliceway.worker.ray_raylet import tell_agent_port
 
 _SCRATCH_PREFIX = "sliceway-ray-"
 _LOG_LINES = 25
 
-# A raylet aborts if it waits too long to learn these from its Python agents, so it is told them beforehand.
+# A raylet aborts if it waits too long to learn these from its Python agents, so they are chosen beforehand.
 _AGENT_PORTS = (
     "dashboard-agent-listen-port",
     "dashboard-agent-grpc-port",
@@ -151,3 +153,6 @@ class Node:
             self._process = subprocess.Popen(
                 command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
             )
+        threading.Thread(
+            target=tell_agent_port, args=(self._process, lambda: self.head_address), daemon=True
+        ).start()
