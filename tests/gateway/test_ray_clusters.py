@@ -153,7 +153,8 @@ def test_the_driver_gets_a_private_cluster_with_its_uploads_on_every_host(cluste
 
 
 def test_a_failing_driver_is_restarted_in_place_and_then_makes_the_cli_exit_1(cluster, user):
-    script = 'ray status 2>&1 | grep neuron_cores; echo "try $SLICEWAY_ATTEMPT at $RAY_ADDRESS"; exit 3'
+    cores = "import ray; ray.init(); print(ray.cluster_resources()['neuron_cores'], 'neuron_cores')"
+    script = f'python -c "{cores}"; echo "try $SLICEWAY_ATTEMPT at $RAY_ADDRESS"; exit 3'
     metadata = {"accelerator": "trn2-16", "maxRestarts": "1"}
     code, output = user.run(
         "submit", "--submission-id=bad", "--metadata-json", metadata, "--", "sh", "-c", script
