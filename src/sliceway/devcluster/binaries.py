@@ -20,8 +20,7 @@ VARIABLE = "SLICEWAY_KUBE_BINARIES"
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kubectl")
 
 _PROGRAMS = (*CONTROL_PLANE, "kube-controller-manager", "kube-scheduler", "kubelet")
-# kubernetes-server brings the client and node packages with it.
-_PACKAGES = ["etcd", f"kubernetes-server {KUBERNETES}.*"]
+_PACKAGES = ["etcd", *(f"kubernetes-{part} {KUBERNETES}.*" for part in ("client", "node", "server"))]
 
 
 def find(*extra: str, folder: str | Path | None = None) -> Path:
@@ -66,6 +65,8 @@ def _fetch(prefix: Path) -> None:
             ["conda-forge"], _PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
         )
         await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+        if missing := _missing(prefix / "bin", _PROGRAMS):
+            raise FileNotFoundError(f"its packages have no {', '.join(missing)}")
 
     print(f"Fetching etcd and Kubernetes {KUBERNETES} from conda-forge into {prefix} (once)", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
