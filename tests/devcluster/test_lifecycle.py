@@ -114,3 +114,16 @@ def test_bad_input_is_refused_before_anything_starts_or_is_overwritten(tmp_path)
     with pytest.raises(InputError, match="kubeconfig exists and is not a dev cluster's"):
         DevCluster.up(tmp_path, binaries=tmp_path)
     assert (tmp_path / "kubeconfig").read_text() == "mine"
+
+
+def test_a_fetch_that_lacks_a_program_is_an_error_and_is_not_kept_as_done(tmp_path, monkeypatch):
+    async def solve(*_, **__):
+        return []
+
+    monkeypatch.setattr("rattler.solve", solve)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv(binaries.VARIABLE, raising=False)
+
+    with pytest.raises(SlicewayError, match="have no etcd, kube-apiserver, kubectl"):
+        binaries.find()
+    assert not list(tmp_path.rglob(".complete"))
