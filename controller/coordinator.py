@@ -1,17 +1,21 @@
-"""The gRPC server that agents connect to. It checks who is speaking, and passes their words to the job."""
+"""What agents connect to. It checks who is speaking, and passes their words to the job."""
 
 import asyncio
 import ipaddress
+import itertools
 import logging
 import math
+import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-import grpc
+from google.protobuf.message import DecodeError
 
+from sliceway.controller.berth import Berth
 from sliceway.controller.crew import Crew
 from sliceway.controller.identity import Identity
 from sliceway.controller.link import Link
+from sliceway.controller.wire import server, tls
+from sliceway.controller.wire.connection import Service, Status, Stream
 from sliceway.controller.writer import pause
 from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
@@ -19,61 +23,63 @@ from sliceway.worker import protocol
 log = logging.getLogger(__name__)
 
 HELLO_SECONDS = 60
-# A grpc.aio server accepts one stream in two turns of the event loop, and during a launch the turns are
-# long: every job's new agents would queue behind the big one's. So several servers share the port.
-SERVERS = 32
 
-if TYPE_CHECKING:
-    Stream = grpc.aio.ServicerContext[pb.Report, pb.Order]
+CrewOf = Callable[[str], Crew | None]  # by the job's UID
 
 
-class Coordinator:
-    def __init__(self, identity: Identity, crew_of: Callable[[str], Crew | None]) -> None:
-        self._identity, self._crew_of = identity, crew_of
+async def serve(address: str, identity: Identity, crew_of: CrewOf, listening: asyncio.Event) -> None:
+    service = Service(
+        tls.server_context(identity.certificate, identity.key),
+        protocol.METHOD_PATH,
+        lambda stream: _Caller(stream, identity, crew_of),
+    )
+    listener = await _listen(address)
+    listening.set()
+    await server.serve(listener, service)
 
-    async def serve(self, address: str, listening: asyncio.Event) -> None:
-        handler: grpc.RpcMethodHandler[pb.Report, pb.Order] = grpc.stream_stream_rpc_method_handler(
-            self._attach, pb.Report.FromString, pb.Order.SerializeToString
+
+class _Caller:
+    """Nobody, until its Hello has been accepted."""
+
+    __slots__ = ("_crew_of", "_deadline", "_identity", "_seat", "_stream")
+
+    def __init__(self, stream: Stream, identity: Identity, crew_of: CrewOf) -> None:
+        self._stream, self._identity, self._crew_of = stream, identity, crew_of
+        self._seat: tuple[Crew, Berth, Link] | None = None
+        self._deadline = asyncio.get_running_loop().call_later(
+            HELLO_SECONDS, stream.end, Status.DEADLINE_EXCEEDED, "no Hello came"
         )
-        service = grpc.method_handlers_generic_handler(protocol.SERVICE, {protocol.METHOD: handler})
-        servers = [
-            grpc.aio.server(handlers=[service], options=protocol.SERVER_OPTIONS) for _ in range(SERVERS)
-        ]
-        credentials = grpc.ssl_server_credentials([(self._identity.key, self._identity.certificate)])
-        try:
-            for server in servers:
-                await _listen(server, address, credentials)
-            listening.set()
-            await asyncio.Future()
-        finally:
-            await asyncio.shield(asyncio.gather(*(server.stop(None) for server in servers)))
 
-    async def _attach(self, _: object, stream: "Stream") -> None:
+    def received(self, message: bytes) -> None:
         try:
-            async with asyncio.timeout(HELLO_SECONDS):
-                first = await stream.read()
-        except TimeoutError:
+            report = pb.Report.FromString(message)
+        except DecodeError:
+            self._stream.end(Status.INVALID_ARGUMENT, "the message is not a Report")
             return
-        if not isinstance(first, pb.Report):
-            return
-        hello = first.hello
-        if not self._identity.accepts(hello.job_uid, hello.pod, hello.token):
-            await stream.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is not this pod's")
-        if not _is_address(hello.ip):
-            await stream.abort(grpc.StatusCode.INVALID_ARGUMENT, "the pod has no IP address")
-        crew, task = self._crew_of(hello.job_uid), asyncio.current_task()
-        berth = crew.berth_of(hello) if crew else None
-        if crew is None or berth is None or task is None:
-            await stream.abort(grpc.StatusCode.NOT_FOUND, "the pod is not in its job's placement")
-        link = Link(hello, stream.write, task.cancel)
-        try:
-            crew.attach(berth, link)
-            while isinstance(report := await stream.read(), pb.Report):
-                if _fits_in_status(report):
-                    crew.receive(berth, link, report)
-        finally:
+        if self._seat is None:
+            self._greet(report.hello)
+        elif _fits_in_status(report):
+            crew, berth, link = self._seat
+            crew.receive(berth, link, report)
+
+    def ended(self) -> None:
+        self._deadline.cancel()
+        if self._seat:
+            crew, berth, link = self._seat
             crew.detach(berth, link)
-        await link.close()
+
+    def _greet(self, hello: pb.Hello) -> None:
+        self._deadline.cancel()
+        if not self._identity.accepts(hello.job_uid, hello.pod, hello.token):
+            self._stream.end(Status.UNAUTHENTICATED, "the token is not this pod's")
+        elif not _is_address(hello.ip):
+            self._stream.end(Status.INVALID_ARGUMENT, "the pod has no IP address")
+        elif (crew := self._crew_of(hello.job_uid)) and (berth := crew.berth_of(hello)):
+            link = Link(hello, self._stream)
+            self._seat = (crew, berth, link)
+            crew.attach(berth, link)
+        else:
+            self._stream.end(Status.NOT_FOUND, "the pod is not in its job's placement")
 
 
 def _fits_in_status(report: pb.Report) -> bool:
@@ -84,16 +90,14 @@ def _fits_in_status(report: pb.Report) -> bool:
     return all(each.step < 2**63 for each in report.checkpoints.committed)
 
 
-async def _listen(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials) -> None:
-    tries = 0
+async def _listen(address: str) -> socket.socket:
+    tries = itertools.count(1)
     while True:
         try:
-            server.add_secure_port(address, credentials)
-            break
-        except RuntimeError:
-            log.error("cannot listen for agents on %s; trying again", address)
-            await asyncio.sleep(pause(tries := tries + 1))
-    await server.start()
+            return server.listen(address)
+        except OSError as error:
+            log.error("cannot listen for agents on %s: %s; trying again", address, error.strerror)
+            await asyncio.sleep(pause(next(tries)))
 
 
 def _is_address(text: str) -> bool:

@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+from sliceway.controller import coordinator
 from sliceway.controller import identity as identities
 from sliceway.controller.announcer import Announcer
 from sliceway.controller.config import Config
 from sliceway.controller.context import Context
-from sliceway.controller.coordinator import Coordinator
 from sliceway.controller.driver import Driver
 from sliceway.controller.jobs import Jobs
 from sliceway.controller.metrics import Metrics
@@ -104,8 +104,8 @@ async def lead(
 
             jobs.take_over(list(job_watch.objects.values()), list(pod_watch.objects.values()), shunned)
             rebuilt, metrics.core = True, driver.core
-            coordinator = Coordinator(identity, jobs.crew).serve(config.coordinator.listen, serving)
-            for work in (coordinator, writer.run(), announcer.run(), jobs.sweep(), queues.report_use()):
+            agents = coordinator.serve(config.coordinator.listen, identity, jobs.crew, serving)
+            for work in (agents, writer.run(), announcer.run(), jobs.sweep(), queues.report_use()):
                 tasks.create_task(work)
             log.info(
                 "leading, in epoch %d, with %d hosts and %d jobs",

@@ -56,7 +56,7 @@ class Coordinator:
         self.start()
 
     def start(self):
-        self._server = grpc.server(ThreadPoolExecutor(64), options=protocol.SERVER_OPTIONS)
+        self._server = grpc.server(ThreadPoolExecutor(64))
         handler = grpc.stream_stream_rpc_method_handler(
             self._attach, pb.Report.FromString, pb.Order.SerializeToString
         )

@@ -35,28 +35,6 @@ ATTEMPT_STARTED_PATTERN = re.compile(r"sliceway: attempt (\d+) starting \(rank (
 
 MAX_RECONNECT_SECONDS = 2.0
 
-SERVER_OPTIONS: tuple[tuple[str, int | str], ...] = (
-    # A dead host is noticed by these pings, which gRPC's C core sends without waking Python.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.max_pings_without_data", 0),
-    # A client is never dropped for pinging.
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-    ("grpc.http2.max_ping_strikes", 0),
-    # Messages are tiny, so probing for bandwidth would only add a ping to each.
-    ("grpc.http2.bdp_probe", 0),
-    # With the defaults, a burst of a few thousand openings loses streams.
-    ("grpc.server.max_pending_requests", 60_000),
-    ("grpc.server.max_pending_requests_hard_limit", 80_000),
-    ("grpc.server_max_unrequested_time_in_server", 120),
-    ("grpc.max_receive_message_length", 1 << 20),
-    ("grpc.enable_channelz", 0),
-    # Only a leader listens, and a frozen one on the same machine must not keep its successor from it.
-    ("grpc.so_reuseport", 1),
-)
-
 CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (
     ("grpc.ssl_target_name_override", SERVER_NAME),
     # Whatever arrives restarts this timer, so an agent pings only once the server's pings have ceased.
