@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sliceway.worker.jax_rendezvous import await_listener
 from sliceway.worker.jax_target import compiling, count, target_devices, variable
 
 AXES = ("slice", "chip")
@@ -37,10 +38,14 @@ def get_mesh() -> jax.sharding.Mesh:
 
 def _join_gang() -> None:
     on_sigterm = signal.getsignal(signal.SIGTERM)
+    address = variable("JAX_COORDINATOR_ADDRESS")
+    ranks, rank = count("SLICEWAY_WORLD_SIZE"), count("SLICEWAY_RANK", least=0)
+    if rank:
+        await_listener(address, ranks)
     jax.distributed.initialize(
-        coordinator_address=variable("JAX_COORDINATOR_ADDRESS"),
-        num_processes=count("SLICEWAY_WORLD_SIZE"),
-        process_id=count("SLICEWAY_RANK", least=0),
+        coordinator_address=address,
+        num_processes=ranks,
+        process_id=rank,
         cluster_detection_method="deactivate",
     )
     # JAX's preemption service swallows SIGTERM, so that every restart would wait out the grace period.
