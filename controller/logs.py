@@ -1,6 +1,5 @@
 """Structured logs: one JSON object a line, on standard error."""
 
-import asyncio
 import json
 import logging
 from datetime import UTC, datetime
@@ -27,9 +26,3 @@ def configure() -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("sliceway").setLevel(logging.INFO)
-    logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: not _is_about_a_stopped_server(record))
-
-
-def _is_about_a_stopped_server(record: logging.LogRecord) -> bool:
-    """gRPC complains of the streams that are open when a term ends, and there always are some."""
-    return isinstance(record.msg, asyncio.InvalidStateError) or "due to server stop" in str(record.msg)

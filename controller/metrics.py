@@ -14,7 +14,7 @@ from sliceway.scheduler.job import Job
 from sliceway.topology.host import Health
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
-CHIP_STATES = ("allocated", "free", "foreign", "unavailable")
+CHIP_STATES = ("held", "free", "foreign", "unavailable")
 
 
 class Metrics(Collector):
@@ -72,10 +72,10 @@ def _chips(fleet: Fleet) -> Metric:
     for domain in fleet.domains.values():
         family, free = domain.info.family, domain.free()
         for name, host in domain.hosts.items():
-            allocated = max(domain.booked.get(name, 0), domain.occupied.get(name, 0))
+            held = max(domain.booked.get(name, 0), domain.occupied.get(name, 0))
             # The pods that a failed host seems to have are only waiting to be deleted.
             foreign = 0 if host.health is Health.FAILED else host.foreign_chips
-            counts = [allocated, max(0, free[name]), foreign]
+            counts = [held, max(0, free[name]), foreign]
             counts.append(max(0, host.domain.chips_per_host - sum(counts)))
             for state, count in zip(CHIP_STATES, counts, strict=True):
                 tally[family, state] += count
@@ -100,7 +100,7 @@ def _jobs(jobs: list[Job], now: float) -> Iterator[Metric]:
         if job.started_at is not None and not job.finished:
             name = [job.spec.namespace, job.spec.name]
             restarts.add_metric(name, job.restarts)
-            if job.shows_progress:
+            if job.shows_goodput:
                 goodput.add_metric(name, job.goodput(now) or 0)
             for activity, total in job.ledger.totals(now).items():
                 seconds.add_metric([*name, activity.value], total)

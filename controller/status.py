@@ -18,7 +18,7 @@ def build(
     job: Job, why: Explanation, generation: int, stacks: Mapping[int, str], before: Json, now: float
 ) -> Json:
     """Everything but `placement`. The field names are those of `api.status`."""
-    goodput = job.goodput(now) if job.shows_progress and job.checkpoints_known else None
+    goodput = job.goodput(now) if job.shows_goodput else None
     status = {
         "phase": job.phase.value,
         "reason": why.reason,

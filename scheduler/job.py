@@ -184,6 +184,11 @@ class Job(Memory):
         going = self.evicted_by or self.ending or self.spec.suspend or self.spec.cancel
         return self.has_gang and not going
 
+    @property
+    def shows_goodput(self) -> bool:
+        """Whether enough can be seen of its steps and its saves to tell kept work from lost."""
+        return self.shows_progress and self.checkpoints_known
+
     def time_left(self, now: float) -> float | None:
         if self.spec.time_limit is None:
             return None

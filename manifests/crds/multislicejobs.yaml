@@ -103,8 +103,8 @@ spec:
                 maxLength: 253
                 minLength: 1
               timeLimit:
-                description: The most running time. It is enforced, and lets the job backfill. Can change while
-                  the job runs.
+                description: The longest that the job may hold chips, starting and recovering included. It is enforced,
+                  and lets the job backfill. Can change while the job runs.
                 type: string
                 maxLength: 40
                 x-kubernetes-validations:
@@ -252,7 +252,8 @@ spec:
                     maximum: 1000000
                     minimum: 0
                   startTimeout:
-                    description: The longest wait for an attempt's first progress, where progress can be seen.
+                    description: The longest wait for the job's pods to be ready, image pulls included; and then,
+                      where progress can be seen, for an attempt's first progress.
                     type: string
                     default: 30m
                     maxLength: 40

@@ -136,7 +136,9 @@ class Recovery(Model):
         "preemption do not count.",
     )
     start_timeout: PositiveDuration = Field(
-        "30m", description="The longest wait for an attempt's first progress, where progress can be seen."
+        "30m",
+        description="The longest wait for the job's pods to be ready, image pulls included; and then, where "
+        "progress can be seen, for an attempt's first progress.",
     )
     hang_timeout: PositiveDuration = Field(
         "10m", description="The longest wait for further progress, where progress can be seen."
@@ -179,7 +181,9 @@ class SchedulingSpec(Model):
         None, description="The job's PriorityClass; by default the template's."
     )
     time_limit: PositiveDuration | None = Field(
-        None, description="The most running time. It is enforced, and lets the job backfill."
+        None,
+        description="The longest that the job may hold chips, starting and recovering included. It is "
+        "enforced, and lets the job backfill.",
     )
     suspend: bool = Field(False, description="Save, give up the chips, and wait until this is false again.")
     cancel: bool = Field(False, description="End the job for good, and keep its record.")

@@ -14,7 +14,10 @@ from sliceway.scheduler.ledger import Activity
 from sliceway.topology.catalogue import BUILTIN, Catalogue
 from sliceway.view.access import configured_catalogue
 
-UNKNOWN = "Goodput is known once a job shows its steps, through the helper or spec.progress.logPattern."
+UNKNOWN = (
+    "Goodput is known once a job shows its steps, through the helper or spec.progress.logPattern, "
+    "and only if the layout of any checkpoints is recognised."
+)
 
 _MEANINGS: dict[str, str] = {
     Activity.PRODUCTIVE: "work that is kept",
