@@ -1,6 +1,7 @@
 """Keeps every test off metadata services, and provides dev clusters. See tests/support/cluster.py."""
 
 import os
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ os.environ.update(OFFLINE)
 os.environ["KUBECONFIG"] = os.devnull
 os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 os.environ.pop("RAY_ADDRESS", None)
+urllib.request.install_opener(urllib.request.build_opener(urllib.request.ProxyHandler({})))
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,8 +27,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item):
-    report = yield
-    if report.skipped and item.config.getoption("--no-skips"):
+    return _forbid_skipping((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector):
+    return _forbid_skipping((yield), collector.config)
+
+
+def _forbid_skipping(report, config: pytest.Config):
+    if report.skipped and config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"would skip: {report.longrepr}"
     return report
 

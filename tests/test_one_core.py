@@ -6,7 +6,7 @@ import yaml
 from sliceway.simulations.driver import simulate
 from sliceway.simulations.history import Evicted, History, Placed
 from sliceway.simulations.plan import load_plan
-from tests.support.cluster import job
+from tests.support.cluster import job, priority_class, queue
 
 pytestmark = pytest.mark.slow
 
@@ -112,21 +112,8 @@ def test_the_simulator_and_the_controller_decide_alike(cluster, tmp_path):
         "one",
         "borrower",
     ]
-    cluster.apply(
-        *(
-            {"apiVersion": "sliceway.dev/v1", "kind": "Queue", "metadata": {"name": name}, "spec": spec}
-            for name, spec in QUEUES.items()
-        ),
-        *(
-            {
-                "apiVersion": "scheduling.k8s.io/v1",
-                "kind": "PriorityClass",
-                "metadata": {"name": name},
-                "value": value,
-            }
-            for name, value in PRIORITIES.items()
-        ),
-    )
+    cluster.apply(*(queue(name, **spec) for name, spec in QUEUES.items()))
+    cluster.apply(*(priority_class(name, value) for name, value in PRIORITIES.items()))
 
     for index, (kind, name, *rest) in enumerate(STEPS):
         if kind == "submit":

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.cluster import job
+from tests.support.cluster import job, queue
 from tests.support.commands import sliceway
 
 pytestmark = pytest.mark.slow
@@ -29,10 +29,6 @@ def use_cluster(cluster, monkeypatch):
 
 def submit(*jobs, flags=()):
     return sliceway("submit", "-", *flags, input="\n---\n".join(map(json.dumps, jobs)))
-
-
-def queue(name, **spec):
-    return {"apiVersion": "sliceway.dev/v1", "kind": "Queue", "metadata": {"name": name}, "spec": spec}
 
 
 def test_submit_follows_a_job_from_its_compile_to_its_success():
@@ -228,9 +224,7 @@ def test_unknown_job_gets_the_nearest_names_and_names_are_completed(cluster):
 
 
 def test_user_with_few_rights_is_told_what_is_hidden_or_refused(cluster, tmp_path):
-    config = yaml.safe_load(cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": cluster.token("researcher")}
-    (kubeconfig := tmp_path / "config").write_text(json.dumps(config))
+    kubeconfig = cluster.kubeconfig_with(tmp_path / "config", {"token": cluster.token("researcher")})
     as_user = ("--kubeconfig", kubeconfig)
     refused = sliceway("jobs", *as_user)
     assert (refused.code, "cannot list resource" in refused.err) == (1, True)

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from importlib.metadata import version
@@ -7,25 +6,11 @@ import pytest
 
 from sliceway.api.errors import SlicewayError
 from sliceway.cli import main as cli
+from tests.support.commands import Result, sliceway
 
 
-@pytest.fixture
-def sliceway(monkeypatch, capsys):
-    def run(*args):
-        monkeypatch.setattr(sys, "argv", ["sliceway", *args])
-        monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # typer replaces it
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
-
-
-def test_a_slice_is_described_in_json(sliceway):
-    code, out, _ = sliceway("shapes", "V5P-128", "--json")
-
-    assert code == 0
-    assert json.loads(out) == {
+def test_a_slice_is_described_in_json():
+    assert sliceway("shapes", "V5P-128", "--json").json == {
         "name": "v5p-128",
         "family": "v5p",
         "chips": 64,
@@ -36,53 +21,53 @@ def test_a_slice_is_described_in_json(sliceway):
     }
 
 
-def test_no_name_lists_the_families_and_a_family_lists_its_slices(sliceway):
+def test_no_name_lists_the_families_and_a_family_lists_its_slices():
     def first_column(*args):
-        return " ".join(line.split()[0] for line in sliceway("shapes", *args)[1].splitlines()[1:])
+        return " ".join(line.split()[0] for line in sliceway("shapes", *args).out.splitlines()[1:])
 
     assert first_column() == "v4 v5e v5p v6e tpu7x trn1 trn2 h100 gb200 cpu"
     assert first_column("trn2") == "trn2-16 trn2-32 trn2-64"
-    assert [shape["hosts"] for shape in json.loads(sliceway("shapes", "trn2", "--json")[1])] == [1, 2, 4]
+    assert [shape["hosts"] for shape in sliceway("shapes", "trn2", "--json").json] == [1, 2, 4]
 
 
-def test_an_illegal_name_exits_2_with_one_line(sliceway):
+def test_an_illegal_name_exits_2_with_one_line():
     message = "error: 'v5e-100' is not a legal v5e slice; the nearest: v5e-128, v5e-64, v5e-32\n"
-    assert sliceway("shapes", "v5e-100") == (2, "", message)
+    assert sliceway("shapes", "v5e-100") == Result(2, "", message)
 
 
 @pytest.mark.parametrize(
     ("error", "code", "message"),
     [(SlicewayError("[red]no\x1b[2J"), 1, "error: [red]no\\x1b[2J\n"), (KeyboardInterrupt(), 130, "")],
 )
-def test_failures_and_interrupts_have_their_exit_codes(sliceway, monkeypatch, error, code, message):
+def test_failures_and_interrupts_have_their_exit_codes(monkeypatch, error, code, message):
     def fail():
         raise error
 
     monkeypatch.setattr("sliceway.cli.shapes.shapes", fail)
-    assert sliceway("shapes") == (code, "", message)
+    assert sliceway("shapes") == Result(code, "", message)
 
 
-def test_a_mistyped_command_is_answered_with_the_right_one(sliceway):
-    code, _, err = sliceway("shapse")
-    assert (code, "Did you mean 'shapes'" in err) == (2, True)
+def test_a_mistyped_command_is_answered_with_the_right_one():
+    done = sliceway("shapse")
+    assert (done.code, "Did you mean 'shapes'" in done.err) == (2, True)
 
 
-def test_the_version_is_the_packages(sliceway):
-    assert sliceway("--version") == (0, f"sliceway {version('sliceway')}\n", "")
+def test_the_version_is_the_packages():
+    assert sliceway("--version") == Result(0, f"sliceway {version('sliceway')}\n", "")
 
 
-def test_the_shell_completes_a_commands_options(sliceway, monkeypatch):
+def test_the_shell_completes_a_commands_options(monkeypatch):
     monkeypatch.setenv("_SLICEWAY_COMPLETE", "complete_bash")
     monkeypatch.setenv("COMP_WORDS", "sliceway shapes --j")
     monkeypatch.setenv("COMP_CWORD", "2")
-    assert sliceway()[1].split() == ["--json"]
+    assert sliceway().out.split() == ["--json"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", cli.COMMANDS)
-def test_every_command_in_the_table_loads(sliceway, command):
-    code, out, _ = sliceway(command, "--help")
-    assert (code, f"Usage: sliceway {command}" in out) == (0, True)
+def test_every_command_in_the_table_loads(command):
+    done = sliceway(command, "--help")
+    assert (done.code, f"Usage: sliceway {command}" in done.out) == (0, True)
 
 
 @pytest.mark.slow

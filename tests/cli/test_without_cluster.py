@@ -8,7 +8,6 @@ import sys
 import pytest
 import yaml
 
-from sliceway.api.words import as_text
 from tests.support.cluster import job
 from tests.support.commands import sliceway
 
@@ -100,11 +99,6 @@ def test_unreachable_cluster_exits_1_and_is_named(tmp_path):
     done = sliceway("--kubeconfig", kubeconfig, "explain", "a")
     assert done.code == 1
     assert f"cannot reach the API server at {server}" in done.err
-
-
-def test_escapes_are_spelled_out_and_other_text_is_kept():
-    assert as_text("\x1b[2J\x9b1m\x07\b\u202egpj") == r"\x1b[2J\x9b1m\x07\x08\u202egpj"
-    assert as_text("[bold]損失\t█ 👩‍🔬\n") == "[bold]損失\t█ 👩‍🔬\n"
 
 
 def test_help_loads_none_of_the_heavy_libraries():

@@ -11,16 +11,12 @@ from sliceway.scheduler import record
 from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
 from tests.support.agents import certificate
-from tests.support.cluster import TIMEOUT, job
+from tests.support.cluster import TIMEOUT, job, variables
 
 pytestmark = pytest.mark.slow
 
 FLEET = "trn2-64=1"
 CLUSTER_OPTIONS = {"hollow": True}
-
-
-def variables(pod):
-    return {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
 
 
 class Stream:

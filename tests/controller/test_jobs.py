@@ -18,10 +18,6 @@ def environments(cluster, name):
     return [dict(line.split("=", 1) for line in log.splitlines() if "=" in line) for log in logs]
 
 
-def uids(cluster, name):
-    return [pod["metadata"]["uid"] for pod in cluster.pods(name)]
-
-
 def test_tpu_job_goes_through_apply_get_describe_logs_wait_and_delete(cluster):
     cluster.apply(job("hello", "env", slices=2, env={"TPU_NAME": "mine"}))
     cluster.kubectl("wait", "--for=condition=Succeeded", "msj/hello", "--timeout=90s")
@@ -124,11 +120,11 @@ def test_crashes_restart_in_the_same_pods_until_max_restarts(cluster, tmp_path):
     """
     cluster.apply(job("crash", crash, recovery={"maxRestarts": 2}))
     cluster.wait_for_phase("crash", "Running")
-    before = uids(cluster, "crash")
+    before = cluster.uids("crash")
     go.touch()
 
     status = cluster.wait_for_phase("crash", "Failed")
-    assert uids(cluster, "crash") == before
+    assert cluster.uids("crash") == before
     assert (status["attempt"], status["restarts"], status["countedRestarts"]) == (3, 2, 2)
     assert status["message"] == (
         "used up maxRestarts (2). First failure: rank 2 on v5e-16-0-2 exited with code 7. "
@@ -141,7 +137,7 @@ def test_crashes_restart_in_the_same_pods_until_max_restarts(cluster, tmp_path):
 def test_failed_host_moves_only_its_slice(cluster):
     cluster.apply(job("moves", FOREVER, slices=2))
     cluster.wait_for_phase("moves", "Running")
-    before = uids(cluster, "moves")
+    before = cluster.uids("moves")
 
     cluster.fail("v5e-16-1-2")
     cluster.wait_for(lambda: cluster.status("moves").get("attempt") == 2)
@@ -157,7 +153,7 @@ def test_failed_host_moves_only_its_slice(cluster):
 def test_bad_jobs_get_a_clear_message_take_no_chips_and_disturb_nobody(cluster):
     cluster.apply(job("bystander", FOREVER))
     cluster.wait_for_phase("bystander", "Running")
-    before = uids(cluster, "bystander")
+    before = cluster.uids("bystander")
 
     refused_at_once = {
         "spec.slices": job("zero", "true", slices=0),

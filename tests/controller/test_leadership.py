@@ -54,10 +54,6 @@ def exists(pid):
     return True
 
 
-def uids(cluster, name):
-    return [pod["metadata"]["uid"] for pod in cluster.pods(name)]
-
-
 def wait_for_status(cluster, name, **fields):
     return cluster.wait_for(
         lambda: fields.items() <= (status := cluster.status(name)).items() and status,
@@ -77,7 +73,7 @@ def test_running_compiling_held_and_finished_jobs_are_undisturbed_by_kill_9(clus
     finished = cluster.wait_for_phase("finished", "Succeeded")
     wait_for_status(cluster, "held", reason="Held")
     cluster.wait_for((tmp_path / "compiles").exists)
-    before = {name: uids(cluster, name) for name in ("running", "compiling", "finished")}
+    before = {name: cluster.uids(name) for name in ("running", "compiling", "finished")}
 
     cluster.dev.stop("controller", kill=True)
     cluster.dev.start("controller")
@@ -86,7 +82,7 @@ def test_running_compiling_held_and_finished_jobs_are_undisturbed_by_kill_9(clus
 
     assert wait_for_status(cluster, "running", reason="Running")["attempt"] == 1
     assert all(map(exists, workers))
-    assert {name: uids(cluster, name) for name in before} == before
+    assert {name: cluster.uids(name) for name in before} == before
     assert cluster.status("finished")["finishedAt"] == finished["finishedAt"]
     assert "does not exist" in wait_for_status(cluster, "held", reason="Held")["message"]
     assert cluster.pods("held") == []
@@ -108,7 +104,7 @@ def test_what_happened_while_nobody_led_is_dealt_with_afterwards(cluster, tmp_pa
     [crashing], [ending] = pids(cluster, tmp_path, "crash", 1), pids(cluster, tmp_path, "done", 1)
     for name in ("host", "pod"):
         pids(cluster, tmp_path, name, 2)
-    crash_pods = uids(cluster, "crash")
+    crash_pods = cluster.uids("crash")
 
     cluster.dev.stop("controller", kill=True)
     cluster.fail(cluster.pods("host")[1]["spec"]["nodeName"])
@@ -123,7 +119,7 @@ def test_what_happened_while_nobody_led_is_dealt_with_afterwards(cluster, tmp_pa
         assert all(map(exists, pids(cluster, tmp_path, name, ranks, attempt=2)))
         status = wait_for_status(cluster, name, phase="Running", attempt=2)
         assert (status["restarts"], status["attempts"][0]["cause"]) == (1, cause)
-    assert uids(cluster, "crash") == crash_pods
+    assert cluster.uids("crash") == crash_pods
 
 
 def test_save_before_a_planned_stop_is_seen_through_by_the_next_leader(cluster, tmp_path):
@@ -137,6 +133,8 @@ def test_save_before_a_planned_stop_is_seen_through_by_the_next_leader(cluster, 
 
     cluster.dev.stop("controller", kill=True)
     cluster.dev.start("controller")
+    cluster.apply(job("probe", "true", "trn2-16"))
+    cluster.wait_for_phase("probe", "Succeeded")
     assert cluster.status("saver")["reason"] == "Saving"
     (tmp_path / "go").touch()
 

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.chaos.replica import errors_in
 from sliceway.api import names
-from tests.support.cluster import container, job, pod
+from tests.support.cluster import container, job, pod, queue
 
 pytestmark = pytest.mark.slow
 
@@ -104,13 +104,12 @@ def test_edit_that_cannot_be_read_leaves_the_job_running_and_able_to_be_cancelle
 
 
 def test_queue_with_a_mistake_admits_nobody_until_it_is_mended(cluster, errors):
-    queue = {"apiVersion": names.API_VERSION, "kind": names.QUEUE_KIND, "metadata": {"name": "typo"}}
-    cluster.apply(queue | {"spec": {"limit": {"v5ee": 16}}})
+    cluster.apply(queue("typo", limit={"v5ee": 16}))
     cluster.apply(job("member", "train", queue="typo"))
 
     cluster.wait_for(lambda: "v5ee" in cluster.status("member").get("message", ""))
     assert_still_serving(cluster)
-    cluster.apply(queue | {"spec": {"limit": {"v5e": 16}}})
+    cluster.apply(queue("typo", limit={"v5e": 16}))
     cluster.wait_for_phase("member", "Running")
     assert errors() == []
 

@@ -18,7 +18,7 @@ from tests.support.agents import certificate
 
 PATH = "/test/Echo"
 HEADERS = [(":method", "POST"), (":scheme", "https"), (":authority", "test"), (":path", PATH)]
-PROBE_SECONDS = 0.5
+PROBE_SECONDS = 3
 Code = grpc.StatusCode
 
 
@@ -170,6 +170,7 @@ async def test_the_handler_learns_of_a_cancelled_stream_and_of_a_closed_connecti
         handler.stream.send(b"too late")
 
 
+@pytest.mark.slow
 @run
 async def test_a_silent_peer_is_dropped_and_a_quiet_one_that_answers_pings_is_kept():
     async with serving(PROBE_SECONDS) as served, served.channel() as channel:

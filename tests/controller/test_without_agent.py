@@ -3,16 +3,12 @@
 import pytest
 
 from sliceway.api import names
-from tests.support.cluster import container, job
+from tests.support.cluster import container, job, variables
 
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-16=3"
 CLUSTER_OPTIONS = {"config": {"lease": {"duration": "3s"}}}
-
-
-def variables(pod):
-    return {each["name"]: each["value"] for each in pod["spec"]["containers"][0]["env"]}
 
 
 def attempts(cluster, name):

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.cluster import TIMEOUT, job
+from tests.support.cluster import TIMEOUT, job, queue
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the dev extra")
 expect = playwright.expect
@@ -25,14 +25,13 @@ SECRET = "not-for-the-page"
 @pytest.fixture(scope="module")
 def busy(module_cluster):
     """`train` runs after one crash and holds the other pool as its spare, so `next` waits."""
-    queue = {"apiVersion": "sliceway.dev/v1", "kind": "Queue", "metadata": {"name": "research"}}
     crash_once = (
         'if [ "$SLICEWAY_ATTEMPT" = 1 ]; then printf "$OUTPUT"; exit 7; fi; echo step 12; exec sleep 1000'
     )
     env = {"OUTPUT": MARKUP + r"\033[31mred\033]0;title\007\n", "KEY": SECRET}
     progress = {"logPattern": r"step (\d+)"}
     module_cluster.apply(
-        queue | {"spec": {"quota": {"v5e": 4}, "limit": {"v5e": 16}}},
+        queue("research", quota={"v5e": 4}, limit={"v5e": 16}),
         job("train", crash_once, "v5e-4", env=env, queue="research", spareSlices=1, progress=progress),
     )
     module_cluster.wait_for(lambda: module_cluster.status("train").get("step") == 12)
@@ -169,9 +168,9 @@ def test_the_map_follows_hosts_health_and_can_be_read_with_the_keyboard(dashboar
 
 
 def test_a_user_with_few_rights_is_told_what_is_missing_and_when_the_dashboard_stops(
-    start_dashboard, dashboard, user, page
+    start_dashboard, dashboard, module_cluster, tmp_path, page
 ):
-    own = start_dashboard("--kubeconfig", user("ann"))
+    own = start_dashboard("--kubeconfig", module_cluster.job_reader("ann", tmp_path))
     page.goto(f"{own.origin}/#token={dashboard.token}")
     expect(page.get_by_role("alert")).to_contain_text("current token")
     expect(page.locator("main")).to_be_hidden()

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from sliceway.demo.main import summary
 from sliceway.demo.manifest import FLEET as FLEET
-from sliceway.demo.manifest import NAME, SAVE_EVERY, STEPS
+from sliceway.demo.manifest import SAVE_EVERY, STEPS
 from sliceway.demo.screen import Screen
 from sliceway.demo.story import play
 from sliceway.kube.client import connect
@@ -23,14 +23,13 @@ def run(cluster, storage, with_fault):
 
     outcome = asyncio.run(connected())
     assert outcome.status.phase == "Succeeded", cluster.describe()
-    cluster.kubectl("delete", "msj", NAME)
-    cluster.wait_for(lambda: not cluster.pods(NAME))
     return outcome
 
 
 @pytest.mark.timeout(900)
 def test_a_lost_host_changes_no_bit_of_the_result_and_no_rank_ever_compiles(cluster):
     calm = run(cluster, "calm", with_fault=False)
+    cluster.reset()
     faulty = run(cluster, "faulty", with_fault=True)
 
     assert calm.outputs[1, 0].digest is not None

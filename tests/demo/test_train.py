@@ -12,7 +12,6 @@ from tests.support.jax_gang import Finished, Gang, in_compile_pod, run
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs the jax extra"),
-    pytest.mark.xdist_group("demo-train"),
 ]
 needs_libtpu = pytest.mark.skipif(
     not importlib.util.find_spec("libtpu"), reason="needs the tpu extra (700 MB)"

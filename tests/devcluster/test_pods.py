@@ -199,6 +199,7 @@ def test_a_failed_node_is_a_dead_kubelet_until_it_is_repaired(cluster, silently)
     cluster.apply(*(pod(name, DAEMONISES + "sleep 600", OTHER_TPU) for name in (lost, deleted)))
     processes = processes_of(cluster, lost) + processes_of(cluster, deleted)
     reaches(cluster, lost, "Running")
+    reaches(cluster, deleted, "Running")
 
     cluster.fail(OTHER_TPU, silently=silently)
     assert not any(map(alive, processes))

@@ -59,7 +59,7 @@ def http(method, url, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     request = urllib.request.Request(url, b"x" if method in ("PUT", "POST") else None, headers, method=method)
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        with urllib.request.urlopen(request) as reply:
             return reply.status, reply.read()
     except urllib.error.HTTPError as error:
         return error.code, error.read()

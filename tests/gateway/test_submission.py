@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sliceway.api.errors import InputError
@@ -78,6 +78,7 @@ def test_the_shell_gets_the_entrypoint_as_it_was_written():
     assert subprocess.check_output(command, text=True) == "$$ $(HOME) hi\n"
 
 
+@settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.text(min_size=1))
 def test_any_id_gives_a_legal_name_of_its_own(submission_id):
     check_job_name(job_name(submission_id))

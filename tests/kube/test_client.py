@@ -6,7 +6,6 @@ from contextlib import aclosing, asynccontextmanager
 
 import msgspec
 import pytest
-import yaml
 
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, connect
@@ -72,13 +71,6 @@ async def user(client):
     return (await client.create(WHO_AM_I, {}))["status"]["userInfo"]["username"]
 
 
-def kubeconfig_with(cluster, path, credentials):
-    config = yaml.safe_load(cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = credentials
-    path.write_text(yaml.safe_dump(config))
-    return path
-
-
 def test_writes_respect_dry_runs_versions_and_uids(module_cluster):
     async def work(client):
         await client.create(maps(), config_map("a"), dry_run=True)
@@ -121,7 +113,7 @@ def test_a_callers_token_never_borrows_our_certificate(module_cluster, tmp_path)
     token = module_cluster.token("caller")
 
     async def work():
-        async with await connect(kubeconfig_with(module_cluster, tmp_path / "config", credentials)) as client:
+        async with await connect(module_cluster.kubeconfig_with(tmp_path / "config", credentials)) as client:
             assert await user(client) == "admin"
             assert await user(client.with_token(token)) == "system:serviceaccount:default:caller"
             assert await refusal(client.with_token(token).get(maps())) == (403, "Forbidden")
@@ -141,7 +133,7 @@ def test_a_credential_plugin_is_asked_again_when_its_token_is_refused(module_clu
 
     async def work():
         issue("expired")
-        async with await connect(kubeconfig_with(module_cluster, tmp_path / "config", plugin)) as client:
+        async with await connect(module_cluster.kubeconfig_with(tmp_path / "config", plugin)) as client:
             issue(module_cluster.dev.endpoints["token"])
             assert await user(client) == "admin"
 

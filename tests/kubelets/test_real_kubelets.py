@@ -227,7 +227,9 @@ def test_those_who_may_edit_a_namespace_may_run_jobs_but_not_write_their_status(
 
 
 def test_containers_are_inside_the_cgroup_that_is_removed_afterwards(real):
-    for pod in real.items("pods", SYSTEM, CONTROLLERS):
+    pods = real.items("pods", SYSTEM, CONTROLLERS)
+    assert pods
+    for pod in pods:
         identity = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
         roots = [*CGROUPS.glob(real.sandbox.cgroup), *CGROUPS.glob(f"pids/{real.sandbox.cgroup}")]
         assert any(roots[0].rglob(identity))

@@ -5,10 +5,9 @@ import sys
 from urllib.request import urlopen
 
 import pytest
-import yaml
 
 from sliceway.api import names
-from tests.support.cluster import job
+from tests.support.cluster import job, queue
 
 pytestmark = pytest.mark.slow
 
@@ -23,9 +22,7 @@ def cluster(module_cluster):
     folder = module_cluster.dev.dir
     module_cluster.sliceway("install")
     token = module_cluster.kubectl("create", "token", "sliceway-controller", "-n=sliceway-system").stdout
-    kubeconfig = yaml.safe_load(module_cluster.kubeconfig.read_text())
-    kubeconfig["users"][0]["user"] = {"token": token.strip()}
-    (folder / "limited").write_text(yaml.safe_dump(kubeconfig))
+    module_cluster.kubeconfig_with(folder / "limited", {"token": token.strip()})
     flags = ["--kubeconfig", folder / "limited", "--config", folder / "controller.yaml"]
     with (
         (folder / "logs/controller.log").open("wb") as log,
@@ -43,9 +40,8 @@ def cluster(module_cluster):
 
 
 def test_controller_keeps_services_queue_status_and_events_and_deletes_an_expired_job(cluster):
-    queue = {"apiVersion": names.API_VERSION, "kind": "Queue", "metadata": {"name": "team"}, "spec": {}}
     bare = job("bare", "exec sleep 1000", "v5e-4", agent="Disabled", queue="team")
-    cluster.apply(queue, bare)
+    cluster.apply(queue("team"), bare)
     services = f"-l={names.JOB_LABEL}=bare"
     cluster.wait_for_phase("bare", "Running")
     cluster.wait_for(lambda: cluster.items("services", services), what="its Service")

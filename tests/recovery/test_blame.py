@@ -91,7 +91,8 @@ def test_a_host_that_keeps_failing_first_is_quarantined_until_an_operator_says(c
     cluster.kubectl("annotate", "node", "v6e-4-0-0", f"{QUARANTINE_ANNOTATION}-")
 
     cluster.wait_for_phase("waits", "Succeeded")
-    assert cluster.status("victim")["phase"] == "Running"
+    cluster.wait_for_phase("victim", "Running")
+    assert set(live_pods(cluster, "victim")) == {"v6e-4-1-0", "v6e-4-2-0"}
 
 
 def test_a_job_that_crashes_everywhere_leaves_no_host_in_quarantine(cluster):
@@ -120,7 +121,7 @@ def test_log_pattern_gives_progress_hang_detection_and_goodput(train, cluster):
 
 
 def test_a_program_that_never_takes_a_step_meets_its_start_timeout(cluster):
-    recovery = {"startTimeout": "10s", "maxRestarts": 0}
+    recovery = {"startTimeout": "10m", "maxRestarts": 0}
     cluster.apply(job("stuck", "exec sleep 1000", "v5e-4", progress=LOGGED, recovery=recovery))
     cluster.wait_for_phase("stuck", "Running")
     cluster.patch("msj", "stuck", {"spec": {"recovery": {"startTimeout": "1s"}}})

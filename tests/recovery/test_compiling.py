@@ -1,17 +1,12 @@
-"""Compiling while the job waits, with a shell script for a compiler; and the example manifests."""
-
-import re
-from pathlib import Path
+"""Compiling while the job waits, with a shell script for a compiler."""
 
 import pytest
-import yaml
 
 from tests.support.cluster import job
 
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=2"
-EXAMPLES = sorted((Path(__file__).parents[2] / "manifests" / "examples").glob("*.yaml"))
 
 
 def compiled_job(name, folder, compiler, command="true", env=None, slices=1, minSlices=None, **options):
@@ -78,34 +73,3 @@ def test_a_deleted_compile_pod_is_made_again_and_smaller_sizes_do_not_hold_the_j
 
     cluster.wait_for_phase("elastic", "Running")
     cluster.wait_for(lambda: any("-compile-1-" in pod["metadata"]["name"] for pod in cluster.pods("elastic")))
-
-
-def test_there_are_examples():
-    assert len(EXAMPLES) >= 5
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_the_api_server_and_the_controller_accept_the_example(module_cluster, example):
-    cluster = module_cluster
-    cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", example)
-
-    documents = list(yaml.safe_load_all(example.read_text()))
-    jobs = [each for each in documents if each["kind"] == "MultisliceJob"]
-    for each in jobs:
-        if compiling := each["spec"].get("compile"):
-            compiling["nodeSelector"] = {"example": "nowhere"}  # its pod is to be accepted, but not run
-    needed = set(re.findall(r"claimName: ([\w-]+)", example.read_text()))
-    cluster.apply(*map(claim, needed), *documents)
-
-    for each in jobs:
-        name = each["metadata"]["name"]
-        status = cluster.wait_for(lambda name=name: (s := cluster.status(name)).get("phase") and s)
-        assert status["reason"] in ("Compiling", "DoesNotFit"), status["message"]
-        if "compile" in each["spec"]:
-            cluster.wait_for(lambda name=name: cluster.pods(name), what="its compile pod")
-    cluster.kubectl("delete", "-f", example)
-
-
-def claim(name):
-    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
-    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from sliceway.api.names import SLICE_INDEX_LABEL
-from tests.support.cluster import container, job
-from tests.support.training import FORGETFUL, causes, live_pods, priority_class
+from tests.support.cluster import container, job, priority_class
+from tests.support.training import FORGETFUL, causes, live_pods
 
 pytestmark = pytest.mark.slow
 needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs the jax extra")

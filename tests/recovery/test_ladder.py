@@ -6,8 +6,8 @@ import signal
 import psutil
 import pytest
 
-from tests.support.cluster import alive, job
-from tests.support.training import FORGETFUL, Training, causes, live_pods, priority_class
+from tests.support.cluster import alive, job, priority_class
+from tests.support.training import FORGETFUL, Training, causes, live_pods
 
 pytestmark = pytest.mark.slow
 

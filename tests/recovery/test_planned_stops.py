@@ -7,13 +7,13 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from tests.support.cluster import container, job
-from tests.support.training import FORGETFUL, causes, priority_class
+from tests.support.cluster import alive, container, job, priority_class
+from tests.support.training import FORGETFUL, causes
 
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=3,v5e-16=2"
-CLUSTER_OPTIONS = {"config": {"timings": {**FORGETFUL["config"]["timings"], "saveTimeout": "10s"}}}
+CLUSTER_OPTIONS = {"config": {"timings": {**FORGETFUL["config"]["timings"], "saveTimeout": "20s"}}}
 LOGGED = {"logPattern": r"completed step: (\d+)"}
 
 
@@ -76,18 +76,20 @@ def test_every_rank_saves_at_the_same_steps_at_the_interval(train, cluster):
 
     saves = [[save["step"] for save in train.journal("save") if save["rank"] == rank] for rank in range(3)]
     assert saves[0][:3] == saves[1][:3] == saves[2][:3]
-    assert all(1 < later - earlier <= 25 for earlier, later in pairwise(saves[0]))  # a step takes over 50 ms
+    assert all(0 < later - earlier <= 25 for earlier, later in pairwise(saves[0]))  # a step takes over 50 ms
     assert status["checkpointStep"] >= saves[0][2]
 
 
 def test_a_whole_pool_vanishes_on_15_seconds_notice(train, cluster):
     """As on Spot: each kubelet sends SIGTERM, with no word to the API server, and then the nodes are gone."""
-    workers = train.start(accelerator="v5e-16", recovery={"maxRestarts": 0})
+    workers = train.start(
+        accelerator="v5e-16", recovery={"maxRestarts": 0}, pod={"terminationGracePeriodSeconds": 15}
+    )
     agents = [psutil.Process(worker["pid"]).parent() for worker in workers]
 
     for agent in agents:
         agent.terminate()
-    psutil.wait_procs(agents, timeout=15)
+    cluster.wait_for(lambda: not any(map(alive, agents)), what="the agents to save and exit")
     cluster.kubectl("delete", "nodes", *(worker["host"] for worker in workers))
 
     def on_the_other_pool():

@@ -7,7 +7,6 @@ import queue
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -19,16 +18,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
+from tests.support.cluster import wait_for
 
 PATIENCE = 60
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return found
 
 
 @functools.cache

@@ -23,6 +23,7 @@ from typing import Any, TypeVar
 
 import psutil
 import pytest
+import yaml
 
 from sliceway.api import names
 from sliceway.devcluster.cluster import DevCluster
@@ -81,6 +82,25 @@ def pod(name: str, command: str | Sequence[str], node: str | None = None, **spec
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": defaults | spec}
 
 
+def queue(name: str, **spec: Any) -> Json:
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": names.QUEUE_KIND,
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def priority_class(name: str, value: int) -> Json:
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return {**kind, "metadata": {"name": name}, "value": value}
+
+
+def variables(pod: Json) -> dict[str, str]:
+    """Those of its first container. One that comes from the downward API is empty."""
+    return {each["name"]: each.get("value", "") for each in pod["spec"]["containers"][0].get("env", ())}
+
+
 def alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -132,6 +152,9 @@ class Cluster:
 
         return sorted(self.items("pods", f"-l={names.JOB_LABEL}={job}", *flags), key=place)
 
+    def uids(self, job: str) -> list[str]:
+        return [pod["metadata"]["uid"] for pod in self.pods(job)]
+
     def logs(self, pod: str | Json, *flags: str) -> str:
         """Empty while the container has not started."""
         if not isinstance(pod, str):
@@ -143,6 +166,21 @@ class Cluster:
         metadata = {"name": account, "namespace": namespace}
         self.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
         return self.kubectl("create", "token", account, "-n", namespace).stdout.strip()
+
+    def kubeconfig_with(self, path: Path, credentials: Json) -> Path:
+        config = yaml.safe_load(self.kubeconfig.read_text())
+        config["users"][0]["user"] = credentials
+        path.write_text(yaml.safe_dump(config))
+        return path
+
+    def job_reader(self, name: str, folder: Path) -> Path:
+        """The kubeconfig of somebody who may read the jobs of `default`, and nothing else."""
+        path = self.kubeconfig_with(folder / name, {"token": self.token(name)})
+        self.kubectl("create", "role", name, "--verb=list,watch", "--resource=multislicejobs")
+        self.kubectl("create", "rolebinding", name, f"--role={name}", f"--serviceaccount=default:{name}")
+        may_list = ("auth", "can-i", "list", "msj", f"--kubeconfig={path}")
+        self.wait_for(lambda: self.kubectl(*may_list, check=False).returncode == 0)
+        return path
 
     def with_client(self, work: Callable[[Client], Awaitable[T]]) -> T:
         async def connected() -> T:

@@ -40,6 +40,7 @@ def sliceway(*args: object, input: str = "") -> Result:
     ):
         patch.setattr(sys, "argv", ["sliceway", *map(str, args)])
         patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(input.encode())))
+        patch.setattr(sys, "excepthook", sys.excepthook)  # typer replaces it
         main()
     out.seek(0)
     err.seek(0)

@@ -10,15 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sliceway.devcluster.switches import OFFLINE
+from tests.support.cluster import wait_for
+
 DEADLINE_SECONDS = 240
-# Keeps JAX, libtpu and the storage drivers from looking for a cloud's metadata server.
-OFFLINE = {
-    "TPU_SKIP_MDS_QUERY": "1",
-    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
-    "NO_GCE_CHECK": "true",
-    "GCSFS_NO_TELEMETRY": "1",
-    "AWS_EC2_METADATA_DISABLED": "true",
-}
+# Choosing the platform is the helper's job, and under test.
+_SWITCHES = {name: value for name, value in OFFLINE.items() if name != "JAX_PLATFORMS"}
 
 
 @dataclass(frozen=True)
@@ -36,12 +33,16 @@ class Process:
         }
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `running`
         self.child = subprocess.Popen(
-            command, env=inherited | OFFLINE | dict(variables), stdout=self._log, stderr=subprocess.STDOUT
+            command, env=inherited | _SWITCHES | dict(variables), stdout=self._log, stderr=subprocess.STDOUT
         )
 
     @property
     def output(self) -> str:
         return os.pread(self._log.fileno(), 1 << 26, 0).decode(errors="replace")
+
+    def wait_for_output(self, text: str) -> None:
+        wait_for(lambda: text in self.output or self.child.poll() is not None, DEADLINE_SECONDS, repr(text))
+        assert text in self.output
 
     def wait(self) -> Finished:
         return Finished(self.child.wait(DEADLINE_SECONDS), self.output)

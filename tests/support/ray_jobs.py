@@ -72,9 +72,7 @@ class Gateway:
         self.uploads, self.template, self._port = folder / "uploads", folder / "template.yaml", free_port()
         self.template.write_text(yaml.safe_dump({"spec": spec}))
         cluster.apply(*_right_to_list_jobs("gateway"))
-        kubeconfig = yaml.safe_load(cluster.kubeconfig.read_text())
-        kubeconfig["users"][0]["user"]["token"] = cluster.token("gateway")
-        (folder / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
+        cluster.kubeconfig_with(folder / "kubeconfig", {"token": cluster.token("gateway")})
 
         pki = cluster.dev.dir / "state" / "pki"
         self._flags = [f"--listen=127.0.0.1:{self._port}", f"--kubeconfig={folder / 'kubeconfig'}", *flags]

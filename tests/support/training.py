@@ -15,11 +15,6 @@ NODE = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}
 FORGETFUL = {"config": {"timings": {"strikeWindow": "1s", "reconnectGrace": "3s"}}}
 
 
-def priority_class(name: str, value: int) -> Json:
-    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
-    return {**kind, "metadata": {"name": name}, "value": value}
-
-
 def live_pods(cluster: Cluster, name: str) -> dict[str, str]:
     """Pod UIDs by node."""
     pods = [pod for pod in cluster.pods(name) if "deletionTimestamp" not in pod["metadata"]]

@@ -10,7 +10,8 @@ import pytest
 from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
 from sliceway.worker.agent import read_settings
-from tests.support.agents import PATIENCE, certificate, running_pod, wait_for
+from tests.support.agents import PATIENCE, certificate, running_pod
+from tests.support.cluster import wait_for
 
 pytestmark = pytest.mark.slow
 

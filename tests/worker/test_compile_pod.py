@@ -1,10 +1,9 @@
 import os
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.jax_gang import DEADLINE_SECONDS, Finished, Process, in_compile_pod, run, running
+from tests.support.jax_gang import Finished, in_compile_pod, run, running
 
 
 @pytest.fixture
@@ -14,13 +13,6 @@ def folder(tmp_path: Path) -> Path:
 
 def compile_with(folder: Path | str, *command: str, **variables: str) -> Finished:
     return run(in_compile_pod(command), {"SLICEWAY_COMPILE_DIR": str(folder), **variables})
-
-
-def wait_for_output(process: Process, text: str) -> None:
-    deadline = time.monotonic() + DEADLINE_SECONDS
-    while text not in process.output:
-        assert process.child.poll() is None and time.monotonic() < deadline, process.output
-        time.sleep(0.02)
 
 
 def paused_writer(folder: Path, word: str, gate: Path) -> list[str]:
@@ -84,8 +76,8 @@ def test_two_compile_pods_at_once_publish_only_whole_files(folder: Path, tmp_pat
         running(paused_writer(folder, "a", tmp_path / "a"), variables) as first,
         running(paused_writer(folder, "b", tmp_path / "b"), variables) as second,
     ):
-        wait_for_output(first, "half")
-        wait_for_output(second, "half")
+        first.wait_for_output("half")
+        second.wait_for_output("half")
         assert not (folder / "step.pickle").exists()
         for word, pod in (("a", first), ("b", second)):
             (tmp_path / word).write_text("\n")
@@ -95,7 +87,7 @@ def test_two_compile_pods_at_once_publish_only_whole_files(folder: Path, tmp_pat
 
 def test_a_stopped_command_publishes_nothing_even_if_it_exits_0(folder: Path, tmp_path: Path) -> None:
     with running(paused_writer(folder, "a", tmp_path / "a"), {"SLICEWAY_COMPILE_DIR": str(folder)}) as pod:
-        wait_for_output(pod, "half")
+        pod.wait_for_output("half")
         pod.child.terminate()
         assert pod.wait().code == 143
     assert list(folder.iterdir()) == []
@@ -103,7 +95,7 @@ def test_a_stopped_command_publishes_nothing_even_if_it_exits_0(folder: Path, tm
 
 def test_a_killed_compile_pod_does_not_hinder_the_next(folder: Path, tmp_path: Path) -> None:
     with running(paused_writer(folder, "a", tmp_path / "a"), {"SLICEWAY_COMPILE_DIR": str(folder)}) as pod:
-        wait_for_output(pod, "half")
+        pod.wait_for_output("half")
         pod.child.kill()
         pod.wait()
         (tmp_path / "a").write_text("\n")

@@ -1,12 +1,11 @@
 import importlib.util
 import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.jax_gang import DEADLINE_SECONDS, Gang, in_compile_pod, run
+from tests.support.jax_gang import Gang, in_compile_pod, run
 
 pytestmark = [
     pytest.mark.slow,
@@ -107,10 +106,7 @@ def test_a_program_that_jax_cannot_store_does_not_fail_the_job(tmp_path: Path) -
 def test_a_worker_dies_on_sigterm(tmp_path: Path) -> None:
     program = f"{JOIN}; print('ready', flush=True); time.sleep(600)"
     with Gang(tmp_path, hosts=2).started([sys.executable, "-c", program]) as (_, worker):
-        deadline = time.monotonic() + DEADLINE_SECONDS
-        while "ready\n" not in worker.output:
-            assert worker.child.poll() is None and time.monotonic() < deadline, worker.output
-            time.sleep(0.05)
+        worker.wait_for_output("ready\n")
         worker.child.terminate()
         assert worker.wait().code == -signal.SIGTERM
 

@@ -7,7 +7,8 @@ import pytest
 from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
 from sliceway.worker.session import Session, open_channel
-from tests.support.agents import Coordinator, certificate, wait_for
+from tests.support.agents import Coordinator, certificate
+from tests.support.cluster import wait_for
 
 
 class PretendWorker:

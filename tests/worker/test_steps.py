@@ -14,7 +14,8 @@ from sliceway.worker import report_step, should_save, steps
 from sliceway.worker.board import ENV_FOLDER
 from sliceway.worker.pace import Pace
 from sliceway.worker.saves import Saves
-from tests.support.agents import PATIENCE, wait_for
+from tests.support.agents import PATIENCE
+from tests.support.cluster import wait_for
 
 
 class Board:

@@ -11,7 +11,7 @@ from sliceway.kube import paths
 from sliceway.kube.client import connect
 from sliceway.topology.host import Health
 from sliceway.view.cluster import LiveView, Part, read
-from tests.support.cluster import job
+from tests.support.cluster import job, priority_class, queue
 
 pytestmark = pytest.mark.slow
 
@@ -48,8 +48,7 @@ def test_hosts_come_in_domains_with_health_and_quarantine(module_cluster):
 
 
 def test_a_quota_is_found_under_its_family_however_it_is_spelled(module_cluster):
-    queue = {"apiVersion": "sliceway.dev/v1", "kind": "Queue", "metadata": {"name": "spelled"}}
-    module_cluster.apply(queue | {"spec": {"quota": {"v5litepod": 16}, "limit": {"V5E": 32}}})
+    module_cluster.apply(queue("spelled", quota={"v5litepod": 16}, limit={"V5E": 32}))
     try:
         (found,) = module_cluster.with_client(read).queues
     finally:
@@ -60,8 +59,7 @@ def test_a_quota_is_found_under_its_family_however_it_is_spelled(module_cluster)
 
 def test_a_malformed_job_carries_its_problem_and_the_rest_are_read(module_cluster):
     async def work(client):
-        high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}}
-        await client.create(paths.priority_classes(), high | {"value": 50})
+        await client.create(paths.priority_classes(), priority_class("high", 50))
         for each in (
             job("good", "true", pod={"priorityClassName": "high"}),
             job("shape", "true", "v5e-17", priorityClassName="missing"),
@@ -100,8 +98,8 @@ def test_the_controllers_config_extends_the_catalogue_and_a_broken_one_is_report
         module_cluster.kubectl("delete", "node/amd", "configmap/sliceway-controller", "-n=sliceway-system")
 
 
-def test_a_user_of_one_namespace_sees_its_jobs_and_why_nothing_else(module_cluster, user):
-    kubeconfig = user("ann")
+def test_a_user_of_one_namespace_sees_its_jobs_and_why_nothing_else(module_cluster, tmp_path):
+    kubeconfig = module_cluster.job_reader("ann", tmp_path)
     module_cluster.apply(job("mine", "true"))
 
     async def read_in(namespace):
