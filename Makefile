@@ -24,12 +24,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install  ## Speed and memory, each beside its baseline; needs an idle machine
+bench: .venv/installed-dev  ## Speed and memory, each beside its baseline; needs an idle machine
 	$(BIN)/python -m sliceway.devcluster.binaries
-	$(BIN)/python -m benchmarks.core
-	$(BIN)/python -m benchmarks.simulator
-	scripts/isolated $(BIN)/python -m benchmarks.recovery
-	scripts/isolated $(BIN)/python -m benchmarks.scale
+	missed=0; for each in core simulator recovery scale; do \
+	    scripts/isolated $(BIN)/python -m benchmarks.$$each || missed=1; \
+	done; exit $$missed
 
 generate: .venv/installed-dev  ## Rewrite the CRDs, the reference page and the protobuf module
 	PATH="$(BIN):$$PATH" scripts/generate
