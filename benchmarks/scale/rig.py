@@ -23,6 +23,7 @@ T = TypeVar("T")
 SLICE, HOSTS_PER_SLICE = "v5e-256", 64
 OTHER, OTHER_HOSTS = "other", 4  # the name and namespace of a bystander, and its size
 AT_ONCE = 32  # requests in flight, for the bare client as for the controller
+FASTEST_CREATES = 1000  # a second, on a few cores
 PATIENCE = 600
 QUIET_CORES = 0.35
 # The benchmark crashes one job again and again, and the wait between such crashes is policy, not speed.
@@ -101,10 +102,14 @@ class Rig:
         return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
     async def has_pods(self, count: int) -> None:
-        async def enough() -> bool:
-            return await self.count_pods() >= count
+        """Counting costs the API server time, so it is done often only near the end."""
 
-        await until(f"{count} pods", enough, every=0.05 + count / 40_000)
+        async def enough() -> bool:
+            missing = count - await self.count_pods()
+            await asyncio.sleep(max(0, missing) / FASTEST_CREATES)
+            return missing <= 0
+
+        await until(f"{count} pods", enough, every=0.05)
 
     async def apply(self, manifest: Json, namespace: str = "default") -> str:
         """Through kubectl. Returns the UID."""

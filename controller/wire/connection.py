@@ -24,7 +24,14 @@ LARGEST_MESSAGE = 1 << 20
 MOST_STREAMS = 1000  # an agent opens one; the dev cluster's hollow nodes share connections
 _MOST_UNFINISHED = 8 * LARGEST_MESSAGE  # bytes of half-received messages, over all streams
 _PREFIX = struct.Struct("!?I")  # whether the message is compressed, and its length
-_HTTP2 = H2Configuration(client_side=False, validate_outbound_headers=False, normalize_outbound_headers=False)
+# Of the peer's headers only the path is read, and ours are constants.
+_HTTP2 = H2Configuration(
+    client_side=False,
+    validate_inbound_headers=False,
+    normalize_inbound_headers=False,
+    validate_outbound_headers=False,
+    normalize_outbound_headers=False,
+)
 _RESPONSE = [(b":status", b"200"), (b"content-type", b"application/grpc")]
 
 
