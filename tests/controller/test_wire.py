@@ -145,11 +145,8 @@ async def test_a_refusal_ends_only_its_own_stream(path, message, code):
     async with serving() as served, served.channel() as channel:
         bystander = channel.stream_stream(PATH)()
         assert await echoes(bystander)
-        call = channel.stream_stream(path)()
-        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-            await call.write(message)
-
-        assert await call.code() == code
+        # In one piece, because grpcio reports a separate write that comes too late as an error of its own.
+        assert await channel.unary_unary(path)(message).code() == code
         assert await echoes(bystander)
 
 
