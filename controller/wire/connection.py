@@ -104,6 +104,10 @@ class Connection:
         self._unfinished = 0
         self._heard, self._flushing = True, False
 
+    @property
+    def is_shaking_hands(self) -> bool:
+        return self._http is None and self._socket.is_open
+
     def probe(self) -> None:
         """Pings the peer, or hangs up if nothing has come from it since the last time."""
         if not self._heard:

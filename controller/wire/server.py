@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import socket
+from collections.abc import Iterator
 
 from sliceway.controller.wire.connection import Connection, Service
 
@@ -13,6 +14,8 @@ log = logging.getLogger(__name__)
 PROBE_SECONDS = 10.0
 _GROUPS = 50  # probed in turn, which spreads the work
 _ACCEPTS_PER_TURN = 32  # each brings a handshake, and other work must get its turn
+# One that is under way holds more memory than a finished connection. One that stalls stops counting.
+MOST_HANDSHAKES, _HANDSHAKE_SECONDS = 256, 2.0
 _BACKLOG = 65_535  # the kernel lowers it to its own limit
 
 
@@ -34,34 +37,43 @@ def listen(address: str) -> socket.socket:
 
 async def serve(listener: socket.socket, service: Service, probe_seconds: float = PROBE_SECONDS) -> None:
     """Runs until it is cancelled, and then drops every connection without a word to the handlers."""
-    loop, groups = asyncio.get_running_loop(), [set[Connection]() for _ in range(_GROUPS)]
-    next_group = itertools.cycle(groups)
-
-    def accept() -> None:
-        for _ in range(_ACCEPTS_PER_TURN):
-            try:
-                accepted, _ = listener.accept()
-            except (BlockingIOError, ConnectionAbortedError):
-                return
-            except OSError as error:
-                log.error("cannot accept an agent's connection: %s", error.strerror)
-                loop.remove_reader(listener)  # until the next probe
-                return
-            group = next(next_group)
-            try:
-                group.add(Connection(accepted, service, group.discard))
-            except OSError:  # the peer has gone already
-                accepted.close()
-
+    groups = [set[Connection]() for _ in range(_GROUPS)]
     listener.setblocking(False)
     try:
-        for group in itertools.cycle(groups):
-            loop.add_reader(listener, accept)
-            await asyncio.sleep(probe_seconds / _GROUPS)
-            for connection in list(group):
-                connection.probe()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_accept(listener, service, itertools.cycle(groups)))
+            for group in itertools.cycle(groups):
+                await asyncio.sleep(probe_seconds / _GROUPS)
+                for connection in list(group):
+                    connection.probe()
     finally:
-        loop.remove_reader(listener)
         listener.close()
         for connection in [connection for group in groups for connection in group]:
             connection.close(tell_handlers=False)
+
+
+async def _accept(listener: socket.socket, service: Service, groups: Iterator[set[Connection]]) -> None:
+    """When a whole fleet dials at once, most of it waits in the kernel's queue, where that costs nothing."""
+    loop, newest = asyncio.get_running_loop(), list[tuple[Connection, float]]()
+    for count in itertools.count(1):
+        while len(newest) >= MOST_HANDSHAKES:
+            await asyncio.sleep(0.005)
+            now = loop.time()
+            newest = [(each, until) for each, until in newest if each.is_shaking_hands and now < until]
+        if count % _ACCEPTS_PER_TURN == 0:
+            await asyncio.sleep(0)
+        try:
+            accepted, _ = await loop.sock_accept(listener)
+        except ConnectionAbortedError:
+            continue
+        except OSError as error:
+            log.error("cannot accept an agent's connection: %s", error.strerror)
+            await asyncio.sleep(1)
+            continue
+        group = next(groups)
+        try:
+            group.add(connection := Connection(accepted, service, group.discard))
+        except OSError:  # the peer has gone already
+            accepted.close()
+        else:
+            newest.append((connection, loop.time() + _HANDSHAKE_SECONDS))

@@ -53,16 +53,16 @@ class TlsSocket:
 
     def write(self, data: bytes) -> None:
         self._unsent += data
-        if self._unsent and not self._writing and self._is_open:
+        if self._unsent and not self._writing and self.is_open:
             self._send()
 
     def close(self) -> None:
-        if self._is_open:
+        if self.is_open:
             (self._loop.remove_writer if self._writing else self._loop.remove_reader)(self._socket.fileno())
             self._socket.close()
 
     @property
-    def _is_open(self) -> bool:
+    def is_open(self) -> bool:
         return self._socket.fileno() >= 0
 
     def _read(self) -> None:
@@ -80,7 +80,7 @@ class TlsSocket:
                 self._break()
                 return
             self._received(data)
-            if len(data) < _RECORD_BYTES or self._writing or not self._is_open:
+            if len(data) < _RECORD_BYTES or self._writing or not self.is_open:
                 return
 
     def _send(self) -> None:
@@ -95,7 +95,7 @@ class TlsSocket:
     def _resume(self) -> None:
         self._set_writing(False)
         self._send()
-        if self._is_open and not self._writing:
+        if self.is_open and not self._writing:
             self._read()
 
     def _set_writing(self, writing: bool) -> None:

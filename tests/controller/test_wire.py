@@ -187,6 +187,18 @@ async def test_a_silent_peer_is_dropped_and_a_quiet_one_that_answers_pings_is_ke
         writer.close()
 
 
+@pytest.mark.slow
+@run
+async def test_peers_that_stall_in_the_handshake_keep_nobody_out():
+    async with serving() as served, served.channel() as channel:
+        stalled = [
+            await asyncio.open_connection("127.0.0.1", served.port) for _ in range(server.MOST_HANDSHAKES)
+        ]
+        assert await echoes(channel.stream_stream(PATH)())
+        for _, writer in stalled:
+            writer.close()
+
+
 @run
 async def test_what_is_not_tls_or_not_http2_is_dropped():
     async with serving() as served, served.channel() as channel:
