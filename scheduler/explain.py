@@ -135,7 +135,7 @@ def _survey(state: State, job: Job) -> str:
     offers = state.market.offers(job.request, soon=True)
     tally, examples, free, scattered = Counter[str](), dict[str, str](), 0, 0
     for domain in sorted(offers.pool.domains.values(), key=lambda each: each.name):
-        layout = carving.layout(domain.info, domain.hosts.values(), job.spec.shape)
+        layout = carving.layout(domain.info, domain.ranked, job.spec.shape)
         installed = room(layout, dict.fromkeys(domain.hosts, domain.info.chips_per_host))
         offer = offers.by_domain.get(domain.name)
         usable = offer.potential if offer else 0

@@ -4,27 +4,53 @@ A slice is *booked* while its job means to keep it, and *occupies* its chips whi
 After an eviction the victim still occupies what the preemptor has booked.
 """
 
+from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Iterator
 
 from sliceway.scheduler.slices import Pods, Slice
-from sliceway.topology.carving import Layout
+from sliceway.topology.carving import RANK_ORDER, Layout
 from sliceway.topology.host import DomainInfo, Health, Host
 
 
 class Domain:
-    __slots__ = ("booked", "capacity", "hosts", "info", "layouts", "name", "occupied", "revision", "slices")
+    __slots__ = (
+        "booked",
+        "capacity",
+        "hosts",
+        "info",
+        "layouts",
+        "name",
+        "occupied",
+        "ranked",
+        "revision",
+        "slices",
+    )
 
     def __init__(self, info: DomainInfo) -> None:
         self.name = info.name
         self.info = info
         self.hosts: dict[str, Host] = {}
+        self.ranked: list[Host] = []
         self.capacity: dict[str, int] = {}  # chips that new slices may use
         self.booked: dict[str, int] = {}
         self.occupied: dict[str, int] = {}
         self.slices: dict[Slice, None] = {}
         self.revision = 0  # of its hosts
         self.layouts: dict[object, Layout] = {}  # by request, for this revision
+
+    def put(self, host: Host) -> None:
+        if host.name in self.hosts:
+            self._unrank(self.hosts[host.name])
+        self.hosts[host.name] = host
+        insort(self.ranked, host, key=RANK_ORDER)
+
+    def remove(self, name: str) -> Host:
+        self._unrank(host := self.hosts.pop(name))
+        return host
+
+    def _unrank(self, host: Host) -> None:
+        del self.ranked[bisect_left(self.ranked, RANK_ORDER(host), key=RANK_ORDER)]
 
     def free(self, soon: bool = False) -> dict[str, int]:
         """Free chips by host: now, or once the slices that are leaving have gone. Do not change it."""
@@ -86,7 +112,8 @@ class Fleet:
         before = self.hosts.get(host.name)
         added = host.domain.chips_per_host - (before.domain.chips_per_host if before else 0)
         self._pools[domain.info.family].installed += added
-        self.hosts[host.name] = domain.hosts[host.name] = host
+        self.hosts[host.name] = host
+        domain.put(host)
         if domain.info is not host.domain and host.name == min(domain.hosts):
             # Hosts may disagree about their domain's labels; every driver must pick the same one.
             domain.info = host.domain
@@ -94,7 +121,7 @@ class Fleet:
 
     def remove(self, name: str) -> None:
         domain = self.domains[self.hosts.pop(name).domain.name]
-        self._pools[domain.info.family].installed -= domain.hosts.pop(name).domain.chips_per_host
+        self._pools[domain.info.family].installed -= domain.remove(name).domain.chips_per_host
         self._recount(domain, name)
 
     def put_aside(self, name: str, why: str) -> None:

@@ -77,7 +77,7 @@ def _is_legal(state: State, job: Job, piece: Slice) -> bool:
     domain, hosts = state.fleet.domains[piece.domain], set(piece.hosts)
     if any(host not in domain.hosts or domain.hosts[host].health is Health.FAILED for host in hosts):
         return False
-    layout = carving.layout(domain.info, domain.hosts.values(), job.spec.shape)
+    layout = carving.layout(domain.info, domain.ranked, job.spec.shape)
     units = [unit for unit in layout.units if hosts.issuperset(unit)]
     return len(units) == layout.units_per_slice and sum(map(len, units)) == len(piece.hosts)
 

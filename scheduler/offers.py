@@ -51,7 +51,7 @@ def usable_layout(domain: Domain, request: Request) -> Layout:
 
 
 def _usable_layout(domain: Domain, request: Request) -> Layout:
-    whole = carving.layout(domain.info, domain.hosts.values(), request.shape)
+    whole = carving.layout(domain.info, domain.ranked, request.shape)
     chips, constraints = whole.chips_per_host, request.constraints
     if len(whole.units) < whole.units_per_slice or request.group_of(domain.info) is None:
         return Layout()

@@ -9,7 +9,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -18,6 +18,7 @@ from sliceway.topology.host import DomainInfo, Host
 from sliceway.topology.shape import Carve, Shape
 
 Unit = tuple[str, ...]
+RANK_ORDER = attrgetter("position", "name")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +30,8 @@ class Layout:
     chips_per_host: int = 1
 
 
-def layout(domain: DomainInfo, hosts: Collection[Host], shape: Shape) -> Layout:
-    """Every complete unit, whatever its hosts' health."""
-    ranked = sorted(hosts, key=attrgetter("position", "name"))
+def layout(domain: DomainInfo, ranked: Sequence[Host], shape: Shape) -> Layout:
+    """Every complete unit, whatever its hosts' health. The hosts come in RANK_ORDER."""
     if domain.carve is Carve.WHOLE:
         # Counted in chips: a 2x4 TPU slice is either two nodes or one of eight chips.
         if domain.topology != shape.topology or len(ranked) * domain.chips_per_host != shape.chips:
@@ -49,7 +49,7 @@ def layout(domain: DomainInfo, hosts: Collection[Host], shape: Shape) -> Layout:
     return Layout(_partitions(ranked, size), shape.hosts // size, shape.chips_per_host)
 
 
-def _partitions(ranked: list[Host], size: int) -> tuple[Unit, ...]:
+def _partitions(ranked: Sequence[Host], size: int) -> tuple[Unit, ...]:
     members: defaultdict[object, list[tuple[int, str]]] = defaultdict(list)
     for host in ranked:
         group, place = host.pair if size == 2 and host.pair else divmod(host.position, size)
