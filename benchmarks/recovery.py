@@ -108,7 +108,7 @@ def measure(cluster: Cluster, root: Path, layers: int, in_place: bool, faults: i
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--layers", type=int, nargs="+", default=[2, 24], help="the model's depths")
-    parser.add_argument("--faults", type=int, default=3, help="on each side; the median is shown")
+    parser.add_argument("--faults", type=int, default=5, help="on each side; the median is shown")
     options = parser.parse_args()
     if min(options.faults, *options.layers) < 1:
         parser.error("--layers and --faults must be positive")

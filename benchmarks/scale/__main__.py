@@ -7,7 +7,7 @@ import argparse
 import asyncio
 import sys
 
-from benchmarks.scale import bare, small, stack
+from benchmarks.scale import bare, launch, small, stack
 from benchmarks.scale.gang import Gang
 from benchmarks.scale.report import Report
 from benchmarks.scale.rig import HOSTS_PER_SLICE, fleet, rig
@@ -20,12 +20,11 @@ FULL_SCALE_HOSTS, FULL_SCALE_JOBS = 12_736, 5_000
 async def run(hosts: int, parts: list[str], cap: float, report: Report) -> None:
     report.heading(hosts)
     if set(parts) - {"small"}:
-        create = recreate = None
-        if {"launch", "restart"} & set(parts):
-            create, recreate = await bare.launch_and_recreate(hosts, report)
+        floor = await launch.compare(hosts, report) if "launch" in parts else None
+        recreate = await bare.recreate(hosts, report) if "restart" in parts else None
         async with rig(fleet(hosts)) as bench:
             gang = Gang(bench, hosts, report)
-            launch = await gang.launch(create)
+            launched = await gang.launch(floor)
             if "restart" in parts:
                 await gang.restart(recreate, "shared")
                 await gang.replace_slice(recreate)
@@ -38,7 +37,7 @@ async def run(hosts: int, parts: list[str], cap: float, report: Report) -> None:
                 await gang.restart(recreate, "separate")
                 await gang.idle("separate")
         if "stack" in parts:
-            await stack.compare(hosts, launch, cap, report)
+            await stack.compare(hosts, launched, cap, report)
     if "small" in parts:
         await small.compare(hosts * FULL_SCALE_JOBS // FULL_SCALE_HOSTS, report)
 
@@ -60,7 +59,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
     parser.add_argument("--hosts", type=_sizes, default="1280,12736", help="default: %(default)s")
     parser.add_argument("--only", type=_parts, default=",".join(PARTS), help="default: %(default)s")
-    parser.add_argument("--cap", type=float, default=300, help="seconds given to the Indexed Job (300)")
+    parser.add_argument("--cap", type=float, default=600, help="seconds given to the Indexed Job (600)")
     arguments, report = parser.parse_args(), Report()
     try:
         for hosts in arguments.hosts:

@@ -13,7 +13,7 @@ from sliceway.api.validation import validate
 from sliceway.controller import blueprint, identity, podspecs
 from sliceway.controller.config import Config
 from sliceway.kube import paths
-from sliceway.kube.client import Json
+from sliceway.kube.client import Client, Json
 
 _CONFIG = validate(Config, {"agent": {"python": sys.executable}})
 _IDENTITY = identity.generate()
@@ -32,29 +32,32 @@ def pods_of(manifest: Json, slices: list[list[str]]) -> list[Json]:
     return [factory.worker_pod(seat) for seat in seats]
 
 
-async def launch_and_recreate(hosts: int, report: Report) -> tuple[Cost, Cost]:
-    count = hosts // HOSTS_PER_SLICE
-    names = host_names(fleet(hosts))
-    slices = [names[first : first + HOSTS_PER_SLICE] for first in range(0, hosts, HOSTS_PER_SLICE)]
-    pods = {
-        pod["metadata"]["name"]: msgspec.json.encode(pod) for pod in pods_of(job("big", SLICE, count), slices)
-    }
+class Pods:
+    """Those of one job on the whole fleet."""
+
+    def __init__(self, hosts: int) -> None:
+        names = host_names(fleet(hosts))
+        slices = [names[first : first + HOSTS_PER_SLICE] for first in range(0, hosts, HOSTS_PER_SLICE)]
+        pods = pods_of(job("big", SLICE, len(slices)), slices)
+        self._bodies = {pod["metadata"]["name"]: msgspec.json.encode(pod) for pod in pods}
+
+    async def create(self, client: Client) -> None:
+        path = paths.pods("default")
+        await for_each(self._bodies.values(), lambda body: client.create(path, body, type=bytes))
+
+    async def delete(self, client: Client) -> None:
+        await for_each(self._bodies, lambda name: client.delete(paths.pods("default", name), grace=0))
+
+
+async def recreate(hosts: int, report: Report) -> Cost:
+    pods = Pods(hosts)
     async with rig(fleet(hosts), controller=False) as bench:
         # Agents that looked for a coordinator in vain would only slow the baseline down.
         bench.cluster.wire_agents("none")
-        client = bench.client
-
-        async def create(name: str) -> None:
-            await client.create(paths.pods("default"), pods[name], type=bytes)
-
+        await pods.create(bench.client)
         await bench.settle()
-        async with bench.measure() as launch:
-            await for_each(pods, create)
-        report.cost("Bare client, creating the pods", launch)
-
-        await bench.settle()
-        async with bench.measure() as recreate:
-            await for_each(pods, lambda name: client.delete(paths.pods("default", name), grace=0))
-            await for_each(pods, create)
-        report.cost("Bare client, deleting them without grace and creating them again", recreate)
-    return launch, recreate
+        async with bench.measure() as cost:
+            await pods.delete(bench.client)
+            await pods.create(bench.client)
+    report.cost("Bare client, deleting the pods without grace and creating them again", cost)
+    return cost

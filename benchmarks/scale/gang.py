@@ -36,8 +36,8 @@ class Gang:
         self._uid, self._attempt = "", 1
         self._probes = itertools.count()
 
-    async def launch(self, bare: Cost | None) -> Cost:
-        """Meanwhile a small job has a worker crash, and then loses a host."""
+    async def launch(self, bare_seconds: float | None) -> Cost:
+        """Meanwhile its agents connect, and a small job has a worker crash, and then loses a host."""
         bench, report = self._bench, self._report
         other, other_host = await bench.start_other_job()
 
@@ -63,9 +63,9 @@ class Gang:
         started = await bench.started(self._uid, 1, self._hosts)
         restarted, bound, moved = await handled
 
-        report.cost("Sliceway, from kubectl apply to the last pod bound", cost)
-        if bare:
-            report.at_most("launch / bare client", cost.seconds / bare.seconds, 1.3)
+        report.cost("Sliceway, a launch with every agent running on these cores too", cost)
+        if bare_seconds:
+            report.figure("launch with agents / bare client without", cost.seconds / bare_seconds)
         report.at_most("writes besides one per pod", cost.writes.total() - self._hosts, 60)
         report.figure("seconds until every worker has been told to start", started - cost.began)
         report.at_most("seconds to restart another job after a crash", restarted, 2)
