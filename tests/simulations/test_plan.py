@@ -55,6 +55,8 @@ def test_a_scenario_reads_the_same_however_it_was_typed(text: str, tmp_path: Pat
     [
         ("slices:", "slice:", r"s.yaml, line 8: jobs\[0\].spec.slice: unknown key; did you mean slices\?"),
         ("jobs:", "Jobs:", r"line 3: Jobs: unknown key; did you mean jobs\?"),
+        ("count: 4", "count: 4, per_block: 2", r"line 2: .*per_block: unknown key; did you mean perBlock\?"),
+        ("count: 4", "count: true", "line 2: .*count: must be a number, not true"),
         ("1h30m", "90", "line 5: .*'90' is not a duration"),
         ("1h30m", "{parameters: 1e9, tokns: 1e9, mfu: 0.5}", r"line 5: .*did you mean tokens\?"),
         (

@@ -2,11 +2,21 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from sliceway.api.durations import DURATION_PATTERN, MAX_DURATION_LENGTH, parse_duration
 from sliceway.api.errors import InputError, quoted
+
+_NUMBERS = (int, float, int | None, float | None)
 
 
 class Model(BaseModel):
@@ -20,6 +30,13 @@ class Model(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in _NUMBERS:
+            raise ValueError(f"must be a number, not {str(value).lower()}")
+        return value
 
     def to_json(self) -> dict[str, Any]:
         """As the Kubernetes API takes it: camelCase, without the fields that are unset."""

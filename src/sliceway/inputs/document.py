@@ -39,7 +39,7 @@ class Document:
 
     def validate(self, model: type[M]) -> M:
         try:
-            return model.model_validate(self.data)
+            return model.model_validate(self.data, by_name=False)
         except ValidationError as error:
             raise InputError(f"{self._place(location(error))}: {describe(error, model)}") from None
 
