@@ -42,7 +42,7 @@ class Proxy:
         self._server, self._token, self._rng = server, token, rng
         self._tls = ssl.create_default_context(cadata=authority)
         self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._watches: dict[aiohttp.ClientResponse, bytes] = {}  # with their last words
+        self._watches: dict[aiohttp.ClientResponse, bytes | None] = {}  # with their last words, once dropped
 
     async def start(self) -> None:
         self._session = aiohttp.ClientSession(
@@ -96,18 +96,18 @@ class Proxy:
 
     async def _relay(self, request: web.BaseRequest, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         response, unfinished = web.StreamResponse(), b""
-        self._watches[reply] = b""
+        self._watches[reply] = None
         try:
             await response.prepare(request)
             with suppress(aiohttp.ClientError):
                 async for chunk in reply.content.iter_any():
                     while time.monotonic() < self.stalled_until:
                         await asyncio.sleep(0.05)
-                    if reply.closed:
+                    if self._watches[reply] is not None:
                         break
                     lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
                     await response.write(lines + newline)
-            await response.write(self._watches[reply])
+            await response.write(self._watches[reply] or b"")
         finally:
             del self._watches[reply]
         return response
