@@ -233,6 +233,24 @@ def test_a_watch_that_is_cut_off_in_a_burst_resumes_without_a_pause(module_clust
     module_cluster.with_client(work)
 
 
+def test_a_watch_that_keeps_ending_with_nothing_lists_again(module_cluster, monkeypatch):
+    monkeypatch.setattr("sliceway.kube.watch._LONGEST_BACKOFF", 0.4)
+
+    async def nothing(*_, **__):
+        yield b""
+
+    async def work(client):
+        seen, client.stream = [], nothing
+        watch = watch_of(client, "starved", seen)
+        await watch.list()
+        await client.create(maps(), config_map("missed", "starved"))
+        async with running(watch.run()):
+            await until(lambda: seen)
+        assert seen == ["+missed"]
+
+    module_cluster.with_client(work)
+
+
 def test_a_silent_connection_is_replaced_without_repeating_events(module_cluster):
     async def work(client):
         seen, requests = [], []

@@ -96,6 +96,9 @@ class Watch(Generic[T]):
                 if self._version != resumed_from:
                     backoff = _FIRST_BACKOFF
                     continue
+                if backoff == _LONGEST_BACKOFF and time.monotonic() - began < _LONGEST_BACKOFF:
+                    # As when a proxy loses the error that says so.
+                    raise ApiError(410, "Expired", "the watch keeps ending at once, with no events")
             except ApiError as error:
                 # 504 is a version from the future, as after etcd has been restored.
                 if error.status in (410, 504):
