@@ -63,7 +63,10 @@ async def _accept(listener: socket.socket, service: Service, groups: Iterator[se
         if count % _ACCEPTS_PER_TURN == 0:
             await asyncio.sleep(0)
         try:
-            accepted, _ = await loop.sock_accept(listener)
+            accepted, _ = listener.accept()
+        except BlockingIOError:
+            await _until_readable(listener)
+            continue
         except ConnectionAbortedError:
             continue
         except OSError as error:
@@ -77,3 +80,13 @@ async def _accept(listener: socket.socket, service: Service, groups: Iterator[se
             accepted.close()
         else:
             newest.append((connection, loop.time() + _HANDSHAKE_SECONDS))
+
+
+async def _until_readable(listener: socket.socket) -> None:
+    """In place of `loop.sock_accept`, which fails and loses a connection that comes as it is cancelled."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(listener)
