@@ -56,6 +56,7 @@ class Runner:
         self._preemptors: list[asyncio.Event] = []
         self._stored: list[asyncio.Event] = []
         self._stamped = job.finished  # whether this leader's epoch is in the record
+        self._record_has_leaving = bool(job.leaving)
         self._written_at = -math.inf
         self._faulted_at: float | None = None
         self._stale = self._working = False
@@ -118,14 +119,14 @@ class Runner:
         status = statuses.build(job, self._explain(now), self.generation, stacks, before, now)
         differences = {key for key in status.keys() | before.keys() if status.get(key) != before.get(key)}
         if not urgent and self._stamped and differences <= statuses.PACED:
-            if differences <= {"seconds", "goodput", "placement"} and not (
-                job.finished and self._record_changed()
-            ):
+            # When the last pod that it gave up has gone, the record must stop showing those chips as held.
+            has_left = self._record_has_leaving and not job.leaving
+            if differences <= {"seconds", "goodput", "placement"} and not has_left:
                 return
             if self._pace_left() > 0:
                 self.wake_in_time()
                 return
-        status["placement"] = self._record()
+        status["placement"], self._record_has_leaving = self._record(), bool(job.leaving)
         await self.status.write(status)
         self._stamped, self._written_at = True, time.monotonic()
         self._measure(before, status, now)
@@ -133,11 +134,6 @@ class Runner:
 
     def _record(self) -> str:
         return record.encode(self.job, self._context.epoch, self.crew.resume_path if self.crew else "")
-
-    def _record_changed(self) -> bool:
-        """A finished job's record is written once more when its last pod has ended, to shed the placement."""
-        text = self.status.written.get("placement")
-        return not self.job.owned and bool(text and record.decode(text).leaving)
 
     def _explain(self, now: float) -> Explanation:
         why = self._context.driver.core.explain(self.job.id, now)

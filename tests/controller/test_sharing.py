@@ -3,6 +3,7 @@
 import pytest
 
 from sliceway.api import names
+from sliceway.scheduler import record
 from tests.support.cluster import container, job, pod
 
 pytestmark = pytest.mark.slow
@@ -190,6 +191,19 @@ def test_job_whose_pod_is_stuck_terminating_goes_on_elsewhere(cluster):
     finally:
         cluster.patch("pod", name, {"metadata": {"finalizers": None}})
     cluster.wait_for_phase("next", "Running")
+
+
+def test_a_pool_that_a_quiet_job_has_left_stops_showing_as_held(cluster):
+    cluster.apply(job("moved", "train"))
+    cluster.wait_for_phase("moved", "Running")
+    slow = cluster.pods("moved")[1]["metadata"]["name"]
+    cluster.patch("pod", slow, {"metadata": {"finalizers": ["example.com/hold"]}})
+    cluster.fail(hosts(cluster, "moved")[0])
+    wait_for_attempt(cluster, "moved", 2)
+
+    cluster.patch("pod", slow, {"metadata": {"finalizers": None}})
+
+    cluster.wait_for(lambda: not record.decode(cluster.status("moved")["placement"]).leaving)
 
 
 def test_preemptor_does_not_wait_for_ever_for_a_pod_on_a_node_that_died_unnoticed(cluster):
