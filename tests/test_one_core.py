@@ -117,10 +117,10 @@ def test_the_simulator_and_the_controller_decide_alike(cluster, tmp_path):
 
     for index, (kind, name, *rest) in enumerate(STEPS):
         if kind == "submit":
-            accelerator, slices, queue, priority = rest
+            accelerator, slices, queue_name, priority = rest
             command = f"until [ -e {tmp_path}/{name} ]; do sleep 0.5; done"
             cluster.apply(
-                job(name, command, accelerator, slices=slices, queue=queue, priorityClassName=priority)
+                job(name, command, accelerator, slices=slices, queue=queue_name, priorityClassName=priority)
             )
         elif kind == "finish":
             (tmp_path / name).touch()
