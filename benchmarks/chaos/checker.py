@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from sliceway.api import names
+from tests.support.cluster import variables
 
 Json = dict[str, Any]
 
@@ -21,10 +22,6 @@ def chips_of(pod: Json) -> int:
 
 def has_ended(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-
-
-def variables(pod: Json) -> dict[str, str]:
-    return {each["name"]: each.get("value", "") for each in pod["spec"]["containers"][0].get("env", ())}
 
 
 class Checker:

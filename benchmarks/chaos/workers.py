@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from benchmarks.chaos.checker import Checker, Json, variables
+from benchmarks.chaos.checker import Checker, Json
 from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
 from sliceway.worker.session import Session, open_channel
+from tests.support.cluster import variables
 
 SECONDS = "CHAOS_SECONDS"  # the variable that says how long an attempt takes
 _SAVE_SECONDS, _STOP_SECONDS = 0.3, 0.1

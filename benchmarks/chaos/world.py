@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from benchmarks.chaos.checker import Checker, Json, chips_in, has_ended, variables
+from benchmarks.chaos.checker import Checker, Json, chips_in, has_ended
 from benchmarks.chaos.proxy import Proxy
 from benchmarks.chaos.replica import Replica
 from benchmarks.chaos.workers import Agent
@@ -24,6 +24,7 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect
 from sliceway.kube.watch import Watch
 from sliceway.worker import protocol
+from tests.support.cluster import variables
 
 T = TypeVar("T")
 
