@@ -12,7 +12,7 @@ WORKDIR /source
 COPY . .
 # With gcsfs and s3fs, agents can see which checkpoints in a bucket are committed.
 RUN /opt/sliceway/bin/pip install --no-cache-dir --constraint constraints.txt . gcsfs s3fs
-RUN gcc -static -Os -s -o /opt/sliceway/bin/sliceway-launcher src/sliceway/worker/launcher.c
+RUN gcc -static -Os -s -o /opt/sliceway/bin/sliceway-launcher src/sliceway/worker/bundle/launcher.c
 
 FROM ${BASE}
 # The base has no bytecode, and a read-only pod would compile the standard library at every start.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sliceway.scheduler.actions import Evict
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.events import HostChanged, SliceReady, Submitted
-from sliceway.scheduler.spec import JobSpec
+from sliceway.scheduler.model.spec import JobSpec
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.synthetic import synthetic_hosts
 

@@ -17,8 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from sliceway.simulations.driver import simulate
-from sliceway.simulations.plan import load_plan
+from sliceway.simulations.engine.driver import simulate
+from sliceway.simulations.scenario.load import load_plan
 
 MOST_GROWTH = 15
 LOAD = 0.7

@@ -10,10 +10,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sliceway.simulations.driver import simulate
-from sliceway.simulations.parallel import map_locally
-from sliceway.simulations.plan import load_plan
-from sliceway.simulations.results import FleetResult
+from sliceway.simulations.engine.driver import simulate
+from sliceway.simulations.results.schema import FleetResult
+from sliceway.simulations.scenario.load import load_plan
+from sliceway.simulations.sweep.parallel import map_locally
 
 DAY = 86400
 

@@ -11,7 +11,7 @@ from sliceway.api.errors import InputError
 from sliceway.api.model import Duration, Model, PositiveDuration
 from sliceway.inputs.document import Document, parse_one
 from sliceway.inputs.text import read_text
-from sliceway.scheduler.spec import Settings
+from sliceway.scheduler.model.spec import Settings
 from sliceway.topology.catalogue import CatalogueExtension
 
 _MAX_MEGABYTES = 1  # as for a ConfigMap

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass
 
-from sliceway.controller.announcer import Announcer
+from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.config import Config
+from sliceway.controller.coordinator.credentials import Identity
 from sliceway.controller.driver import Driver
-from sliceway.controller.identity import Identity
-from sliceway.controller.metrics import Metrics
-from sliceway.controller.nodes import Nodes
-from sliceway.controller.writer import Writer
+from sliceway.controller.runtime.event_recorder import Announcer
+from sliceway.controller.runtime.metrics import Metrics
+from sliceway.controller.runtime.work_queue import Writer
 from sliceway.kube.client import Client
 from sliceway.topology.catalogue import Catalogue
 

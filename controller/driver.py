@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from sliceway.controller.troubles import attribute
+from sliceway.controller.runtime.poison_jobs import attribute
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.events import Event

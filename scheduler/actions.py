@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sliceway.scheduler.slices import Slice
+from sliceway.scheduler.model.slices import Slice
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,30 +2,20 @@
 
 from collections.abc import Callable, Iterable
 
-from sliceway.scheduler import (
-    admission,
-    attempts,
-    blame,
-    checkpoints,
-    faults,
-    gang,
-    intake,
-    progress,
-    quarantine,
-    recovery,
-    takeover,
-    waiting,
-)
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action, Expire
+from sliceway.scheduler.admission import cycle
 from sliceway.scheduler.explain import Explanation, explain
-from sliceway.scheduler.job import Job, ScanState
-from sliceway.scheduler.lifecycle import WITH_WORKERS, Stage
-from sliceway.scheduler.line import order
+from sliceway.scheduler.lifecycle import allocation, attempts, checkpoints, handlers, progress, waiting
+from sliceway.scheduler.model.job import Job, ScanState
+from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.spec import JobSpec, Settings
+from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.persistence import restore
+from sliceway.scheduler.persistence.record import Record
 from sliceway.scheduler.policy import Policy
-from sliceway.scheduler.record import Record
-from sliceway.scheduler.slices import Pods
-from sliceway.scheduler.spec import JobSpec, Settings
+from sliceway.scheduler.queues.pending import order
+from sliceway.scheduler.recovery import failure_policy, faults, quarantine, strategies
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -44,13 +34,13 @@ class Scheduler:
             case ev.HostChanged():
                 faults.host_changed(state, event.host)
             case ev.Submitted():
-                intake.submit(state, event)
+                handlers.submit(state, event)
             case ev.HostRemoved():
                 faults.host_removed(state, event.name)
             case ev.QueueChanged():
-                intake.define_queue(state, event.queue.name, event.queue)
+                handlers.define_queue(state, event.queue.name, event.queue)
             case ev.QueueRemoved():
-                intake.define_queue(state, event.name, None)
+                handlers.define_queue(state, event.name, None)
             case _ if job := state.jobs.get(event.job):
                 state.changed[job.id] = None
                 if isinstance(event, ev.AttemptEvent):
@@ -76,19 +66,19 @@ class Scheduler:
         state = self._at(now)
         while state.to_repair or state.to_admit:
             for job in sorted(_drain(state.to_repair), key=order):
-                recovery.repair(state, job)
+                strategies.repair(state, job)
             families, state.to_admit = sorted(state.to_admit), {}
             for family in families:
-                admission.admit(state, family)
+                cycle.admit(state, family)
         for job in _drain(state.to_launch):
-            gang.launch(state, job)
+            allocation.launch(state, job)
         for job in _drain(state.to_start):
             attempts.start_if_ready(state, job)
         return self._actions()
 
     def take_over(self, records: Iterable[tuple[str, JobSpec, Record]], now: float) -> list[Action]:
         """Go on from the records that another scheduler left, each with its job's id and spec."""
-        takeover.take_over(self._at(now), records)
+        restore.take_over(self._at(now), records)
         return self._actions()
 
     def next_deadline(self) -> float | None:
@@ -133,12 +123,12 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
                 attempts.grow_if_free_of_loss(state, job, just_saved=False)
         case ev.SliceGone():
             if (piece := job.owned.get(event.slice)) and piece.pods is Pods.RELEASED:
-                gang.gone(state, job, piece)
-                intake.forget_if_gone(state, job)
+                allocation.gone(state, job, piece)
+                handlers.forget_if_gone(state, job)
         case ev.Deleted():
-            intake.delete(state, job)
+            handlers.delete(state, job)
         case ev.Edited():
-            intake.edit(state, job, event.spec)
+            handlers.edit(state, job, event.spec)
         case _ if job.finished:
             pass
         case ev.SliceLost():
@@ -148,9 +138,9 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
             if event.slices == job.compiling:
                 waiting.compiled(state, job, event.error)
         case ev.Held():
-            intake.hold(state, job, event.reason)
+            handlers.hold(state, job, event.reason)
         case ev.Rejected():
-            intake.reject(state, job, event.reason)
+            handlers.reject(state, job, event.reason)
         case ev.Silent():
             faults.silent(state, job, event.host)
         case ev.Heard():
@@ -177,10 +167,10 @@ def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
         case ev.Completed():
             attempts.complete(state, job)
         case ev.Crashed():
-            blame.crashed(state, job, event)
+            failure_policy.crashed(state, job, event)
         case ev.Stopped() if job.stage is Stage.STOPPING:
             if job.charge and job.charge.until <= state.now:
-                blame.settle(state, job)
+                failure_policy.settle(state, job)
             attempts.stopped(state, job)
 
 
@@ -190,14 +180,14 @@ def _back_off_ended(state: State, job: Job) -> None:
 
 _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.COMPILE: waiting.compile_timed_out,
-    Timer.LAUNCH: blame.launch_timed_out,
+    Timer.LAUNCH: failure_policy.launch_timed_out,
     Timer.BACKOFF: _back_off_ended,
-    Timer.PROGRESS: blame.hung,
+    Timer.PROGRESS: failure_policy.hung,
     Timer.SILENCE: faults.judge_silence,
     Timer.SAVE: attempts.stop,
     Timer.STOP: attempts.give_up_stop,
-    Timer.SETTLE: blame.window_closed,
-    Timer.RELEASE: gang.abandon_overdue,
+    Timer.SETTLE: failure_policy.window_closed,
+    Timer.RELEASE: allocation.abandon_overdue,
     Timer.TIME_LIMIT: attempts.run_out_of_time,
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),
 }

@@ -6,8 +6,8 @@ but `Submitted` may be repeated.
 
 from dataclasses import dataclass
 
-from sliceway.scheduler.ledger import Activity
-from sliceway.scheduler.spec import JobSpec, QueueSpec
+from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec
 from sliceway.topology.host import Host
 
 

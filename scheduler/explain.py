@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from sliceway.scheduler.fleet import Domain
-from sliceway.scheduler.job import Job
-from sliceway.scheduler.lifecycle import Stage
-from sliceway.scheduler.offers import room
-from sliceway.scheduler.slices import Pods
+from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.placement.fleet import Domain
+from sliceway.scheduler.placement.index import room
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving

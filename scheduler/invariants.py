@@ -4,9 +4,9 @@ import math
 from collections import Counter
 
 from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.job import Job
-from sliceway.scheduler.lifecycle import WITH_WORKERS, Stage
-from sliceway.scheduler.slices import Pods, Slice
+from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving

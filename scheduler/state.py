@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sliceway.scheduler.actions import Action
-from sliceway.scheduler.fleet import Fleet
-from sliceway.scheduler.job import Job
-from sliceway.scheduler.lifecycle import TRANSITIONS, Move
-from sliceway.scheduler.line import Line
-from sliceway.scheduler.offers import Market
-from sliceway.scheduler.quota import Accounts
-from sliceway.scheduler.spec import Settings
+from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.spec import Settings
+from sliceway.scheduler.model.stages import TRANSITIONS, Move
+from sliceway.scheduler.placement.fleet import Fleet
+from sliceway.scheduler.placement.index import Market
+from sliceway.scheduler.queues.pending import Line
+from sliceway.scheduler.queues.quota import Accounts
 from sliceway.scheduler.timers import Timer, Timers
 
 if TYPE_CHECKING:
-    from sliceway.scheduler.backfill import Reservation
+    from sliceway.scheduler.admission.backfill import Reservation
     from sliceway.scheduler.policy import Policy
 
 

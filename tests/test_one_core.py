@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from sliceway.simulations.driver import simulate
-from sliceway.simulations.history import Evicted, History, Placed
-from sliceway.simulations.plan import load_plan
+from sliceway.simulations.engine.driver import simulate
+from sliceway.simulations.results.history import Evicted, History, Placed
+from sliceway.simulations.scenario.load import load_plan
 from tests.support.cluster import job, priority_class, queue
 
 pytestmark = pytest.mark.slow

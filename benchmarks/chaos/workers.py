@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from benchmarks.chaos.checker import Checker, Json
-from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
-from sliceway.worker.session import Session, open_channel
+from sliceway.worker.agent.session import Session, open_channel
+from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.cluster import variables
 
 SECONDS = "CHAOS_SECONDS"  # the variable that says how long an attempt takes

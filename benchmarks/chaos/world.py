@@ -18,7 +18,7 @@ from benchmarks.chaos.replica import Replica
 from benchmarks.chaos.workers import Agent
 from sliceway.api import names
 from sliceway.api.names import SYSTEM_NAMESPACE
-from sliceway.controller.process import LEASE
+from sliceway.controller.runtime.main import LEASE
 from sliceway.devcluster.cluster import DevCluster
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect

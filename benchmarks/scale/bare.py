@@ -10,22 +10,24 @@ from benchmarks.scale.report import Report
 from benchmarks.scale.rig import HOSTS_PER_SLICE, SLICE, fleet, for_each, host_names, job, rig
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.validation import validate
-from sliceway.controller import blueprint, identity, podspecs
 from sliceway.controller.config import Config
+from sliceway.controller.coordinator import credentials
+from sliceway.controller.pods import specs
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
+from sliceway.render import resolved_job
 
 _CONFIG = validate(Config, {"agent": {"python": sys.executable}})
-_IDENTITY = identity.generate()
+_IDENTITY = credentials.generate()
 
 
 def pods_of(manifest: Json, slices: list[list[str]]) -> list[Json]:
     """The very pods that the controller would make for this job on these hosts."""
     spec, name = validate(MultisliceJobSpec, manifest["spec"]), manifest["metadata"]["name"]
-    plan = blueprint.draw(str(uuid.uuid4()), "default", name, spec, _CONFIG.catalogue())
-    factory, chips = podspecs.PodFactory(plan, _CONFIG, _IDENTITY), plan.shape.chips_per_host
+    plan = resolved_job.draw(str(uuid.uuid4()), "default", name, spec, _CONFIG.catalogue())
+    factory, chips = specs.PodFactory(plan, _CONFIG, _IDENTITY), plan.shape.chips_per_host
     seats = (
-        podspecs.Seat(podspecs.pod_name(plan, serial, index, host), serial, host, index, str(serial), chips)
+        specs.Seat(specs.pod_name(plan, serial, index, host), serial, host, index, str(serial), chips)
         for serial, hosts in enumerate(slices)
         for index, host in enumerate(hosts)
     )

@@ -9,7 +9,7 @@ from benchmarks.scale import bare
 from benchmarks.scale.meter import Cost
 from benchmarks.scale.report import Report
 from benchmarks.scale.rig import OTHER_HOSTS, for_each, host_names, job, rig
-from sliceway.controller.resource import JobObject
+from sliceway.controller.jobs.status_writer import JobObject
 from sliceway.kube import paths
 from sliceway.kube.client import Json
 

@@ -7,9 +7,9 @@ import grpc
 import pytest
 
 from benchmarks.chaos.replica import errors_in
-from sliceway.scheduler import record
-from sliceway.worker import coordinator_pb2 as pb
+from sliceway.scheduler.persistence import record
 from sliceway.worker import protocol
+from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import certificate
 from tests.support.cluster import TIMEOUT, job, variables
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sliceway.api import names
-from sliceway.scheduler import record
+from sliceway.scheduler.persistence import record
 from tests.support.cluster import container, job, pod
 
 pytestmark = pytest.mark.slow

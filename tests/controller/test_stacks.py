@@ -1,4 +1,4 @@
-from sliceway.controller.stacks import LONGEST, Stacks
+from sliceway.controller.coordinator.stack_dumps import LONGEST, Stacks
 
 
 def dump(rank, place):

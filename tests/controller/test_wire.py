@@ -13,7 +13,7 @@ from h2.connection import H2Connection
 
 from sliceway.controller.wire import server, tls
 from sliceway.controller.wire.connection import LARGEST_MESSAGE, Service, Status
-from sliceway.worker.session import open_channel
+from sliceway.worker.agent.session import open_channel
 from tests.support.agents import certificate
 
 PATH = "/test/Echo"

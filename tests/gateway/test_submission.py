@@ -13,7 +13,7 @@ from sliceway.api.errors import InputError
 from sliceway.api.job import check_job_name
 from sliceway.gateway.records import job_name
 from sliceway.gateway.submission import load_template, manifest, read_request
-from sliceway.worker.expansion import expand
+from sliceway.worker.agent.expansion import expand
 
 POD = {
     "spec": {"containers": [{"name": "main", "image": "ray", "args": ["x"]}], "volumes": [{"name": "data"}]}

@@ -5,8 +5,8 @@ from contextlib import aclosing
 
 import pytest
 
-from sliceway.kube.container_log import LONGEST_LINE, ContainerLog
-from sliceway.kube.logs import Kind, job_output
+from sliceway.view.logs.container_log import LONGEST_LINE, ContainerLog
+from sliceway.view.logs.follow import Kind, job_output
 from tests.support.cluster import job, pod
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,7 @@ import tarfile
 from pathlib import Path, PurePosixPath
 
 import sliceway
-from sliceway.worker import packing
+from sliceway.worker.bundle import build
 
 SLICEWAY, TRAINING = "localhost/sliceway:test", "localhost/training:test"
 
@@ -46,11 +46,11 @@ def sliceway_itself(folder: Path) -> Path:
     """What the Dockerfile promises: Sliceway, with `python` and `ldd` on PATH, for user 65532."""
     python, library = Path(sys.executable).resolve(), sysconfig.get_path("stdlib")
     files = {str(python): python, "/usr/bin/ldd": Path(shutil.which("ldd")), "/bin/bash": Path("/bin/bash")}
-    files |= {f"{library}/{name}": source for name, source in packing._standard_library()}
-    installed = packing._installed(_DISTRIBUTIONS)
+    files |= {f"{library}/{name}": source for name, source in build._standard_library()}
+    installed = build._installed(_DISTRIBUTIONS)
     files |= {f"/app/{name}": source for name, source in installed if not _NEVER_IMPORTED.match(name)}
     files["/opt/bin/sliceway-launcher"] = _compile(
-        folder / "launcher", Path(packing.__file__).with_name("launcher.c"), "-static"
+        folder / "launcher", Path(build.__file__).with_name("launcher.c"), "-static"
     )
     for part in Path(sliceway.__file__).parent.iterdir():
         sources = [source for source in (part, *part.rglob("*")) if source.is_file()]

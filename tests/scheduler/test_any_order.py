@@ -7,8 +7,8 @@ import pytest
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.lifecycle import Stage
-from sliceway.scheduler.spec import QueueSpec
+from sliceway.scheduler.model.spec import QueueSpec
+from sliceway.scheduler.model.stages import Stage
 from sliceway.topology.host import Health
 from tests.support.core import Bench, fleet
 

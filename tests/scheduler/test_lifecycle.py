@@ -7,9 +7,11 @@ import pytest
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler import invariants, lifecycle, record
-from sliceway.scheduler.checkpoints import daly
-from sliceway.scheduler.ledger import Activity
+from sliceway.scheduler import invariants
+from sliceway.scheduler.lifecycle.checkpoints import daly
+from sliceway.scheduler.model import stages
+from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.persistence import record
 from tests.support.core import Bench, fleet
 
 POOL = "v5e-16"
@@ -17,7 +19,7 @@ POOL = "v5e-16"
 
 def test_the_documented_diagram_is_the_table():
     readme = Path(__file__).parents[2] / "scheduler/README.md"
-    assert f"```mermaid\n{lifecycle.diagram()}\n```" in readme.read_text()
+    assert f"```mermaid\n{stages.diagram()}\n```" in readme.read_text()
 
 
 def test_final_phases_are_final():

@@ -2,8 +2,8 @@
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler import record
-from sliceway.scheduler.job import Cause
+from sliceway.scheduler.model.job import Cause
+from sliceway.scheduler.persistence import record
 from tests.support.core import Bench, fleet
 
 # Clusters hold records like this one, so it must always open. Never write it anew.

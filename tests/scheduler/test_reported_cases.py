@@ -5,7 +5,7 @@ import pytest
 from sliceway.api.errors import InputError
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.spec import QueueSpec
+from sliceway.scheduler.model.spec import QueueSpec
 from sliceway.topology.catalogue import BUILTIN
 from tests.support.core import Bench, fleet
 

@@ -2,7 +2,7 @@
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.spec import QueueSpec
+from sliceway.scheduler.model.spec import QueueSpec
 from tests.support.core import Bench, fleet
 
 HOST = "v5e-4"

@@ -6,7 +6,7 @@ import pytest
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler import record
+from sliceway.scheduler.persistence import record
 from tests.scheduler.test_any_order import SlowBench, disturb_host, disturb_job, let_every_job_end, submit
 from tests.support.core import fleet
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from sliceway.simulations.baselines import CONTENDERS, fill
-from sliceway.simulations.history import History
+from sliceway.simulations.engine.baselines import CONTENDERS, fill
+from sliceway.simulations.results.history import History
 from tests.support.scenarios import job, pools, run, spent
 
 SAVES = {"checkpoint": {"interval": "1000s"}}

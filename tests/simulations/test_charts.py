@@ -3,8 +3,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from sliceway.simulations import charts
-from sliceway.simulations.history import History, Incident
+from sliceway.simulations.report import charts
+from sliceway.simulations.results.history import History, Incident
 from tests.support.scenarios import job, pools, run
 
 

@@ -164,7 +164,7 @@ def test_ray_is_told_to_report_nothing_before_a_sweep_joins_it() -> None:
     pytest.importorskip("ray", reason="needs the ray extra")
     script = (
         "import os, ray, sys\n"
-        "from sliceway.simulations.parallel import map_on_ray\n"
+        "from sliceway.simulations.sweep.parallel import map_on_ray\n"
         "names = ['RAY_USAGE_STATS_ENABLED', 'RAY_USAGE_STATS_REPORT_URL']\n"
         "ray.init = lambda **_: sys.exit(print(*map(os.environ.get, names)))\n"
         "next(map_on_ray(abs, [1], 'local'))\n"

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import SlicewayError
-from sliceway.scheduler import placement
+from sliceway.scheduler.placement import select
 from sliceway.scheduler.policy import Policy
-from sliceway.simulations.baselines import CONTENDERS
-from sliceway.simulations.history import Evicted, History, Placed
+from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.results.history import Evicted, History, Placed
 from tests.support.scenarios import job, pools, run, spent
 
 SAVES = {"checkpoint": {"interval": "1000s"}}
@@ -211,9 +211,7 @@ def test_a_duration_cuts_the_run_short(tmp_path: Path) -> None:
 def test_the_check_catches_a_policy_that_gives_chips_twice(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    careless = Policy(
-        place=lambda offers, count, group, near: placement.place(offers, 1, group, near) * count
-    )
+    careless = Policy(place=lambda offers, count, group, near: select.place(offers, 1, group, near) * count)
     monkeypatch.setitem(CONTENDERS, "sliceway", replace(CONTENDERS["sliceway"], policy=careless))
 
     with pytest.raises(SlicewayError, match=r"an invariant broke .* twice"):

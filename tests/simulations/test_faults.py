@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import InputError
-from sliceway.simulations.fault_trace import TracedFault, read_fault_trace
-from sliceway.simulations.faults import DAY, Fault, RandomFaults
+from sliceway.simulations.engine.faults import DAY, Fault, RandomFaults
+from sliceway.simulations.traces.faults import TracedFault, read_fault_trace
 from tests.support.scenarios import job, pools, run
 
 HOSTS = [f"host-{index}" for index in range(1000)]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import InputError
-from sliceway.simulations.job_trace import TracedJob, read_job_trace
+from sliceway.simulations.traces.jobs import TracedJob, read_job_trace
 from tests.support.scenarios import job, plan_of, pools, run
 
 PLAIN = "job_id,submit_time,duration,num_gpus\na,0,5400,8\nb,1200,90.5,1024\n"

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import InputError
-from sliceway.simulations.plan import Plan, load_plan
+from sliceway.simulations.scenario.load import Plan, load_plan
 from tests.support.scenarios import job, pools, run
 
 SCENARIO = """\

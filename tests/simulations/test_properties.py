@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from sliceway.simulations.baselines import CONTENDERS
-from sliceway.simulations.driver import simulate
-from sliceway.simulations.history import Evicted, History
-from sliceway.simulations.results import to_json
+from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.engine.driver import simulate
+from sliceway.simulations.results.history import Evicted, History
+from sliceway.simulations.results.schema import to_json
 from tests.support.scenarios import job, plan_of
 
 # Set this to a few thousand after changing the core.

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import InputError
-from sliceway.simulations.driver import simulate
-from sliceway.simulations.intervals import margin
-from sliceway.simulations.plan import load_plan
-from sliceway.simulations.sweep import run_sweep
+from sliceway.simulations.engine.driver import simulate
+from sliceway.simulations.results.stats import margin
+from sliceway.simulations.scenario.load import load_plan
+from sliceway.simulations.sweep.run import run_sweep
 from tests.support.scenarios import job, pools, write_scenario
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks import validation
-from sliceway.simulations.baselines import CONTENDERS
-from sliceway.simulations.driver import simulate
-from sliceway.simulations.plan import load_plan
+from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.engine.driver import simulate
+from sliceway.simulations.scenario.load import load_plan
 from tests.support.scenarios import plan_of, pools
 
 

@@ -16,8 +16,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
+from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.cluster import wait_for
 
 PATIENCE = 60

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler import invariants, record
+from sliceway.scheduler import invariants
 from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.ledger import Activity
-from sliceway.scheduler.spec import JobSpec, QueueSpec, Settings
+from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
+from sliceway.scheduler.persistence import record
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.host import Health
 from sliceway.topology.synthetic import synthetic_hosts

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sliceway.simulations.driver import simulate
-from sliceway.simulations.history import History
-from sliceway.simulations.plan import Plan, load_plan
-from sliceway.simulations.results import Result
+from sliceway.simulations.engine.driver import simulate
+from sliceway.simulations.results.history import History
+from sliceway.simulations.results.schema import Result
+from sliceway.simulations.scenario.load import Plan, load_plan
 
 
 def job(name: str = "a", work: Any = "1h", accelerator: str = "v5e-16", **fields: Any) -> dict[str, Any]:

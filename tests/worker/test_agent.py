@@ -7,9 +7,9 @@ import grpc
 import psutil
 import pytest
 
-from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
-from sliceway.worker.agent import read_settings
+from sliceway.worker.agent.main import read_settings
+from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import PATIENCE, certificate, running_pod
 from tests.support.cluster import wait_for
 

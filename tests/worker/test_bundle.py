@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from sliceway.worker import bundle
-from sliceway.worker import coordinator_pb2 as pb
+from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import PATIENCE, running_pod
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="bundles are for Linux")]

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from sliceway.worker import coordinator_pb2 as pb
-from sliceway.worker.checkpoints import scan
+from sliceway.worker.agent.checkpoints import scan
+from sliceway.worker.protocol import coordinator_pb2 as pb
 
 STAMPED = json.dumps({"commit_timestamp_nsecs": 1})
 UNSTAMPED = json.dumps({"commit_timestamp_nsecs": None})

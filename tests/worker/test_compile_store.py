@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sliceway.worker.compile_store import Manifest, ProgramStore, UnusableEntry
+from sliceway.worker.helper.compile_cache.store import Manifest, ProgramStore, UnusableEntry
 
 MANIFEST = Manifest("step", devices="4 x cpu", arguments="a", versions="jax 1", flags="", program="p")
 

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from sliceway.worker.jax_rendezvous import await_listener
+from sliceway.worker.helper.jax.rendezvous import await_listener
 
 
 @pytest.fixture

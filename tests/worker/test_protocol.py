@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
-from sliceway.worker.expansion import expand
+from sliceway.worker.agent.expansion import expand
+from sliceway.worker.protocol import coordinator_pb2 as pb
 
 
 @pytest.mark.slow
@@ -20,7 +20,7 @@ def test_generated_module_matches_the_proto(tmp_path):
         [line] = [line for line in path.read_text().splitlines() if "AddSerializedFile" in line]
         return line
 
-    fresh = tmp_path / "sliceway/worker/coordinator_pb2.py"
+    fresh = tmp_path / "sliceway/worker/protocol/coordinator_pb2.py"
     assert descriptor(fresh) == descriptor(Path(pb.__file__)), "run scripts/generate-proto"
 
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from sliceway.worker import ray_protocol
-from sliceway.worker.ray_raylet import tell_agent_port
+from sliceway.worker.protocol import ray as ray_protocol
+from sliceway.worker.ray.raylet import tell_agent_port
 
 pytestmark = pytest.mark.slow
 

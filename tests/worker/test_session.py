@@ -4,9 +4,9 @@ from contextlib import nullcontext
 import grpc
 import pytest
 
-from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
-from sliceway.worker.session import Session, open_channel
+from sliceway.worker.agent.session import Session, open_channel
+from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import Coordinator, certificate
 from tests.support.cluster import wait_for
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from sliceway.worker import coordinator_pb2 as pb
-from sliceway.worker import report_step, should_save, steps
-from sliceway.worker.board import ENV_FOLDER
-from sliceway.worker.pace import Pace
-from sliceway.worker.saves import Saves
+from sliceway.worker import report_step, should_save
+from sliceway.worker.agent.save_votes import Saves
+from sliceway.worker.helper import steps
+from sliceway.worker.helper.control_file import ENV_FOLDER
+from sliceway.worker.helper.step_timing import Pace
+from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import PATIENCE
 from tests.support.cluster import wait_for
 
@@ -101,7 +102,7 @@ def test_proposal_holds_its_first_step_until_it_is_decided(board, held, commit):
 
 
 def test_undecided_proposal_lapses(board, monkeypatch):
-    monkeypatch.setattr("sliceway.worker.saves._DECISION_SECONDS", 0.05)
+    monkeypatch.setattr("sliceway.worker.agent.save_votes._DECISION_SECONDS", 0.05)
     assert board.propose(step=3)
     assert not should_save(3)
 
@@ -172,6 +173,6 @@ os.write(1, f"{saved}\\n".encode())
 @pytest.mark.parametrize("env", [{}, {ENV_FOLDER: "gone"}])
 def test_helper_is_harmless_and_needs_only_the_standard_library_outside_sliceway(env, tmp_path):
     program = "import sliceway.worker as w; print(w.report_step(1), w.should_save(1))"
-    env = env | {"PYTHONPATH": os.fspath(Path(steps.__file__).parents[2])}
+    env = env | {"PYTHONPATH": os.fspath(Path(steps.__file__).parents[3])}
     output = subprocess.check_output([sys.executable, "-S", "-c", program], env=env, cwd=tmp_path)
     assert output == b"None False\n"

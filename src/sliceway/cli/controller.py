@@ -7,7 +7,7 @@ import typer
 
 from sliceway.cli.options import Kubeconfig, KubeContext
 from sliceway.controller import config as configs
-from sliceway.controller import process
+from sliceway.controller.runtime import main
 
 
 def controller(
@@ -15,4 +15,4 @@ def controller(
     kubeconfig: Kubeconfig = None,
     context: KubeContext = None,
 ) -> None:
-    process.run(configs.load(config), kubeconfig, context)
+    main.run(configs.load(config), kubeconfig, context)

@@ -13,13 +13,14 @@ from rich.console import Console
 from rich.progress import Progress
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.simulations import driver, summary
-from sliceway.simulations.baselines import CONTENDERS
-from sliceway.simulations.bundled import bundled_scenarios
-from sliceway.simulations.history import History
-from sliceway.simulations.plan import Plan, load_plan
-from sliceway.simulations.results import to_json
-from sliceway.simulations.sweep import Sweep, run_sweep
+from sliceway.simulations.engine import driver
+from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.report import terminal
+from sliceway.simulations.results.history import History
+from sliceway.simulations.results.schema import to_json
+from sliceway.simulations.scenario.bundled import bundled_scenarios
+from sliceway.simulations.scenario.load import Plan, load_plan
+from sliceway.simulations.sweep.run import Sweep, run_sweep
 
 
 def simulate(
@@ -114,27 +115,27 @@ def _run(plan: Plan, policies: Sequence[str], check: bool, as_json: bool, report
     if as_json:
         _print_json(results[0] if len(results) == 1 else {"version": 1, "runs": results})
     else:
-        summary.print_summary(Console(), results)
+        terminal.print_summary(Console(), results)
     if report:
-        from sliceway.simulations.report import run_report
+        from sliceway.simulations.report.html import run_report
 
         _write(report, run_report(list(zip(results, histories, strict=True))))
 
 
 def _show_sweep(sweep: Sweep, as_json: bool, csv: Path | None, report: Path | None) -> None:
-    from sliceway.simulations import sweep_output
+    from sliceway.simulations.sweep import output
 
     if as_json:
         _print_json(sweep)
     else:
         console = Console()
-        summary.print_grid(console, sweep_output.grid(sweep))
-        caption = f"{sweep.scenario}, simulated: {sweep_output.heading(sweep)}."
-        summary.print_lines(console, [caption, *sweep_output.remarks(sweep)])
+        terminal.print_grid(console, output.grid(sweep))
+        caption = f"{sweep.scenario}, simulated: {output.heading(sweep)}."
+        terminal.print_lines(console, [caption, *output.remarks(sweep)])
     if csv:
-        _write(csv, sweep_output.to_csv(sweep))
+        _write(csv, output.to_csv(sweep))
     if report:
-        _write(report, sweep_output.to_html(sweep))
+        _write(report, output.to_html(sweep))
 
 
 @contextmanager

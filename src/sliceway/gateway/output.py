@@ -10,8 +10,8 @@ from aiohttp import web
 from sliceway.gateway.records import Record
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
-from sliceway.kube.logs import job_output
 from sliceway.kube.watch import Watch
+from sliceway.view.logs.follow import job_output
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from sliceway.inputs.document import MAX_MEGABYTES, parse_one
 from sliceway.inputs.text import read_text
 from sliceway.kube.client import Json
 from sliceway.topology.catalogue import BUILTIN
-from sliceway.worker import ray_protocol
+from sliceway.worker.protocol import ray as ray_protocol
 
 # Metadata key -> where it goes in the spec. `image` and `compile` are the two that need more than that.
 _FIELDS = {

@@ -11,9 +11,9 @@ from sliceway.api.queue import QueueSpec, QueueStatus
 from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
 from sliceway.api.validation import validate
 from sliceway.kube.objects import Lean, Metadata
-from sliceway.scheduler import record
-from sliceway.scheduler.lifecycle import Phase
-from sliceway.scheduler.slices import Pods
+from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.stages import Phase
+from sliceway.scheduler.persistence import record
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.shape import Shape
 

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import IO
 
 from sliceway.worker import bundle
-from sliceway.worker.compile_folder import CompileFolder
-from sliceway.worker.compile_store import is_url, say
+from sliceway.worker.helper.compile_cache.publish import CompileFolder
+from sliceway.worker.helper.compile_cache.store import is_url, say
 
 # The path of JAX's own cache is part of its keys, so entries made in another folder would never match.
 _NEVER_STAGED = "JAX_COMPILATION_CACHE_DIR"

@@ -11,9 +11,9 @@ from signal import SIGTERM
 
 import grpc
 
-from sliceway.worker import coordinator_pb2 as pb
 from sliceway.worker import protocol
-from sliceway.worker.session import Session, open_channel
+from sliceway.worker.agent.session import Session, open_channel
+from sliceway.worker.protocol import coordinator_pb2 as pb
 
 SHARED_CONNECTIONS = 128
 

@@ -15,7 +15,7 @@ from sliceway.devcluster.switches import OFFLINE, make_home
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
 from sliceway.kube.errors import ApiError
-from sliceway.worker.expansion import expand
+from sliceway.worker.agent.expansion import expand
 from sliceway.worker.protocol import ENV_COMMAND, decode_command, encode_command
 
 _MAP_FIELD = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")

@@ -1,0 +1,1 @@
+"""Cluster-wide objects that the core needs: Nodes, Queues and PriorityClasses."""

@@ -1,0 +1,1 @@
+"""MultisliceJob objects: reading their specs and writing their status."""

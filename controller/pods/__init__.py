@@ -1,0 +1,1 @@
+"""Building, creating and deleting a job's pods."""

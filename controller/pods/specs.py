@@ -1,0 +1,256 @@
+"""The pods and Services that the controller creates."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sliceway.api import names
+from sliceway.controller.config import Config
+from sliceway.controller.coordinator.credentials import Identity
+from sliceway.controller.pods import ray
+from sliceway.kube.client import Json
+from sliceway.render.resolved_job import Blueprint
+from sliceway.worker import bundle, protocol
+from sliceway.worker.protocol import ray as ray_protocol
+
+# Private: which slice serial and host a worker pod stands for, and which size a compile pod compiles.
+BERTH_ANNOTATION = f"{names.GROUP}/berth"
+COMPILE_ANNOTATION = f"{names.GROUP}/compiles"
+
+AGENT_VOLUME, AGENT_FOLDER = "sliceway-agent", "/sliceway-agent"
+# What a compile pod does not take from the template, because it does not run where the workers do.
+_ONLY_FOR_WORKERS = (
+    "nodeSelector",
+    "affinity",
+    "topologySpreadConstraints",
+    "resourceClaims",
+    "hostNetwork",
+    "runtimeClassName",
+    "resources",
+)
+_ONLY_FOR_WORKER_CONTAINERS = (
+    "args",
+    "resources",
+    "ports",
+    "livenessProbe",
+    "readinessProbe",
+    "startupProbe",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """Where one pod goes."""
+
+    name: str
+    serial: int
+    host: str
+    host_index: int
+    slice_label: str
+    chips: int
+
+
+def pod_name(job: Blueprint, serial: int, host_index: int, host: str) -> str:
+    """It follows from the placement, so creating a pod twice is harmless."""
+    return f"{job.name}-{serial}-{host_index}-{job.suffix(host)}"
+
+
+def service_name(job: Blueprint, slice_index: int) -> str:
+    return f"{job.name}-{slice_index}-{job.suffix()}"
+
+
+def dns_name(job: Blueprint, slice_index: int, host_index: int) -> str:
+    return f"{job.name}-{slice_index}-{host_index}.{service_name(job, slice_index)}"
+
+
+def service(job: Blueprint, slice_index: int) -> Json:
+    """One for each slice, because cluster DNS limits the records of one Service."""
+    name = service_name(job, slice_index)
+    selector = {names.JOB_UID_LABEL: job.uid, names.SLICE_INDEX_LABEL: str(slice_index)}
+    return {
+        "metadata": {"name": name, "labels": job.labels, "ownerReferences": [job.owner]},
+        "spec": {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": True},
+    }
+
+
+class PodFactory:
+    """Prepares what a job's pods share once, so that each of thousands costs a few shallow copies."""
+
+    def __init__(self, job: Blueprint, config: Config, identity: Identity) -> None:
+        self.job, self._config, self._identity = job, config, identity
+        self.through_scheduler = job.template.needs_scheduler
+        self.priority_class = job.spec.priority_class_name or job.template.priority_class
+        self._spec = spec = self._common_spec(with_agent=job.has_agent)
+        spec["nodeSelector"] = {**job.selectors, **spec.get("nodeSelector", {})}
+        if job.family.resource:
+            spec["tolerations"] = [
+                *spec.get("tolerations", []),
+                {"key": job.family.resource, "operator": "Exists"},
+            ]
+        if spec.get("hostNetwork"):
+            spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+        if job.has_agent:
+            for number, index in enumerate(job.template.workers):
+                self._run_under_agent(spec["containers"][index], number)
+
+    def worker_pod(self, seat: Seat, variables: Sequence[Mapping[str, str]] = ()) -> Json:
+        """`variables` are each worker's, for a pod that has no agent to receive them."""
+        job, spec = self.job, dict(self._spec)
+        spec["containers"] = containers = list(spec["containers"])
+        for number, index in enumerate(job.template.workers):
+            container = containers[index] = dict(containers[index])
+            own = container.get("env", [])
+            if job.has_agent:
+                container["env"] = [
+                    *own,
+                    *_env({protocol.ENV_TOKEN: self._identity.token(job.uid, seat.name)}),
+                ]
+            elif variables:
+                container["env"] = _env_under(variables[number], own)
+            if job.family.resource and not job.template.asks_for_chips:
+                container["resources"] = _with_chips(
+                    container.get("resources", {}), job.family.resource, seat.chips
+                )
+        if not job.has_agent:
+            spec["hostname"], spec["subdomain"] = dns_name(job, int(seat.slice_label), seat.host_index).split(
+                "."
+            )
+        if self.through_scheduler:
+            spec["affinity"] = {**spec.get("affinity", {}), "nodeAffinity": _pinned_to(seat.host)}
+        else:
+            spec["nodeName"] = seat.host
+        labels = {names.SLICE_INDEX_LABEL: seat.slice_label, names.HOST_INDEX_LABEL: str(seat.host_index)}
+        annotations = {
+            BERTH_ANNOTATION: f"{seat.serial}/{seat.host}",
+            names.SLICE_HOSTS_ANNOTATION: str(job.shape.hosts),
+        }
+        return self._pod(seat.name, labels, annotations, spec)
+
+    def compile_pod(self, slices: int) -> Json:
+        job, wanted = self.job, self.job.spec.compile
+        assert wanted is not None
+        spec = self._common_spec(with_agent=True)
+        container = spec["containers"][job.template.workers[0]]
+        for key in _ONLY_FOR_WORKERS:
+            spec.pop(key, None)
+        for key in _ONLY_FOR_WORKER_CONTAINERS:
+            container.pop(key, None)
+        variables = {"SLICEWAY_MODE": "compile", **job.program.variables(slices, job.compile_dir(slices))}
+        container["env"] = _env_under(variables, container.get("env", []))
+        command = self._as_ray_driver(container, wanted.command, with_chips=False)
+        container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *command]
+        container["resources"] = wanted.resources or {}
+        spec |= {"containers": [container], "nodeSelector": wanted.node_selector or {}}
+        name = f"{job.name}-compile-{slices}-{job.suffix()}"
+        return self._pod(name, {}, {COMPILE_ANNOTATION: str(slices)}, spec)
+
+    def _pod(self, name: str, labels: dict[str, str], annotations: dict[str, str], spec: Json) -> Json:
+        job, own = self.job, self.job.template.metadata
+        metadata = {
+            "name": name,
+            "labels": own["labels"] | job.labels | labels,
+            "annotations": own["annotations"] | annotations,
+            "ownerReferences": [job.owner],
+        }
+        if self.priority_class:
+            spec["priorityClassName"] = self.priority_class
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+    def _common_spec(self, with_agent: bool) -> Json:
+        job = self.job
+        spec = copy.deepcopy(job.template.spec)
+        spec["restartPolicy"] = "Never"  # restarts are the gang's, not one container's
+        spec.setdefault("enableServiceLinks", False)
+        workers = [spec["containers"][index] for index in job.template.workers]
+        for container in workers:
+            container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+        if with_agent and self._config.agent.image:
+            mount = {"name": AGENT_VOLUME, "mountPath": AGENT_FOLDER}
+            spec["volumes"] = [*spec.get("volumes", []), {"name": AGENT_VOLUME, "emptyDir": {}}]
+            spec["initContainers"] = [
+                _injector(self._config.agent.image, mount),
+                *spec.get("initContainers", []),
+            ]
+            for container in workers:
+                container["volumeMounts"] = [*container.get("volumeMounts", []), {**mount, "readOnly": True}]
+        return spec
+
+    def _module(self, module: str) -> list[str]:
+        python = self._config.agent.python
+        return [python, "-m", module] if python else bundle.command(AGENT_FOLDER, module)
+
+    def _as_ray_driver(self, container: Json, command: list[str], with_chips: bool) -> list[str]:
+        """In a Ray job, gives the container Ray's variables and wraps the command."""
+        if self.job.spec.ray is None:
+            return command
+        variables = ray.variables(self.job, self._identity, with_chips=with_chips)
+        container["env"] = [ray.POD_IP, *_env_under(variables, container.get("env", []))]
+        return [*self._module(ray_protocol.MODULE), "--", *command]
+
+    def _run_under_agent(self, container: Json, number: int) -> None:
+        command = [*container["command"], *container.pop("args", [])]
+        command = self._as_ray_driver(container, command, with_chips=True)
+        settings = {
+            protocol.ENV_COMMAND: protocol.encode_command(command),
+            protocol.ENV_COORDINATOR: self._config.coordinator.address,
+            protocol.ENV_CA: self._identity.certificate.decode(),
+            protocol.ENV_JOB: self.job.uid,
+            protocol.ENV_WORKER: str(number),
+            # A little under the pod's own, so that the agent can still report before it is killed.
+            protocol.ENV_GRACE: str(max(0, self.job.template.grace - 1)),
+        }
+        fields = {
+            protocol.ENV_POD: "metadata.name",
+            protocol.ENV_POD_UID: "metadata.uid",
+            protocol.ENV_IP: "status.podIP",
+        }
+        from_pod = [
+            {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()
+        ]
+        container["command"] = self._module("sliceway.worker.agent")
+        container["env"] = [*container.get("env", []), *_env(settings), *from_pod]
+
+
+def _env(variables: Mapping[str, str]) -> list[Json]:
+    # Doubled, or the kubelet would expand $(NAME) in a value that is only a path.
+    return [{"name": name, "value": value.replace("$", "$$")} for name, value in variables.items()]
+
+
+def _env_under(variables: Mapping[str, str], own: list[Json]) -> list[Json]:
+    """The template's own variables win, and may refer to Sliceway's."""
+    taken = {each["name"] for each in own}
+    return [*_env({name: value for name, value in variables.items() if name not in taken}), *own]
+
+
+def _with_chips(resources: Json, resource: str, chips: int) -> Json:
+    return resources | {
+        key: {**resources.get(key, {}), resource: str(chips)} for key in ("requests", "limits")
+    }
+
+
+def _pinned_to(host: str) -> Json:
+    """By name, which spares kube-scheduler from testing every node. The template's terms are already met."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [host]}]}
+    return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+
+
+def _injector(image: str, mount: Json) -> Json:
+    # Requests equal to limits keep a Guaranteed pod so, and satisfy quotas that demand both.
+    resources = {"cpu": "500m", "memory": "256Mi"}
+    return {
+        "name": AGENT_VOLUME,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["python", "-m", "sliceway.worker.bundle", AGENT_FOLDER],
+        "volumeMounts": [mount],
+        "resources": {"requests": resources, "limits": resources},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }

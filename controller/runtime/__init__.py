@@ -1,0 +1,1 @@
+"""The controller's process: leader election, writes, Events, metrics and logs."""

@@ -1,0 +1,1 @@
+"""Choosing which pending workload starts next."""

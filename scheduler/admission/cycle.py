@@ -1,0 +1,155 @@
+"""The pass over the line: who starts next, and on what."""
+
+import heapq
+import math
+from bisect import bisect_right
+
+from sliceway.scheduler.admission import backfill
+from sliceway.scheduler.admission.backfill import Reservation
+from sliceway.scheduler.lifecycle import allocation
+from sliceway.scheduler.model.job import Job, ScanState
+from sliceway.scheduler.model.stages import Move
+from sliceway.scheduler.placement.index import Offers, Request
+from sliceway.scheduler.preemption import eviction
+from sliceway.scheduler.queues.pending import Lane, Order
+from sliceway.scheduler.state import State
+
+Head = tuple[Order, Job, Lane]
+
+
+def admit(state: State, family: str) -> None:
+    """Take each queue's jobs in their order, and the queues in order of their claims."""
+    heads: list[list[Head]] = [
+        sorted([(*lane[0], lane) for lane in lanes.values()]) for lanes in state.line.lanes(family).values()
+    ]
+    reservations: list[Reservation] = []
+    while heads := [queue for queue in heads if queue]:
+        queue = heads[0] if len(heads) == 1 else min(heads, key=lambda each: _claim(state, each[0]))
+        order, job, lane = heapq.heappop(queue)
+        following = None
+        if job not in state.line:
+            following = _after(lane, order)
+        elif job.slices:
+            _top_up(state, job, reservations)
+        elif _start(state, job, reservations):
+            following = _after(lane, order)
+        else:
+            following = _next_to_pass(state, job, lane, order, reservations)
+            if reservation := state.policy.reserve(state, job, reservations):
+                reservations.append(reservation)
+        if following is not None:
+            heapq.heappush(queue, (*lane[following], lane))
+    state.reservations[family] = reservations
+
+
+def _claim(state: State, head: Head) -> tuple[bool, float, Order]:
+    """Work within its quota goes first; then the queue that has borrowed least for its weight."""
+    order, job, _ = head
+    borrows = not _within_quota(state, job)
+    return borrows, state.accounts.of(job).share if borrows else 0, order
+
+
+def _within_quota(state: State, job: Job) -> bool:
+    account = state.accounts.of(job)
+    return (
+        account.used + (1 if job.slices else job.spec.fewest_slices) * job.spec.shape.chips <= account.quota
+    )
+
+
+def _after(lane: Lane, order: Order) -> int | None:
+    index = bisect_right(lane, order, key=lambda entry: entry[0])
+    return index if index < len(lane) else None
+
+
+def _binding(state: State, job: Job, reservations: list[Reservation]) -> list[Reservation]:
+    if not reservations:
+        return reservations
+    within_quota = _within_quota(state, job)
+    return [
+        each for each in reservations if each.concerns(job, within_quota) and not each.lets_pass(state, job)
+    ]
+
+
+def _next_to_pass(
+    state: State, job: Job, lane: Lane, order: Order, reservations: list[Reservation]
+) -> int | None:
+    """The next of the lane that might do better than this job, through a shorter time limit."""
+    binding = _binding(state, job, reservations)
+    latest = max([each.start(state) for each in binding if each.start(state) < math.inf], default=None)
+    if latest is None or (first := _after(lane, order)) is None:
+        return None
+    if state.market.offers(job.request, soon=True).room() < job.spec.fewest_slices:
+        return None
+    for index in range(first, len(lane)):
+        left = lane[index][1].time_left(state.now)
+        if left is not None and state.now + left <= latest:
+            return index
+    return None
+
+
+def _headroom(state: State, job: Job, wanted: int) -> int:
+    """How many of the slices that the job wants its queue's limit allows."""
+    account = state.accounts.of(job)
+    return (
+        int(min(wanted * job.spec.shape.chips, max(0, account.limit - account.used))) // job.spec.shape.chips
+    )
+
+
+def _start(state: State, job: Job, reservations: list[Reservation]) -> bool:
+    """At full size, on free chips or else by evicting; failing that, an elastic job starts smaller."""
+    binding = _binding(state, job, reservations)
+    outside = backfill.requests(binding)
+    for size in {job.spec.slices: None, job.spec.fewest_slices: None}:
+        if offers := _free(state, job, size, outside):
+            _admit(state, job, offers, min(offers.room(), _headroom(state, job, job.spec.slices)))
+            if allocation.wanted(job):
+                _top_up(state, job, reservations)
+            return True
+        if offers := _by_evicting(state, job, size, binding):
+            # Only what it was entitled to evict for. Taking more could make it a borrower, whom its
+            # victim would evict in turn; so for the rest it goes back in line, along with that victim.
+            _admit(state, job, offers, size)
+            allocation.ask_for_more(state, job)
+            return True
+    return False
+
+
+def _admit(state: State, job: Job, offers: Offers, count: int) -> None:
+    state.line.leave(job)
+    job.slices = allocation.take(state, job, state.policy.place(offers, count, None, ()))
+    job.scan = ScanState.NEEDED
+    state.move(job, Move.ADMIT)
+
+
+def _free(state: State, job: Job, size: int, outside: tuple[Request, ...]) -> Offers | None:
+    if _headroom(state, job, size) < size:
+        return None
+    offers = state.market.offers(job.request, outside=outside)
+    if offers.room() < size and offers.pool.leaving:
+        offers = state.market.offers(job.request, soon=True, outside=outside)
+    return offers if offers.room() >= size else None
+
+
+def _by_evicting(state: State, job: Job, size: int, binding: list[Reservation]) -> Offers | None:
+    """Chips that only this job may clear are no use to those ahead of it, unless some lie idle for them."""
+    if not eviction.has_prospects(state, job, size):
+        return None
+    idle_for = [each for each in binding if state.market.offers(each.job.request, soon=True).room()]
+    outside = backfill.requests(binding if idle_for or _free(state, job, size, ()) else [])
+    if eviction.make_room(state, job, size, outside=outside):
+        return state.market.offers(job.request, soon=True, outside=outside)
+    return None
+
+
+def _top_up(state: State, job: Job, reservations: list[Reservation]) -> None:
+    """Take free slices to grow onto and as spares. Nobody is evicted or held back for these."""
+    outside = backfill.requests(_binding(state, job, reservations))
+    offers = state.market.offers(job.request, outside=outside)
+    if offers.room() and job.keeps_chips:
+        group, blocks = allocation.whereabouts(state, job)
+        if count := min(offers.room(group), _headroom(state, job, allocation.wanted(job))):
+            job.spares += allocation.take(state, job, state.policy.place(offers, count, group, blocks))
+    if job.keeps_chips and allocation.wanted(job) > 0:
+        state.line.join(job)
+    else:
+        state.line.leave(job)

@@ -1,0 +1,96 @@
+"""What users do: submit, edit and delete jobs, and define queues."""
+
+from sliceway.scheduler.events import Submitted
+from sliceway.scheduler.lifecycle import allocation, attempts, waiting
+from sliceway.scheduler.model.job import Cause, Ending, Job
+from sliceway.scheduler.model.ledger import Ledger
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec
+from sliceway.scheduler.model.stages import Move, Stage
+from sliceway.scheduler.placement.index import request_for
+from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
+
+
+def enrol(state: State, job_id: str, spec: JobSpec, submitted_at: float) -> Job:
+    state.arrivals += 1
+    job = state.jobs[job_id] = Job(
+        id=job_id,
+        spec=spec,
+        request=request_for(spec.shape, spec.constraints, spec.within),
+        arrival=state.arrivals,
+        submitted_at=submitted_at,
+        ledger=Ledger(submitted_at),
+        shows_progress=spec.shows_progress,
+    )
+    return job
+
+
+def submit(state: State, event: Submitted) -> None:
+    submitted_at = state.now if event.created_at is None else min(event.created_at, state.now)
+    job = enrol(state, event.job, event.spec, submitted_at)
+    job.hold = event.hold
+    attempts.proceed(state, job)
+
+
+def edit(state: State, job: Job, spec: JobSpec) -> None:
+    held = state.accounts.of(job).holders.get(job, 0)
+    state.line.leave(job)
+    state.accounts.charge(job, -held)
+    job.spec = spec
+    state.accounts.charge(job, held)
+    state.to_admit[job.family] = None
+    state.reservations.pop(job.family, None)
+    if job.finished:
+        waiting.watch_ttl(state, job)
+        return
+    allocation.watch_time_limit(state, job)
+    if job.stage is Stage.RUNNING and state.timers.get(Timer.PROGRESS, job.id) is not None:
+        state.after(spec.hang_timeout if job.current.progressed else spec.start_timeout, Timer.PROGRESS, job)
+    obey(state, job)
+
+
+def obey(state: State, job: Job) -> None:
+    """Act on `cancel` and `suspend`."""
+    if job.spec.cancel:
+        attempts.stop_for(state, job, Cause.CANCELLED, "cancelled")
+    elif job.spec.suspend:
+        attempts.stop_as_planned(state, job, Cause.SUSPENDED, "suspended")
+    attempts.proceed(state, job)
+    if job.slices:
+        state.to_launch[job] = state.to_repair[job] = None
+        allocation.ask_for_more(state, job)
+
+
+def hold(state: State, job: Job, reason: str) -> None:
+    if reason != job.hold:
+        job.hold = reason
+        attempts.proceed(state, job)
+
+
+def reject(state: State, job: Job, reason: str) -> None:
+    job.ending = job.ending or Ending("Invalid", reason)
+    attempts.stop_for(state, job, Cause.REJECTED, reason)
+    attempts.proceed(state, job)
+
+
+def delete(state: State, job: Job) -> None:
+    """The job stays, out of sight, until its pods have gone."""
+    job.deleted = True
+    state.timers.clear(job.id, Timer.TTL)
+    if not job.finished:
+        waiting.finish(state, job, Move.DELETE)
+    forget_if_gone(state, job)
+
+
+def forget_if_gone(state: State, job: Job) -> None:
+    if job.deleted and not job.owned:
+        state.timers.clear(job.id, *Timer)
+        del state.jobs[job.id]
+
+
+def define_queue(state: State, name: str, queue: QueueSpec | None) -> None:
+    state.accounts.define(name, queue)
+    state.to_admit |= dict.fromkeys(state.line.families())
+    for job in state.jobs.values():
+        if job.spec.queue == name and job.stage is Stage.QUEUED:
+            waiting.wait(state, job)

@@ -1,0 +1,205 @@
+"""One job's state. `Memory` is the part that outlives a controller."""
+
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+
+from sliceway.scheduler.model import stages
+from sliceway.scheduler.model.ledger import Ledger
+from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.model.spec import JobSpec
+from sliceway.scheduler.model.stages import Phase, Stage
+from sliceway.scheduler.placement.index import Request
+
+KEPT_ATTEMPTS = 10
+
+
+class Cause(StrEnum):
+    """Why an attempt ended."""
+
+    CRASH = "Crash"
+    HANG = "Hang"
+    HOST_FAULT = "HostFault"
+    POD_LOST = "PodLost"
+    PREEMPTED = "Preempted"
+    MAINTENANCE = "Maintenance"
+    GROWTH = "Growth"
+    SUSPENDED = "Suspended"
+    CANCELLED = "Cancelled"
+    TIME_LIMIT = "TimeLimit"
+    REJECTED = "Rejected"
+    COMPLETED = "Completed"
+
+
+FAULTS = frozenset({Cause.CRASH, Cause.HANG, Cause.HOST_FAULT, Cause.POD_LOST})
+
+
+@dataclass(slots=True)
+class Attempt:
+    number: int
+    slices: int
+    started_at: float
+    resume_step: int | None
+    progressed: bool = False
+    ended_at: float | None = None
+    cause: Cause | None = None
+    message: str = ""
+    lost_seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A fault of the job's own."""
+
+    attempt: int
+    message: str
+    host: str | None = None
+    rank: int | None = None
+    exit_code: int | None = None
+    output: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """Why a job failed, or is going to once its workers have stopped."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """A crash that is held against the job unless a host fault shows before `until`."""
+
+    until: float
+    failure: Failure
+    counted: bool
+    ending: Ending | None
+    earlier: Failure | None  # the last failure before it, to put back
+    unrestorable: int | None = None  # the checkpoint that it was put down to
+
+
+class ScanState(Enum):
+    NEEDED = auto()
+    ASKED = auto()
+    DONE = auto()
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Memory:
+    submitted_at: float
+    ledger: Ledger
+    stage: Stage = Stage.QUEUED
+    started_at: float | None = None
+    finished_at: float | None = None
+    ending: Ending | None = None
+    # Its place in line, and its chips.
+    first_in_line: bool = False
+    evicted_by: str | None = None
+    victims: tuple[str, ...] = ()
+    next_slice: int = 0
+    held_seconds: float = 0  # against timeLimit, up to `held_since`
+    held_since: float | None = None
+    # Its attempts.
+    attempt: int = 0
+    numbered: int = 0  # the attempt that its newest pods were born with, if it has no agent
+    attempts: list[Attempt] = field(default_factory=list)
+    recovering: bool = False
+    restarts: int = 0
+    counted_restarts: int = 0
+    crashes_in_a_row: int = 0
+    preemptions: int = 0
+    charge: Charge | None = None
+    first_failure: Failure | None = None
+    last_failure: Failure | None = None
+    quarantined_host: str = ""  # the one host that its crashes have put in quarantine
+    # Its program.
+    compiled_down_to: int | None = None  # every size from this one up has been compiled, or tried
+    compile_error: str = ""
+    shows_progress: bool = False
+    can_save: bool = False
+    step: int | None = None
+    checkpoint_step: int | None = None
+    checkpoints_known: bool = True
+    unrestorable: tuple[int, ...] = ()
+    save_seconds: float | None = None
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Job(Memory):
+    id: str
+    spec: JobSpec
+    request: Request
+    arrival: int  # breaks ties between jobs submitted at one instant
+    slices: list[Slice] = field(default_factory=list)  # by slice index
+    spares: list[Slice] = field(default_factory=list)  # those that it will grow onto come first
+    owned: dict[int, Slice] = field(default_factory=dict)  # both of those, and the ones still leaving
+    lost: dict[Slice, None] = field(default_factory=dict)  # those of `slices` that await recovery
+    leaving: dict[Slice, float] = field(default_factory=dict)  # with their deadlines
+    doomed: dict[Slice, None] = field(default_factory=dict)  # lost as soon as the workers stop
+    silent: dict[str, float] = field(default_factory=dict)  # hosts, and since when
+    hold: str = ""
+    compiling: int | None = None
+    scan: ScanState = ScanState.NEEDED
+    resume_step: int | None = None
+    stopped: bool = False
+    deleted: bool = False
+
+    @property
+    def family(self) -> str:
+        return self.spec.shape.family
+
+    @property
+    def title(self) -> str:
+        return f"{self.spec.namespace}/{self.spec.name}"
+
+    @property
+    def phase(self) -> Phase:
+        return stages.phase(self.stage, self.recovering)
+
+    @property
+    def finished(self) -> bool:
+        return self.stage in stages.FINAL
+
+    @property
+    def current(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def next_attempt(self) -> int:
+        return max(self.attempt + 1, self.numbered)
+
+    @property
+    def missing_slices(self) -> int:
+        """How far an elastic gang is from its full size."""
+        return self.spec.slices - len(self.slices)
+
+    @property
+    def has_gang(self) -> bool:
+        """Whether it holds enough slices to run."""
+        return len(self.slices) >= self.spec.fewest_slices
+
+    @property
+    def keeps_chips(self) -> bool:
+        """Whether it has a gang and means to go on with it."""
+        going = self.evicted_by or self.ending or self.spec.suspend or self.spec.cancel
+        return self.has_gang and not going
+
+    @property
+    def shows_goodput(self) -> bool:
+        """Whether enough can be seen of its steps and its saves to tell kept work from lost."""
+        return self.shows_progress and self.checkpoints_known
+
+    def time_left(self, now: float) -> float | None:
+        if self.spec.time_limit is None:
+            return None
+        return self.spec.time_limit - self.time_held(now)
+
+    def time_held(self, now: float) -> float:
+        return self.held_seconds + (0 if self.held_since is None else now - self.held_since)
+
+    def goodput(self, now: float) -> float | None:
+        """Kept work at full size, over the time since the job first got chips."""
+        end = now if self.finished_at is None else self.finished_at
+        if self.started_at is None:
+            return None
+        return self.ledger.kept_work(end) / (end - self.started_at) if end > self.started_at else 0

@@ -1,0 +1,1 @@
+"""The record that outlives a leader, and rebuilding the core from it."""

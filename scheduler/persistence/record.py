@@ -1,0 +1,89 @@
+"""A job's record, `status.placement`: all that a new controller needs to go on where the last left off.
+
+The text is a version, a colon, and compressed JSON in base64. Fields may be added to version 1 if they
+have defaults; any other change needs a new version and a reader for this one.
+"""
+
+import base64
+import binascii
+import zlib
+from dataclasses import dataclass, field, fields
+
+import msgspec
+
+from sliceway.api.errors import SlicewayError
+from sliceway.scheduler.model.job import Job, Memory
+from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+
+VERSION = "1"
+LARGEST_JSON = 64 << 20
+_REMEMBERED = tuple(each.name for each in fields(Memory))
+
+
+class UnreadableRecord(SlicewayError):
+    pass
+
+
+class SliceRecord(msgspec.Struct, array_like=True, frozen=True):
+    id: int
+    serial: int
+    domain: str
+    hosts: tuple[str, ...]
+    chips_per_host: int
+    pods: Pods
+    booked: bool
+
+
+@dataclass(slots=True)
+class Record:
+    epoch: int  # of the leader that wrote it
+    memory: Memory
+    slices: list[SliceRecord]
+    spares: list[SliceRecord]
+    leaving: list[SliceRecord]
+    doomed: list[int] = field(default_factory=list)
+    resume_path: str = ""
+
+
+def encode(job: Job, epoch: int, resume_path: str = "") -> str:
+    memory = Memory(**{name: getattr(job, name) for name in _REMEMBERED})
+    slices, spares, leaving = (list(map(_record_of, each)) for each in (job.slices, job.spares, job.leaving))
+    record = Record(epoch, memory, slices, spares, leaving, [piece.id for piece in job.doomed], resume_path)
+    return f"{VERSION}:{base64.b64encode(zlib.compress(msgspec.json.encode(record), 3)).decode()}"
+
+
+def decode(text: str) -> Record:
+    version, _, packed = text.partition(":")
+    if version != VERSION:
+        raise UnreadableRecord("its status was written by a newer Sliceway")
+    try:
+        data = zlib.decompressobj().decompress(base64.b64decode(packed), LARGEST_JSON)
+        return _checked(msgspec.json.decode(data, type=Record))
+    except (binascii.Error, zlib.error, msgspec.DecodeError, ValueError) as error:
+        raise UnreadableRecord(f"its status.placement is damaged: {error}") from None
+
+
+def _checked(record: Record) -> Record:
+    memory, slices = record.memory, record.slices + record.spares + record.leaving
+    has_workers = memory.stage in WITH_WORKERS
+    if not memory.attempts and (has_workers or memory.attempt or memory.recovering):
+        raise ValueError("it lists no attempts")
+    if (record.slices or record.spares) and not (has_workers or memory.stage is Stage.LAUNCHING):
+        raise ValueError(f"it holds chips while {memory.stage}")
+    if not record.slices and memory.stage in (Stage.RUNNING, Stage.SAVING):
+        raise ValueError("it runs on no slices")
+    if len({piece.id for piece in slices}) < len(slices) or not all(piece.hosts for piece in slices):
+        raise ValueError("a slice is repeated or empty")
+    return record
+
+
+def remember(job: Job, memory: Memory) -> None:
+    for name in _REMEMBERED:
+        setattr(job, name, getattr(memory, name))
+
+
+def _record_of(piece: Slice) -> SliceRecord:
+    return SliceRecord(
+        piece.id, piece.serial, piece.domain, piece.hosts, piece.chips_per_host, piece.pods, piece.booked
+    )

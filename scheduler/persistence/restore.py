@@ -1,0 +1,162 @@
+"""Rebuilding the core from jobs' records, and issuing again whatever the last leader may have left undone."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from sliceway.scheduler.actions import Launch, Save, Start
+from sliceway.scheduler.lifecycle import allocation, attempts, handlers, waiting
+from sliceway.scheduler.model.job import FAULTS, Cause, Job
+from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.spec import JobSpec
+from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.persistence import record
+from sliceway.scheduler.persistence.record import Record, SliceRecord
+from sliceway.scheduler.preemption import eviction
+from sliceway.scheduler.recovery import faults
+from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
+from sliceway.topology.host import DomainInfo
+from sliceway.topology.shape import Carve
+
+# An agent whose leader vanished without closing the stream needs about this long to notice.
+AGENTS_RETURN_SECONDS = 60
+
+
+class TakeoverError(Exception):
+    """Names the job, so that the next try can go without it."""
+
+    def __init__(self, job: str) -> None:
+        super().__init__(f"cannot take over the job {job}")
+        self.job = job
+
+
+def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> None:
+    """The fleet and the queues must be known already."""
+    oldest_first = sorted(records, key=lambda each: each[2].memory.submitted_at)
+    _undo_overtaken_launches(state, [saved for _, _, saved in oldest_first])
+    if any(saved.slices for _, _, saved in oldest_first):
+        state.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
+    job_id = ""
+    try:
+        for job_id, spec, saved in oldest_first:
+            _rebuild(state, job_id, spec, saved)
+        for step in (_reissue, _finish_evictions, _catch_up):
+            for job_id, _, _ in oldest_first:
+                step(state, state.jobs[job_id])
+    except Exception as error:
+        raise TakeoverError(job_id) from error
+
+
+def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
+    """A deposed leader's last write can land after its successor has given the same chips to another job.
+
+    It could not act on that write, so its launch goes back to being a claim, which yields.
+    """
+    if not any(each.pods is Pods.LAUNCHED for saved in records for each in saved.slices + saved.spares):
+        return
+    hosts, taken = state.fleet.hosts, Counter[str]()
+
+    def is_overtaken(piece: SliceRecord) -> bool:
+        return piece.pods is Pods.LAUNCHED and any(
+            name in hosts and taken[name] + piece.chips_per_host > hosts[name].domain.chips_per_host
+            for name in piece.hosts
+        )
+
+    for epoch in sorted({saved.epoch for saved in records}, reverse=True):
+        of_epoch = [saved for saved in records if saved.epoch == epoch]
+        for saved in of_epoch:
+            if any(map(is_overtaken, saved.slices + saved.spares)):
+                saved.slices, saved.spares = _as_claims(saved.slices), _as_claims(saved.spares)
+        for piece in (each for saved in of_epoch for each in saved.slices + saved.spares + saved.leaving):
+            if piece.pods is not Pods.NONE:
+                taken.update(dict.fromkeys(piece.hosts, piece.chips_per_host))
+
+
+def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
+    return [
+        replace(each, pods=Pods.NONE) if each.pods is Pods.LAUNCHED and each.booked else each
+        for each in slices
+    ]
+
+
+def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
+    job = handlers.enrol(state, job_id, spec, saved.memory.submitted_at)
+    record.remember(job, saved.memory)
+    job.slices, job.spares, leaving = (
+        [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
+    )
+    allocation.send_away(state, job, leaving)
+    job.doomed = {job.owned[each]: None for each in saved.doomed if each in job.owned}
+    state.changed[job.id] = None
+
+
+def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
+    # If its nodes have all gone, the domain still needs books until the slice is given up.
+    state.fleet.add_domain(DomainInfo(saved.domain, job.family, Carve.ANY, saved.chips_per_host))
+    piece = Slice(job.id, saved.id, saved.serial, saved.domain, saved.hosts, saved.chips_per_host)
+    allocation.book(state, job, [piece])
+    if saved.pods is not Pods.NONE:
+        state.fleet.occupy(piece)
+        piece.pods = saved.pods
+    if not saved.booked:
+        allocation.unbook(state, job, [piece])
+    return piece
+
+
+def _reissue(state: State, job: Job) -> None:
+    """Deadlines start afresh, except those that users set in absolute terms."""
+    if launched := tuple(piece for piece in job.slices + job.spares if piece.pods is not Pods.NONE):
+        state.actions.append(Launch(job.id, launched))
+    if job.charge:
+        state.timers.set(Timer.SETTLE, job.id, max(state.now, job.charge.until))
+    allocation.watch_time_limit(state, job)
+    waiting.watch_ttl(state, job)
+    if job.compiled_down_to is not None:
+        waiting.compile_next(state, job)
+    match job.stage:
+        case Stage.LAUNCHING:
+            attempts.await_launch(state, job, back_off=job.recovering)
+        case Stage.RUNNING | Stage.SAVING:
+            now = job.current
+            job.resume_step = now.resume_step
+            precompiled = attempts.is_precompiled(job, now.slices)
+            state.actions.append(Start(job.id, job.attempt, now.slices, now.resume_step, precompiled))
+            if job.stage is Stage.SAVING:
+                state.after(state.settings.save_timeout, Timer.SAVE, job)
+                state.actions.append(Save(job.id, job.attempt))
+            elif job.shows_progress:
+                patience = job.spec.hang_timeout if now.progressed else job.spec.start_timeout
+                state.after(patience + AGENTS_RETURN_SECONDS, Timer.PROGRESS, job)
+        case Stage.STOPPING:
+            hurry = job.current.cause in FAULTS
+            attempts.order_stop(state, job, state.settings.fault_grace if hurry else job.spec.grace)
+
+
+def _finish_evictions(state: State, job: Job) -> None:
+    """A preemptor's record is written first, so its victims' may not say yet that they are going."""
+    named, claims = job.victims, [piece for piece in job.slices if piece.pods is Pods.NONE]
+    for victim in (state.jobs[each] for each in named if each in state.jobs):
+        hosts = {host for piece in victim.slices if piece.booked for host in piece.hosts}
+        if any(not hosts.isdisjoint(piece.hosts) for piece in claims):
+            eviction.evict(state, victim, job)
+    job.victims = named
+
+
+def _catch_up(state: State, job: Job) -> None:
+    _check_hosts(state, job)
+    if not job.finished:
+        handlers.obey(state, job)
+
+
+def _check_hosts(state: State, job: Job) -> None:
+    for piece in job.slices + job.spares:
+        if piece.pods is Pods.NONE and not piece.booked:
+            continue  # an evicted job's claim, which holds nothing
+        for name in piece.hosts:
+            host = state.fleet.hosts.get(name)
+            if host is None or host.domain.name != piece.domain:
+                faults.slice_failed(state, piece, Cause.HOST_FAULT, f"host {name} was removed")
+            elif piece.id in job.owned:
+                faults.check_host(state, piece, host)

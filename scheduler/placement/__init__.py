@@ -1,0 +1,1 @@
+"""Which chips are free, and which of them a gang gets."""

@@ -1,0 +1,209 @@
+"""The books of chips: which exist, which are promised, and which have pods on them.
+
+A slice is *booked* while its job means to keep it, and *occupies* its chips while it has pods.
+After an eviction the victim still occupies what the preemptor has booked.
+"""
+
+from bisect import bisect_left, insort
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.topology.carving import RANK_ORDER, Layout
+from sliceway.topology.host import DomainInfo, Health, Host
+
+
+class Domain:
+    __slots__ = (
+        "booked",
+        "capacity",
+        "hosts",
+        "info",
+        "layouts",
+        "name",
+        "occupied",
+        "ranked",
+        "revision",
+        "slices",
+    )
+
+    def __init__(self, info: DomainInfo) -> None:
+        self.name = info.name
+        self.info = info
+        self.hosts: dict[str, Host] = {}
+        self.ranked: list[Host] = []
+        self.capacity: dict[str, int] = {}  # chips that new slices may use
+        self.booked: dict[str, int] = {}
+        self.occupied: dict[str, int] = {}
+        self.slices: dict[Slice, None] = {}
+        self.revision = 0  # of its hosts
+        self.layouts: dict[object, Layout] = {}  # by request, for this revision
+
+    def put(self, host: Host) -> None:
+        if host.name in self.hosts:
+            self._unrank(self.hosts[host.name])
+        self.hosts[host.name] = host
+        insort(self.ranked, host, key=RANK_ORDER)
+
+    def remove(self, name: str) -> Host:
+        self._unrank(host := self.hosts.pop(name))
+        return host
+
+    def _unrank(self, host: Host) -> None:
+        del self.ranked[bisect_left(self.ranked, RANK_ORDER(host), key=RANK_ORDER)]
+
+    def free(self, soon: bool = False) -> dict[str, int]:
+        """Free chips by host: now, or once the slices that are leaving have gone. Do not change it."""
+        if not self.slices:
+            return self.capacity
+        booked, occupied = self.booked, self.occupied
+        if soon or booked == occupied:
+            return {host: chips - booked.get(host, 0) for host, chips in self.capacity.items()}
+        return {
+            host: chips - max(booked.get(host, 0), occupied.get(host, 0))
+            for host, chips in self.capacity.items()
+        }
+
+
+class Pool:
+    """The domains of one family, with a log of changes so that indexes need redo only those."""
+
+    def __init__(self) -> None:
+        self.domains: dict[str, Domain] = {}
+        self.version = 0
+        self.hosts_version = 0
+        self.releases = 0
+        self.installed = 0  # chips, whatever their health
+        self.leaving = 0  # slices that occupy chips that they no longer book
+        self._changed: OrderedDict[Domain, int] = OrderedDict()
+
+    def touch(self, domain: Domain) -> None:
+        self.version += 1
+        self._changed[domain] = self.version
+        self._changed.move_to_end(domain)
+
+    def changed_since(self, version: int) -> Iterator[Domain]:
+        for domain, changed in reversed(self._changed.items()):
+            if changed <= version:
+                return
+            yield domain
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.domains: dict[str, Domain] = {}
+        self.set_aside: dict[str, dict[str, None]] = {}  # healthy hosts that take no slices, and why
+        self.hosts_with_pods = 0
+        self._pools: dict[str, Pool] = {}
+
+    def pool(self, family: str) -> Pool:
+        if family not in self._pools:
+            self._pools[family] = Pool()
+        return self._pools[family]
+
+    def add_domain(self, info: DomainInfo) -> Domain:
+        if info.name not in self.domains:
+            self.domains[info.name] = self.pool(info.family).domains[info.name] = Domain(info)
+        return self.domains[info.name]
+
+    def put(self, host: Host) -> None:
+        domain = self.add_domain(host.domain)
+        before = self.hosts.get(host.name)
+        added = host.domain.chips_per_host - (before.domain.chips_per_host if before else 0)
+        self._pools[domain.info.family].installed += added
+        self.hosts[host.name] = host
+        domain.put(host)
+        if domain.info is not host.domain and host.name == min(domain.hosts):
+            # Hosts may disagree about their domain's labels; every driver must pick the same one.
+            domain.info = host.domain
+        self._recount(domain, host.name)
+
+    def remove(self, name: str) -> None:
+        domain = self.domains[self.hosts.pop(name).domain.name]
+        self._pools[domain.info.family].installed -= domain.remove(name).domain.chips_per_host
+        self._recount(domain, name)
+
+    def put_aside(self, name: str, why: str) -> None:
+        self.set_aside.setdefault(name, {})[why] = None
+        self._recount_host(name)
+
+    def take_back(self, name: str, why: str) -> None:
+        reasons = self.set_aside.get(name, {})
+        if why in reasons:
+            del reasons[why]
+            if not reasons:
+                del self.set_aside[name]
+            self._recount_host(name)
+
+    def slices_on(self, name: str) -> list[Slice]:
+        host = self.hosts.get(name)
+        slices = self.domains[host.domain.name].slices if host else {}
+        return [piece for piece in slices if name in piece.hosts]
+
+    def book(self, piece: Slice) -> None:
+        domain, _ = self._change(piece)
+        domain.slices[piece] = None
+        _add(domain.booked, piece, 1)
+
+    def unbook(self, piece: Slice) -> None:
+        domain, pool = self._change(piece)
+        piece.booked = False
+        _add(domain.booked, piece, -1)
+        pool.releases += 1
+        if piece.pods is Pods.NONE:
+            del domain.slices[piece]
+        else:
+            pool.leaving += 1
+
+    def can_occupy(self, piece: Slice) -> bool:
+        domain = self.domains[piece.domain]
+        occupied, capacity, chips = domain.occupied, domain.capacity, piece.chips_per_host
+        return not occupied or all(occupied.get(h, 0) + chips <= capacity.get(h, 0) for h in piece.hosts)
+
+    def occupy(self, piece: Slice) -> None:
+        domain, _ = self._change(piece)
+        piece.pods = Pods.LAUNCHED
+        _add(domain.occupied, piece, 1)
+        self.hosts_with_pods += len(piece.hosts)
+
+    def vacate(self, piece: Slice) -> None:
+        """The pods of a slice that is no longer booked have gone."""
+        domain, pool = self._change(piece)
+        del domain.slices[piece]
+        _add(domain.occupied, piece, -1)
+        pool.leaving -= 1
+        self.hosts_with_pods -= len(piece.hosts)
+
+    def _change(self, piece: Slice) -> tuple[Domain, Pool]:
+        domain = self.domains[piece.domain]
+        pool = self._pools[domain.info.family]
+        pool.touch(domain)
+        return domain, pool
+
+    def _recount_host(self, name: str) -> None:
+        if name in self.hosts:
+            self._recount(self.domains[self.hosts[name].domain.name], name)
+
+    def _recount(self, domain: Domain, name: str) -> None:
+        pool = self._pools[domain.info.family]
+        domain.capacity.pop(name, None)
+        if host := domain.hosts.get(name):
+            usable = host.health is Health.HEALTHY and name not in self.set_aside
+            domain.capacity[name] = max(0, host.domain.chips_per_host - host.foreign_chips) if usable else 0
+        domain.revision += 1
+        domain.layouts.clear()
+        pool.hosts_version += 1
+        pool.touch(domain)
+
+
+def _add(chips: dict[str, int], piece: Slice, sign: int) -> None:
+    change = sign * piece.chips_per_host
+    if not chips:
+        chips.update(dict.fromkeys(piece.hosts, change))
+        return
+    for host in piece.hosts:
+        if total := chips.get(host, 0) + change:
+            chips[host] = total
+        else:
+            del chips[host]

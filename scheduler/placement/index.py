@@ -1,0 +1,216 @@
+"""An index of where slices of one kind fit, kept up to date at the cost of the domains that changed."""
+
+import math
+from bisect import bisect_left, insort
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from sliceway.scheduler.placement.fleet import Domain, Fleet, Pool
+from sliceway.topology import carving
+from sliceway.topology.carving import Layout, Unit
+from sliceway.topology.constraints import Constraints
+from sliceway.topology.host import BLOCK, DomainInfo
+from sliceway.topology.shape import Carve, Shape
+
+KEPT_INDEXES = 256
+KEPT_LAYOUTS = 32  # in each domain
+
+# A gang lies within one group: one value of its `within` level, and one size of host.
+GroupKey = tuple[str, int]
+# Domains are tried in this order: those already broken into, then the fullest, then by name.
+Rank = tuple[bool, int, str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Request:
+    """One kind of slice. Compared by identity, for speed: get it from `request_for`."""
+
+    shape: Shape
+    constraints: Constraints | None
+    within: str | None
+
+    def group_of(self, info: DomainInfo) -> GroupKey | None:
+        level = "" if self.within is None else info.level(self.within)
+        return None if level is None else (level, info.chips_per_host if info.carve is Carve.WHOLE else 0)
+
+
+@lru_cache(maxsize=4096)
+def request_for(shape: Shape, constraints: Constraints | None, within: str | None) -> Request:
+    return Request(shape, constraints, within)
+
+
+def usable_layout(domain: Domain, request: Request) -> Layout:
+    """The units on which the request could run if no other slice were there."""
+    layout = domain.layouts.get(request)
+    if layout is None:
+        if len(domain.layouts) >= KEPT_LAYOUTS:
+            domain.layouts.clear()
+        layout = domain.layouts[request] = _usable_layout(domain, request)
+    return layout
+
+
+def _usable_layout(domain: Domain, request: Request) -> Layout:
+    whole = carving.layout(domain.info, domain.ranked, request.shape)
+    chips, constraints = whole.chips_per_host, request.constraints
+    if len(whole.units) < whole.units_per_slice or request.group_of(domain.info) is None:
+        return Layout()
+    if not constraints and min(domain.capacity.values()) >= chips:
+        return whole
+    hosts = [host for host in domain.hosts.values() if domain.capacity[host.name] >= chips]
+    if constraints:
+        hosts = [host for host in hosts if constraints.objection(host) is None]
+        if chips < domain.info.chips_per_host:
+            # Only chips are counted between our own pods. One that wants more than its share of a
+            # host's CPU or memory therefore takes the chips that go with that share too.
+            share = max((constraints.share(host) for host in hosts), default=0)
+            chips = max(chips, math.ceil(share * domain.info.chips_per_host))
+    units = whole.units
+    if len(hosts) < len(domain.hosts):
+        names = {host.name for host in hosts}
+        units = tuple(unit for unit in units if names.issuperset(unit))
+    return Layout(units, whole.units_per_slice, chips) if len(units) >= whole.units_per_slice else Layout()
+
+
+def seats(unit: Unit, layout: Layout, free: dict[str, int]) -> int:
+    """How often a unit can be taken: more than once only for slices smaller than a host."""
+    least = free[unit[0]] if len(unit) == 1 else min(map(free.__getitem__, unit))
+    if least < layout.chips_per_host:
+        return 0
+    return least // layout.chips_per_host if layout.units_per_slice == 1 else 1
+
+
+def room(layout: Layout, free: dict[str, int]) -> int:
+    """How many slices fit."""
+    total = 0
+    for unit in layout.units:
+        total += seats(unit, layout, free)
+    return total // layout.units_per_slice
+
+
+@dataclass(slots=True)
+class Block:
+    room: int = 0
+    room_in_broken: int = 0  # the part of it in domains that are already broken into
+    ranked: list[Rank] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Group:
+    room: int = 0
+    potential: int = 0  # the room that there would be with no slices placed
+    ranked: list[Rank] = field(default_factory=list)
+    blocks: dict[str, Block] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Offer:
+    """What one domain has for the request."""
+
+    revision: int
+    layout: Layout
+    group: GroupKey
+    block: str
+    potential: int
+    room: int = 0
+    rank: Rank = (False, 0, "")
+
+
+class Offers:
+    """With `soon`, slices that are leaving count as gone. Hosts that a request in `outside` could use
+    are left out."""
+
+    def __init__(self, pool: Pool, request: Request, soon: bool, outside: tuple[Request, ...]) -> None:
+        self.pool, self.request, self.soon, self.outside = pool, request, soon, outside
+        self.by_domain: dict[str, Offer] = {}
+        self.groups: dict[GroupKey, Group] = {}
+        self._version = 0
+        self._hosts_version = 0
+
+    def room(self, group: GroupKey | None = None) -> int:
+        """The largest gang that fits."""
+        if group is not None:
+            return self.groups[group].room if group in self.groups else 0
+        return max([each.room for each in self.groups.values()], default=0)
+
+    def potential(self) -> int:
+        return max([each.potential for each in self.groups.values()], default=0)
+
+    def refresh(self) -> None:
+        pool = self.pool
+        if self._version == pool.version:
+            return
+        if self.by_domain or self._hosts_version != pool.hosts_version:
+            for domain in pool.changed_since(self._version):
+                self._update(domain)
+        self._version, self._hosts_version = pool.version, pool.hosts_version
+
+    def _update(self, domain: Domain) -> None:
+        offer = self.by_domain.get(domain.name)
+        if offer and offer.room:
+            self._index(offer, -1)
+        if offer is None or offer.revision != domain.revision:
+            if offer:
+                self.groups[offer.group].potential -= offer.potential
+                del self.by_domain[domain.name]
+            elif self._hosts_version == self.pool.hosts_version:
+                return
+            if not (offer := self._survey(domain)):
+                return
+        free = domain.free(self.soon)
+        offer.room = offer.potential if free is domain.capacity else room(offer.layout, free)
+        if offer.room:
+            chips = sum(free.values())
+            offer.rank = (chips == len(free) * domain.info.chips_per_host, chips, domain.name)
+            self._index(offer, 1)
+
+    def _survey(self, domain: Domain) -> Offer | None:
+        layout = usable_layout(domain, self.request)
+        if self.outside and layout.units:
+            taken = {h for other in self.outside for unit in usable_layout(domain, other).units for h in unit}
+            units = tuple(unit for unit in layout.units if taken.isdisjoint(unit))
+            layout = Layout(units, layout.units_per_slice, layout.chips_per_host)
+        potential, group = room(layout, domain.capacity), self.request.group_of(domain.info)
+        if not potential or group is None:
+            return None
+        offer = Offer(domain.revision, layout, group, domain.info.level(BLOCK) or "", potential)
+        self.by_domain[domain.name] = offer
+        if group not in self.groups:
+            self.groups[group] = Group()
+        self.groups[group].potential += potential
+        return offer
+
+    def _index(self, offer: Offer, sign: int) -> None:
+        group = self.groups[offer.group]
+        block = group.blocks.get(offer.block) or group.blocks.setdefault(offer.block, Block())
+        group.room += sign * offer.room
+        block.room += sign * offer.room
+        if not offer.rank[0]:
+            block.room_in_broken += sign * offer.room
+        for ranked in (group.ranked, block.ranked):
+            if sign > 0:
+                insort(ranked, offer.rank)
+            else:
+                del ranked[bisect_left(ranked, offer.rank)]
+        if not block.room:
+            del group.blocks[offer.block]
+
+
+class Market:
+    """The indexes that were used lately."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._indexes: OrderedDict[tuple[Request, bool, tuple[Request, ...]], Offers] = OrderedDict()
+
+    def offers(self, request: Request, soon: bool = False, outside: tuple[Request, ...] = ()) -> Offers:
+        key = (request, soon, outside)
+        offers = self._indexes.get(key)
+        if offers is None:
+            offers = self._indexes[key] = Offers(self._fleet.pool(request.shape.family), *key)
+            if len(self._indexes) > KEPT_INDEXES:
+                self._indexes.popitem(last=False)
+        else:
+            self._indexes.move_to_end(key)
+        offers.refresh()
+        return offers

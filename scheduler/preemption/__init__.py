@@ -1,0 +1,1 @@
+"""Choosing which workloads give up their chips, and evicting them."""

@@ -1,0 +1,114 @@
+"""Who may be evicted for a job, and the eviction itself."""
+
+from collections import defaultdict
+
+from sliceway.scheduler.actions import Evict
+from sliceway.scheduler.lifecycle import allocation, attempts, checkpoints
+from sliceway.scheduler.model.job import Cause, Job
+from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.placement.index import GroupKey, Offers, Request
+from sliceway.scheduler.preemption.victims import Candidate, Search, total_cost
+from sliceway.scheduler.queues.quota import Terms
+from sliceway.scheduler.state import State
+
+# Added to a victim's cost, per chip: between equals, evict less, and a spare before a gang.
+TIE_BREAK = 1e-6
+
+
+def make_room(
+    state: State, job: Job, count: int, group: GroupKey | None = None, outside: tuple[Request, ...] = ()
+) -> bool:
+    """Evict what `count` more slices need, if the job may. Nothing is evicted unless they then fit."""
+    chips = count * job.spec.shape.chips
+    for terms in state.accounts.terms(job, chips):
+        if not _could_suffice(state, job, chips, terms):
+            continue
+        offers = state.market.offers(job.request, soon=True, outside=outside)
+        if victims := _choose(state, job, offers, count, group, terms):
+            for victim in sorted(victims, key=lambda each: each.job.arrival):
+                if not victim.is_spare:
+                    evict(state, victim.job, job)
+                elif victim.slices[0].booked:
+                    allocation.release_spare(state, victim.job, victim.slices[0])
+            return True
+    return False
+
+
+def has_prospects(state: State, job: Job, count: int) -> bool:
+    chips = count * job.spec.shape.chips
+    return any(_could_suffice(state, job, chips, terms) for terms in state.accounts.terms(job, chips))
+
+
+def evict(state: State, victim: Job, preemptor: Job) -> None:
+    preemptor.victims = (*preemptor.victims, victim.id)
+    victim.evicted_by = preemptor.title
+    if victim.held_since is not None:
+        victim.preemptions += 1
+        state.actions.append(Evict(victim.id, preemptor.id))
+    allocation.unbook(state, victim, victim.slices)
+    spares, victim.spares = victim.spares, []
+    allocation.release(state, victim, spares)
+    state.line.leave(victim)
+    attempts.stop_as_planned(state, victim, Cause.PREEMPTED, f"preempted by {preemptor.title}")
+    attempts.proceed(state, victim)
+
+
+def _could_suffice(state: State, job: Job, chips: int, terms: Terms) -> bool:
+    """A count of chips alone, so that a job with no prospects costs no search."""
+    own, pool = state.accounts.of(job), state.fleet.pool(job.family)
+    from_own = own.chips_below(job.spec.priority) if terms.evicts_own else 0
+    if own.with_spares:
+        from_own += sum(len(other.spares) * other.spec.shape.chips for other in own.with_spares)
+    if from_own < terms.own_chips or not (from_own or terms.caps):
+        return False
+    others = state.accounts.in_family(job.family)
+    from_others = sum(others[queue].used if terms.overshoot else cap for queue, cap in terms.caps.items())
+    return pool.installed - sum(account.used for account in others.values()) + from_own + from_others >= chips
+
+
+def _choose(
+    state: State, job: Job, offers: Offers, count: int, only: GroupKey | None, terms: Terms
+) -> list[Candidate] | None:
+    in_group: defaultdict[GroupKey, list[Candidate]] = defaultdict(list)
+    groups = [key for key in ([only] if only else sorted(offers.groups)) if key in offers.groups]
+    groups = [key for key in groups if offers.groups[key].potential >= count]
+    if not groups:
+        return None
+    for candidate in _candidates(state, job, terms):
+        touched = {offer.group for p in candidate.slices if (offer := offers.by_domain.get(p.domain))}
+        # To get under its limit a job may evict work of its own queue that is nowhere near it.
+        for key in groups if terms.own_chips and candidate.job.spec.queue == job.spec.queue else touched:
+            in_group[key].append(candidate)
+    searches = (
+        Search(offers, key, count, in_group[key], job.spec.queue, terms) for key in groups if in_group[key]
+    )
+    found = [victims for search in searches if (victims := state.policy.choose_victims(search))]
+    return min(found, key=total_cost, default=None)
+
+
+def _candidates(state: State, job: Job, terms: Terms) -> list[Candidate]:
+    """In the order in which equally cheap victims are taken: lowest priority, then youngest."""
+    own, priority = state.accounts.of(job), job.spec.priority
+    accounts = state.accounts.in_family(job.family)
+    evictable = [other for queue in terms.caps for other in accounts[queue].holders]
+    if terms.evicts_own:
+        evictable += [other for other in own.holders if other.spec.priority < priority]
+    candidates = []
+    for other in sorted(evictable, key=lambda each: (each.spec.priority, -each.arrival)):
+        spares = _spares(other, other.spares)
+        slices = tuple(piece for piece in other.slices if piece.booked)
+        chips = len(slices) * other.spec.shape.chips
+        lost = checkpoints.seconds_at_risk(other, state.now) * len(other.slices) * other.spec.shape.chips
+        candidates += [*spares, Candidate(other, slices, chips, lost + 2 * TIE_BREAK * chips, spares=spares)]
+    for other in own.with_spares:
+        # A spare is lent to lower priorities, which its job can evict again, and yields to higher ones.
+        if other.spec.priority > priority:
+            candidates += _spares(other, other.spares[other.missing_slices :])  # not those it will grow onto
+        elif other.spec.priority < priority and not terms.evicts_own:
+            candidates += _spares(other, other.spares)
+    return [candidate for candidate in candidates if candidate.slices]
+
+
+def _spares(job: Job, slices: list[Slice]) -> tuple[Candidate, ...]:
+    chips = job.spec.shape.chips
+    return tuple([Candidate(job, (piece,), chips, TIE_BREAK * chips, is_spare=True) for piece in slices])

@@ -1,0 +1,200 @@
+"""The search for the cheapest set of victims.
+
+The problem is a covering one, and hard in general. A greedy pass prices each further slice of each
+domain; with few candidates an exhaustive pass then finds the true optimum.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.placement.index import GroupKey, Offers, seats
+from sliceway.scheduler.placement.what_if import Vacancy
+from sliceway.scheduler.queues.quota import Terms
+
+EXACT_UP_TO = 12
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candidate:
+    """A gang, or one spare slice."""
+
+    job: Job
+    slices: tuple[Slice, ...]
+    chips: int
+    cost: float  # chip-seconds of unsaved work; never quite 0, so that fewer victims are better
+    is_spare: bool = False
+    spares: tuple["Candidate", ...] = ()  # these go when the gang does
+
+
+class Search:
+    """A set of victims under construction."""
+
+    def __init__(
+        self,
+        offers: Offers,
+        group: GroupKey,
+        count: int,
+        candidates: list[Candidate],
+        queue: str,
+        terms: Terms,
+    ) -> None:
+        self.offers, self.group, self.count, self.candidates = offers, group, count, candidates
+        self.chosen: dict[Candidate, None] = {}
+        self.queue, self._terms = queue, terms
+        self._vacancy = Vacancy(offers)
+        self._leaves: defaultdict[Candidate, int] = defaultdict(int)
+        self._taken: defaultdict[str, int] = defaultdict(int)
+
+    @property
+    def satisfied(self) -> bool:
+        enough_room = self._vacancy.room(self.group) >= self.count
+        return enough_room and self._taken[self.queue] >= self._terms.own_chips
+
+    def allows(self, candidate: Candidate) -> bool:
+        queue = candidate.job.spec.queue
+        if queue == self.queue:
+            return True
+        total, cap = self._taken[queue] + candidate.chips, self._terms.caps[queue]
+        if total <= cap or not self._terms.overshoot:
+            return total <= cap
+        largest = max(each.chips for each in (*self.chosen, candidate) if each.job.spec.queue == queue)
+        return total - largest < cap
+
+    def add(self, candidate: Candidate) -> None:
+        self.chosen[candidate] = None
+        self._change(candidate, 1)
+
+    def remove(self, candidate: Candidate) -> None:
+        del self.chosen[candidate]
+        self._change(candidate, -1)
+
+    def add_until_satisfied(self, candidates: Iterable[Candidate]) -> bool:
+        for candidate in candidates:
+            if self.satisfied:
+                break
+            if candidate not in self.chosen and self.allows(candidate):
+                self.add(candidate)
+        return self.satisfied
+
+    def spare_the_needless(self, in_order: Iterable[Candidate]) -> list[Candidate]:
+        for candidate in list(in_order):
+            self.remove(candidate)
+            if not self.satisfied:
+                self.add(candidate)
+        return list(self.chosen)
+
+    def clear(self) -> None:
+        for candidate in list(self.chosen):
+            self.remove(candidate)
+
+    def _change(self, candidate: Candidate, sign: int) -> None:
+        for each in (candidate, *candidate.spares):
+            was_leaving = self._leaves[each] > 0
+            self._leaves[each] += sign
+            if was_leaving != (self._leaves[each] > 0):
+                self._vacancy.change(each.slices, sign)
+                self._taken[each.job.spec.queue] += sign * each.chips
+
+
+def cheapest(search: Search) -> list[Candidate] | None:
+    by_cost = sorted(search.candidates, key=lambda each: each.cost)
+    best = None
+    if search.add_until_satisfied(_by_price(search)) or search.add_until_satisfied(by_cost):
+        best = search.spare_the_needless(sorted(search.chosen, key=lambda each: -each.cost))
+    elif len(search.chosen) == len(by_cost):
+        return None
+    if len(by_cost) <= EXACT_UP_TO and (best is None or len(best) < len(by_cost)):
+        search.clear()
+        best = _exhaust(search, by_cost, 0, math.inf if best is None else total_cost(best)) or best
+    return best
+
+
+def total_cost(victims: Iterable[Candidate]) -> float:
+    return math.fsum(each.cost for each in victims)
+
+
+def _exhaust(search: Search, rest: list[Candidate], cost: float, bound: float) -> list[Candidate] | None:
+    """The cheapest way under `bound` to complete the chosen set from `rest`, which is in order of cost."""
+    if search.satisfied:
+        return list(search.chosen)
+    best = None
+    for index, candidate in enumerate(rest):
+        if cost + candidate.cost >= bound - 1e-9:
+            break
+        if search.allows(candidate):
+            search.add(candidate)
+            if found := _exhaust(search, rest[index + 1 :], cost + candidate.cost, bound):
+                best, bound = found, total_cost(found)
+            search.remove(candidate)
+    return best
+
+
+def _by_price(search: Search) -> Iterator[Candidate]:
+    """Candidates, in the order of the price of the slices that they stand in the way of."""
+    shape = search.offers.request.shape
+    holders: defaultdict[str, defaultdict[str, list[tuple[Candidate, int]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    price = {}
+    for candidate in sorted(search.candidates, key=lambda each: each.cost / each.chips):
+        # A large victim may clear the way for several slices, which then share its cost.
+        clears = max(len({piece.domain for piece in candidate.slices}), candidate.chips // shape.chips)
+        price[candidate] = candidate.cost / min(search.count, clears)
+        for piece in candidate.slices:
+            for host in piece.hosts:
+                holders[piece.domain][host].append((candidate, piece.chips_per_host))
+    steps = [step for domain, on in holders.items() for step in _steps(search, domain, on, price)]
+    steps.sort(key=lambda step: step[0])
+    return (candidate for _, blockers in steps for candidate in blockers)
+
+
+def _steps(
+    search: Search, name: str, holders: dict[str, list[tuple[Candidate, int]]], price: dict[Candidate, float]
+) -> Iterator[tuple[float, list[Candidate]]]:
+    """For each further slice that the domain could give: its price, and who must go for it."""
+    offer = search.offers.by_domain.get(name)
+    if offer is None or offer.group != search.group:
+        return
+    domain, layout = search.offers.pool.domains[name], offer.layout
+    free = domain.free(soon=True)
+    blocked: list[dict[Candidate, None]] = []
+    for unit in layout.units:
+        for seat in range(1, seats(unit, layout, domain.capacity) + 1):
+            blockers = _blockers(unit, seat * layout.chips_per_host, free, holders)
+            if blockers is not None:
+                blocked.append(blockers)
+    size = layout.units_per_slice
+    if size > 1:
+        blocked.sort(key=lambda blockers: sum([each.cost / each.chips for each in blockers]))
+    elif len(blocked) > 1:
+        blocked.sort(key=lambda blockers: sum([price[each] for each in blockers]))
+    gone: set[Candidate] = set()
+    dearest = 0.0
+    for at in range(0, len(blocked) - size + 1, size):
+        step = list(
+            {each: None for blockers in blocked[at : at + size] for each in blockers if each not in gone}
+        )
+        gone.update(step)
+        # A later step builds on the earlier ones, so it may not sort before them.
+        dearest = max(dearest, sum([price[each] for each in step]))
+        yield dearest, step
+
+
+def _blockers(
+    unit: tuple[str, ...], chips: int, free: dict[str, int], holders: dict[str, list[tuple[Candidate, int]]]
+) -> dict[Candidate, None] | None:
+    blockers: dict[Candidate, None] = {}
+    for host in unit:
+        short = chips - free[host]
+        for candidate, held in holders.get(host, ()):
+            if short <= 0:
+                break
+            blockers[candidate] = None
+            short -= held
+        if short > 0:
+            return None
+    return blockers

@@ -1,0 +1,1 @@
+"""Pending workloads in their order, and each queue's quota."""

@@ -1,0 +1,54 @@
+"""The jobs that wait for chips.
+
+Jobs of one queue that want the same thing share a lane. When the first of a lane cannot start, nor
+can those behind it, so a pass costs the number of lanes and not of jobs.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable
+
+from sliceway.scheduler.model.job import Job
+
+# Priority, then jobs that lost their gang to a fault, then age.
+Order = tuple[int, bool, float, int]
+Lane = list[tuple[Order, Job]]
+
+
+def order(job: Job) -> Order:
+    return -job.spec.priority, not job.first_in_line, job.submitted_at, job.arrival
+
+
+class Line:
+    def __init__(self) -> None:
+        self._lanes: dict[str, dict[str, dict[Hashable, Lane]]] = {}  # by family and queue
+        self._places: dict[Job, tuple[str, Hashable, Order]] = {}
+
+    def __contains__(self, job: Job) -> bool:
+        return job in self._places
+
+    def families(self) -> list[str]:
+        return list(self._lanes)
+
+    def lanes(self, family: str) -> dict[str, dict[Hashable, Lane]]:
+        return self._lanes.get(family, {})
+
+    def join(self, job: Job) -> None:
+        """A job that has a gang joins for the slices that it lacks, in a lane of its own."""
+        self.leave(job)
+        spec = job.spec
+        key = job.id if job.slices else (job.request, spec.slices, spec.fewest_slices)
+        self._places[job] = (spec.queue, key, order(job))
+        lanes = self._lanes.setdefault(job.family, {}).setdefault(spec.queue, {})
+        insort(lanes.setdefault(key, []), (order(job), job))
+
+    def leave(self, job: Job) -> None:
+        if job not in self._places:
+            return
+        queue, key, place = self._places.pop(job)
+        queues = self._lanes[job.family]
+        lane = queues[queue][key]
+        del lane[bisect_left(lane, (place,))]
+        if not lane:
+            del queues[queue][key]
+            if not queues[queue]:
+                del queues[queue]

@@ -1,0 +1,134 @@
+"""Queues' accounts, and what one job may take from others."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.spec import DEFAULT_QUEUE, QueueSpec
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """One queue's use of one family."""
+
+    queue: str
+    quota: int = 0
+    limit: float = math.inf
+    weight: float = 1
+    used: int = 0
+    by_priority: Counter[int] = field(default_factory=Counter)
+    holders: dict[Job, int] = field(default_factory=dict)  # with their chips
+    with_spares: dict[Job, None] = field(default_factory=dict)
+
+    @property
+    def borrowed(self) -> int:
+        return max(0, self.used - self.quota)
+
+    @property
+    def share(self) -> float:
+        return self.borrowed / self.weight if self.weight else math.inf
+
+    def chips_below(self, priority: int) -> int:
+        return sum([chips for level, chips in self.by_priority.items() if level < priority])
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What a set of victims must satisfy."""
+
+    evicts_own: bool  # whether lower priorities of the job's own queue may be among them
+    own_chips: int = 0  # the fewest chips that must come from its own queue
+    caps: dict[str, int] = field(default_factory=dict)  # the most chips from each other queue
+    # A gang cannot be split, so one victim may straddle its queue's quota if nothing else will do.
+    overshoot: bool = False
+
+
+class Accounts:
+    def __init__(self) -> None:
+        self.queues: dict[str, QueueSpec] = {}
+        self._by_family: dict[str, dict[str, Account]] = {}
+
+    def of(self, job: Job) -> Account:
+        return self.get(job.spec.queue, job.spec.shape.family)
+
+    def get(self, queue: str, family: str) -> Account:
+        accounts = self.in_family(family)
+        if queue not in accounts:
+            accounts[queue] = Account(queue)
+            self._configure(accounts[queue], family)
+        return accounts[queue]
+
+    def in_family(self, family: str) -> dict[str, Account]:
+        return self._by_family.get(family) or self._by_family.setdefault(family, {})
+
+    def of_queue(self, queue: str) -> dict[str, Account]:
+        return {family: each[queue] for family, each in self._by_family.items() if queue in each}
+
+    def define(self, name: str, queue: QueueSpec | None) -> None:
+        if queue is None:
+            self.queues.pop(name, None)
+        else:
+            self.queues[name] = queue
+        for family, account in self.of_queue(name).items():
+            self._configure(account, family)
+
+    def refusal(self, job: Job) -> str | None:
+        """Why the job may not use the queue that it names."""
+        name, queue = job.spec.queue, self.queues.get(job.spec.queue)
+        if queue is None:
+            return None if name == DEFAULT_QUEUE else f"queue {name} does not exist"
+        if queue.problem:
+            return f"queue {name} is invalid: {queue.problem}"
+        if queue.namespaces is not None and job.spec.namespace not in queue.namespaces:
+            return f"queue {name} is not open to namespace {job.spec.namespace}"
+        return None
+
+    def charge(self, job: Job, chips: int) -> None:
+        account, priority = self.of(job), job.spec.priority
+        account.used += chips
+        account.by_priority[priority] += chips
+        if not account.by_priority[priority]:
+            del account.by_priority[priority]
+        if held := account.holders.get(job, 0) + chips:
+            account.holders[job] = held
+            if job.spec.spare_slices:
+                account.with_spares[job] = None
+        else:
+            account.holders.pop(job, None)
+            account.with_spares.pop(job, None)
+
+    def terms(self, job: Job, chips: int) -> list[Terms]:
+        """The ways in which the job may make room for `chips` more, the preferred one first."""
+        own = self.of(job)
+        lenders = [a for a in self.in_family(job.family).values() if a is not own and a.used > a.quota]
+        borrowed = {account.queue: account.borrowed for account in lenders}
+        over_quota = own.used + chips - own.quota
+        if over_quota <= 0:
+            # Others first: a victim of its own queue would be within quota, and reclaim in its turn.
+            ways = (
+                [(False, False), (False, True), (True, False), (True, True)] if lenders else [(True, False)]
+            )
+            return [Terms(evicts_own, 0, borrowed, overshoot) for evicts_own, overshoot in ways]
+        over_limit = int(max(0, own.used + chips - own.limit))
+        terms = [Terms(True, over_limit, _fair_caps(own, over_quota - over_limit, lenders))]
+        if lenders and chips <= own.quota:
+            terms += [Terms(True, max(over_quota, over_limit), borrowed, each) for each in (False, True)]
+        return terms
+
+    def _configure(self, account: Account, family: str) -> None:
+        queue = self.queues.get(account.queue) or QueueSpec(account.queue)
+        account.limit = queue.limit.get(family, math.inf)
+        account.quota = int(min(queue.quota.get(family, 0), account.limit))
+        account.weight = queue.weight
+
+
+def _fair_caps(own: Account, borrowing: int, others: list[Account]) -> dict[str, int]:
+    """A borrower may take from another only so much that the other keeps at least as large a share.
+
+    The victim can then never take it back, so fair sharing cannot loop.
+    """
+    if not own.weight or borrowing <= 0:
+        return {}
+    caps = {each.queue: each.borrowed - math.ceil(borrowing * each.weight / own.weight) for each in others}
+    return {queue: cap for queue, cap in caps.items() if cap > 0}

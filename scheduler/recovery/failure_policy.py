@@ -1,0 +1,139 @@
+"""Whose fault a stop was. Only the job's own failures use up `maxRestarts`.
+
+Peers often crash before a dead host is noticed. So a crash is charged to the job at once, which lets
+it restart without waiting, and the charge is dropped if a host fault shows within the settling window.
+"""
+
+from sliceway.api.durations import format_duration
+from sliceway.scheduler.events import Crashed
+from sliceway.scheduler.lifecycle import attempts, checkpoints
+from sliceway.scheduler.model.job import Cause, Charge, Ending, Failure, Job
+from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.spec import Verdict
+from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.recovery import quarantine
+from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
+
+# A crash after an attempt has lasted this long is not one in a row, even if nothing was saved.
+STEADY_SECONDS = 600
+
+
+def crashed(state: State, job: Job, event: Crashed) -> None:
+    message = f"rank {event.rank} on {event.host} exited with code {event.exit_code}"
+    failure = Failure(job.attempt, message, event.host, event.rank, event.exit_code, event.output)
+    _own_fault(state, job, Cause.CRASH, failure)
+
+
+def hung(state: State, job: Job) -> None:
+    if job.current.progressed:
+        message = f"no progress for {format_duration(job.spec.hang_timeout)} after step {job.step}"
+    else:
+        message = f"no first step within {format_duration(job.spec.start_timeout)}"
+    _own_fault(state, job, Cause.HANG, Failure(job.attempt, message))
+
+
+def failed_to_launch(state: State, job: Job, message: str) -> None:
+    """The job's pods did not come up, through its own doing, such as a bad image."""
+    charge = _charge(state, job, Failure(job.attempt, message))
+    job.ending = job.ending or charge.ending
+    attempts.await_launch(state, job, back_off=True)
+    attempts.proceed(state, job)
+
+
+def launch_timed_out(state: State, job: Job) -> None:
+    late = [piece for piece in job.slices if piece.pods is Pods.LAUNCHED]
+    if not late and any(piece.pods is Pods.NONE for piece in job.slices):
+        # It waits for others' pods, which have deadlines of their own.
+        state.after(job.spec.start_timeout, Timer.LAUNCH, job)
+        return
+    for piece in late or job.slices[:1]:
+        attempts.lose(state, job, piece)
+    failed_to_launch(state, job, f"its pods were not ready within {format_duration(job.spec.start_timeout)}")
+
+
+def _own_fault(state: State, job: Job, cause: Cause, failure: Failure) -> None:
+    if job.stage is Stage.RUNNING:
+        settle(state, job)
+        if state.now - job.current.started_at > STEADY_SECONDS:
+            job.crashes_in_a_row = 0
+        if failure.host and job.crashes_in_a_row:
+            quarantine.clear_if_wrongly_accused(state, job)
+        job.charge = _charge(state, job, failure)
+        # A dead host cannot confirm the stop, so the window stays open at least until all others have.
+        state.timers.set(Timer.SETTLE, job.id, job.charge.until)
+    attempts.stop_for(state, job, cause, failure.message)
+
+
+def _charge(state: State, job: Job, failure: Failure) -> Charge:
+    code, spec = failure.exit_code, job.spec
+    matching = (rule.verdict for rule in spec.rules if code is not None and rule.matches(code))
+    verdict = next(matching, Verdict.RESTART)
+    unrestorable = None
+    if (
+        verdict is Verdict.RESTART
+        and code is not None
+        and checkpoints.failed_to_restore(job, code, state.now)
+    ):
+        unrestorable = job.current.resume_step
+        assert unrestorable is not None
+        job.unrestorable = (*job.unrestorable, unrestorable)
+        if job.shows_progress:  # otherwise it is only a guess
+            verdict = Verdict.RESTART_UNCOUNTED
+    earlier, job.last_failure = job.last_failure, failure
+    job.first_failure = job.first_failure or failure
+    job.crashes_in_a_row += 1
+    ending = None
+    if verdict is Verdict.FAIL:
+        ending = Ending("FailedByRule", f"recovery.rules say to fail: {describe(failure)}")
+    elif verdict is Verdict.RESTART and job.counted_restarts >= spec.max_restarts:
+        first = describe(job.first_failure)
+        ending = Ending(
+            "MaxRestartsExceeded", f"used up maxRestarts ({spec.max_restarts}). First failure: {first}"
+        )
+    counted = verdict is Verdict.RESTART and ending is None
+    job.counted_restarts += counted
+    return Charge(state.now + state.settings.settle, failure, counted, ending, earlier, unrestorable)
+
+
+def describe(failure: Failure) -> str:
+    return f"{failure.message}. Last output:\n{failure.output.strip()}" if failure.output else failure.message
+
+
+def window_closed(state: State, job: Job) -> None:
+    if job.stage is Stage.STOPPING and not job.stopped:
+        return
+    settle(state, job)
+    attempts.proceed(state, job)
+
+
+def settle(state: State, job: Job) -> None:
+    """Let the pending charge stand."""
+    charge, job.charge = job.charge, None
+    if charge is None:
+        return
+    state.timers.clear(job.id, Timer.SETTLE)
+    if charge.ending:
+        job.ending = job.ending or charge.ending
+        job.restarts -= 1  # no restart follows this fault
+    elif charge.failure.host and charge.unrestorable is None:
+        quarantine.strike(state, charge.failure.host, job)
+
+
+def acquit(state: State, job: Job, cause: Cause, message: str) -> None:
+    """Something outside the job has failed, and takes the blame for a crash just before it."""
+    charge = job.charge
+    if charge is None or (job.attempt > charge.failure.attempt and job.current.progressed):
+        return
+    job.charge, job.last_failure = None, charge.earlier
+    if charge.earlier is None:
+        job.first_failure = None
+    job.counted_restarts -= charge.counted
+    if charge.unrestorable is not None:
+        job.unrestorable = tuple(step for step in job.unrestorable if step != charge.unrestorable)
+    job.crashes_in_a_row = max(0, job.crashes_in_a_row - 1)
+    for attempt in job.attempts:
+        if attempt.number == charge.failure.attempt:
+            attempt.cause, attempt.message = cause, message
+    state.timers.clear(job.id, Timer.SETTLE)
+    attempts.proceed(state, job)

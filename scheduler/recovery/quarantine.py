@@ -1,0 +1,81 @@
+"""Setting aside hosts that keep failing first.
+
+A bug must not empty the fleet. So one job's repeated crashes on a host weigh half, each job can
+quarantine only one host, which is let go if the job crashes just the same without it, and only a
+small part of the fleet is quarantined at a time.
+"""
+
+from collections import Counter
+
+from sliceway.scheduler.actions import Quarantine
+from sliceway.scheduler.lifecycle import allocation, attempts
+from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
+
+QUARANTINED = "quarantined"
+LARGEST_SHARE = 0.02
+
+
+def strike(state: State, host: str, job: Job | None) -> None:
+    """The host failed, or a worker of `job` on it was the first to crash."""
+    if host in state.quarantined or host not in state.fleet.hosts:
+        return
+    recent = [
+        each for each in state.strikes.get(host, []) if each[0] > state.now - state.settings.strike_window
+    ]
+    state.strikes[host] = [*recent[-100:], (state.now, job.id if job else None)]
+    by_job = Counter(who for _, who in state.strikes[host])
+    weight = sum(count if who is None else (count + 1) / 2 for who, count in by_job.items())
+    if weight < state.settings.strikes or len(state.quarantined) >= max(
+        1, LARGEST_SHARE * len(state.fleet.hosts)
+    ):
+        return
+    if job:
+        # With nowhere else to go, a job is better off failing than waiting for the quarantine to end.
+        if job.quarantined_host or not (job.spares or _has_room(state, job)):
+            return
+        job.quarantined_host = host
+    until = state.now + state.settings.quarantine
+    impose(state, host, until)
+    state.actions.append(Quarantine(host, until))
+    for piece in state.fleet.slices_on(host):
+        owner = state.jobs[piece.job]
+        if piece.booked and piece in owner.spares:
+            allocation.release_spare(state, owner, piece)
+        elif piece.booked and owner.stage is Stage.LAUNCHING:
+            attempts.lose(state, owner, piece)
+        elif piece.booked:
+            owner.doomed[piece] = None
+
+
+def clear_if_wrongly_accused(state: State, job: Job) -> None:
+    """The job has crashed again, with no good run in between."""
+    host = job.quarantined_host
+    if host in state.quarantined and not any(host in piece.hosts for piece in job.slices):
+        expire(state, host)
+
+
+def _has_room(state: State, job: Job) -> bool:
+    return state.market.offers(job.request).room(allocation.whereabouts(state, job)[0]) > 0
+
+
+def impose(state: State, host: str, until: float) -> None:
+    state.quarantined[host] = until
+    state.fleet.put_aside(host, QUARANTINED)
+    state.timers.set(Timer.QUARANTINE, host, max(until, state.now))
+
+
+def lift(state: State, host: str) -> None:
+    state.quarantined.pop(host, None)
+    state.strikes.pop(host, None)
+    state.timers.clear(host, Timer.QUARANTINE)
+    state.fleet.take_back(host, QUARANTINED)
+    if host in state.fleet.hosts:
+        state.to_admit[state.fleet.hosts[host].domain.family] = None
+
+
+def expire(state: State, host: str) -> None:
+    lift(state, host)
+    state.actions.append(Quarantine(host, None))

@@ -1,0 +1,143 @@
+"""The ladder that a gang climbs after losing slices: the cheapest step that works."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sliceway.scheduler.actions import Launch
+from sliceway.scheduler.lifecycle import allocation, attempts
+from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.placement.index import usable_layout
+from sliceway.scheduler.placement.select import Site
+from sliceway.scheduler.preemption import eviction
+from sliceway.scheduler.state import State
+from sliceway.topology.shape import Carve
+
+# A rung mends what it can of the gaps, which are indexes into the job's slices, and takes those out.
+Rung = Callable[[State, Job, list[int]], None]
+
+
+def repair(state: State, job: Job) -> None:
+    if not job.lost or not job.keeps_chips or (job.charge and job.charge.ending):
+        return
+    if not job.spec.restarts_in_place:
+        job.lost |= {piece: None for piece in job.slices if piece.pods is not Pods.NONE}
+    gaps = [index for index, piece in enumerate(job.slices) if piece in job.lost]
+    for rung in state.policy.ladder:
+        if gaps:
+            rung(state, job, gaps)
+    job.lost.clear()
+    if gaps:
+        job.slices = [piece for piece in job.slices if piece.booked]
+        # What is left stays booked until the job is back in line, or those behind it would take it first.
+        if job.has_gang:  # only with a ladder that does not shrink
+            allocation.release_all(state, job)
+        state.line.leave(job)
+        job.first_in_line = job.recovering
+        attempts.proceed(state, job)
+    else:
+        allocation.ask_for_more(state, job)
+        state.to_start[job] = None
+
+
+def recreate_pods(state: State, job: Job, gaps: list[int]) -> None:
+    """Where the hosts are well, new pods on the same hosts."""
+    for index in list(gaps):
+        piece = job.slices[index]
+        if piece.pods is not Pods.NONE and not _unusable_hosts(state, job, piece):
+            site = Site(piece.domain, piece.hosts, piece.chips_per_host)
+            _fill(state, job, gaps, index, allocation.take(state, job, [site])[0])
+
+
+def use_spares(state: State, job: Job, gaps: list[int]) -> None:
+    for spare in sorted(job.spares, key=lambda piece: piece.pods is not Pods.READY)[: len(gaps)]:
+        job.spares.remove(spare)
+        _fill(state, job, gaps, gaps[0], spare)
+
+
+def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
+    """Under `any`, only the bad hosts change, and the other pods stay."""
+    for index in list(gaps):
+        piece = job.slices[index]
+        domain = state.fleet.domains[piece.domain]
+        if domain.info.carve is not Carve.ANY or piece.pods is Pods.NONE or not job.spec.restarts_in_place:
+            continue
+        bad, free = _unusable_hosts(state, job, piece), domain.free()
+        units = usable_layout(domain, job.request).units
+        others = [host for (host,) in units if free[host] >= piece.chips_per_host and host not in piece.hosts]
+        if bad and len(bad) < len(piece.hosts) and len(others) >= len(bad):
+            job.slices[index] = _swap(state, job, piece, dict(zip(bad, others, strict=False)))
+            gaps.remove(index)
+
+
+def take_free(state: State, job: Job, gaps: list[int]) -> None:
+    _let_go(state, job, gaps)
+    for soon in (False, True):
+        group, blocks = allocation.whereabouts(state, job)
+        offers = state.market.offers(job.request, soon)
+        if count := min(len(gaps), offers.room(group)):
+            for piece in allocation.take(state, job, state.policy.place(offers, count, group, blocks)):
+                _fill(state, job, gaps, gaps[0], piece)
+
+
+def evict_others(state: State, job: Job, gaps: list[int]) -> None:
+    """For every gap if it can; else for as many as the job cannot do without."""
+    _let_go(state, job, gaps)
+    group, _ = allocation.whereabouts(state, job)
+    vital = job.spec.fewest_slices - (len(job.slices) - len(gaps))
+    counts = [len(gaps)] + [vital] * (0 < vital < len(gaps))
+    if any(eviction.make_room(state, job, count, group) for count in counts):
+        take_free(state, job, gaps)
+
+
+def shrink(state: State, job: Job, gaps: list[int]) -> None:
+    if len(job.slices) - len(gaps) < job.spec.fewest_slices:
+        return
+    _let_go(state, job, gaps)
+    while gaps:
+        # The last slice moves into the gap, so that no other changes its index.
+        index, last = gaps.pop(), job.slices.pop()
+        if index < len(job.slices):
+            job.slices[index] = last
+
+
+LADDER: tuple[Rung, ...] = (recreate_pods, use_spares, swap_hosts, take_free, evict_others, shrink)
+
+
+def _unusable_hosts(state: State, job: Job, piece: Slice) -> list[str]:
+    domain, constraints = state.fleet.domains[piece.domain], job.spec.constraints
+    return [
+        host
+        for host in piece.hosts
+        if domain.capacity.get(host, 0) < domain.booked[host]
+        or (constraints and constraints.objection(domain.hosts[host]))
+    ]
+
+
+def _let_go(state: State, job: Job, gaps: list[int]) -> None:
+    """Give up the lost slices, whose healthy hosts may serve in their replacements."""
+    allocation.release(state, job, [job.slices[index] for index in gaps if job.slices[index].booked])
+
+
+def _fill(state: State, job: Job, gaps: list[int], index: int, piece: Slice) -> None:
+    _let_go(state, job, [index])
+    job.slices[index] = piece
+    gaps.remove(index)
+
+
+def _swap(state: State, job: Job, piece: Slice, changes: dict[str, str]) -> Slice:
+    """Split the slice into one that leaves the bad hosts and one that goes on under the same serial."""
+    allocation.unbook(state, job, [piece])
+    state.fleet.vacate(piece)
+    del job.owned[piece.id]
+    job.doomed.pop(piece, None)
+    hosts = tuple(changes.get(host, host) for host in piece.hosts)
+    mended = replace(piece, id=job.next_slice, hosts=hosts, booked=True)
+    remains = replace(piece, hosts=tuple(changes), booked=True)
+    job.next_slice += 1
+    allocation.book(state, job, [mended, remains])
+    state.fleet.occupy(mended)
+    state.fleet.occupy(remains)
+    allocation.release(state, job, [remains])
+    state.actions.append(Launch(job.id, (mended,)))
+    return mended

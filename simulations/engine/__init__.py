@@ -1,0 +1,1 @@
+"""Running the core against simulated nodes, programs and faults."""

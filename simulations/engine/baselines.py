@@ -1,0 +1,99 @@
+"""The policies that can be simulated: Sliceway, and two models of Kueue with JobSet.
+
+The models run on the same core with other strategies. Where a detail was in doubt they get the
+benefit: they learn of faults and hangs as soon as Sliceway does, and lose no time between controllers.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from sliceway.scheduler.model.spec import JobSpec, Settings
+from sliceway.scheduler.placement import select
+from sliceway.scheduler.placement.index import GroupKey, Offers
+from sliceway.scheduler.policy import Policy
+from sliceway.scheduler.preemption.victims import Candidate, Search
+from sliceway.scheduler.recovery import strategies
+
+
+def best_fit(offers: Offers, count: int, group: GroupKey | None, near: Collection[str]) -> list[select.Site]:
+    """Kueue's topology-aware BestFit, with the block as the preferred level."""
+    fitting = (key for key, each in offers.groups.items() if each.room >= count)
+    blocks = offers.groups[group or min(fitting, key=lambda key: (offers.groups[key].room, key))].blocks
+    chosen = fill({name: (block.room, 0) for name, block in blocks.items()}, count)
+    domains = {
+        name: (offers.by_domain[name].room, free_chips)
+        for block in chosen
+        for _, free_chips, name in blocks[block].ranked
+    }
+    return select.sites(offers, fill(domains, count))
+
+
+def fill(places: Mapping[str, tuple[int, int]], count: int) -> dict[str, int]:
+    """Take the roomiest places whole, until one could hold the rest; then the tightest that can.
+
+    Each place has its room in slices, and its free chips to break ties.
+    """
+    order = sorted(places, key=lambda name: (-places[name][0], places[name][1], name))
+    taken = {}
+    for index, name in enumerate(order):
+        room = places[name][0]
+        if room >= count:
+            taken[
+                min((each for each in order[index:] if places[each][0] >= count), key=places.__getitem__)
+            ] = count
+            break
+        taken[name] = room
+        count -= room
+    return taken
+
+
+def by_priority_then_recency(search: Search) -> list[Candidate] | None:
+    """Kueue's order, which ignores where a victim is and what it would lose; then spare any not needed."""
+
+    def order(candidate: Candidate) -> tuple[bool, int, float, int]:
+        job = candidate.job
+        admitted = math.inf if job.held_since is None else job.held_since
+        return job.spec.queue == search.queue, job.spec.priority, -admitted, -job.arrival
+
+    if not search.add_until_satisfied(sorted(search.candidates, key=order)):
+        return None
+    return search.spare_the_needless(reversed(search.chosen))
+
+
+KUEUE = Policy(
+    place=best_fit,
+    choose_victims=by_priority_then_recency,
+    reserve=lambda state, job, ahead: None,
+    # Kueue evicts and readmits a job whose slice it cannot mend. Replacing the slice is no slower.
+    ladder=(strategies.recreate_pods, strategies.swap_hosts, strategies.take_free, strategies.evict_others),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Contender:
+    policy: Policy
+    is_sliceway: bool = False
+    restarts_in_place: bool = True
+    caches_compiles: bool = False  # whether only a job's first attempt compiles
+
+    def adapt(self, spec: JobSpec) -> JobSpec:
+        """The job without the features that this contender lacks."""
+        if self.is_sliceway:
+            return spec
+        in_place = self.restarts_in_place and spec.restarts_in_place
+        return replace(spec, min_slices=None, spare_slices=0, precompiles=False, restarts_in_place=in_place)
+
+    def configure(self, settings: Settings) -> Settings:
+        return settings if self.is_sliceway else replace(settings, strikes=math.inf)
+
+    def saves_on_request(self, spec: JobSpec) -> bool:
+        """The request travels through the agent."""
+        return self.is_sliceway and spec.checkpoints and spec.restarts_in_place
+
+
+CONTENDERS = {
+    "sliceway": Contender(Policy(), is_sliceway=True),
+    "baseline": Contender(KUEUE, restarts_in_place=False),
+    "baseline-tuned": Contender(KUEUE, caches_compiles=True),
+}

@@ -1,0 +1,258 @@
+"""Drives the core in virtual time. It models what things cost, and decides nothing."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from sliceway.api.durations import format_duration
+from sliceway.api.errors import SlicewayError
+from sliceway.scheduler import actions, events, invariants
+from sliceway.scheduler.core import Scheduler
+from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.spec import Settings
+from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.engine.event_queue import Agenda
+from sliceway.simulations.engine.faults import Fault, RandomFaults
+from sliceway.simulations.engine.nodes import Hardware
+from sliceway.simulations.engine.stop_condition import Ending
+from sliceway.simulations.engine.workload_model import Program
+from sliceway.simulations.results.accounting import Meter, result_of
+from sliceway.simulations.results.history import Evicted, History, Incident, Placed
+from sliceway.simulations.results.schema import Result
+from sliceway.simulations.scenario.load import Plan
+from sliceway.simulations.scenario.schema import ScriptedEvent
+from sliceway.simulations.scenario.workload import PlannedJob
+
+_INSTANTS_BETWEEN_REPORTS = 200
+_ROUNDS_TO_SETTLE = 10_000
+
+
+def simulate(
+    plan: Plan,
+    policy: str = "sliceway",
+    *,
+    check: bool = False,
+    history: History | None = None,
+    progress: Callable[[float], None] = lambda _: None,
+) -> Result:
+    """Run the plan to its end. `history`, if given, is filled in; `progress` gets the share done."""
+    return _Simulation(plan, policy, check, history).run(progress)
+
+
+class _Simulation:
+    def __init__(self, plan: Plan, policy: str, check: bool, history: History | None) -> None:
+        self._plan, self._policy, self._check, self._history = plan, policy, check, history
+        self._contender = CONTENDERS[policy]
+        self._scheduler = Scheduler(self._contender.configure(_settings(plan)), self._contender.policy)
+        self._agenda = Agenda()
+        self._hardware = Hardware(plan.hosts, plan.costs.detect, self._agenda, self._tell, self._host_died)
+        self._meter = Meter()
+        self._ending = Ending(plan, self._scheduler, self._meter)
+        self._programs: dict[str, Program] = {}  # of the jobs that have not finished
+        self._orders: deque[actions.Action] = deque()
+        self._notes: list[str] = []
+        # True while gangs have only trained and saved since the last check, which walks the whole fleet.
+        self._is_routine = False
+
+    def run(self, progress: Callable[[float], None]) -> Result:
+        self._set_up()
+        agenda, instants = self._agenda, 0
+        while True:
+            self._settle()
+            if self._ending.has_come(self._programs, agenda.now):
+                break
+            times = (agenda.next_time(), self._scheduler.next_deadline(), self._plan.duration)
+            following = min([time for time in times if time is not None], default=math.inf)
+            if following == math.inf:
+                break
+            agenda.now = following
+            instants += 1
+            if instants % _INSTANTS_BETWEEN_REPORTS == 0:
+                progress(self._ending.share_done(self._programs, agenda.now))
+        if self._check:
+            self._check_invariants()
+        notes = [*self._plan.notes, *self._notes, *self._ending.notes]
+        availability = self._hardware.availability()
+        return result_of(
+            self._plan, self._policy, self._scheduler, self._meter, availability, notes, agenda.now
+        )
+
+    def _set_up(self) -> None:
+        plan = self._plan
+        for host in plan.hosts:
+            self._tell(events.HostChanged(host))
+        for queue in plan.queues:
+            self._tell(events.QueueChanged(queue))
+        self._agenda.at(0, self._submit_due, deque(sorted(plan.jobs, key=lambda job: job.submit_at)))
+        for event in plan.events:
+            self._agenda.last_at(event.at, self._act_out, event)
+        if plan.faults:
+            self._await_fault(plan.faults.draw([host.name for host in plan.hosts], plan.seed))
+
+    def _settle(self) -> None:
+        """Everything that happens at this instant."""
+        scheduler, agenda, now = self._scheduler, self._agenda, self._agenda.now
+        for _ in range(_ROUNDS_TO_SETTLE + 10 * len(self._plan.jobs)):
+            agenda.run_due()
+            self._carry_out(scheduler.advance(now))
+            if agenda.has_due():
+                continue
+            decided = scheduler.decide(now)
+            self._carry_out(decided)
+            if not decided and scheduler.next_deadline() != now:
+                break
+        else:
+            raise SlicewayError(f"the schedule does not settle at {format_duration(now)}; this is a bug")
+        for name in scheduler.take_changed():
+            job = scheduler.jobs[name]
+            if job.finished and name in self._programs:
+                del self._programs[name]
+                self._ending.note_progress()
+            if self._history:
+                self._history.note_phase(job, now)
+        if self._history:
+            self._history.note_held(self._meter.held, now)
+        if self._check and not self._is_routine:
+            self._check_invariants()
+
+    def _check_invariants(self) -> None:
+        now, self._is_routine = self._agenda.now, True
+        try:
+            invariants.check(self._scheduler, now)
+        except invariants.InvariantError as error:
+            raise SlicewayError(f"an invariant broke at {now:.3f} s; this is a bug: {error}") from error
+
+    def _tell(self, event: events.Event) -> None:
+        if type(event) is events.Saved:
+            self._ending.note_progress()
+        elif type(event) is not events.Working:
+            self._is_routine = False
+        if ordered := self._scheduler.handle(event, self._agenda.now):
+            self._carry_out(ordered)
+
+    def _carry_out(self, ordered: Sequence[actions.Action]) -> None:
+        """In the core's order: those that an answer brings wait behind the one that is being answered."""
+        orders, is_busy = self._orders, bool(self._orders)
+        orders.extend(ordered)
+        while orders and not is_busy:
+            self._is_routine = False
+            self._perform(orders[0])
+            orders.popleft()
+
+    def _perform(self, action: actions.Action) -> None:
+        costs, agenda = self._plan.costs, self._agenda
+        match action:
+            case actions.Launch():
+                self._meter.hold(self._scheduler.jobs[action.job], len(action.slices), agenda.now)
+                agenda.after(costs.pod_start, self._pods_started, action)
+                if self._history:
+                    hosts = tuple(piece.hosts for piece in action.slices)
+                    self._history.decisions.append(Placed(agenda.now, action.job, hosts))
+            case actions.Start():
+                self._start(action)
+            case actions.Release():
+                self._meter.hold(self._scheduler.jobs[action.job], -len(action.slices), agenda.now)
+                for piece in action.slices:
+                    self._tell(events.SliceGone(action.job, piece.id))
+            case actions.Stop():
+                self._programs[action.job].stop()
+                self._tell(events.Stopped(action.job, action.attempt))
+            case actions.Scan():
+                self._tell(
+                    events.Scanned(action.job, action.attempt, self._programs[action.job].committed_steps())
+                )
+            case actions.Save():
+                self._programs[action.job].save()
+            case actions.Compile():
+                agenda.after(costs.compile, self._tell, events.Compiled(action.job, action.slices))
+            case actions.Evict() if self._history:
+                self._history.decisions.append(Evicted(agenda.now, action.job, action.preemptor))
+
+    def _submit_due(self, jobs: deque[PlannedJob]) -> None:
+        while jobs and jobs[0].submit_at <= self._agenda.now:
+            planned = jobs.popleft()
+            name = planned.spec.name
+            self._programs[name] = Program(
+                planned, self._plan.costs, self._contender, self._agenda, self._tell, self._save_interval
+            )
+            self._ending.note_progress()
+            self._tell(events.Submitted(name, self._contender.adapt(planned.spec)))
+        if jobs:
+            self._agenda.at(jobs[0].submit_at, self._submit_due, jobs)
+
+    def _save_interval(self, job: str) -> float | None:
+        return self._scheduler.save_interval(job, self._agenda.now)
+
+    def _pods_started(self, launch: actions.Launch) -> None:
+        for piece in launch.slices:
+            self._tell(events.SliceReady(launch.job, piece.id))
+
+    def _start(self, order: actions.Start) -> None:
+        program = self._programs[order.job]
+        program.start(order)
+        if any(order.job in self._jobs_with_workers_on(host) for host in self._hardware.undetected):
+            program.stall()
+
+    def _jobs_with_workers_on(self, host: str) -> list[str]:
+        jobs, slices = self._scheduler.jobs, self._scheduler.state.fleet.slices_on(host)
+        return [each.job for each in slices if each.pods is Pods.READY and each not in jobs[each.job].spares]
+
+    def _host_died(self, host: str) -> None:
+        hit = self._jobs_with_workers_on(host)
+        self._ending.note_fault(hit_a_gang=bool(hit))
+        for job in hit:
+            self._programs[job].stall()
+
+    def _await_fault(self, faults: Iterator[Fault]) -> None:
+        if fault := next(faults, None):
+            self._agenda.last_at(fault.at, self._meet_fault, fault, faults)
+
+    def _meet_fault(self, fault: Fault, later: Iterator[Fault]) -> None:
+        self._meter.drawn_faults += 1
+        self._note_incident("fault", fault.host)
+        self._hardware.fail(fault.host, fault.repair)
+        self._await_fault(later)
+
+    def _act_out(self, event: ScriptedEvent) -> None:
+        target = event.target
+        job, program = self._scheduler.jobs.get(target.job), self._programs.get(target.job)
+        needs_workers = event.crash or event.hang
+        if (
+            not job
+            or not program
+            or target.slice >= len(job.slices)
+            or (needs_workers and not program.is_running)
+        ):
+            self._notes.append(
+                f"The {event.kind} at {format_duration(event.at)} did not happen: "
+                f"{target.job} was not running on a slice {target.slice} then."
+            )
+            return
+        host = job.slices[target.slice].hosts[target.host]
+        repair = self._plan.repair if event.repair is None else event.repair
+        self._note_incident("fault" if event.fail else event.kind, host)
+        if event.fail:
+            self._meter.scripted_faults += 1
+            self._hardware.fail(host, repair)
+        elif event.notice:
+            self._hardware.give_notice(host, event.warning, repair)
+        elif event.crash:
+            program.stall()
+            rank = target.slice * job.spec.shape.hosts + target.host
+            self._tell(events.Crashed(job.id, job.attempt, host, rank, event.crash.exit_code))
+        else:
+            program.hang()
+
+    def _note_incident(self, kind: str, host: str) -> None:
+        if self._history:
+            self._history.incidents.append(Incident(self._agenda.now, kind, host))
+
+
+def _settings(plan: Plan) -> Settings:
+    """What an operator who knew this fleet would configure."""
+    rate = Settings().faults_per_thousand_host_days
+    if isinstance(plan.faults, RandomFaults):
+        rate = plan.faults.per_thousand_host_days
+    # A crash waits for news of a dead host, so it need wait no longer than that news takes.
+    settle = min(Settings().settle, plan.costs.detect)
+    return Settings(faults_per_thousand_host_days=rate, save_seconds=plan.costs.checkpoint, settle=settle)

@@ -1,0 +1,69 @@
+"""The modelled hosts: which are down, and what the core has been told of that so far."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sliceway.scheduler.events import HostChanged
+from sliceway.simulations.engine.event_queue import Agenda
+from sliceway.topology.host import Health, Host
+
+
+class Hardware:
+    """A host can fail while it is down, so faults are counted, and it is back after the last."""
+
+    def __init__(
+        self,
+        hosts: Sequence[Host],
+        detect: float,
+        agenda: Agenda,
+        tell: Callable[[HostChanged], None],
+        on_death: Callable[[str], None],
+    ) -> None:
+        self.undetected = Counter[str]()
+        self._hosts = {host.name: host for host in hosts}
+        self._detect = detect
+        self._agenda = agenda
+        self._tell = tell
+        self._on_death = on_death
+        self._known_faults = Counter[str]()
+        self._notices = Counter[str]()
+        self._down_until: dict[str, float] = {}
+        self._down_seconds = 0.0
+
+    def fail(self, host: str, repair: float) -> None:
+        now = self._agenda.now
+        down_until = max(now, self._down_until.get(host, 0))
+        self._down_seconds += max(0, now + repair - down_until)
+        self._down_until[host] = max(down_until, now + repair)
+        self.undetected[host] += 1
+        self._on_death(host)
+        self._agenda.after(self._detect, self._detected, host)
+        # However short the fault, it killed the host's pods, and the core has to hear of that.
+        self._agenda.after(max(repair, self._detect), self._count, self._known_faults, host, -1)
+
+    def give_notice(self, host: str, warning: float, repair: float) -> None:
+        self._count(self._notices, host, 1)
+        self._agenda.last_at(self._agenda.now + warning, self.fail, host, repair)
+        back_at = self._agenda.now + warning + max(repair, self._detect)
+        self._agenda.last_at(back_at, self._count, self._notices, host, -1)
+
+    def availability(self) -> float:
+        now = self._agenda.now
+        down = self._down_seconds - sum(max(0, until - now) for until in self._down_until.values())
+        return 1 - down / (now * len(self._hosts)) if now else 1
+
+    def _detected(self, host: str) -> None:
+        self.undetected[host] -= 1
+        if not self.undetected[host]:
+            del self.undetected[host]
+        self._count(self._known_faults, host, 1)
+
+    def _count(self, counts: Counter[str], name: str, change: int) -> None:
+        counts[name] += change
+        host = self._hosts[name]
+        if self._known_faults[name]:
+            host = replace(host, health=Health.FAILED, reason="hardware fault")
+        elif self._notices[name]:
+            host = replace(host, health=Health.DRAINING, reason="maintenance notice")
+        self._tell(HostChanged(host))

@@ -1,0 +1,1 @@
+"""Results as a web page and as terminal text."""

@@ -1,0 +1,289 @@
+"""From a scenario and the files that it names to everything that a run needs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sliceway.api.durations import MAX_DURATION
+from sliceway.api.errors import InputError, quoted
+from sliceway.api.job import SchedulingSpec
+from sliceway.api.names import JOB_KIND
+from sliceway.api.validation import Location, validate
+from sliceway.inputs.document import Document, read_documents
+from sliceway.scheduler.model.from_api import job_spec, queue_spec
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec
+from sliceway.simulations.engine.faults import RandomFaults, ReplayedFaults
+from sliceway.simulations.scenario.bundled import find_scenario
+from sliceway.simulations.scenario.schema import (
+    DEFAULT_REPAIR,
+    MAX_HOSTS,
+    Costs,
+    Failures,
+    JobManifest,
+    Scenario,
+    ScriptedEvent,
+    Trace,
+    Training,
+)
+from sliceway.simulations.scenario.workload import PlannedJob, TraceAccount, jobs_from_trace, servable_shapes
+from sliceway.simulations.traces.faults import read_fault_trace
+from sliceway.simulations.traces.jobs import read_job_trace
+from sliceway.topology.catalogue import Catalogue
+from sliceway.topology.family import CUBE_CHIPS
+from sliceway.topology.host import Host
+from sliceway.topology.shape import Carve, Shape
+from sliceway.topology.synthetic import synthetic_hosts
+
+MAX_FAULTS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    name: str
+    seed: int
+    duration: float | None
+    hosts: Sequence[Host]
+    peak_flops: float
+    hbm_bytes: int
+    queues: Sequence[QueueSpec]
+    jobs: Sequence[PlannedJob]
+    trace: TraceAccount | None
+    faults: RandomFaults | ReplayedFaults | None
+    events: Sequence[ScriptedEvent]
+    costs: Costs
+    notes: Sequence[str]
+
+    @property
+    def repair(self) -> float:
+        return self.faults.repair if self.faults else DEFAULT_REPAIR
+
+
+def load_plan(scenario: str | Path, overrides: Sequence[str] = ()) -> Plan:
+    """`scenario` is a file or a bundled name. Each override is `path=value`."""
+    path = find_scenario(str(scenario))
+    documents = read_documents(path)
+    if len(documents) != 1 or not isinstance(documents[0].data, dict):
+        raise InputError(f"{path}: a scenario is one YAML mapping, with keys such as fleet and jobs")
+    document = documents[0]
+    if "kind" in document.data:
+        raise InputError(f"{path}: is a Kubernetes object; name it in a scenario, as a job's `file`")
+    for assignment in overrides:
+        _expand(document, path.parent)
+        document.override(assignment)
+    _expand(document, path.parent)
+    return _Planner(document, path).plan()
+
+
+def _expand(document: Document, folder: Path) -> None:
+    """Write out `costs: none` and jobs' files, so that an override can reach into them."""
+    data = document.data
+    if isinstance(data.get("costs"), str):
+        if data["costs"].lower() != "none":
+            raise document.error(("costs",), "must be none, or a mapping such as {detect: 10s}")
+        data["costs"] = dict.fromkeys(Costs().to_json(), "0s")
+    for index, job in enumerate(data["jobs"] if isinstance(data.get("jobs"), list) else []):
+        for holder in (job, job.get("spec")) if isinstance(job, dict) else ():
+            if isinstance(holder, dict) and "file" in holder:
+                with _blaming(document, ("jobs", index, "file")):
+                    _fill_from_manifest(job, _beside(folder, str(holder.pop("file"))))
+
+
+def _fill_from_manifest(job: dict[str, Any], path: Path) -> None:
+    """What the scenario itself gives wins over the file."""
+    found = [
+        each
+        for each in read_documents(path)
+        if isinstance(each.data, dict) and each.data.get("kind") == JOB_KIND
+    ]
+    if len(found) != 1:
+        raise InputError(f"{path}: must hold one {JOB_KIND}, and holds {len(found)}")
+    manifest = found[0].validate(JobManifest)
+    for key, value in manifest.metadata.to_json().items():
+        job.setdefault(key, value)
+    if isinstance(own := job.get("spec") or {}, dict):
+        job["spec"] = {**found[0].data["spec"], **own}
+
+
+def _beside(folder: Path, name: str) -> Path:
+    return Path.home() / name[2:] if name.startswith("~/") else folder / name
+
+
+@contextmanager
+def _blaming(document: Document, path: Location) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise document.error(path, error) from None
+
+
+class _Planner:
+    def __init__(self, document: Document, path: Path) -> None:
+        self._document = document
+        self._path = path
+        self._scenario = document.validate(Scenario)
+        self._notes: list[str] = []
+        with _blaming(document, ("accelerators",)):
+            self._catalogue: Catalogue = self._scenario.catalogue()
+
+    def plan(self) -> Plan:
+        scenario = self._scenario
+        domains = self._domains()
+        queues, jobs = self._queues(), self._jobs()
+        self._check_events(jobs)
+        hosts = self._hosts(domains)
+        faults = self._faults(scenario.failures, len(hosts)) if scenario.failures else None
+        account = None
+        if scenario.trace:
+            traced, account = self._traced_jobs(scenario.trace, domains, jobs)
+            jobs += traced
+        if not jobs and scenario.duration is None:
+            raise InputError(f"{self._path}: has nothing to simulate; give it jobs, a trace or a duration")
+        chips = [
+            (self._catalogue.family(shape.family), shape.chips * entry.count)
+            for (shape, _), entry in zip(domains, scenario.fleet, strict=True)
+        ]
+        return Plan(
+            name=self._path.stem,
+            seed=scenario.seed,
+            duration=scenario.duration,
+            hosts=hosts,
+            peak_flops=sum(family.peak_bf16_flops * count for family, count in chips),
+            hbm_bytes=sum(family.hbm_bytes * count for family, count in chips),
+            queues=queues,
+            jobs=jobs,
+            trace=account,
+            faults=faults,
+            events=scenario.events,
+            costs=scenario.costs,
+            notes=self._notes,
+        )
+
+    def _domains(self) -> list[tuple[Shape, Carve]]:
+        domains, hosts = [], 0
+        for index, entry in enumerate(self._scenario.fleet):
+            with _blaming(self._document, ("fleet", index, "domain")):
+                shape = self._catalogue.shape(entry.domain)
+            family = self._catalogue.family(shape.family)
+            if entry.carve is Carve.CUBES and (not family.max_cubes or shape.chips % CUBE_CHIPS):
+                problem = "cubes needs a domain made of 4x4x4 cubes, such as v4-16x16x16"
+                raise self._document.error(("fleet", index, "carve"), problem)
+            hosts += entry.count * shape.hosts
+            if hosts > MAX_HOSTS:
+                problem = f"brings the fleet to {hosts:,} hosts; the limit is {MAX_HOSTS:,}"
+                raise self._document.error(("fleet", index, "count"), problem)
+            domains.append((shape, entry.carve or family.carve))
+        return domains
+
+    def _hosts(self, domains: Sequence[tuple[Shape, Carve]]) -> list[Host]:
+        hosts, numbered = [], Counter[str]()
+        for (shape, carve), entry in zip(domains, self._scenario.fleet, strict=True):
+            hosts += synthetic_hosts(
+                shape, entry.count, entry.per_block, carve, self._catalogue, numbered[shape.name]
+            )
+            numbered[shape.name] += entry.count
+        return hosts
+
+    def _queues(self) -> list[QueueSpec]:
+        queues: dict[str, QueueSpec] = {}
+        for index, queue in enumerate(self._scenario.queues):
+            with _blaming(self._document, ("queues", index)):
+                if queue.name in queues:
+                    raise InputError(f"the name {quoted(queue.name)} is used twice")
+                queues[queue.name] = queue_spec(queue.name, queue, self._catalogue)
+        return list(queues.values())
+
+    def _jobs(self) -> list[PlannedJob]:
+        jobs: dict[str, PlannedJob] = {}
+        for index, entry in enumerate(self._scenario.jobs):
+            if entry.name in jobs:
+                raise self._document.error(("jobs", index, "name"), f"{quoted(entry.name)} is used twice")
+            with _blaming(self._document, ("jobs", index, "spec", "accelerator")):
+                self._catalogue.shape(entry.spec.accelerator)
+            with _blaming(self._document, ("jobs", index, "spec")):
+                spec = replace(
+                    self._spec(entry.name, entry.spec, entry.priority or 0), namespace=entry.namespace
+                )
+            with _blaming(self._document, ("jobs", index, "work")):
+                work = self._work(entry.work, spec)
+            if entry.spec.priority_class_name and entry.priority is None:
+                self._notes.append(f"{entry.name} has priority 0: a scenario gives `priority`, not a class.")
+            training = entry.work if isinstance(entry.work, Training) else None
+            jobs[entry.name] = PlannedJob(spec, entry.submit_at, work, training)
+        return list(jobs.values())
+
+    def _spec(self, name: str, written: SchedulingSpec, priority: int) -> JobSpec:
+        """A modelled program uses the helper, so it saves when told to. Its record stays for the result."""
+        spec = job_spec(name, written, self._catalogue, priority=priority)
+        interval = spec.checkpoint_interval or ("auto" if spec.checkpoints else None)
+        if interval is not None and interval != "auto" and interval < 1:
+            raise InputError("checkpoint.interval must be at least 1s")
+        return replace(spec, checkpoint_interval=interval, shows_progress=False, ttl=None)
+
+    def _work(self, work: Training | float | None, spec: JobSpec) -> float:
+        if work is None:
+            if self._scenario.duration is None and spec.time_limit is None:
+                raise InputError("is required, unless the scenario has a duration or the job a timeLimit")
+            return float("inf")
+        if not isinstance(work, Training):
+            return work
+        peak = self._catalogue.family(spec.shape.family).peak_bf16_flops * spec.shape.chips * spec.slices
+        if not peak:
+            raise InputError(f"{spec.shape.family} has no peak FLOP/s, so give the work as a duration")
+        seconds = 6 * work.parameters * work.tokens / (peak * work.mfu)
+        if seconds > MAX_DURATION and self._scenario.duration is None:
+            raise InputError("would take over 100 years on these slices")
+        return seconds
+
+    def _traced_jobs(
+        self, trace: Trace, domains: Sequence[tuple[Shape, Carve]], others: Sequence[PlannedJob]
+    ) -> tuple[list[PlannedJob], TraceAccount]:
+        with _blaming(self._document, ("trace", "accelerator")):
+            shapes = servable_shapes(trace.accelerator, self._catalogue, domains)
+        with _blaming(self._document, ("trace", "spec")):
+            if own := sorted({"accelerator", "slices", "minSlices"} & trace.spec.keys()):
+                raise InputError(f"cannot give {own[0]}: each row of the trace gives its job's size")
+            written = validate(SchedulingSpec, {**trace.spec, "accelerator": shapes[0].name})
+            shared = self._spec("", written, 0)
+        read = read_job_trace(_beside(self._path.parent, trace.file), trace.columns.to_json(), trace.unit)
+        queues = {queue.name.lower(): queue.name for queue in self._scenario.queues}
+        if strays := sum(job.queue is not None and job.queue.lower() not in queues for job in read.jobs):
+            self._notes.append(
+                f"{strays:,} traced jobs name a queue that the scenario lacks, and use {shared.queue}."
+            )
+        return jobs_from_trace(read, shapes, shared, queues, {job.spec.name for job in others})
+
+    def _faults(self, failures: Failures, hosts: int) -> RandomFaults | ReplayedFaults:
+        if failures.trace is not None:
+            trace = read_fault_trace(_beside(self._path.parent, failures.trace), failures.unit)
+            return ReplayedFaults(trace, failures.repair)
+        bad = failures.bad_hosts
+        faults = RandomFaults(
+            failures.per_thousand_host_days or 0,
+            failures.repair,
+            failures.burst,
+            *((bad.share, bad.factor) if bad else ()),
+        )
+        expected = faults.per_second(hosts) * (self._scenario.duration or 0)
+        if expected > MAX_FAULTS:
+            problem = f"would make about {expected:,.0f} faults; the limit is {MAX_FAULTS:,}"
+            raise self._document.error(("failures", "perThousandHostDays"), problem)
+        return faults
+
+    def _check_events(self, jobs: Sequence[PlannedJob]) -> None:
+        specs = {job.spec.name: job.spec for job in jobs}
+        for index, event in enumerate(self._scenario.events):
+            target, path = event.target, ("events", index, event.kind)
+            spec = specs.get(target.job)
+            if spec is None:
+                mend = f"name one, such as {quoted(next(iter(specs)))}" if specs else "add it there"
+                problem = f"{quoted(target.job)} is not one of the `jobs`; {mend}"
+                raise self._document.error((*path, "job"), problem)
+            for key, place, count in (
+                ("slice", target.slice, spec.slices),
+                ("host", target.host, spec.shape.hosts),
+            ):
+                if place >= count:
+                    raise self._document.error((*path, key), f"must be from 0 to {count - 1} for this job")

@@ -1,0 +1,212 @@
+"""The scenario file's schema. Durations become seconds here."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from sliceway.api.durations import parse_duration
+from sliceway.api.errors import InputError, quoted
+from sliceway.api.job import SchedulingSpec
+from sliceway.api.model import Model, StatusModel
+from sliceway.api.queue import QueueSpec
+from sliceway.simulations.traces.csv_table import UNITS
+from sliceway.topology.catalogue import CatalogueExtension
+from sliceway.topology.shape import Carve
+
+MAX_HOSTS = 500_000
+DEFAULT_REPAIR = 4 * 3600.0
+
+
+def _seconds(value: object) -> float:
+    if not isinstance(value, str | int | float):
+        raise ValueError("needs a duration, such as 90s, 1h30m or 30d")
+    try:
+        return parse_duration(str(value))
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+def _unit(value: object) -> float:
+    if str(value).lower() not in UNITS:
+        raise ValueError(f"{quoted(value)} is not a unit of time; write ms, seconds, minutes, hours or days")
+    return UNITS[str(value).lower()]
+
+
+def _text(value: object) -> object:
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+_Unit = Annotated[float, BeforeValidator(_unit)]
+_Name = Annotated[str, Field(min_length=1, max_length=320), BeforeValidator(_text)]
+_File = Annotated[str, Field(min_length=1, max_length=4096)]
+_Index = Annotated[int, Field(ge=0)]
+_Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+
+
+class Domains(Model):
+    domain: str
+    count: int = Field(1, ge=1, le=MAX_HOSTS)
+    per_block: int | None = Field(None, ge=1)
+    carve: Carve | None = None
+
+
+class Queue(QueueSpec):
+    name: _Name
+
+
+class Training(Model):
+    """Work at six floating-point operations for each parameter and token."""
+
+    parameters: float = Field(gt=0, le=1e18)
+    tokens: float = Field(gt=0, le=1e21)
+    mfu: float = Field(ge=1e-6, le=1)
+
+
+class JobEntry(Model):
+    name: _Name
+    namespace: _Name = "default"
+    submit_at: Seconds = 0
+    work: Training | float | None = None  # None: it runs until the scenario ends
+    priority: _Priority | None = None
+    spec: SchedulingSpec
+
+    @field_validator("work", mode="plain")
+    @classmethod
+    def _duration_or_training(cls, work: object) -> Training | float | None:
+        if work is None:
+            return None
+        return Training.model_validate(work) if isinstance(work, dict) else _seconds(work)
+
+
+class JobMetadata(StatusModel):
+    name: _Name | None = None
+    namespace: _Name | None = None
+
+
+class JobManifest(StatusModel):
+    """The parts of a MultisliceJob that a job's `file` contributes."""
+
+    metadata: JobMetadata = JobMetadata()
+    spec: SchedulingSpec
+
+
+class TraceColumns(Model):
+    name: _Name | None = None
+    submit_at: _Name | None = None
+    work: _Name | None = None
+    chips: _Name | None = None
+    priority: _Name | None = None
+    queue: _Name | None = None
+    time_limit: _Name | None = None
+
+
+class Trace(Model):
+    file: _File
+    accelerator: str
+    columns: TraceColumns = TraceColumns()
+    unit: _Unit | None = None
+    spec: dict[str, Any] = Field({})  # what all its jobs share, such as a checkpoint interval
+
+
+class BadHosts(Model):
+    share: float = Field(ge=0, le=1)
+    factor: float = Field(ge=1, le=1e6)
+
+
+class Failures(Model):
+    per_thousand_host_days: float | None = Field(None, ge=0, le=1e9)
+    repair: Seconds = DEFAULT_REPAIR
+    burst: float = Field(1, ge=1, le=10_000)
+    bad_hosts: BadHosts | None = None
+    trace: _File | None = None
+    unit: _Unit | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.per_thousand_host_days is None) == (self.trace is None):
+            raise ValueError("needs either perThousandHostDays or trace")
+        if self.trace is not None and (self.burst != 1 or self.bad_hosts):
+            raise ValueError("burst and badHosts shape random faults, so they cannot go with a trace")
+        return self
+
+
+class Target(Model):
+    """One of the hosts that a job has at that moment."""
+
+    job: _Name
+    slice: _Index = 0
+    host: _Index = 0
+
+
+class Crash(Target):
+    exit_code: int = Field(1, ge=1, le=255)
+
+
+class ScriptedEvent(Model):
+    at: Seconds
+    fail: Target | None = None
+    notice: Target | None = None
+    crash: Crash | None = None
+    hang: Target | None = None
+    repair: Seconds | None = None
+    warning: Seconds = 600  # from a notice until its host goes down
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if len(self._targets()) != 1:
+            raise ValueError("needs exactly one of fail, notice, crash and hang")
+        if self.repair is not None and not (self.fail or self.notice):
+            raise ValueError("repair goes only with fail or notice")
+        if "warning" in self.model_fields_set and not self.notice:
+            raise ValueError("warning goes only with notice")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(iter(self._targets()))
+
+    @property
+    def target(self) -> Target:
+        return self._targets()[self.kind]
+
+    def _targets(self) -> dict[str, Target]:
+        kinds = {"fail": self.fail, "notice": self.notice, "crash": self.crash, "hang": self.hang}
+        return {kind: target for kind, target in kinds.items() if target}
+
+
+class Costs(Model):
+    detect: Seconds = 10
+    pod_start: Seconds = 60
+    worker_start: Seconds = 30
+    compile: Seconds = 300
+    restore: Seconds = 60
+    checkpoint: Seconds = 5
+
+
+class Scenario(CatalogueExtension):
+    version: int = 1
+    description: str = ""
+    duration: Seconds | None = Field(None, gt=0)
+    seed: int = Field(1, ge=-(2**62), le=2**62)
+    fleet: list[Domains] = Field(min_length=1)
+    queues: list[Queue] = Field([])
+    jobs: list[JobEntry] = Field([])
+    trace: Trace | None = None
+    failures: Failures | None = None
+    events: list[ScriptedEvent] = Field([])
+    costs: Costs = Costs()
+
+    @field_validator("version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version != 1:
+            raise ValueError("must be 1, the only version that this release reads")
+        return version
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_sections_are_absent(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None}

@@ -1,0 +1,105 @@
+"""The jobs of a run, and how a trace's chip counts become slices that the fleet can serve."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sliceway.api.errors import InputError
+from sliceway.scheduler.model.spec import JobSpec
+from sliceway.simulations.scenario.schema import Training
+from sliceway.simulations.traces.jobs import JobTrace
+from sliceway.topology.catalogue import Catalogue
+from sliceway.topology.shape import Carve, Shape
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedJob:
+    spec: JobSpec  # its name is unique, and is the job's id in the core
+    submit_at: float
+    work: float  # seconds at full size
+    training: Training | None = None
+    traced: bool = False
+
+    @property
+    def chips(self) -> int:
+        return self.spec.shape.chips * self.spec.slices
+
+
+@dataclass(frozen=True, slots=True)
+class TraceAccount:
+    """What reading the trace changed. Amounts are chip-seconds."""
+
+    jobs: int
+    rounded: int
+    skipped: Mapping[str, int]
+    columns: Mapping[str, str]
+    read: float
+    left_out: float
+    rounding: float
+
+
+def servable_shapes(
+    accelerator: str, catalogue: Catalogue, domains: Sequence[tuple[Shape, Carve]]
+) -> list[Shape]:
+    """The one slice that `accelerator` names, or those of its family that some domain can hold."""
+    if catalogue.is_family(accelerator):
+        legal = catalogue.family(accelerator).shapes
+    else:
+        legal = (catalogue.shape(accelerator),)
+    shapes = [
+        shape for shape in legal if any(_serves(domain, carve, shape) for domain, carve in set(domains))
+    ]
+    if not shapes:
+        fleet = ", ".join(dict.fromkeys(domain.name for domain, _ in domains))
+        raise InputError(f"the fleet ({fleet}) has no domain that serves {accelerator}")
+    return shapes
+
+
+def _serves(domain: Shape, carve: Carve, shape: Shape) -> bool:
+    if shape.family != domain.family:
+        return False
+    if carve is Carve.WHOLE:
+        return shape == domain
+    # Nodes without accelerators all make one domain.
+    fits = shape.chips <= domain.chips or shape.family == "cpu"
+    return fits and shape.chips_per_host <= domain.chips_per_host
+
+
+def jobs_from_trace(
+    trace: JobTrace, shapes: Sequence[Shape], shared: JobSpec, queues: Mapping[str, str], taken: set[str]
+) -> tuple[list[PlannedJob], TraceAccount]:
+    """`queues` has the scenario's queues by their names in lower case; `taken`, its jobs' names."""
+    sizes = {chips: _slices_for(chips, shapes) for chips in {row.chips for row in trace.jobs}}
+    jobs = []
+    for number, row in enumerate(trace.jobs, start=1):
+        name = row.name
+        while name in taken:
+            name = f"{name}-{number}"
+        taken.add(name)
+        shape, slices = sizes[row.chips]
+        spec = replace(
+            shared,
+            name=name,
+            shape=shape,
+            slices=slices,
+            queue=queues.get((row.queue or "").lower(), shared.queue),
+            priority=row.priority or 0,
+            time_limit=row.time_limit or shared.time_limit,
+        )
+        jobs.append(PlannedJob(spec, row.submit_at, row.work, traced=True))
+    extra = [(job.chips - row.chips, row.work) for job, row in zip(jobs, trace.jobs, strict=True)]
+    return jobs, TraceAccount(
+        jobs=len(jobs),
+        rounded=sum(chips > 0 for chips, _ in extra),
+        skipped=dict(trace.skipped),
+        columns=trace.columns,
+        read=math.fsum(row.chips * row.work for row in trace.jobs) + trace.skipped_chip_seconds,
+        left_out=trace.skipped_chip_seconds,
+        rounding=math.fsum(chips * work for chips, work in extra),
+    )
+
+
+def _slices_for(chips: float, shapes: Sequence[Shape]) -> tuple[Shape, int]:
+    """The fewest equal slices that hold this many chips, each as small as it can be."""
+    slices = math.ceil(chips / shapes[-1].chips)
+    return next(shape for shape in shapes if shape.chips * slices >= chips), slices

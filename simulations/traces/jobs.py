@@ -1,0 +1,220 @@
+"""Reads job traces: CSV with the usual column names or mapped ones, and the Standard Workload Format."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sliceway.api.durations import MAX_DURATION
+from sliceway.api.errors import InputError, quoted
+from sliceway.inputs.text import read_text
+from sliceway.simulations.traces.cell_parsing import EPOCH_THRESHOLD, Cells
+from sliceway.simulations.traces.csv_table import MAX_ROWS, Column, Row, Table, read_table, squeezed
+
+MAX_TRACE_MEGABYTES = 200
+
+# Squeezed headings, the likeliest first.
+USUAL_NAMES = {
+    field: names.split()
+    for field, names in {
+        "name": "jobid id jobnumber job name jobname",
+        "submitAt": "submitat submittime submit submitted submittedat submittedtime submissiontime "
+        "arrivaltime arrival creationtime createtime createdat timestamp time",
+        "work": "work duration runtime elapsed elapsedraw elapsedtime runningtime executiontime",
+        "chips": "chips numchips gpus numgpus numgpu gpunum ngpus gpucount gpu tpus accelerators size "
+        "processors procs",
+        "hosts": "hosts nodes numnodes nodenum nnodes gpuworkers",
+        "chipsPerHost": "chipsperhost gpuspernode gpupernode gpuperworker gpusperworker",
+        "start": "start starttime startedat started",
+        "end": "end endtime endedat finishtime finishedat finished",
+        "priority": "priority",
+        "queue": "queue vc partition team",
+        "timeLimit": "timelimit requestedtime reqtime",
+    }.items()
+}
+
+# The format's first fields, of eighteen. -1 stands for a value that was not recorded.
+_SWF_HEADINGS = (
+    "job",
+    "submit",
+    "wait",
+    "run time",
+    "processors",
+    "cpu",
+    "memory",
+    "asked",
+    "requested time",
+)
+_SWF_QUEUE = 14
+
+
+@dataclass(frozen=True, slots=True)
+class TracedJob:
+    name: str
+    submit_at: float
+    work: float
+    chips: float
+    priority: int | None = None
+    queue: str | None = None
+    time_limit: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JobTrace:
+    jobs: list[TracedJob]
+    skipped: Counter[str]  # rows by reason
+    skipped_chip_seconds: float  # of those skipped rows that have both a size and a duration
+    columns: dict[str, str]
+
+
+def read_job_trace(
+    path: Path, mapped: Mapping[str, str] | None = None, unit: float | None = None
+) -> JobTrace:
+    """`mapped` gives a field's column, or a product such as `nodes * 8`; `unit` is that of bare times."""
+    mapped = mapped or {}
+    text = read_text(path, MAX_TRACE_MEGABYTES)
+    if ".swf" in map(str.lower, path.suffixes):
+        table = _swf_table(path, text)
+    else:
+        known = {name for names in USUAL_NAMES.values() for name in names}
+        known.update(squeezed(term) for product in mapped.values() for term in product.split("*"))
+        table = read_table(path, text, known)
+    reader = _JobReader(table, mapped, unit)
+    jobs = reader.jobs()
+    if not jobs:
+        reasons = ", ".join(f"{count:,} with {reason}" for reason, count in reader.skipped.items())
+        raise InputError(f"{path}: has no usable row" + (f" (skipped: {reasons})" if reasons else ""))
+    first = min(job.submit_at for job in jobs)
+    if first > EPOCH_THRESHOLD:
+        jobs = [replace(job, submit_at=job.submit_at - first) for job in jobs]
+    return JobTrace(jobs, reader.skipped, reader.skipped_chip_seconds, reader.columns_used())
+
+
+@dataclass(frozen=True, slots=True)
+class _Product:
+    columns: tuple[Column, ...]
+    factor: float = 1
+
+    def __str__(self) -> str:
+        factors = [] if self.factor == 1 else [f"{self.factor:g}"]
+        return " * ".join([column.heading for column in self.columns] + factors)
+
+
+class _JobReader:
+    def __init__(self, table: Table, mapped: Mapping[str, str], unit: float | None) -> None:
+        self.skipped: Counter[str] = Counter()
+        self.skipped_chip_seconds = 0.0
+        self._table = table
+        self._cells = Cells(table, unit)
+        self._fields = {field: self._product(field, text) for field, text in mapped.items()}
+        taken = {column.index for product in self._fields.values() for column in product.columns}
+        for field, names in USUAL_NAMES.items():
+            if field not in self._fields and (column := table.find(names)) and column.index not in taken:
+                self._fields[field] = _Product((column,))
+        self._fill_gaps()
+
+    def columns_used(self) -> dict[str, str]:
+        return {field: str(self._fields[field]) for field in USUAL_NAMES if field in self._fields}
+
+    def jobs(self) -> list[TracedJob]:
+        jobs = list(self._usable_rows())
+        self._cells.refuse_day_numbers(self._fields["submitAt"].columns[0], [job.submit_at for job in jobs])
+        return jobs
+
+    def _usable_rows(self) -> Iterator[TracedJob]:
+        for number, row in enumerate(self._table.rows, start=1):
+            submit_at, chips, work = self._read(row, "submitAt"), self._read(row, "chips"), self._work(row)
+            if submit_at is None or submit_at < 0:
+                self.skipped["no submission time"] += 1
+                self.skipped_chip_seconds += max(0, chips or 0) * max(0, work or 0)
+            elif chips is None or chips <= 0:
+                self.skipped["no chips"] += 1
+            elif work is None or work < 0:
+                self.skipped["no duration"] += 1
+            elif work > MAX_DURATION or chips > 1e9:
+                raise InputError(f"{self._table.path}, line {row.line}: is over 100 years or a billion chips")
+            else:
+                priority, limit = self._read(row, "priority"), self._read(row, "timeLimit")
+                yield TracedJob(
+                    name=self._text(row, "name") or str(number),
+                    submit_at=submit_at,
+                    work=work,
+                    chips=chips,
+                    priority=None if priority is None else round(priority),
+                    queue=self._text(row, "queue") or None,
+                    time_limit=limit if limit is not None and limit > 0 else None,
+                )
+
+    def _work(self, row: Row) -> float | None:
+        if "work" in self._fields:
+            return self._read(row, "work")
+        start, end = self._read(row, "start"), self._read(row, "end")
+        return None if start is None or end is None else end - start
+
+    def _text(self, row: Row, field: str) -> str:
+        return row[self._fields[field].columns[0]] if field in self._fields else ""
+
+    def _read(self, row: Row, field: str) -> float | None:
+        product = self._fields.get(field)
+        if product is None:
+            return None
+        if field in ("submitAt", "start", "end"):
+            value = self._cells.instant(row, product.columns[0])
+        elif field in ("work", "timeLimit"):
+            value = self._cells.duration(row, product.columns[0])
+        else:
+            value = self._cells.number(row, product.columns[0])
+        for column in product.columns[1:]:
+            other = self._cells.number(row, column)
+            value = None if value is None or other is None or other < 0 else value * other
+        return None if value is None else value * product.factor
+
+    def _product(self, field: str, text: str) -> _Product:
+        columns, factor = [], 1.0
+        for term in text.split("*"):
+            if column := self._table.find([squeezed(term)]):
+                columns.append(column)
+                continue
+            try:
+                factor *= float(term)
+            except ValueError:
+                raise self._table.missing(quoted(term.strip()), f"mend trace.columns.{field}") from None
+        if not columns or not 0 < factor < math.inf:
+            raise self._table.missing(quoted(text), f"name one in trace.columns.{field}")
+        return _Product(tuple(columns), factor)
+
+    def _fill_gaps(self) -> None:
+        fields = self._fields
+        hosts, per_host = fields.pop("hosts", None), fields.pop("chipsPerHost", None)
+        if "chips" not in fields and hosts and per_host:
+            fields["chips"] = _Product(hosts.columns + per_host.columns, hosts.factor * per_host.factor)
+        if "submitAt" not in fields and "start" in fields:
+            fields["submitAt"] = fields["start"]
+        if "submitAt" not in fields:
+            raise self._table.missing("submission times", "name it, as in `columns: {submitAt: queued_on}`")
+        if "chips" not in fields:
+            raise self._table.missing("the number of chips", "name it, as in `columns: {chips: nodes * 8}`")
+        if "work" in fields:
+            fields.pop("start", None)
+            fields.pop("end", None)
+        elif not ("start" in fields and "end" in fields):
+            raise self._table.missing("durations", "name it, as in `columns: {work: steps * 0.5}`")
+
+
+def _swf_table(path: Path, text: str) -> Table:
+    rows = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        fields = line.partition(";")[0].split()
+        if not fields:
+            continue
+        if len(fields) != 18:
+            raise InputError(
+                f"{path}, line {number}: has {len(fields)} fields where SWF has 18; start a comment with ';'"
+            )
+        if fields[4] == "-1":
+            fields[4] = fields[7]
+        rows.append(Row(number, [*fields[: len(_SWF_HEADINGS)], fields[_SWF_QUEUE].removeprefix("-1")]))
+        if len(rows) > MAX_ROWS:
+            raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows")
+    return Table(path, (*_SWF_HEADINGS, "queue"), rows)

@@ -1,0 +1,79 @@
+"""`sliceway suspend`, `resume` and `cancel`: each sets one field of the spec."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sliceway.api.errors import SlicewayError
+from sliceway.api.status import FINAL_PHASES
+from sliceway.cli.commands.lookup import Job, as_list, get_job
+from sliceway.cli.commands.target import Target
+from sliceway.cli.terminal import Format, say, say_data, tell
+from sliceway.kube import paths
+from sliceway.kube.client import Client
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    field: str
+    value: bool
+    done: str
+    has_happened: Callable[[str | None], bool]  # by the phase
+
+
+SUSPEND = Change("suspend", True, "suspended", lambda phase: phase == "Suspended")
+RESUME = Change("suspend", False, "resumed", lambda phase: phase not in (None, "Suspended"))
+CANCEL = Change("cancel", True, "cancelled", lambda phase: phase in FINAL_PHASES)
+
+
+def run(target: Target, change: Change, written: list[str], wait: bool, output: Format | None) -> None:
+    async def work(client: Client, namespace: str) -> list[Job]:
+        # All are looked at first, so that one wrong name changes nothing.
+        jobs = [await get_job(client, namespace, name) for name in dict.fromkeys(written)]
+        for job in jobs:
+            _check_possible(change, job)
+        quiet = output in (Format.JSON, Format.YAML)
+        jobs = [await _apply(client, change, job, tell if quiet else say) for job in jobs]
+        return [await _await_effect(client, change, job) for job in jobs] if wait else jobs
+
+    jobs = target.run(work)
+    say_data(jobs[0].public() if len(written) == 1 else as_list(jobs), output)
+
+
+def _check_possible(change: Change, job: Job) -> None:
+    phase = "Cancelled" if job.spec.get("cancel") and not _ended(job) else job.status.phase
+    if change is not CANCEL and phase in FINAL_PHASES:
+        raise SlicewayError(f"{job.name} cannot be {change.done}: it is {phase}, which is final")
+
+
+async def _apply(client: Client, change: Change, job: Job, report: Callable[[str], None]) -> Job:
+    if _ended(job):
+        report(f"{job.name} has already ended: {job.status.phase}")
+        return job
+    if job.spec.get(change.field, False) == change.value:
+        report(f"{job.name} is not suspended" if change is RESUME else f"{job.name} is already {change.done}")
+        return job
+    patch = {"metadata": {"uid": job.data["metadata"]["uid"]}, "spec": {change.field: change.value}}
+    changed = Job(await client.patch(paths.jobs(job.namespace, job.name), patch))
+    report(f"{job.name} {change.done}")
+    if change is SUSPEND and job.status.slices and "checkpoint" not in job.spec:
+        tell(
+            f"{job.name} has no spec.checkpoint, so it keeps only what its program saves and finds by itself"
+        )
+    return changed
+
+
+async def _await_effect(client: Client, change: Change, job: Job) -> Job:
+    while True:
+        seen = (job.status.observed_generation or 0) >= job.data["metadata"]["generation"]
+        if change.has_happened(job.status.phase) and (seen or _ended(job)):
+            return job
+        _check_possible(change, job)
+        await asyncio.sleep(_POLL_SECONDS)
+        job = Job(await client.get(paths.jobs(job.namespace, job.name)))
+
+
+def _ended(job: Job) -> bool:
+    return job.status.phase in FINAL_PHASES

@@ -1,0 +1,145 @@
+"""`sliceway goodput`: where jobs' time went, from the ledgers in their status."""
+
+import time
+from collections.abc import Mapping
+
+from sliceway.api.durations import format_duration
+from sliceway.api.errors import InputError
+from sliceway.api.names import parse_time
+from sliceway.cli.commands.lookup import Job, get_job, list_jobs
+from sliceway.cli.commands.target import Target
+from sliceway.cli.terminal import Format, percent, say, say_data, say_table, say_wrapped, tell
+from sliceway.kube.client import Client, Json
+from sliceway.scheduler.model.ledger import Activity
+from sliceway.topology.catalogue import BUILTIN, Catalogue
+from sliceway.view.access import configured_catalogue
+
+UNKNOWN = (
+    "Goodput is known once a job shows its steps, through the helper or spec.progress.logPattern, "
+    "and only if the layout of any checkpoints is recognised."
+)
+
+_MEANINGS: dict[str, str] = {
+    Activity.PRODUCTIVE: "work that is kept",
+    Activity.QUEUED: "waiting for chips",
+    Activity.COMPILING: "compiling, without chips",
+    Activity.STARTING: "starting pods and workers",
+    Activity.RESTORING: "loading a checkpoint",
+    Activity.SAVING: "blocked by saves",
+    Activity.LOST: "work that no save covered",
+    Activity.SUSPENDED: "suspended",
+}
+_OVERHEAD = (Activity.STARTING, Activity.RESTORING, Activity.SAVING)
+_WAITING = (Activity.QUEUED, Activity.COMPILING, Activity.SUSPENDED)
+
+
+def run(target: Target, written: list[str], everywhere: bool, output: Format | None) -> None:
+    if written and everywhere:
+        raise InputError("name jobs or pass --all-namespaces, not both")
+
+    async def fetch(client: Client, namespace: str) -> tuple[list[Job], Catalogue]:
+        named = [await get_job(client, namespace, name) for name in dict.fromkeys(written)]
+        jobs = named or await list_jobs(client, None if everywhere else namespace)
+        return jobs, await configured_catalogue(client) or BUILTIN
+
+    jobs, catalogue = target.run(fetch)
+    now = time.time()
+    rows = [_describe(job, catalogue, now) for job in jobs]
+    report: Json = {"goodput": _overall(rows), "jobs": rows}
+    if say_data(report, output):
+        return
+    if not rows:
+        tell("No jobs.")
+    elif len(written) == 1:
+        _print_one(rows[0])
+    else:
+        _print_many(report, everywhere)
+
+
+def print_seconds(seconds: Mapping[str, int], indent: str = "") -> None:
+    total = sum(seconds.values())
+    rows = (
+        (name, format_duration(spent), percent(spent / total), _MEANINGS.get(name))
+        for name, spent in sorted(seconds.items(), key=lambda item: -item[1])
+        if spent
+    )
+    say_table(("ACTIVITY", "TIME", "SHARE", "MEANING"), rows, indent)
+
+
+def _describe(job: Job, catalogue: Catalogue, now: float) -> Json:
+    status, spec = job.status, job.spec
+    try:
+        chips = catalogue.shape(spec["accelerator"]).chips * spec.get("slices", 1)
+    except InputError:
+        chips = None
+    end = parse_time(status.finished_at) if status.finished_at else now
+    return {
+        "namespace": job.namespace,
+        "name": job.name,
+        "queue": spec.get("queue"),
+        "phase": status.phase,
+        "chips": chips,
+        "goodput": float(status.goodput) if status.goodput else None,
+        "secondsSinceStart": max(0, round(end - parse_time(status.started_at)))
+        if status.started_at
+        else None,
+        "restarts": status.restarts,
+        "preemptions": status.preemptions,
+        "seconds": _seconds(job, now),
+    }
+
+
+def _seconds(job: Job, now: float) -> dict[str, int]:
+    """A waiting job's status is not rewritten as time passes, so the time since is added here."""
+    status = job.status
+    seconds, activity = dict(status.seconds), (status.phase or "").lower()
+    if activity in _WAITING:
+        unbooked = round(now - job.created_at) - sum(seconds.values())
+        seconds[activity] = seconds.get(activity, 0) + max(0, unbooked)
+    return seconds
+
+
+def _overall(rows: list[Json]) -> float | None:
+    """Each job counts by its chips and its time, so that a big job outweighs many small ones."""
+    weighted = [
+        (row["goodput"], row["chips"] * row["secondsSinceStart"])
+        for row in rows
+        if row["goodput"] is not None and row["chips"] and row["secondsSinceStart"]
+    ]
+    total = sum(weight for _, weight in weighted)
+    return round(sum(share * weight for share, weight in weighted) / total, 4) if total else None
+
+
+def _print_one(row: Json) -> None:
+    counts = f"restarts {row['restarts']}, preemptions {row['preemptions']}"
+    if row["secondsSinceStart"] is None:
+        say(f"{row['name']} has not had chips yet.")
+    elif row["goodput"] is None:
+        say_wrapped(f"{row['name']}: goodput unknown; {counts}. {UNKNOWN}")
+    else:
+        since = format_duration(row["secondsSinceStart"])
+        say_wrapped(f"{row['name']}: goodput {percent(row['goodput'])} of {since} since it started; {counts}")
+    if any(row["seconds"].values()):
+        say()
+        print_seconds(row["seconds"])
+
+
+def _print_many(report: Json, everywhere: bool) -> None:
+    groups = ((Activity.PRODUCTIVE,), (Activity.LOST,), _OVERHEAD, _WAITING)
+    header = ("NAME", "CHIPS", "GOODPUT", "PRODUCTIVE", "LOST", "OVERHEAD", "WAITING", "RESTARTS")
+    rows = (
+        (
+            f"{row['namespace']}/{row['name']}" if everywhere else row["name"],
+            row["chips"],
+            percent(row["goodput"]),
+            *(format_duration(sum(row["seconds"].get(each, 0) for each in group)) for group in groups),
+            row["restarts"],
+        )
+        for row in report["jobs"]
+    )
+    say_table(header, rows)
+    say()
+    if report["goodput"] is not None:
+        say(f"Overall goodput, weighted by chips and time: {percent(report['goodput'])}")
+    if any(row["goodput"] is None and row["secondsSinceStart"] is not None for row in report["jobs"]):
+        say_wrapped(UNKNOWN)

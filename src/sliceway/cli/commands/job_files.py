@@ -1,0 +1,88 @@
+"""Reading manifests, and checking a job as the controller will."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from sliceway.api import names
+from sliceway.api.errors import InputError, quoted
+from sliceway.api.job import MultisliceJobSpec, check_job_name
+from sliceway.convert import jobset, rayjob
+from sliceway.convert.draft import Conversion, Json
+from sliceway.inputs import document as documents
+from sliceway.inputs.document import Document
+from sliceway.inputs.text import read_stream, read_text
+from sliceway.render import resolved_job
+from sliceway.scheduler.model import from_api
+from sliceway.topology.catalogue import Catalogue
+
+_CONVERTERS = {"JobSet": jobset.convert, "RayJob": rayjob.convert}
+
+
+def read_objects(file: str) -> list[Document]:
+    """The Kubernetes objects in a YAML or JSON file, or in standard input for `-`."""
+    if file != "-":
+        source, text = file, read_text(Path(file), documents.MAX_MEGABYTES)
+    elif sys.stdin is None or sys.stdin.isatty():
+        raise InputError("`-` reads standard input, and nothing is piped to it")
+    else:
+        source = "standard input"
+        text = read_stream(sys.stdin.buffer, source, documents.MAX_MEGABYTES)
+    parsed = documents.parse(text, source, kubernetes=True)
+    objects = [each for document in parsed for each in _objects(document)]
+    if not objects:
+        raise InputError(f"{source}: is empty")
+    return objects
+
+
+def title(document: Document) -> str:
+    metadata = document.data.get("metadata")
+    name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else None
+    return f"{document.data['kind']} {name}" if name else document.data["kind"]
+
+
+def is_convertible(document: Document) -> bool:
+    return document.data["kind"] in _CONVERTERS
+
+
+def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -> Conversion:
+    document.data = _without_nulls(document.data)
+    return _CONVERTERS[document.data["kind"]](document, catalogue, accelerator)
+
+
+def check_name(metadata: Json) -> None:
+    if name := metadata.get("name"):
+        check_job_name(name)
+    elif prefix := metadata.get("generateName"):
+        check_job_name(f"{prefix}xxxxx")  # the server adds five characters
+    else:
+        raise InputError("the job has no name; give it metadata.name, or pass --name")
+
+
+def check_spec(spec: MultisliceJobSpec, catalogue: Catalogue) -> resolved_job.Blueprint:
+    """By the controller's own code."""
+    from_api.job_spec("", spec, catalogue)
+    return resolved_job.draw("", "", "", spec, catalogue)
+
+
+def _objects(document: Document) -> Iterator[Document]:
+    match document.data:
+        case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
+            for index, item in enumerate(items):
+                lines = {
+                    path[2:]: line for path, line in document.lines.items() if path[:2] == ("items", index)
+                }
+                yield from _objects(Document(document.source, item, lines))
+        case {"kind": str()}:
+            yield document
+        case _:
+            place = f"{document.source}, line {document.lines.get((), 1)}"
+            found = "has no kind" if isinstance(document.data, dict) else f"is {quoted(document.data, 30)}"
+            raise InputError(f"{place}: needs a {names.JOB_KIND}, a JobSet or a RayJob, but this {found}")
+
+
+def _without_nulls(value: object) -> object:
+    """Kubernetes reads a null as an absent field, and templates leave many."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value

@@ -1,0 +1,173 @@
+"""`sliceway logs`, and the following that `submit --follow` shares."""
+
+import asyncio
+import json
+import re
+from collections import deque
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sliceway.api.errors import InputError, quoted
+from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
+from sliceway.api.words import counted
+from sliceway.cli.commands.lookup import NO_CONTROLLER, Job, get_job, reference
+from sliceway.cli.commands.target import Target
+from sliceway.cli.terminal import say, tell
+from sliceway.kube import paths
+from sliceway.kube.client import ApiError, Client, Json
+from sliceway.kube.watch import Watch
+from sliceway.view.logs.follow import MAX_RANKS, Kind, Line, job_output
+
+_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_CONTROLLER_PATIENCE_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    ranks: tuple[int, ...] | None = (0,)  # None for all
+    compile_pods: bool = True
+    attempt: int | None = None
+    follow: bool = False
+    tail: int | None = None
+    timestamps: bool = False
+    as_json: bool = False
+
+
+def parse_ranks(written: list[str]) -> tuple[int, ...] | None:
+    """From the likes of `3`, `0-7,12` and `all`."""
+    ranks: set[int] = set()
+    for part in (part.strip() for each in written for part in each.split(",")):
+        if part.lower() == "all":
+            return None
+        found = _RANGE.fullmatch(part)
+        if found is None or int(found[1]) > int(found[2] or found[1]):
+            raise InputError(f"--rank: {quoted(part)} is not a rank; write it as in 3, 0-7,12 or all")
+        ranks.update(range(int(found[1]), int(found[2] or found[1]) + 1)[: MAX_RANKS + 1])
+        if len(ranks) > MAX_RANKS:
+            raise InputError(f"--rank: at most {MAX_RANKS} ranks can be read at once")
+    return tuple(sorted(ranks))
+
+
+def run(target: Target, written: str, request: Request) -> None:
+    async def work(client: Client, namespace: str) -> None:
+        job = await get_job(client, namespace, written)
+        latest = job.status.attempt
+        if request.attempt and request.attempt > latest and not request.follow:
+            raise InputError(f"--attempt: {job.name} has had {counted(latest, 'attempt')}")
+        await show(client, job, request)
+
+    target.run(work)
+
+
+async def show(client: Client, job: Job, request: Request) -> Job | None:
+    """Returns the job as it is afterwards, or None if it has been deleted."""
+    narrating = asyncio.create_task(_narrate(client, job)) if request.follow else None
+    try:
+        count = await _print_output(client, job, request)
+    finally:
+        if narrating:
+            narrating.cancel()
+    latest = await _reread(client, job) if request.follow else job
+    if latest is None:
+        tell(f"{job.name} was deleted")
+        return None
+
+    status, name = latest.status, reference(job.namespace, job.name, client.namespace)
+    if request.follow:
+        tell(_news(job.name, status))
+    elif not count and request.tail != 0:
+        gone = "; its pods have gone" if status.attempt and not status.slices else ""
+        tell(f"No output{gone}. {_news(job.name, status)}")
+    failure = status.first_failure
+    if failure and failure.rank is not None and request.ranks and failure.rank not in request.ranks:
+        tell(f"The first failure was on rank {failure.rank}: sliceway logs {name} --rank {failure.rank}")
+    return latest
+
+
+async def _print_output(client: Client, job: Job, request: Request) -> int:
+    # The server cannot count one attempt's lines, and its tail would cut off the marker that begins them.
+    own_tail = request.attempt is not None
+    lines = job_output(
+        client,
+        job.namespace,
+        job.name,
+        ranks=request.ranks,
+        compile_pods=request.compile_pods,
+        follow=request.follow,
+        tail=None if own_tail else request.tail,
+    )
+    held: dict[int | None, deque[Line]] = {}
+    count = 0
+    async with aclosing(lines):
+        async for line in lines:
+            if request.attempt is not None and line.attempt not in (request.attempt, None):
+                continue
+            if line.kind is Kind.NOTE:
+                tell(f"sliceway: {line.text}")
+            elif own_tail and request.tail is not None:
+                held.setdefault(line.rank, deque(maxlen=request.tail)).append(line)
+            else:
+                _print(line, request)
+            count += line.kind is not Kind.NOTE
+    for line in sorted((line for each in held.values() for line in each), key=lambda line: line.time or 0):
+        _print(line, request)
+    return count
+
+
+def _print(line: Line, request: Request) -> None:
+    time = None
+    if line.time is not None and (request.as_json or request.timestamps):
+        time = (
+            datetime.fromtimestamp(line.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        )
+    if request.as_json:
+        say(
+            json.dumps(
+                {"rank": line.rank, "attempt": line.attempt, "pod": line.pod, "time": time, "text": line.text}
+            )
+        )
+        return
+    prefix = f"{time} " if time else ""
+    if line.rank is None:
+        prefix += "[compile] "
+    elif request.ranks is None or len(request.ranks) > 1:
+        prefix += f"[{line.rank}] "
+    # A progress bar redraws itself after a carriage return; here each drawing gets a line.
+    for piece in line.text.strip("\r").split("\r"):
+        say(prefix + piece)
+
+
+async def _narrate(client: Client, job: Job) -> None:
+    """Says why nothing is being written, whenever that changes."""
+    told: object = (job.status.phase, job.status.reason) if job.status.phase == "Running" else None
+
+    def changed(data: Json) -> None:
+        nonlocal told
+        status = Job(data).status
+        if status.phase and status.phase not in FINAL_PHASES and (status.phase, status.reason) != told:
+            told = (status.phase, status.reason)
+            tell(_news(job.name, status))
+
+    async def doubt() -> None:
+        await asyncio.sleep(_CONTROLLER_PATIENCE_SECONDS)
+        if told is None:
+            tell(f"{job.name}: {NO_CONTROLLER}")
+
+    path, selector = paths.jobs(job.namespace), f"metadata.name={job.name}"
+    watch = Watch(client, path, dict, changed, lambda _: None, fieldSelector=selector)
+    await asyncio.gather(watch.run(), *([] if job.status.phase else [doubt()]))
+
+
+async def _reread(client: Client, job: Job) -> Job | None:
+    try:
+        latest = Job(await client.get(paths.jobs(job.namespace, job.name)))
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+    return latest if latest.data["metadata"]["uid"] == job.data["metadata"]["uid"] else None
+
+
+def _news(name: str, status: MultisliceJobStatus) -> str:
+    return f"{name} is {status.phase}: {status.message}" if status.phase else f"{name}: {NO_CONTROLLER}"

@@ -1,0 +1,134 @@
+"""Finding jobs in a cluster, with errors that say what to do next."""
+
+import asyncio
+import difflib
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sliceway.api import names
+from sliceway.api.errors import InputError, SlicewayError, quoted
+from sliceway.api.status import MultisliceJobStatus
+from sliceway.api.validation import validate
+from sliceway.cli.commands.target import Target
+from sliceway.kube import paths
+from sliceway.kube.client import ApiError, Client, Json
+from sliceway.kube.objects import Lean, Metadata
+from sliceway.view.access import not_installed
+
+NO_CONTROLLER = "no controller has seen it yet; if that lasts, run `sliceway doctor`"
+
+_PAGE = 500
+_KINDS = (names.JOB_SHORT_NAME, names.JOB_KIND.lower(), names.JOB_PLURAL, f"multislicejob.{names.GROUP}")
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A MultisliceJob as the server gave it."""
+
+    data: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.data["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.data["metadata"]["namespace"])
+
+    @property
+    def created_at(self) -> float:
+        return names.parse_time(self.data["metadata"]["creationTimestamp"])
+
+    @property
+    def spec(self) -> Json:
+        return dict(self.data.get("spec", {}))
+
+    @property
+    def status(self) -> MultisliceJobStatus:
+        return validate(MultisliceJobStatus, self.data.get("status", {}), f"{self.name}: status")
+
+    def public(self) -> Json:
+        """Without the server's and the controller's private records."""
+        shown = dict(self.data)
+        for part, private in (("metadata", "managedFields"), ("status", "placement")):
+            if part in shown:
+                shown[part] = {key: value for key, value in shown[part].items() if key != private}
+        return shown
+
+
+def as_list(jobs: list[Job]) -> Json:
+    return {"apiVersion": "v1", "kind": "List", "items": [job.public() for job in jobs]}
+
+
+def reference(namespace: str, name: str, own_namespace: str) -> str:
+    """How to name a job in a command that is run in `own_namespace`."""
+    return name if namespace == own_namespace else f"{namespace}/{name}"
+
+
+async def list_jobs(client: Client, namespace: str | None, selector: str | None = None) -> list[Job]:
+    """Oldest first."""
+    jobs: list[Job] = []
+    params: dict[str, str | int | None] = {"limit": _PAGE, "labelSelector": selector}
+    while True:
+        try:
+            page = await client.get(paths.jobs(namespace), **params)
+        except ApiError as error:
+            if error.status == 404:
+                raise not_installed(client) from None
+            if error.status == 400 and selector:
+                raise InputError(f"--selector: {error}") from None
+            raise
+        jobs += map(Job, page["items"])
+        if not page["metadata"].get("continue"):
+            return sorted(jobs, key=lambda job: (job.created_at, job.namespace, job.name))
+        params["continue"] = page["metadata"]["continue"]
+
+
+async def get_job(client: Client, namespace: str, written: str) -> Job:
+    """`written` is NAME, NAMESPACE/NAME or, as kubectl has it, msj/NAME."""
+    prefix, _, name = written.rpartition("/")
+    namespace = prefix if prefix and prefix.lower() not in _KINDS else namespace
+    try:
+        return Job(await client.get(paths.jobs(namespace, name)))
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        if error.reason != "NotFound":
+            raise not_installed(client) from None
+    raise InputError(
+        f"no job {quoted(name)} in namespace {namespace}{await _advice(client, namespace, name)}"
+    )
+
+
+def complete_names(target: Target, start: str) -> list[str]:
+    async def fetch(client: Client, namespace: str) -> list[Metadata]:
+        async with asyncio.timeout(3):
+            return await _identities(client, namespace)
+
+    with suppress(SlicewayError, TimeoutError):  # a shell has nowhere to show them
+        return [each.name for each in target.run(fetch) if each.name.startswith(start)]
+    return []
+
+
+class _Identified(Lean, frozen=True):
+    metadata: Metadata
+
+
+class _Identities(Lean, frozen=True):
+    items: tuple[_Identified, ...] = ()
+
+
+async def _identities(client: Client, namespace: str | None, selector: str | None = None) -> list[Metadata]:
+    found = await client.get(paths.jobs(namespace), _Identities, fieldSelector=selector, limit=10 * _PAGE)
+    return [each.metadata for each in found.items]
+
+
+async def _advice(client: Client, namespace: str, name: str) -> str:
+    with suppress(ApiError):
+        if elsewhere := await _identities(client, None, f"metadata.name={name}"):
+            return f"; did you mean {' or '.join(f'{each.namespace}/{name}' for each in elsewhere[:3])}?"
+    with suppress(ApiError):
+        known = [each.name for each in await _identities(client, namespace)]
+        close = difflib.get_close_matches(name[:60].lower(), known) or [k for k in known if name in k][:3]
+        return f"; did you mean {' or '.join(close)}?" if close else "; `sliceway jobs -A` lists them"
+    return ""

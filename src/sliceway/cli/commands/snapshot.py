@@ -1,0 +1,184 @@
+"""`sliceway snapshot`: the live cluster as a scenario. What the cluster cannot tell is marked as assumed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sliceway.api.durations import exact_duration, format_duration
+from sliceway.api.errors import InputError, SlicewayError
+from sliceway.api.names import format_time
+from sliceway.cli.commands import fleet
+from sliceway.cli.commands.explain import seconds_left
+from sliceway.cli.commands.target import Target
+from sliceway.cli.terminal import Format, say, say_data
+from sliceway.cli.yaml_text import to_line
+from sliceway.kube.client import Json
+from sliceway.scheduler.model import from_api
+from sliceway.simulations.scenario.schema import Costs
+from sliceway.topology.builtin import CPU
+from sliceway.topology.catalogue import BUILTIN
+from sliceway.topology.host import BLOCK
+from sliceway.view import cluster as views
+from sliceway.view.cluster import ClusterView, DomainView, JobView, Part
+
+_ASSUMED_WORK = 24 * 3600
+# Of a timeLimit, which a job would overrun if all of it were work.
+_WORKING_SHARE = 0.8
+# Not carried: these concern pods and programs, or a scenario has them in another form.
+_NOT_MODELLED = {
+    "template",
+    "priority_class_name",
+    "ttl_seconds_after_finished",
+    "framework",
+    "ray",
+    "progress",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Section:
+    key: str
+    value: object
+    remarks: tuple[str, ...] = ()
+
+
+def run(target: Target, output: Format | None) -> None:
+    view = target.run(views.read)
+    if Part.NODES in view.gaps:
+        raise SlicewayError("a snapshot needs the fleet, and you may not list nodes")
+    fleet.tell_gaps(view, *Part)
+    description = f"The cluster at {format_time(view.now)}."
+    sections = list(_sections(view))
+    if output is Format.JSON:
+        remarks = [remark for section in sections for remark in section.remarks]
+        data = {section.key: section.value for section in sections if section.value is not None}
+        say_data({"description": "\n".join([description, *remarks]), **data}, output)
+        return
+
+    say("# Run it with `sliceway simulate FILE`. Ask what if by editing it, or with --set fleet.0.count=N.")
+    say(f"description: {to_line(description)}")
+    for section in sections:
+        say()
+        for remark in section.remarks:
+            say("# " + " ".join(remark.split()))
+        if isinstance(section.value, list) and section.value:
+            say("\n".join([f"{section.key}:", *(f"  - {to_line(item)}" for item in section.value)]))
+        elif section.value is not None:
+            say(f"{section.key}: {to_line(section.value)}")
+
+
+def _sections(view: ClusterView) -> Iterator[_Section]:
+    yield _Section("version", 1, tuple(f"incomplete: {why}" for why in view.gaps.values()))
+    if own := [each.to_json() for each in view.catalogue.families if each not in BUILTIN.families]:
+        yield _Section("accelerators", own)
+    yield _fleet(view)
+    yield _queues(view)
+    yield (jobs := _jobs(view))
+    if not jobs.value:
+        yield _Section("duration", "1d", ("assumed: with no jobs, nothing else would end the run",))
+    example = "failures: {perThousandHostDays: 0.8, repair: 4h}"
+    yield _Section("failures", None, (f"assumed: no host fails. Otherwise, for example: {example}",))
+    costs = {key: format_duration(seconds) for key, seconds in Costs(compile="0s").to_json().items()}
+    yield _Section("costs", costs, ("assumed: the default costs, but every program is compiled already",))
+
+
+def _fleet(view: ClusterView) -> _Section:
+    by_shape, remarks = defaultdict[str, list[DomainView]](list), []
+    for domain in view.domains:
+        if (shape := fleet.shape_of(domain, view.catalogue)) is None:
+            remarks.append(f"left out: domain {domain.name}, whose hosts make no legal slice")
+            continue
+        by_shape[shape.name].append(domain)
+        if shape.hosts != len(domain.hosts):
+            remarks.append(f"assumed: {domain.name}, which has {len(domain.hosts)} hosts, is a {shape.name}")
+    if not by_shape:
+        raise SlicewayError("the cluster has no nodes that Sliceway understands; see `sliceway doctor`")
+
+    entries: list[Json] = []
+    # Ordinary nodes last, so that fleet.0 is an accelerator.
+    for name, domains in sorted(by_shape.items(), key=lambda item: item[1][0].info.family == CPU):
+        entry: Json = {"domain": name, "count": len(domains)}
+        blocks = Counter(domain.block for domain in domains if domain.block)
+        if len(blocks) > 1:
+            entry["perBlock"] = max(blocks.values())
+            remarks.append(
+                f"assumed: {name}'s blocks hold {entry['perBlock']} domains each, as its largest does"
+            )
+        entries.append(entry)
+    if unusable := sum(not host.usable for host in view.hosts.values()):
+        remarks.append(f"assumed: every host is healthy, although the cluster has {unusable} unusable now")
+    if view.not_understood:
+        remarks.append(f"left out: the nodes that Sliceway does not understand ({len(view.not_understood)})")
+    remarks.append("assumed: no other pods hold chips, and no taint or selector narrows a job's choice")
+    return _Section("fleet", entries, tuple(remarks))
+
+
+def _queues(view: ClusterView) -> _Section:
+    entries, remarks = [], []
+    for queue in view.queues:
+        try:
+            if queue.spec is None:
+                raise InputError(queue.problem)
+            from_api.queue_spec(queue.name, queue.spec, view.catalogue)
+        except InputError as error:
+            remarks.append(f"left out: queue {queue.name}: {error}")
+        else:
+            entries.append(
+                {"name": queue.name, **queue.spec.model_dump(by_alias=True, exclude_defaults=True)}
+            )
+    return _Section("queues", entries, tuple(remarks))
+
+
+def _jobs(view: ClusterView) -> _Section:
+    entries, remarks = [], list[str]()
+    live = [job for job in view.jobs if not job.finished]
+    uses = Counter(job.name for job in live)
+    for job in sorted(live, key=lambda job: not job.chips):
+        try:
+            entry = _job(view, job, remarks)
+        except InputError as error:
+            remarks.append(f"left out: {job.key}: {error}")
+        else:
+            entries.append({"name": job.name if uses[job.name] == 1 else job.key, **entry})
+    assumptions = (
+        f"assumed: `work` is {_WORKING_SHARE:.0%} of the timeLimit that is left, or else "
+        f"{format_duration(_ASSUMED_WORK)}. The cluster cannot know it: put in your own",
+        "assumed: jobs that hold chips start again at 0s, at full size; those that wait arrive just after",
+    )
+    return _Section("jobs", entries, (*(assumptions if entries else ()), *remarks))
+
+
+def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
+    if job.spec is None or job.shape is None:
+        raise InputError(job.problem)
+    if job.spec.suspend or job.spec.cancel:
+        raise InputError("it is being cancelled" if job.spec.cancel else "it is suspended")
+    if job.status.reason == "Held":
+        raise InputError(f"it is held: {job.status.message}")
+    from_api.job_spec(job.name, job.spec, view.catalogue)
+
+    spec = job.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=_NOT_MODELLED)
+    if job.spec.compile:
+        spec["compile"] = {}
+    if job.spec.checkpoint:
+        spec["checkpoint"] = {"interval": job.spec.checkpoint.interval or "auto"}
+        if job.spec.checkpoint.interval is None:
+            remarks.append(f"assumed: {job.key} saves at the `auto` interval; its program really decides")
+    if job.spec.within not in (None, BLOCK, "domain"):
+        remarks.append(
+            f"assumed: {job.key} is not held within one {spec.pop('within')}; scenarios have only blocks"
+        )
+    if job.priority is None and job.priority_class:
+        remarks.append(f"assumed: {job.key} has priority 0; the value of {job.priority_class} is unknown")
+
+    work: float = _ASSUMED_WORK
+    if (left := seconds_left(job, view.now)) is not None:
+        spec["timeLimit"], work = exact_duration(max(1, round(left))), left * _WORKING_SHARE
+    entry = {
+        "namespace": None if job.namespace == "default" else job.namespace,
+        "submitAt": None if job.chips else "1s",
+        "work": format_duration(max(1, round(work))),
+        "priority": job.priority or None,
+        "spec": spec,
+    }
+    return {key: value for key, value in entry.items() if value is not None}

@@ -1,1 +1,0 @@
-"""The commands of daily use. `commands` declares them; each of the others does the work of one or two."""

@@ -1,0 +1,96 @@
+"""Keeps working what a pod used to learn about itself from its old controller's labels.
+
+A spare that takes over, or a slice that moves into a gap, changes its index between attempts. The downward
+API fills a variable only once, so workers get Sliceway's per-attempt variables instead.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from sliceway.api import names
+from sliceway.convert.draft import Draft, Json
+from sliceway.topology.shape import Vendor
+
+_METADATA_FIELD = re.compile(r"metadata\.(labels|annotations)\[['\"](.+)['\"]\]")
+_THEIRS = ("jobset.sigs.k8s.io/", "batch.kubernetes.io/", "ray.io/")
+# Sliceway sets these for each attempt, but a template's own would win.
+_TPU_VARIABLES = (
+    "MEGASCALE_COORDINATOR_ADDRESS",
+    "MEGASCALE_NUM_SLICES",
+    "MEGASCALE_SLICE_ID",
+    "TPU_PROCESS_ADDRESSES",
+    "TPU_WORKER_HOSTNAMES",
+    "TPU_WORKER_ID",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Successor:
+    """What stands in for one label. The first of these that suits the reader is used."""
+
+    variable: str | None = None  # a value for a worker's variable
+    label: str | None = None  # one of Sliceway's labels
+    constant: str | None = None  # the old label itself, set in the template
+    caveat: str = ""
+
+
+SLICE = Successor("$(SLICEWAY_SLICE_ID)", names.SLICE_INDEX_LABEL)
+HOST = Successor(label=names.HOST_INDEX_LABEL)
+
+
+def drop_tpu_variables(draft: Draft) -> None:
+    if draft.geometry.family.vendor is not Vendor.TPU:
+        return
+    for worker in draft.workers:
+        if dropped := [each["name"] for each in worker.get("env", []) if each["name"] in _TPU_VARIABLES]:
+            worker["env"] = [each for each in worker["env"] if each["name"] not in dropped]
+            draft.note(f"the template's {', '.join(dropped)} gave way to Sliceway's, set for each attempt")
+
+
+def redirect(draft: Draft, successors: Mapping[str, Successor]) -> None:
+    for container in draft.containers:
+        is_worker = any(container is each for each in draft.workers)
+        for variable in container.get("env", []):
+            reference = variable.get("valueFrom", {}).get("fieldRef")
+            if reference and (value := _redirect(draft, reference, successors, is_worker)):
+                del variable["valueFrom"]
+                variable["value"] = value
+    for reference in _field_references(draft.pod.get("volumes")):
+        _redirect(draft, reference, successors, False)
+        if (path := reference["fieldPath"]) in ("metadata.labels", "metadata.annotations"):
+            draft.note(f"a volume reads all of {path}, which now holds Sliceway's in place of the old ones")
+
+
+def key_read_by(reference: Json) -> str:
+    found = _METADATA_FIELD.fullmatch(reference.get("fieldPath", ""))
+    return found[2] if found else ""
+
+
+def _redirect(
+    draft: Draft, reference: Json, successors: Mapping[str, Successor], to_worker: bool
+) -> str | None:
+    """Mends the reference, or returns the value to put in its place."""
+    key = key_read_by(reference)
+    successor = successors.get(key, Successor())
+    if successor.variable and to_worker:
+        if successor.caveat:
+            draft.note(f"{key}: {successor.caveat}")
+        return successor.variable
+    if successor.label:
+        reference["fieldPath"] = f"metadata.labels['{successor.label}']"
+    elif successor.constant is not None:
+        place = draft.labels if reference["fieldPath"].startswith("metadata.labels") else draft.annotations
+        place[key] = successor.constant
+    elif key in successors or key.startswith(_THEIRS):
+        draft.note(f"{key} is not carried{'' if to_worker else ' outside workers'}, so it reads as empty")
+    return None
+
+
+def _field_references(value: object) -> Iterator[Json]:
+    match value:
+        case {"fieldRef": {"fieldPath": str()} as reference}:
+            yield reference
+        case dict() | list():
+            for inner in value.values() if isinstance(value, dict) else value:
+                yield from _field_references(inner)

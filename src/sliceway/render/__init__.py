@@ -1,0 +1,1 @@
+"""From a job's spec to what its pods and workers are given. It does no I/O."""

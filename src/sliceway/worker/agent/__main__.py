@@ -1,0 +1,5 @@
+import sys
+
+from sliceway.worker.agent.main import main
+
+sys.exit(main())

@@ -1,0 +1,84 @@
+"""The agent's side of the board: it votes on save plans and reads what the helper wrote."""
+
+import asyncio
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from sliceway.worker.agent.async_wait import in_thread
+from sliceway.worker.helper.control_file import Board, BoardFile, Plan
+from sliceway.worker.protocol import coordinator_pb2 as pb
+
+T = TypeVar("T")
+
+_DECISION_SECONDS = 60.0
+
+
+class Saves:
+    """One attempt's board. Where no folder can be written there is none, and every vote is against."""
+
+    def __init__(self, start: pb.Start) -> None:
+        self.folder: str | None = None
+        self.last_save_planned = start.plan.last
+        self._file: BoardFile | None = None
+        self._turns = asyncio.Lock()
+        self._proposal: pb.Propose | None = None
+        # /dev/shm can be written in a container whose root is read-only.
+        for parent in (None, "/dev/shm"):
+            with suppress(OSError):
+                folder = tempfile.mkdtemp(prefix="sliceway-", dir=parent)
+                self._file, self.folder = BoardFile(folder, create=True), folder
+                break
+        if self._file and start.HasField("plan"):
+            with self._file.edit() as board:
+                board.adopt(_plan(start.plan))
+
+    async def read(self) -> Board | None:
+        return await self._edit(lambda board: board)
+
+    async def vote(self, order: pb.Propose) -> bool:
+        def vote(board: Board) -> bool:
+            if board.asked >= order.plan.step:
+                return False
+            board.proposed_step, board.proposed_until = order.plan.step, time.time() + _DECISION_SECONDS
+            self._proposal = order
+            return True
+
+        # Even if this one is refused, it shows that the coordinator is arranging a last save.
+        self.last_save_planned |= order.plan.last
+        return bool(await self._edit(vote))
+
+    async def decide(self, order: pb.Decide) -> None:
+        def decide(board: Board) -> None:
+            if self._proposal is None or self._proposal.id != order.proposal:
+                return
+            # Also when it comes late: the other ranks follow the new plan.
+            if order.commit:
+                board.adopt(_plan(self._proposal.plan))
+            board.proposed_step, self._proposal = -1, None
+
+        await self._edit(decide)
+
+    async def close(self) -> None:
+        async with self._turns:
+            if self._file and self.folder:
+                self._file.close()
+                shutil.rmtree(self.folder, ignore_errors=True)
+            self._file = None
+
+    async def _edit(self, change: Callable[[Board], T]) -> T | None:
+        def edit(file: BoardFile) -> T | None:
+            with suppress(OSError, ValueError), file.edit() as board:
+                return change(board)
+            return None
+
+        async with self._turns:  # first come, first served, so a Decide never passes its Propose
+            file = self._file
+            return await in_thread(lambda: edit(file)) if file else None
+
+
+def _plan(plan: pb.SavePlan) -> Plan:
+    return Plan(plan.step, plan.every, plan.last)

@@ -1,0 +1,1 @@
+"""The helper's JAX part: the mesh, and compiling ahead of time."""

@@ -1,0 +1,1 @@
+"""Starting a Ray cluster on a job's hosts."""
