@@ -45,8 +45,8 @@ def evicting(slices: int, fewest_victims: int) -> float:
         spec = JobSpec(name, BUILTIN.shape("h100-8"), slices=2 if index % 7 == 0 else 3)
         scheduler.handle(Submitted(name, spec), now)
         scheduler.decide(now)
-        for piece in scheduler.jobs[name].slices:
-            scheduler.handle(SliceReady(name, piece.id), now)
+        for slice_ in scheduler.jobs[name].slices:
+            scheduler.handle(SliceReady(name, slice_.id), now)
         scheduler.decide(now)
     seconds, evictions = admit(scheduler, "h100-8", slices, now=1000)
     assert evictions >= fewest_victims

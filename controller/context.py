@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.config import Config
-from sliceway.controller.coordinator.credentials import Identity
+from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.driver import Driver
-from sliceway.controller.runtime.event_recorder import Announcer
+from sliceway.controller.runtime.event_recorder import EventRecorder
 from sliceway.controller.runtime.metrics import Metrics
-from sliceway.controller.runtime.work_queue import Writer
+from sliceway.controller.runtime.work_queue import FairWorkQueue
 from sliceway.kube.client import Client
 from sliceway.topology.catalogue import Catalogue
 
 
-class Deposed(Exception):
+class LeadershipLost(Exception):
     """Another controller leads, or may."""
 
 
@@ -24,12 +24,12 @@ class Context:
     config: Config
     catalogue: Catalogue
     client: Client
-    identity: Identity
+    identity: CoordinatorCredentials
     epoch: int
     driver: Driver
     nodes: Nodes
-    writer: Writer
-    announcer: Announcer
+    writer: FairWorkQueue
+    recorder: EventRecorder
     metrics: Metrics
     status_writes: asyncio.Semaphore
     recovery_writes: asyncio.Semaphore  # apart, so that a recovery never waits behind a burst of admissions

@@ -38,7 +38,7 @@ class Abandon:
 
 
 @dataclass(frozen=True, slots=True)
-class Scan:
+class ListCheckpoints:
     """List the committed checkpoints; `attempt` is the last one started. Answer: Scanned."""
 
     job: str
@@ -109,7 +109,7 @@ Action = (
     | Launch
     | Release
     | Abandon
-    | Scan
+    | ListCheckpoints
     | Start
     | Save
     | Stop

@@ -8,7 +8,7 @@ from sliceway.scheduler.admission import cycle
 from sliceway.scheduler.explain import Explanation, explain
 from sliceway.scheduler.lifecycle import allocation, attempts, checkpoints, handlers, progress, waiting
 from sliceway.scheduler.model.job import Job, ScanState
-from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, Settings
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.persistence import restore
@@ -116,14 +116,14 @@ def _drain(jobs: dict[Job, None]) -> list[Job]:
 def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
     match event:
         case ev.SliceReady():
-            piece = job.owned.get(event.slice)
-            if piece and piece.pods is Pods.LAUNCHED:
-                piece.pods = Pods.READY
+            slice_ = job.owned.get(event.slice)
+            if slice_ and slice_.pods is SlicePhase.LAUNCHED:
+                slice_.pods = SlicePhase.READY
                 state.to_start[job] = None
                 attempts.grow_if_free_of_loss(state, job, just_saved=False)
         case ev.SliceGone():
-            if (piece := job.owned.get(event.slice)) and piece.pods is Pods.RELEASED:
-                allocation.gone(state, job, piece)
+            if (slice_ := job.owned.get(event.slice)) and slice_.pods is SlicePhase.RELEASED:
+                allocation.gone(state, job, slice_)
                 handlers.forget_if_gone(state, job)
         case ev.Deleted():
             handlers.delete(state, job)
@@ -132,18 +132,18 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
         case _ if job.finished:
             pass
         case ev.SliceLost():
-            if (piece := job.owned.get(event.slice)) and piece.pods is not Pods.RELEASED:
-                faults.slice_lost(state, job, piece, event)
+            if (slice_ := job.owned.get(event.slice)) and slice_.pods is not SlicePhase.RELEASED:
+                faults.slice_lost(state, job, slice_, event)
         case ev.Compiled():
             if event.slices == job.compiling:
                 waiting.compiled(state, job, event.error)
-        case ev.Held():
+        case ev.AdmissionGated():
             handlers.hold(state, job, event.reason)
         case ev.Rejected():
             handlers.reject(state, job, event.reason)
-        case ev.Silent():
+        case ev.AgentDisconnected():
             faults.silent(state, job, event.host)
-        case ev.Heard():
+        case ev.AgentReconnected():
             faults.heard(state, job, event.host)
 
 
@@ -151,7 +151,7 @@ def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
     if event.attempt != job.attempt:
         return
     match event:
-        case ev.Scanned():
+        case ev.CheckpointsListed():
             if job.stage is Stage.LAUNCHING and job.scan is ScanState.ASKED:
                 attempts.scanned(state, job, event.steps)
             elif job.stage in WITH_WORKERS:

@@ -53,7 +53,7 @@ class Deleted:
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class AdmissionGated:
     """The job cannot have pods for now, for this reason: it gives up a gang that has not started.
 
     An empty reason lifts the hold.
@@ -109,7 +109,7 @@ class SliceGone:
 
 
 @dataclass(frozen=True, slots=True)
-class Scanned:
+class CheckpointsListed:
     """The answer to Scan: the committed checkpoints' steps, or None if they cannot be known.
 
     While workers run it may also come unasked, to say that the folder has become unreadable.
@@ -181,20 +181,31 @@ class Stopped:
 
 
 @dataclass(frozen=True, slots=True)
-class Silent:
-    """An agent on this host lost its stream. `Heard` takes it back."""
+class AgentDisconnected:
+    """An agent on this host lost its stream. `AgentReconnected` takes it back."""
 
     job: str
     host: str
 
 
 @dataclass(frozen=True, slots=True)
-class Heard:
+class AgentReconnected:
     job: str
     host: str
 
 
 FleetEvent = HostChanged | HostRemoved | QueueChanged | QueueRemoved
-JobEvent = Edited | Deleted | Held | Rejected | Compiled | SliceReady | SliceLost | SliceGone | Silent | Heard
-AttemptEvent = Scanned | Working | Progressed | Saved | Crashed | Completed | Stopped
+JobEvent = (
+    Edited
+    | Deleted
+    | AdmissionGated
+    | Rejected
+    | Compiled
+    | SliceReady
+    | SliceLost
+    | SliceGone
+    | AgentDisconnected
+    | AgentReconnected
+)
+AttemptEvent = CheckpointsListed | Working | Progressed | Saved | Crashed | Completed | Stopped
 Event = FleetEvent | Submitted | JobEvent | AttemptEvent

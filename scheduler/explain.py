@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.placement.fleet import Domain
 from sliceway.scheduler.placement.index import room
@@ -68,10 +68,10 @@ def _launching(state: State, job: Job, size: str) -> Explanation:
     if (until := state.timers.get(Timer.BACKOFF, job.id)) is not None:
         why = f"backing off after {job.crashes_in_a_row} failures in a row"
         return Explanation("BackingOff", why + after, expected_start=until)
-    claimed = [piece for piece in job.slices if piece.pods is Pods.NONE]
+    claimed = [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.NONE]
     if claimed:
-        leaving = (p for piece in claimed for p in state.fleet.domains[piece.domain].slices if not p.booked)
-        others = _titles(state, {piece.job: None for piece in leaving} or {job.id: None})
+        leaving = (p for slice_ in claimed for p in state.fleet.domains[slice_.domain].slices if not p.booked)
+        others = _titles(state, {slice_.job: None for slice_ in leaving} or {job.id: None})
         return Explanation(
             "AwaitingChips", f"waiting for the pods of {', '.join(others)} to end{after}", others
         )
@@ -125,7 +125,7 @@ def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
     if key not in known:
         offers = state.market.offers(job.request, soon=True)
         domains = (offers.pool.domains[name] for name in offers.by_domain)
-        holders = {piece.job: None for domain in domains for piece in domain.slices if piece.booked}
+        holders = {slice_.job: None for domain in domains for slice_ in domain.slices if slice_.booked}
         known[key] = (_survey(state, job), _titles(state, holders))
     return known[key]
 
@@ -181,13 +181,13 @@ def _obstacle(state: State, job: Job, domain: Domain) -> tuple[str, str]:
             return f"with a host that is {next(iter(aside))}", name
         if host.foreign_chips:
             return "with chips held by other pods", name
-        if job.spec.constraints and (objection := job.spec.constraints.objection(host)):
-            return f"with a host that {objection}", name
+        if job.spec.constraints and (unschedulable_reason := job.spec.constraints.unschedulable_reason(host)):
+            return f"with a host that {unschedulable_reason}", name
     return f"with no label for the network level {job.spec.within}", domain.name
 
 
 def _holder(state: State, job: Job, domain: Domain) -> str:
-    others = [state.jobs[piece.job] for piece in domain.slices if piece.booked]
+    others = [state.jobs[slice_.job] for slice_ in domain.slices if slice_.booked]
     if any(other.spec.queue != job.spec.queue for other in others):
         return "in use by other queues"
     highest = max((other.spec.priority for other in others), default=job.spec.priority)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -39,12 +39,12 @@ def _require(holds: object, otherwise: str) -> None:
 def _check_owners(state: State, jobs: list[Job]) -> None:
     booked, occupied, used = Counter[str](), Counter[str](), Counter[tuple[str, str]]()
     for job in jobs:
-        for piece in job.owned.values():
-            chips = dict.fromkeys(piece.hosts, piece.chips_per_host)
-            if piece.booked:
+        for slice_ in job.owned.values():
+            chips = dict.fromkeys(slice_.hosts, slice_.chips_per_host)
+            if slice_.booked:
                 booked.update(chips)
                 used[job.spec.queue, job.family] += job.spec.shape.chips
-            if piece.pods is not Pods.NONE:
+            if slice_.pods is not SlicePhase.NONE:
                 occupied.update(chips)
     for what, counted in (("booked", booked), ("occupied", occupied)):
         books = Counter[str]()
@@ -66,20 +66,24 @@ def _check_gang(state: State, job: Job) -> None:
     if job.stage not in (Stage.LAUNCHING, Stage.RUNNING):
         return
     _require(job.spec.fewest_slices <= len(job.slices) <= job.spec.slices, f"{job.title} has part of a gang")
-    groups = {job.request.group_of(state.fleet.domains[piece.domain].info) for piece in job.slices}
+    groups = {job.request.group_of(state.fleet.domains[slice_.domain].info) for slice_ in job.slices}
     _require(len(groups) == 1, f"{job.title} is not within one {job.spec.within}")
-    for piece in job.slices:
-        _require(piece.booked and _is_legal(state, job, piece), f"{job.title} has an illegal slice: {piece}")
-        _require(job.stage is Stage.LAUNCHING or piece.pods is Pods.READY, f"{job.title} runs without pods")
+    for slice_ in job.slices:
+        _require(
+            slice_.booked and _is_legal(state, job, slice_), f"{job.title} has an illegal slice: {slice_}"
+        )
+        _require(
+            job.stage is Stage.LAUNCHING or slice_.pods is SlicePhase.READY, f"{job.title} runs without pods"
+        )
 
 
-def _is_legal(state: State, job: Job, piece: Slice) -> bool:
-    domain, hosts = state.fleet.domains[piece.domain], set(piece.hosts)
+def _is_legal(state: State, job: Job, slice_: Slice) -> bool:
+    domain, hosts = state.fleet.domains[slice_.domain], set(slice_.hosts)
     if any(host not in domain.hosts or domain.hosts[host].health is Health.FAILED for host in hosts):
         return False
     layout = carving.layout(domain.info, domain.ranked, job.spec.shape)
     units = [unit for unit in layout.units if hosts.issuperset(unit)]
-    return len(units) == layout.units_per_slice and sum(map(len, units)) == len(piece.hosts)
+    return len(units) == layout.units_per_slice and sum(map(len, units)) == len(slice_.hosts)
 
 
 _DEADLINES = {
@@ -93,7 +97,7 @@ _DEADLINES = {
 def _check_deadline(state: State, job: Job) -> None:
     if job.stage is Stage.LAUNCHING and job.held_since is None:
         # It waits for other pods to go, and their jobs have the deadlines.
-        domains = [state.fleet.domains[piece.domain] for piece in job.slices]
+        domains = [state.fleet.domains[slice_.domain] for slice_ in job.slices]
         leaving = job.leaving or any(not other.booked for domain in domains for other in domain.slices)
         _require(leaving, f"{job.title} waits for chips that nobody is leaving")
     elif timers := _DEADLINES.get(job.stage):

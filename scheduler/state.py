@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.spec import Settings
-from sliceway.scheduler.model.stages import TRANSITIONS, Move
+from sliceway.scheduler.model.stages import TRANSITIONS, Transition
 from sliceway.scheduler.placement.fleet import Fleet
-from sliceway.scheduler.placement.index import Market
-from sliceway.scheduler.queues.pending import Line
-from sliceway.scheduler.queues.quota import Accounts
+from sliceway.scheduler.placement.index import FitIndexCache
+from sliceway.scheduler.queues.pending import PendingQueue
+from sliceway.scheduler.queues.quota import Quotas
 from sliceway.scheduler.timers import Timer, Timers
 
 if TYPE_CHECKING:
@@ -27,9 +27,9 @@ class State:
     now: float = 0
     jobs: dict[str, Job] = field(default_factory=dict)
     fleet: Fleet = field(default_factory=Fleet)
-    market: Market = field(init=False)
-    accounts: Accounts = field(default_factory=Accounts)
-    line: Line = field(default_factory=Line)
+    market: FitIndexCache = field(init=False)
+    accounts: Quotas = field(default_factory=Quotas)
+    line: PendingQueue = field(default_factory=PendingQueue)
     timers: Timers = field(default_factory=Timers)
     reservations: dict[str, list[Reservation]] = field(default_factory=dict)  # by family
     strikes: dict[str, list[tuple[float, str | None]]] = field(default_factory=dict)  # by host
@@ -48,9 +48,9 @@ class State:
     changed: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.market = Market(self.fleet)
+        self.market = FitIndexCache(self.fleet)
 
-    def move(self, job: Job, move: Move) -> None:
+    def move(self, job: Job, move: Transition) -> None:
         job.stage = TRANSITIONS[job.stage][move]
         self.changed[job.id] = None
 

@@ -77,7 +77,9 @@ def expected_after(history, seconds):
     state = {}
     for decision in (each for each in history.decisions if each.at <= seconds):
         evictions, hosts = state.get(decision.job, (0, []))
-        placed = [host for piece in decision.slices for host in piece] if isinstance(decision, Placed) else []
+        placed = (
+            [host for slice_ in decision.slices for host in slice_] if isinstance(decision, Placed) else []
+        )
         state[decision.job] = (evictions + isinstance(decision, Evicted), sorted(hosts + placed))
     phases = {
         name: [phase for at, phase in changes if at <= seconds] for name, changes in history.phases.items()

@@ -59,7 +59,7 @@ class Constraints:
     tolerations: tuple[Toleration, ...] = ()
     requests: Resources = Resources()  # noqa: RUF009 (frozen)
 
-    def objection(self, host: Host) -> str | None:
+    def unschedulable_reason(self, host: Host) -> str | None:
         """Why the pod cannot run on this host, as the end of "the host …", or None if it can."""
         for requirement in self.selector:
             if not requirement.holds_for(host):

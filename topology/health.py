@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sliceway.api.names import DRAIN_ANNOTATION
-from sliceway.topology.facts import NodeFacts
+from sliceway.topology.facts import NodeInfo
 from sliceway.topology.host import Health
 
 _HYPERPOD_HEALTH = "sagemaker.amazonaws.com/node-health-status"
@@ -35,7 +35,7 @@ HEALTH_TAINTS = {
 _WORST_FIRST = (Health.FAILED, Health.DRAINING, Health.CORDONED)
 
 
-def read_health(facts: NodeFacts, missing_chips: int) -> tuple[Health, str]:
+def read_health(facts: NodeInfo, missing_chips: int) -> tuple[Health, str]:
     """The worst that any signal says, and the reason."""
     return min(
         _signals(facts, missing_chips),
@@ -44,7 +44,7 @@ def read_health(facts: NodeFacts, missing_chips: int) -> tuple[Health, str]:
     )
 
 
-def _signals(facts: NodeFacts, missing_chips: int) -> Iterator[tuple[Health, str]]:
+def _signals(facts: NodeInfo, missing_chips: int) -> Iterator[tuple[Health, str]]:
     if facts.conditions.get("Ready", ("Unknown", ""))[0] != "True":
         yield Health.FAILED, "NotReady"
     if missing_chips > 0:

@@ -50,7 +50,7 @@ class Resources:
 
 
 @dataclass(frozen=True, slots=True)
-class Trouble:
+class Unavailability:
     """Why a host takes no new slice, as every command and the dashboard say it."""
 
     health: str  # one of Health, or QUARANTINED
@@ -73,9 +73,9 @@ class Host:
     taints: tuple[Taint, ...] = ()
     spare: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
 
-    def trouble(self, now: float) -> Trouble | None:
+    def trouble(self, now: float) -> Unavailability | None:
         if self.health is not Health.HEALTHY:
-            return Trouble(self.health.value, self.reason)
+            return Unavailability(self.health.value, self.reason)
         if self.quarantined_until is not None and self.quarantined_until > now:
-            return Trouble(QUARANTINED, f"until {format_time(self.quarantined_until)}")
+            return Unavailability(QUARANTINED, f"until {format_time(self.quarantined_until)}")
         return None

@@ -8,12 +8,12 @@ from sliceway.api.names import QUARANTINE_ANNOTATION, parse_time
 from sliceway.api.quantities import parse_quantity
 from sliceway.topology import builtin
 from sliceway.topology.catalogue import BUILTIN, Catalogue, Family
-from sliceway.topology.facts import NodeFacts
+from sliceway.topology.facts import NodeInfo
 from sliceway.topology.health import read_health
 from sliceway.topology.host import DomainInfo, Host, Resources
 from sliceway.topology.shape import Carve, Shape, Vendor
 
-__all__ = ["CPU_DOMAIN", "NodeFacts", "UnknownNode", "read_host", "selectors"]
+__all__ = ["CPU_DOMAIN", "NodeInfo", "UnknownNode", "read_host", "selectors"]
 
 # One domain for all ordinary nodes, wherever they are, so that a cpu-N slice can be any N of them.
 CPU_DOMAIN = DomainInfo(builtin.CPU, builtin.CPU, Carve.ANY, chips_per_host=1)
@@ -33,7 +33,7 @@ class UnknownNode(SlicewayError):
         self.reason = reason
 
 
-def read_host(facts: NodeFacts, catalogue: Catalogue = BUILTIN) -> Host:
+def read_host(facts: NodeInfo, catalogue: Catalogue = BUILTIN) -> Host:
     """Raises UnknownNode, and nothing else, whatever the node says."""
     family = _family(facts, catalogue)
     if family is None:
@@ -67,7 +67,7 @@ def selectors(target: Host | Shape, catalogue: Catalogue = BUILTIN) -> dict[str,
     return {key: labels.get(key, value) for key, value in wanted.items()}
 
 
-def _family(facts: NodeFacts, catalogue: Catalogue) -> Family | None:
+def _family(facts: NodeInfo, catalogue: Catalogue) -> Family | None:
     """None for a node with no accelerator."""
     for family in catalogue.families:
         if any(facts.labels.get(key) in values for key, values in family.labels.items()):
@@ -84,7 +84,7 @@ def _family(facts: NodeFacts, catalogue: Catalogue) -> Family | None:
     return None
 
 
-def _place(facts: NodeFacts, family: Family, catalogue: Catalogue) -> tuple[DomainInfo, int]:
+def _place(facts: NodeInfo, family: Family, catalogue: Catalogue) -> tuple[DomainInfo, int]:
     """The host's domain, and its position there."""
     capacity = _chips(facts.capacity.get(family.resource, "0"))
     key = next((key for key in family.domain_labels if _is_group(facts.labels.get(key))), None)
@@ -115,7 +115,7 @@ def _place(facts: NodeFacts, family: Family, catalogue: Catalogue) -> tuple[Doma
     return DomainInfo(name, family.name, family.carve, chips, topology, _network(facts, catalogue)), position
 
 
-def _tpu_shape(facts: NodeFacts, family: Family, capacity: int) -> Shape:
+def _tpu_shape(facts: NodeInfo, family: Family, capacity: int) -> Shape:
     topology = facts.labels.get(builtin.GKE_TPU_TOPOLOGY)
     if topology is None:
         raise UnknownNode(f"it has no {builtin.GKE_TPU_TOPOLOGY} label; dynamic slicing is not supported")
@@ -133,7 +133,7 @@ def _tpu_shape(facts: NodeFacts, family: Family, capacity: int) -> Shape:
     return shape
 
 
-def _chips_of_lone_host(facts: NodeFacts, family: Family, capacity: int) -> int:
+def _chips_of_lone_host(facts: NodeInfo, family: Family, capacity: int) -> int:
     """How many chips the host was built with. Only families with slices smaller than a host vary."""
     if capacity == 0 or family.shapes[0].chips >= family.chips_per_host:
         return family.chips_per_host
@@ -147,7 +147,7 @@ def _domain_name(family: Family, group: str) -> str:
     return group if group.startswith(f"{family.name}-") else f"{family.name}/{group}"
 
 
-def _network(facts: NodeFacts, catalogue: Catalogue) -> tuple[tuple[str, str], ...]:
+def _network(facts: NodeInfo, catalogue: Catalogue) -> tuple[tuple[str, str], ...]:
     places = (
         (level, next((facts.labels[key] for key in keys if facts.labels.get(key)), None))
         for level, keys in catalogue.levels.items()
@@ -155,13 +155,13 @@ def _network(facts: NodeFacts, catalogue: Catalogue) -> tuple[tuple[str, str], .
     return tuple((level, value) for level, value in places if value is not None)
 
 
-def _pair(facts: NodeFacts) -> tuple[str, int] | None:
+def _pair(facts: NodeInfo) -> tuple[str, int] | None:
     if not _is_group(facts.labels.get(builtin.NEURON_PAIR)):
         return None
     return facts.labels[builtin.NEURON_PAIR], _position(facts, builtin.NEURON_PAIR_POSITION)
 
 
-def _position(facts: NodeFacts, key: str) -> int:
+def _position(facts: NodeInfo, key: str) -> int:
     position = _count(facts.labels.get(key))
     if position is None:
         found = f"is {quoted(facts.labels[key])}" if key in facts.labels else "is missing"
@@ -185,7 +185,7 @@ def _chips(quantity: str) -> int:
         raise UnknownNode(f"its count of chips, {quoted(quantity)}, is not a number") from None
 
 
-def _quarantined_until(facts: NodeFacts) -> float | None:
+def _quarantined_until(facts: NodeInfo) -> float | None:
     # A mistyped annotation must not take a host out of the fleet.
     if QUARANTINE_ANNOTATION in facts.annotations:
         with suppress(InputError):
@@ -193,7 +193,7 @@ def _quarantined_until(facts: NodeFacts) -> float | None:
     return None
 
 
-def _spare(facts: NodeFacts, family: Family | None) -> Resources:
+def _spare(facts: NodeInfo, family: Family | None) -> Resources:
     amounts = []
     for resource, quantity in sorted(facts.allocatable.items()):
         if family is None or resource != family.resource:

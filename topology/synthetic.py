@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from sliceway.api.errors import InputError, quoted
 from sliceway.topology import builtin
 from sliceway.topology.catalogue import BUILTIN, Catalogue, Family
-from sliceway.topology.facts import NodeFacts
+from sliceway.topology.facts import NodeInfo
 from sliceway.topology.host import BLOCK, DomainInfo, Host, Taint
 from sliceway.topology.labels import CPU_DOMAIN, selectors
 from sliceway.topology.shape import Carve, Shape, Vendor
@@ -89,7 +89,7 @@ def synthetic_hosts(
     return hosts
 
 
-def synthetic_nodes(entries: Iterable[FleetEntry], catalogue: Catalogue = BUILTIN) -> list[NodeFacts]:
+def synthetic_nodes(entries: Iterable[FleetEntry], catalogue: Catalogue = BUILTIN) -> list[NodeInfo]:
     """Ready nodes, as GKE (TPUs and GPUs) and EKS (Trainium) would label them."""
     nodes = []
     for entry in entries:
@@ -105,7 +105,7 @@ def synthetic_nodes(entries: Iterable[FleetEntry], catalogue: Catalogue = BUILTI
                     labels |= _group_labels(shape, family, domain, index)
                     labels[_block_label(family, catalogue)] = block
                 nodes.append(
-                    NodeFacts(
+                    NodeInfo(
                         name,
                         labels,
                         taints=(_TPU_TAINT,) if family.vendor is Vendor.TPU else (),

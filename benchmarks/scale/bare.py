@@ -24,7 +24,7 @@ _IDENTITY = credentials.generate()
 def pods_of(manifest: Json, slices: list[list[str]]) -> list[Json]:
     """The very pods that the controller would make for this job on these hosts."""
     spec, name = validate(MultisliceJobSpec, manifest["spec"]), manifest["metadata"]["name"]
-    plan = resolved_job.draw(str(uuid.uuid4()), "default", name, spec, _CONFIG.catalogue())
+    plan = resolved_job.resolve(str(uuid.uuid4()), "default", name, spec, _CONFIG.catalogue())
     factory, chips = specs.PodFactory(plan, _CONFIG, _IDENTITY), plan.shape.chips_per_host
     seats = (
         specs.Seat(specs.pod_name(plan, serial, index, host), serial, host, index, str(serial), chips)
@@ -34,7 +34,7 @@ def pods_of(manifest: Json, slices: list[list[str]]) -> list[Json]:
     return [factory.worker_pod(seat) for seat in seats]
 
 
-class Pods:
+class SlicePhase:
     """Those of one job on the whole fleet."""
 
     def __init__(self, hosts: int) -> None:
@@ -52,7 +52,7 @@ class Pods:
 
 
 async def recreate(hosts: int, report: Report) -> Cost:
-    pods = Pods(hosts)
+    pods = SlicePhase(hosts)
     async with rig(fleet(hosts), controller=False) as bench:
         # Agents that looked for a coordinator in vain would only slow the baseline down.
         bench.cluster.wire_agents("none")

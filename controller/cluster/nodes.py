@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sliceway.api.errors import InputError
 from sliceway.controller.driver import Driver
-from sliceway.kube.objects import Node, Pod, node_facts
+from sliceway.kube.objects import Node, Pod, node_info
 from sliceway.render.template import NEURON_CORES, pod_requests
 from sliceway.scheduler.events import HostChanged, HostRemoved
 from sliceway.topology.catalogue import Catalogue
@@ -26,7 +26,7 @@ class Nodes:
     def changed(self, node: Node) -> None:
         name, before = node.metadata.name, self.hosts.get(node.metadata.name)
         try:
-            host = read_host(node_facts(node), self._catalogue)
+            host = read_host(node_info(node), self._catalogue)
         except UnknownNode as error:
             if self.not_understood.get(name) != error.reason:
                 log.warning("cannot use node %s: %s", name, error.reason)

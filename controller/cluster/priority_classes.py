@@ -1,9 +1,9 @@
 """The cluster's PriorityClasses."""
 
-from sliceway.kube.objects import Lean, Metadata
+from sliceway.kube.objects import Metadata, PartialObject
 
 
-class PriorityClass(Lean, frozen=True):
+class PriorityClass(PartialObject, frozen=True):
     metadata: Metadata
     value: int = 0
     global_default: bool = False

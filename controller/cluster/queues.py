@@ -14,7 +14,7 @@ from sliceway.api.validation import validate
 from sliceway.controller.context import Context
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Json
-from sliceway.kube.objects import Lean, Metadata
+from sliceway.kube.objects import Metadata, PartialObject
 from sliceway.scheduler.events import QueueChanged, QueueRemoved
 from sliceway.scheduler.model import from_api
 from sliceway.scheduler.model import spec as core
@@ -23,7 +23,7 @@ from sliceway.scheduler.model.stages import Stage
 STATUS_SECONDS = 1
 
 
-class QueueObject(Lean, frozen=True):
+class QueueObject(PartialObject, frozen=True):
     metadata: Metadata
     spec: Json = msgspec.field(default_factory=dict)
     status: Json | None = None
@@ -50,7 +50,7 @@ class Queues:
                 "name": name,
                 "uid": queue.metadata.uid,
             }
-            self._context.announcer.announce(about, "Invalid", str(error), warning=True)
+            self._context.recorder.record(about, "Invalid", str(error), warning=True)
             last = self._context.driver.core.state.accounts.queues.get(name) or core.QueueSpec(name)
             spec = replace(last, problem=str(error))
         self._context.driver.tell(QueueChanged(spec))

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.checkpoint_scan import steps_of
-from sliceway.controller.coordinator.connection import Link
+from sliceway.controller.coordinator.connection import AgentConnection
 from sliceway.controller.coordinator.save_plan import SavePlanner
-from sliceway.controller.pods.slot import Berth
+from sliceway.controller.pods.slot import PodSlot
 from sliceway.render.environment import Gang
-from sliceway.render.resolved_job import Blueprint
+from sliceway.render.resolved_job import ResolvedJob
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.stages import Stage
@@ -27,8 +27,8 @@ class Run:
         self,
         context: Context,
         job: Job,
-        blueprint: Blueprint,
-        slices: list[list[Berth]],
+        resolved: ResolvedJob,
+        slices: list[list[PodSlot]],
         watch: pb.CheckpointLayout | None,
         resume: tuple[int, str] | None,
         completed: Callable[[], None],
@@ -36,16 +36,16 @@ class Run:
         self.number = job.attempt
         self.slices = slices
         self.saves = SavePlanner(self.number, self._all_links)
-        self._context, self._job, self._blueprint = context, job, blueprint
+        self._context, self._job, self._resolved = context, job, resolved
         self._watch, self._resume, self._completed = watch, resume, completed
-        self._workers = len(blueprint.template.workers)
+        self._workers = len(resolved.template.workers)
         self._world = sum(map(len, slices)) * self._workers
         self._gang: Gang | None = None
         self._succeeded: set[int] = set()
         self._first_crash: tuple[float, ev.Crashed] | None = None
         self._saving: asyncio.Task[None] | None = None
-        for node, berth in enumerate(berth for berths in slices for berth in berths):
-            berth.first_rank = node * self._workers
+        for node, slot in enumerate(slot for slots in slices for slot in slots):
+            slot.first_rank = node * self._workers
 
     async def start_all(self) -> None:
         for index in range(len(self.slices)):
@@ -53,23 +53,23 @@ class Run:
             if index % 8 == 7:
                 await asyncio.sleep(0)  # lets the orders go out, and other jobs be served
 
-    def start_latecomer(self, berth: Berth) -> None:
-        if berth.first_rank >= 0:
-            self.start_slice(berth.first_rank // self._workers // len(self.slices[0]))
+    def start_latecomer(self, slot: PodSlot) -> None:
+        if slot.first_rank >= 0:
+            self.start_slice(slot.first_rank // self._workers // len(self.slices[0]))
 
     def start_slice(self, index: int) -> None:
         """Start those of its agents that have not been told yet."""
-        job, berths = self._job, self.slices[index]
+        job, slots = self._job, self.slices[index]
         if job.attempt != self.number or job.stage not in (Stage.RUNNING, Stage.SAVING):
             return
-        if not any(link and link.started < self.number for berth in berths for link in berth.links):
+        if not any(link and link.started < self.number for slot in slots for link in slot.links):
             return
-        progress = self._blueprint.spec.progress
+        progress = self._resolved.spec.progress
         pattern = progress.log_pattern if progress and progress.log_pattern else ""
-        for berth, environments in zip(berths, self._environments().environments(index), strict=True):
-            for link, env in zip(berth.links, environments, strict=True):
+        for slot, environments in zip(slots, self._environments().environments(index), strict=True):
+            for link, env in zip(slot.links, environments, strict=True):
                 if link and link.started < self.number:
-                    rank, order = berth.first_rank + link.worker, pb.Order()
+                    rank, order = slot.first_rank + link.worker, pb.Order()
                     order.start.attempt = link.started = self.number
                     order.start.env.update(env)
                     if min(rank, self._world - 1 - rank) < REPORTERS:
@@ -85,17 +85,17 @@ class Run:
         if self._saving:
             self._saving.cancel()
 
-    def exited(self, berth: Berth, worker: int, code: int, output: str, at: float) -> None:
+    def exited(self, slot: PodSlot, worker: int, code: int, output: str, at: float) -> None:
         """A worker ended without being asked to."""
-        rank = berth.first_rank + worker
-        if berth.first_rank < 0 or rank in self._succeeded:
+        rank = slot.first_rank + worker
+        if slot.first_rank < 0 or rank in self._succeeded:
             return
         if code == 0:
             self._succeeded.add(rank)
             if len(self._succeeded) == self._world:
                 self._completed()
             return
-        crash = ev.Crashed(self._job.id, self.number, berth.host, rank, code, output[-LONGEST_OUTPUT:])
+        crash = ev.Crashed(self._job.id, self.number, slot.host, rank, code, output[-LONGEST_OUTPUT:])
         if self._first_crash is None:
             asyncio.get_running_loop().call_later(CRASH_WINDOW, self.report_crash)
         if self._first_crash is None or at < self._first_crash[0]:
@@ -127,7 +127,7 @@ class Run:
     def found(self, checkpoints: pb.Checkpoints) -> None:
         job, progress, tell = self._job, self.saves.progress, self._context.driver.tell
         steps = steps_of(checkpoints)
-        tell(ev.Scanned(job.id, self.number, steps))
+        tell(ev.CheckpointsListed(job.id, self.number, steps))
         if usable := [step for step in steps or () if step not in job.unrestorable]:
             step, last = max(usable), self.saves.last_step
             lag = max(0, progress.step - step) * max(0, progress.step_seconds)
@@ -137,12 +137,10 @@ class Run:
     def _environments(self) -> Gang:
         if self._gang is None:
             hosts = self._context.nodes.hosts
-            peers = [
-                [self._blueprint.peer(b.ip, hosts.get(b.host)) for b in berths] for berths in self.slices
-            ]
-            self._gang = self._blueprint.gang(self.number, peers, self._resume)
+            peers = [[self._resolved.peer(b.ip, hosts.get(b.host)) for b in slots] for slots in self.slices]
+            self._gang = self._resolved.gang(self.number, peers, self._resume)
         return self._gang
 
-    def _all_links(self) -> list[Link] | None:
-        links = [link for berths in self.slices for berth in berths for link in berth.links if link]
+    def _all_links(self) -> list[AgentConnection] | None:
+        links = [link for slots in self.slices for slot in slots for link in slot.links if link]
         return links if len(links) == self._world else None

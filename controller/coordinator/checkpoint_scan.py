@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import suppress
 
-from sliceway.controller.coordinator.connection import Link
-from sliceway.render.resolved_job import Blueprint
+from sliceway.controller.coordinator.connection import AgentConnection
+from sliceway.render.resolved_job import ResolvedJob
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 
 class Scanner:
-    def __init__(self, job: Blueprint) -> None:
+    def __init__(self, job: ResolvedJob) -> None:
         wanted = job.spec.checkpoint
         self.layout: pb.CheckpointLayout | None = None
         if wanted:
@@ -17,9 +17,9 @@ class Scanner:
                 dir=wanted.dir, format=wanted.format, committed=wanted.committed
             )
         self._asked = 0
-        self._answers: dict[tuple[Link, int], asyncio.Future[pb.Checkpoints | None]] = {}
+        self._answers: dict[tuple[AgentConnection, int], asyncio.Future[pb.Checkpoints | None]] = {}
 
-    async def scan(self, link: Link, seconds: float) -> pb.Checkpoints | None:
+    async def scan(self, link: AgentConnection, seconds: float) -> pb.Checkpoints | None:
         """None if the agent gave no answer."""
         self._asked += 1
         key = (link, self._asked)
@@ -32,12 +32,12 @@ class Scanner:
         finally:
             del self._answers[key]
 
-    def answered(self, link: Link, found: pb.Checkpoints) -> None:
+    def answered(self, link: AgentConnection, found: pb.Checkpoints) -> None:
         answer = self._answers.get((link, found.scan))
         if answer and not answer.done():
             answer.set_result(found)
 
-    def lost(self, link: Link) -> None:
+    def lost(self, link: AgentConnection) -> None:
         for (asked, _), answer in self._answers.items():
             if asked is link and not answer.done():
                 answer.set_result(None)

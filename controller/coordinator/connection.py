@@ -4,7 +4,7 @@ from sliceway.controller.wire.connection import Status, Stream
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 
-class Link:
+class AgentConnection:
     __slots__ = ("_stream", "ip", "started", "state", "worker")
 
     def __init__(self, hello: pb.Hello, stream: Stream) -> None:

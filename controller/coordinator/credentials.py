@@ -26,7 +26,7 @@ VALIDITY = timedelta(days=20 * 365)
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class CoordinatorCredentials:
     certificate: bytes
     key: bytes
     token_key: bytes
@@ -39,7 +39,7 @@ class Identity:
         return hmac.compare_digest(self.token(job_uid, pod).encode(), token.encode())
 
 
-def generate() -> Identity:
+def generate() -> CoordinatorCredentials:
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, SERVER_NAME)])
     now = datetime.now(UTC)
@@ -52,10 +52,10 @@ def generate() -> Identity:
     )
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return Identity(certificate.public_bytes(pem), private, secrets.token_bytes(32))
+    return CoordinatorCredentials(certificate.public_bytes(pem), private, secrets.token_bytes(32))
 
 
-async def load_or_create(client: Client, namespace: str) -> Identity:
+async def load_or_create(client: Client, namespace: str) -> CoordinatorCredentials:
     try:
         secret = await client.get(paths.secrets(namespace, SECRET))
     except ApiError as error:
@@ -65,7 +65,7 @@ async def load_or_create(client: Client, namespace: str) -> Identity:
         data = {"tls.crt": new.certificate, "tls.key": new.key, "token.key": new.token_key}
         secret = await client.create(paths.secrets(namespace), {"metadata": {"name": SECRET}, "data": data})
     try:
-        return Identity(
+        return CoordinatorCredentials(
             *(base64.b64decode(secret["data"][key]) for key in ("tls.crt", "tls.key", "token.key"))
         )
     except KeyError as error:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import count
 
-from sliceway.controller.coordinator.connection import Link
+from sliceway.controller.coordinator.connection import AgentConnection
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 VOTING_SECONDS = 20
@@ -23,14 +23,14 @@ REPLAN_SECONDS = 10
 class SavePlanner:
     """For one attempt. `links` gives every worker's link, or None while any is missing."""
 
-    def __init__(self, attempt: int, links: Callable[[], list[Link] | None]) -> None:
+    def __init__(self, attempt: int, links: Callable[[], list[AgentConnection] | None]) -> None:
         self.progress = pb.Progress()
         self.last_step: int | None = None  # of the save before a planned stop, once agreed
         self._attempt, self._links = attempt, links
         self._every = 0
         self._planned_at = -math.inf
         self._proposal = 0
-        self._awaited: set[Link] = set()
+        self._awaited: set[AgentConnection] = set()
         self._outcome: asyncio.Future[bool] | None = None
         self._one_at_a_time = asyncio.Lock()
         self._stopping = False
@@ -69,13 +69,13 @@ class SavePlanner:
                 return
             await asyncio.sleep(0.05 * min(tries + 1, 20))
 
-    def voted(self, link: Link, vote: pb.Vote) -> None:
+    def voted(self, link: AgentConnection, vote: pb.Vote) -> None:
         if (vote.attempt, vote.proposal) == (self._attempt, self._proposal):
             self._awaited.discard(link)
             if not vote.accepted or not self._awaited:
                 self._close(vote.accepted)
 
-    def lost(self, link: Link) -> None:
+    def lost(self, link: AgentConnection) -> None:
         if link in self._awaited:
             self._close(False)
 

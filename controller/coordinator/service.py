@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
-from sliceway.controller.coordinator.connection import Link
-from sliceway.controller.coordinator.credentials import Identity
-from sliceway.controller.coordinator.workers import Crew
-from sliceway.controller.pods.slot import Berth
+from sliceway.controller.coordinator.connection import AgentConnection
+from sliceway.controller.coordinator.credentials import CoordinatorCredentials
+from sliceway.controller.coordinator.workers import WorkerGroup
+from sliceway.controller.pods.slot import PodSlot
 from sliceway.controller.runtime.work_queue import pause
 from sliceway.controller.wire import server, tls
 from sliceway.controller.wire.connection import Service, Status, Stream
@@ -24,10 +24,12 @@ log = logging.getLogger(__name__)
 
 HELLO_SECONDS = 60
 
-CrewOf = Callable[[str], Crew | None]  # by the job's UID
+CrewOf = Callable[[str], WorkerGroup | None]  # by the job's UID
 
 
-async def serve(address: str, identity: Identity, crew_of: CrewOf, listening: asyncio.Event) -> None:
+async def serve(
+    address: str, identity: CoordinatorCredentials, crew_of: CrewOf, listening: asyncio.Event
+) -> None:
     service = Service(
         tls.server_context(identity.certificate, identity.key),
         protocol.METHOD_PATH,
@@ -43,9 +45,9 @@ class _Caller:
 
     __slots__ = ("_crew_of", "_deadline", "_identity", "_seat", "_stream")
 
-    def __init__(self, stream: Stream, identity: Identity, crew_of: CrewOf) -> None:
+    def __init__(self, stream: Stream, identity: CoordinatorCredentials, crew_of: CrewOf) -> None:
         self._stream, self._identity, self._crew_of = stream, identity, crew_of
-        self._seat: tuple[Crew, Berth, Link] | None = None
+        self._seat: tuple[WorkerGroup, PodSlot, AgentConnection] | None = None
         self._deadline = asyncio.get_running_loop().call_later(
             HELLO_SECONDS, stream.end, Status.DEADLINE_EXCEEDED, "no Hello came"
         )
@@ -59,14 +61,14 @@ class _Caller:
         if self._seat is None:
             self._greet(report.hello)
         elif _fits_in_status(report):
-            crew, berth, link = self._seat
-            crew.receive(berth, link, report)
+            group, slot, link = self._seat
+            group.receive(slot, link, report)
 
     def ended(self) -> None:
         self._deadline.cancel()
         if self._seat:
-            crew, berth, link = self._seat
-            crew.detach(berth, link)
+            group, slot, link = self._seat
+            group.detach(slot, link)
 
     def _greet(self, hello: pb.Hello) -> None:
         self._deadline.cancel()
@@ -74,10 +76,10 @@ class _Caller:
             self._stream.end(Status.UNAUTHENTICATED, "the token is not this pod's")
         elif not _is_address(hello.ip):
             self._stream.end(Status.INVALID_ARGUMENT, "the pod has no IP address")
-        elif (crew := self._crew_of(hello.job_uid)) and (berth := crew.berth_of(hello)):
-            link = Link(hello, self._stream)
-            self._seat = (crew, berth, link)
-            crew.attach(berth, link)
+        elif (group := self._crew_of(hello.job_uid)) and (slot := group.berth_of(hello)):
+            link = AgentConnection(hello, self._stream)
+            self._seat = (group, slot, link)
+            group.attach(slot, link)
         else:
             self._stream.end(Status.NOT_FOUND, "the pod is not in its job's placement")
 

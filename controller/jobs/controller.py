@@ -10,14 +10,14 @@ from functools import partial
 from sliceway.api import names
 from sliceway.controller.cluster.priority_classes import Priorities
 from sliceway.controller.context import Context
-from sliceway.controller.coordinator.workers import Crew
-from sliceway.controller.jobs.dry_run import Vetter
-from sliceway.controller.jobs.reconciler import Runner
-from sliceway.controller.jobs.spec_handler import Submission
+from sliceway.controller.coordinator.workers import WorkerGroup
+from sliceway.controller.jobs.dry_run import DryRunValidator
+from sliceway.controller.jobs.reconciler import JobReconciler
+from sliceway.controller.jobs.spec_handler import JobSpecHandler
 from sliceway.controller.jobs.status_writer import JobObject
 from sliceway.controller.pods import compile_pods
 from sliceway.controller.pods.reconciler import end_pod, key_of
-from sliceway.controller.runtime.work_queue import unless_gone
+from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.objects import Pod
 from sliceway.scheduler import actions as act
@@ -30,26 +30,26 @@ SWEEP_SECONDS = 1
 UNSEEN_SWEEPS = 10
 
 
-class Jobs:
+class JobController:
     def __init__(self, context: Context, priorities: Priorities) -> None:
         self._context, self._priorities = context, priorities
-        self._vetter = Vetter(context.client)
-        self._submissions: dict[str, Submission] = {}
-        self._runners: dict[str, Runner] = {}  # also of deleted jobs, until their pods have gone
+        self._validator = DryRunValidator(context.client)
+        self._submissions: dict[str, JobSpecHandler] = {}
+        self._runners: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
         self._left_alone: set[str] = set()
         self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
         self._dismissed: set[tuple[str, bool]] = set()
 
-    def take_over(self, jobs: list[JobObject], pods: list[Pod], shunned: Collection[str]) -> None:
+    def take_over(self, jobs: list[JobObject], pods: list[Pod], skipped: Collection[str]) -> None:
         """Rebuild everything from the lists, then let the core decide."""
         driver, records = self._context.driver, {}
         by_age = sorted(
             jobs, key=lambda job: (job.metadata.creation_timestamp, int(job.metadata.resource_version))
         )
         for job in (job for job in by_age if not job.metadata.deletion_timestamp):
-            submission = Submission(self._context, self._vetter, self._priorities, job)
+            submission = JobSpecHandler(self._context, self._validator, self._priorities, job)
             try:
-                if submission.uid in shunned:
+                if submission.uid in skipped:
                     raise record.UnreadableRecord("it keeps making the controller fail; its log says how")
                 if text := submission.status.written.get("placement"):
                     saved = record.decode(text)
@@ -58,7 +58,7 @@ class Jobs:
                     records[submission.uid] = saved
             except record.UnreadableRecord as error:
                 log.error("leaving the job and its pods as they are: %s", error, extra={"job": job.title})
-                self._context.announcer.announce(
+                self._context.recorder.record(
                     submission.status.reference, "NotManaged", str(error), warning=True
                 )
                 self._left_alone.add(submission.uid)
@@ -72,10 +72,10 @@ class Jobs:
             pods_of[self._owner(pod)].append(pod)
         for uid, saved in records.items():
             runner = self._runners[uid] = self._submissions[uid].attach_runner()
-            if runner.crew:
-                runner.crew.resume_path = saved.resume_path
-                runner.crew.berths.adopt(pods_of[uid])
-                runner.crew.expect_agents()
+            if runner.group:
+                runner.group.resume_path = saved.resume_path
+                runner.group.slots.adopt(pods_of[uid])
+                runner.group.expect_agents()
         for pod in pods:
             self.pod_changed(pod)
         for uid, submission in self._submissions.items():
@@ -85,9 +85,9 @@ class Jobs:
                 submission.submit()
         driver.start(actions)
 
-    def crew(self, uid: str) -> Crew | None:
+    def group(self, uid: str) -> WorkerGroup | None:
         runner = self._runner(uid)
-        return runner.crew if runner else None
+        return runner.group if runner else None
 
     def changed(self, job: JobObject) -> None:
         uid = job.metadata.uid
@@ -96,7 +96,7 @@ class Jobs:
         elif uid in self._submissions:
             self._submissions[uid].edited(job)
         elif uid not in self._left_alone:
-            self._submissions[uid] = Submission(self._context, self._vetter, self._priorities, job)
+            self._submissions[uid] = JobSpecHandler(self._context, self._validator, self._priorities, job)
             self._submissions[uid].submit()
 
     def removed(self, job: JobObject) -> None:
@@ -105,10 +105,10 @@ class Jobs:
         self._left_alone.discard(uid)
         if submission := self._submissions.pop(uid, None):
             submission.withdraw()
-        crew = self.crew(uid)
+        group = self.group(uid)
         for pod in self._pods.get(uid, {}).values():
-            berth = crew and crew.berths.by_name.get(pod.metadata.name)
-            if not berth or berth.released:  # the others go when the core releases them
+            slot = group and group.slots.by_name.get(pod.metadata.name)
+            if not slot or slot.released:  # the others go when the core releases them
                 self._dismiss(pod, keep=False)
 
     def priorities_changed(self) -> None:
@@ -122,8 +122,8 @@ class Jobs:
             return
         self._pods[uid][pod.metadata.uid] = pod
         runner = self._runner(uid)
-        if runner and runner.crew and (berth := runner.crew.berths.claim(pod)):
-            runner.crew.pod_changed(berth, pod)
+        if runner and runner.group and (slot := runner.group.slots.claim(pod)):
+            runner.group.pod_changed(slot, pod)
             return
         self._context.nodes.count_pod(pod)
         if uid in self._left_alone:
@@ -141,8 +141,8 @@ class Jobs:
         if self._pods.get(uid, {}).pop(pod.metadata.uid, None) and not self._pods[uid]:
             del self._pods[uid]
         runner = self._runner(uid)
-        if runner and runner.crew and (berth := runner.crew.berths.claim(pod)):
-            runner.crew.pod_deleted(berth)
+        if runner and runner.group and (slot := runner.group.slots.claim(pod)):
+            runner.group.pod_deleted(slot)
         elif runner and runner.compiler and (size := compile_pods.size_of(pod)):
             runner.compiler.pod_deleted(size)
 
@@ -177,8 +177,8 @@ class Jobs:
                 for runner in self._runners.values():
                     if runner.job.stage is Stage.QUEUED and runner.job.family in moved:
                         runner.wake_in_time()
-                    if runner.crew and sweeps % UNSEEN_SWEEPS == 0:
-                        runner.crew.berths.look_for_unseen()
+                    if runner.group and sweeps % UNSEEN_SWEEPS == 0:
+                        runner.group.slots.look_for_unseen()
 
     def _owner(self, pod: Pod) -> str | None:
         """The UID of the job that a controller made the pod for, whatever labels others put on theirs."""
@@ -188,7 +188,7 @@ class Jobs:
         runner = self._runner(uid)
         return uid if runner is None or runner.job.spec.namespace == pod.metadata.namespace else None
 
-    def _runner(self, uid: str) -> Runner | None:
+    def _runner(self, uid: str) -> JobReconciler | None:
         if uid not in self._runners and (submission := self._submissions.get(uid)) and submission.runner:
             self._runners[uid] = submission.runner
         return self._runners.get(uid)
@@ -205,18 +205,18 @@ class Jobs:
                 owner, partial(end_pod, context, metadata.namespace, metadata.name, metadata.uid)
             )
         else:
-            context.writer.submit(owner, lambda: unless_gone(context.client.delete(path, metadata.uid)))
+            context.writer.submit(owner, lambda: ignore_gone(context.client.delete(path, metadata.uid)))
 
     def _quarantine(self, action: act.Quarantine) -> None:
         context, until = self._context, action.until and names.format_time(action.until)
         patch = {"metadata": {"annotations": {names.QUARANTINE_ANNOTATION: until}}}
         context.writer.submit(
-            "", lambda: unless_gone(context.client.patch(paths.nodes(action.host), patch, type=bytes))
+            "", lambda: ignore_gone(context.client.patch(paths.nodes(action.host), patch, type=bytes))
         )
         if until:
             log.warning("quarantined host %s until %s", action.host, until)
             about = {"apiVersion": "v1", "kind": "Node", "name": action.host, "uid": action.host}
             undo = f"kubectl annotate node {action.host} {names.QUARANTINE_ANNOTATION}-"
-            context.announcer.announce(
+            context.recorder.record(
                 about, "Quarantined", f"it keeps failing first; to undo: {undo}", warning=True
             )

@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sliceway.controller.context import Context
-from sliceway.controller.coordinator.workers import Crew
+from sliceway.controller.coordinator.workers import WorkerGroup
 from sliceway.controller.jobs import status as statuses
 from sliceway.controller.jobs.status_writer import StatusWriter
 from sliceway.controller.pods.compile_pods import Compiler
-from sliceway.controller.pods.reconciler import Berths
+from sliceway.controller.pods.reconciler import PodReconciler
 from sliceway.controller.pods.specs import PodFactory
 from sliceway.controller.runtime.poison_jobs import working_for
-from sliceway.controller.runtime.work_queue import unless_gone
+from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.client import Json
 from sliceway.scheduler import actions as act
@@ -34,7 +34,7 @@ PREEMPTOR_WAIT_SECONDS = 10
 _BAD_NEWS = (Phase.RECOVERING, Phase.FAILED)
 
 
-class Runner:
+class JobReconciler:
     def __init__(
         self,
         context: Context,
@@ -46,10 +46,12 @@ class Runner:
         """A job with no factory is invalid, and gets only a status."""
         self.job, self.status = job, status
         self.generation = 0
-        self.crew = self.compiler = None
+        self.group = self.compiler = None
         if factory:
-            self.crew = Crew(context, job, factory.job, Berths(context, job, factory, refused), self.wake)
-            self.crew.stacks.by_attempt = statuses.stacks_in(status.written)
+            self.group = WorkerGroup(
+                context, job, factory.job, PodReconciler(context, job, factory, refused), self.wake
+            )
+            self.group.stacks.by_attempt = statuses.stacks_in(status.written)
             self.compiler = Compiler(context, job, factory, self.wake)
         self._context = context
         self._actions: list[act.Action] = []
@@ -65,7 +67,7 @@ class Runner:
     def take(self, action: act.Action) -> None:
         self._actions.append(action)
 
-    def follow(self, preemptor: "Runner") -> None:
+    def follow(self, preemptor: "JobReconciler") -> None:
         """A victim does nothing until the preemptor's record, which claims its chips, is stored."""
         self._preemptors.append(stored := asyncio.Event())
         preemptor._stored.append(stored)
@@ -109,13 +111,13 @@ class Runner:
                 event.set()
             for action in actions:
                 self._perform(action)
-            if self.crew and self.compiler:
-                self.crew.review()
+            if self.group and self.compiler:
+                self.group.review()
                 self.compiler.tidy()
 
     async def _write_status(self, urgent: bool) -> None:
         job, before, now = self.job, self.status.written, time.time()
-        stacks = self.crew.stacks.by_attempt if self.crew else {}
+        stacks = self.group.stacks.by_attempt if self.group else {}
         status = statuses.build(job, self._explain(now), self.generation, stacks, before, now)
         differences = {key for key in status.keys() | before.keys() if status.get(key) != before.get(key)}
         if not urgent and self._stamped and differences <= statuses.PACED:
@@ -133,11 +135,11 @@ class Runner:
         self._announce(before, status)
 
     def _record(self) -> str:
-        return record.encode(self.job, self._context.epoch, self.crew.resume_path if self.crew else "")
+        return record.encode(self.job, self._context.epoch, self.group.resume_path if self.group else "")
 
     def _explain(self, now: float) -> Explanation:
         why = self._context.driver.core.explain(self.job.id, now)
-        part = self.compiler if self.job.stage is Stage.COMPILING else self.crew
+        part = self.compiler if self.job.stage is Stage.COMPILING else self.group
         if part and part.obstacle and self.job.stage in (Stage.COMPILING, Stage.LAUNCHING):
             return replace(why, message=f"{why.message}; {part.obstacle}")
         return why
@@ -160,36 +162,36 @@ class Runner:
             phase, message = status["phase"], status["message"]
             log.info("%s: %s", phase, message, extra={"job": self.job.title, "attempt": status["attempt"]})
             if before.get("phase") != phase or status["reason"] == "Held":
-                self._context.announcer.announce(self.status.reference, phase, message, phase in _BAD_NEWS)
+                self._context.recorder.record(self.status.reference, phase, message, phase in _BAD_NEWS)
 
     def _perform(self, action: act.Action) -> None:
-        context, job, crew = self._context, self.job, self.crew
+        context, job, group = self._context, self.job, self.group
         if isinstance(action, act.Expire):
             path = paths.jobs(job.spec.namespace, job.spec.name)
-            context.writer.submit(job.id, lambda: unless_gone(context.client.delete(path, job.id)))
-        if crew is None or self.compiler is None:
+            context.writer.submit(job.id, lambda: ignore_gone(context.client.delete(path, job.id)))
+        if group is None or self.compiler is None:
             return
         match action:
             case act.Compile():
                 self.compiler.compile(action.slices)
             case act.Launch():
-                crew.launch(action.slices)
+                group.launch(action.slices)
             case act.Release():
-                crew.release(action.slices)
+                group.release(action.slices)
             case act.Abandon():
-                crew.berths.abandon(action.slices)
-            case act.Scan():
-                crew.scan(action.attempt)
+                group.slots.abandon(action.slices)
+            case act.ListCheckpoints():
+                group.scan(action.attempt)
             case act.Start():
-                crew.start(action.attempt, action.resume_step)
+                group.start(action.attempt, action.resume_step)
             case act.Save():
-                crew.save(action.attempt)
+                group.save(action.attempt)
             case act.Stop():
-                crew.stop(action.attempt, action.grace)
+                group.stop(action.attempt, action.grace)
             case act.GiveUpStop():
-                crew.give_up_stop(action.attempt)
+                group.give_up_stop(action.attempt)
             case act.Evict():
-                context.announcer.announce(
+                context.recorder.record(
                     self.status.reference,
                     "Preempted",
                     f"preempted by {job.evicted_by or 'another job'}",

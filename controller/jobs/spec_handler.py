@@ -11,8 +11,8 @@ from sliceway.api.job import MUTABLE_FIELDS, MultisliceJobSpec, SchedulingSpec, 
 from sliceway.api.validation import validate
 from sliceway.controller.cluster.priority_classes import Priorities
 from sliceway.controller.context import Context
-from sliceway.controller.jobs.dry_run import Vetter
-from sliceway.controller.jobs.reconciler import Runner
+from sliceway.controller.jobs.dry_run import DryRunValidator
+from sliceway.controller.jobs.reconciler import JobReconciler
 from sliceway.controller.jobs.status_writer import JobObject, StatusWriter
 from sliceway.controller.pods.specs import PodFactory
 from sliceway.controller.runtime.poison_jobs import working_for
@@ -29,13 +29,15 @@ FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 30
 FIRST_RELAUNCH_SECONDS, LONGEST_RELAUNCH_SECONDS = 5, 600
 
 
-class Submission:
-    def __init__(self, context: Context, vetter: Vetter, priorities: Priorities, job: JobObject) -> None:
+class JobSpecHandler:
+    def __init__(
+        self, context: Context, validator: DryRunValidator, priorities: Priorities, job: JobObject
+    ) -> None:
         self.uid, self.latest = job.metadata.uid, job
         self.status = StatusWriter(context, job)
-        self.runner: Runner | None = None
+        self.runner: JobReconciler | None = None
         self.invalid = ""
-        self._context, self._vetter, self._priorities = context, vetter, priorities
+        self._context, self._validator, self._priorities = context, validator, priorities
         self._factory: PodFactory | None = None
         self._refusals = 0
         self._vetting: asyncio.Task[None] | None = None
@@ -43,7 +45,7 @@ class Submission:
             check_job_name(job.metadata.name)
             accepted_before = "placement" in self.status.written
             self._spec = self._read_edited(job, {}) if accepted_before else _spec_of(job)
-            plan = resolved_job.draw(
+            plan = resolved_job.resolve(
                 self.uid, job.metadata.namespace, job.metadata.name, self._spec, context.catalogue
             )
             self._factory = PodFactory(plan, context.config, context.identity)
@@ -90,7 +92,7 @@ class Submission:
             return
         assert self._factory is not None
         if self.status.written.get("reason") == "Held":
-            self._context.driver.tell(ev.Held(self.uid, self.status.written["message"]))
+            self._context.driver.tell(ev.AdmissionGated(self.uid, self.status.written["message"]))
         if self.runner.job.hold or self._factory.job.template.claims:
             self._factory.through_scheduler = True  # safe until its claims are known to be bound
             self.vet()
@@ -99,9 +101,9 @@ class Submission:
         if self.runner and (self.runner.job.hold or self.core_spec() != self.runner.job.spec):
             self._refresh()
 
-    def attach_runner(self) -> Runner:
+    def attach_runner(self) -> JobReconciler:
         job = self._context.driver.core.jobs[self.uid]
-        self.runner = Runner(self._context, job, self.status, self._factory, self._refused)
+        self.runner = JobReconciler(self._context, job, self.status, self._factory, self._refused)
         self.runner.generation = self.latest.metadata.generation
         return self.runner
 
@@ -128,9 +130,7 @@ class Submission:
             try:
                 validate(SchedulingSpec, {"accelerator": "any", field: spec[field]}, "spec")
             except InputError as error:
-                self._context.announcer.announce(
-                    self.status.reference, "EditIgnored", str(error), warning=True
-                )
+                self._context.recorder.record(self.status.reference, "EditIgnored", str(error), warning=True)
                 del spec[field]
                 spec |= {field: last[field]} if field in last else {}
         return validate(MultisliceJobSpec, spec, "spec")
@@ -150,8 +150,8 @@ class Submission:
             self._vetting.cancel()
         if self.runner:
             self._context.driver.tell(ev.Deleted(self.uid))
-            if self.runner.crew:
-                self.runner.crew.berths.remove_services()
+            if self.runner.group:
+                self.runner.group.slots.remove_services()
 
     def vet(self, delay: float = 0) -> None:
         if self._vetting:
@@ -169,7 +169,7 @@ class Submission:
 
     def _refused(self, reason: str) -> None:
         if self.runner and not self.runner.job.hold:
-            self._context.driver.tell(ev.Held(self.uid, reason[:2000]))
+            self._context.driver.tell(ev.AdmissionGated(self.uid, reason[:2000]))
             self.vet(min(LONGEST_RELAUNCH_SECONDS, FIRST_RELAUNCH_SECONDS * 2 ** min(self._refusals, 10)))
             self._refusals += 1
 
@@ -187,7 +187,7 @@ class Submission:
             if delay:
                 await asyncio.sleep(delay)
             with working_for(self.uid):
-                verdict = await self._vetter.vet(self._factory)
+                verdict = await self._validator.vet(self._factory)
             self._factory.through_scheduler = (
                 self._factory.job.template.needs_scheduler or verdict.unbound_claims
             )
@@ -197,7 +197,7 @@ class Submission:
             elif self.runner.job.slices and not self.runner.job.hold:
                 return  # it already has its pods, and a quota that it fills would refuse one more
             else:
-                tell(ev.Held(self.uid, problem))
+                tell(ev.AdmissionGated(self.uid, problem))
             if verdict.final:
                 tell(ev.Rejected(self.uid, verdict.problem))
             if not problem:

@@ -7,18 +7,18 @@ from contextlib import suppress
 import msgspec
 
 from sliceway.api import names
-from sliceway.controller.context import Context, Deposed
+from sliceway.controller.context import Context, LeadershipLost
 from sliceway.controller.runtime.work_queue import pause
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Json
-from sliceway.kube.objects import Lean, Metadata
+from sliceway.kube.objects import Metadata, PartialObject
 from sliceway.scheduler.model.stages import Phase
 from sliceway.scheduler.persistence import record
 
 log = logging.getLogger(__name__)
 
 
-class JobObject(Lean, frozen=True):
+class JobObject(PartialObject, frozen=True):
     """The spec and the status are decoded only when they are needed, which is seldom."""
 
     metadata: Metadata
@@ -91,6 +91,8 @@ class StatusWriter:
         if placement and placement != self.written.get("placement"):
             with suppress(record.UnreadableRecord):
                 if (epoch := record.decode(placement).epoch) != self._context.epoch:
-                    raise Deposed(f"the leader of epoch {epoch} wrote the status of {self._metadata.name}")
+                    raise LeadershipLost(
+                        f"the leader of epoch {epoch} wrote the status of {self._metadata.name}"
+                    )
         self._version = current.metadata.resource_version
         return True

@@ -6,7 +6,7 @@ from functools import partial
 from sliceway.controller.context import Context
 from sliceway.controller.pods import slot as pod_status
 from sliceway.controller.pods.specs import COMPILE_ANNOTATION, PodFactory
-from sliceway.controller.runtime.work_queue import unless_gone
+from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError
 from sliceway.kube.objects import Pod
@@ -83,7 +83,7 @@ class Compiler:
             self._deleted.add(pod.metadata.uid)
             path, client = paths.pods(pod.metadata.namespace, pod.metadata.name), self._context.client
             self._context.writer.submit(
-                self._job.id, lambda: unless_gone(client.delete(path, pod.metadata.uid))
+                self._job.id, lambda: ignore_gone(client.delete(path, pod.metadata.uid))
             )
 
     async def _create(self, size: int) -> None:

@@ -2,16 +2,16 @@
 
 import json
 
-from sliceway.controller.coordinator.credentials import Identity
+from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.kube.client import Json
-from sliceway.render.resolved_job import Blueprint
+from sliceway.render.resolved_job import ResolvedJob
 from sliceway.topology.shape import Vendor
 from sliceway.worker.protocol import ray as protocol
 
 POD_IP: Json = {"name": protocol.ENV_IP, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
 
-def variables(job: Blueprint, identity: Identity, *, with_chips: bool) -> dict[str, str]:
+def variables(job: ResolvedJob, identity: CoordinatorCredentials, *, with_chips: bool) -> dict[str, str]:
     assert job.spec.ray is not None
     return {
         "RAY_AUTH_MODE": "token",
@@ -22,7 +22,7 @@ def variables(job: Blueprint, identity: Identity, *, with_chips: bool) -> dict[s
     }
 
 
-def _chips(job: Blueprint) -> dict[str, int]:
+def _chips(job: ResolvedJob) -> dict[str, int]:
     """Ray derives the slice's labels and its head resource from the TPU variables that every job gets."""
     chips = max(1, job.shape.chips_per_host // job.program.workers_per_host)
     by_vendor = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from sliceway.controller.coordinator.connection import Link
+from sliceway.controller.coordinator.connection import AgentConnection
 from sliceway.kube.objects import Pod, Terminated
 from sliceway.scheduler.events import SliceLost
 from sliceway.scheduler.model.slices import Slice
@@ -20,12 +20,12 @@ class Creation(Enum):
 
 
 @dataclass(slots=True, eq=False)
-class Berth:
+class PodSlot:
     slice: Slice
     host: str
     index: int
     name: str
-    links: list[Link | None]  # by worker
+    links: list[AgentConnection | None]  # by worker
     label: str = ""  # the slice index that its pod carries
     creation: Creation = Creation.WANTED
     uid: str = ""
@@ -47,23 +47,23 @@ def worker_exits(pod: Pod, workers: list[str]) -> list[Terminated | None]:
     return [by_name.get(name) for name in workers]
 
 
-def disruption(berth: Berth, pod: Pod) -> SliceLost | None:
+def disruption(slot: PodSlot, pod: Pod) -> SliceLost | None:
     """What the cluster has done to the pod, as opposed to what its own containers have."""
-    piece, status = berth.slice, pod.status
-    what = f"pod {berth.name} on {berth.host}"
+    slice_, status = slot.slice, pod.status
+    what = f"pod {slot.name} on {slot.host}"
     if pod.metadata.deletion_timestamp:
         running = status.phase == "Running" and bool(pod.metadata.deletion_grace_period_seconds)
-        return SliceLost(piece.job, piece.id, f"{what} was deleted", graceful=running and berth.connected)
+        return SliceLost(slice_.job, slice_.id, f"{what} was deleted", graceful=running and slot.connected)
     if status.phase != "Failed":
         return None
     if status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected"):
         why = f"the kubelet rejected {what}: {status.message or status.reason}"
-        return SliceLost(piece.job, piece.id, why, rejected_by=berth.host)
+        return SliceLost(slice_.job, slice_.id, why, rejected_by=slot.host)
     ends = [each.state.terminated for each in status.container_statuses if each.state.terminated]
     disrupted = any(each.type == "DisruptionTarget" and each.status == "True" for each in status.conditions)
     if status.reason or disrupted or any(end.reason in _LOST_WITH_NODE for end in ends):
         why = f"{what} was ended by its node: {status.message or status.reason or 'no reason given'}"
-        return SliceLost(piece.job, piece.id, why)
+        return SliceLost(slice_.job, slice_.id, why)
     return None
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from sliceway.api import names
 from sliceway.controller.config import Config
-from sliceway.controller.coordinator.credentials import Identity
+from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.pods import ray
 from sliceway.kube.client import Json
-from sliceway.render.resolved_job import Blueprint
+from sliceway.render.resolved_job import ResolvedJob
 from sliceway.worker import bundle, protocol
 from sliceway.worker.protocol import ray as ray_protocol
 
 # Private: which slice serial and host a worker pod stands for, and which size a compile pod compiles.
-BERTH_ANNOTATION = f"{names.GROUP}/berth"
+SLOT_ANNOTATION = f"{names.GROUP}/berth"
 COMPILE_ANNOTATION = f"{names.GROUP}/compiles"
 
 AGENT_VOLUME, AGENT_FOLDER = "sliceway-agent", "/sliceway-agent"
@@ -39,7 +39,7 @@ _ONLY_FOR_WORKER_CONTAINERS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class PodParams:
     """Where one pod goes."""
 
     name: str
@@ -50,20 +50,20 @@ class Seat:
     chips: int
 
 
-def pod_name(job: Blueprint, serial: int, host_index: int, host: str) -> str:
+def pod_name(job: ResolvedJob, serial: int, host_index: int, host: str) -> str:
     """It follows from the placement, so creating a pod twice is harmless."""
     return f"{job.name}-{serial}-{host_index}-{job.suffix(host)}"
 
 
-def service_name(job: Blueprint, slice_index: int) -> str:
+def service_name(job: ResolvedJob, slice_index: int) -> str:
     return f"{job.name}-{slice_index}-{job.suffix()}"
 
 
-def dns_name(job: Blueprint, slice_index: int, host_index: int) -> str:
+def dns_name(job: ResolvedJob, slice_index: int, host_index: int) -> str:
     return f"{job.name}-{slice_index}-{host_index}.{service_name(job, slice_index)}"
 
 
-def service(job: Blueprint, slice_index: int) -> Json:
+def service(job: ResolvedJob, slice_index: int) -> Json:
     """One for each slice, because cluster DNS limits the records of one Service."""
     name = service_name(job, slice_index)
     selector = {names.JOB_UID_LABEL: job.uid, names.SLICE_INDEX_LABEL: str(slice_index)}
@@ -76,7 +76,7 @@ def service(job: Blueprint, slice_index: int) -> Json:
 class PodFactory:
     """Prepares what a job's pods share once, so that each of thousands costs a few shallow copies."""
 
-    def __init__(self, job: Blueprint, config: Config, identity: Identity) -> None:
+    def __init__(self, job: ResolvedJob, config: Config, identity: CoordinatorCredentials) -> None:
         self.job, self._config, self._identity = job, config, identity
         self.through_scheduler = job.template.needs_scheduler
         self.priority_class = job.spec.priority_class_name or job.template.priority_class
@@ -93,7 +93,7 @@ class PodFactory:
             for number, index in enumerate(job.template.workers):
                 self._run_under_agent(spec["containers"][index], number)
 
-    def worker_pod(self, seat: Seat, variables: Sequence[Mapping[str, str]] = ()) -> Json:
+    def worker_pod(self, params: PodParams, variables: Sequence[Mapping[str, str]] = ()) -> Json:
         """`variables` are each worker's, for a pod that has no agent to receive them."""
         job, spec = self.job, dict(self._spec)
         spec["containers"] = containers = list(spec["containers"])
@@ -103,28 +103,28 @@ class PodFactory:
             if job.has_agent:
                 container["env"] = [
                     *own,
-                    *_env({protocol.ENV_TOKEN: self._identity.token(job.uid, seat.name)}),
+                    *_env({protocol.ENV_TOKEN: self._identity.token(job.uid, params.name)}),
                 ]
             elif variables:
                 container["env"] = _env_under(variables[number], own)
             if job.family.resource and not job.template.asks_for_chips:
                 container["resources"] = _with_chips(
-                    container.get("resources", {}), job.family.resource, seat.chips
+                    container.get("resources", {}), job.family.resource, params.chips
                 )
         if not job.has_agent:
-            spec["hostname"], spec["subdomain"] = dns_name(job, int(seat.slice_label), seat.host_index).split(
-                "."
-            )
+            spec["hostname"], spec["subdomain"] = dns_name(
+                job, int(params.slice_label), params.host_index
+            ).split(".")
         if self.through_scheduler:
-            spec["affinity"] = {**spec.get("affinity", {}), "nodeAffinity": _pinned_to(seat.host)}
+            spec["affinity"] = {**spec.get("affinity", {}), "nodeAffinity": _pinned_to(params.host)}
         else:
-            spec["nodeName"] = seat.host
-        labels = {names.SLICE_INDEX_LABEL: seat.slice_label, names.HOST_INDEX_LABEL: str(seat.host_index)}
+            spec["nodeName"] = params.host
+        labels = {names.SLICE_INDEX_LABEL: params.slice_label, names.HOST_INDEX_LABEL: str(params.host_index)}
         annotations = {
-            BERTH_ANNOTATION: f"{seat.serial}/{seat.host}",
+            SLOT_ANNOTATION: f"{params.serial}/{params.host}",
             names.SLICE_HOSTS_ANNOTATION: str(job.shape.hosts),
         }
-        return self._pod(seat.name, labels, annotations, spec)
+        return self._pod(params.name, labels, annotations, spec)
 
     def compile_pod(self, slices: int) -> Json:
         job, wanted = self.job, self.job.spec.compile

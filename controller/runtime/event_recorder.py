@@ -12,12 +12,12 @@ BACKLOG = 1000
 PER_SECOND = 50
 
 
-class Announcer:
+class EventRecorder:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._waiting: asyncio.Queue[tuple[str, Json]] = asyncio.Queue(BACKLOG)
 
-    def announce(self, about: Json, reason: str, message: str, warning: bool = False) -> None:
+    def record(self, about: Json, reason: str, message: str, warning: bool = False) -> None:
         """`about` is an object reference: apiVersion, kind, name, uid, and any namespace."""
         now = format_time(time.time())
         event = {

@@ -13,11 +13,11 @@ from sliceway.controller.context import Context
 from sliceway.controller.coordinator import credentials as identities
 from sliceway.controller.coordinator import service
 from sliceway.controller.driver import Driver
-from sliceway.controller.jobs.controller import Jobs
+from sliceway.controller.jobs.controller import JobController
 from sliceway.controller.jobs.status_writer import JobObject
-from sliceway.controller.runtime.event_recorder import Announcer
+from sliceway.controller.runtime.event_recorder import EventRecorder
 from sliceway.controller.runtime.metrics import Metrics
-from sliceway.controller.runtime.work_queue import Writer
+from sliceway.controller.runtime.work_queue import FairWorkQueue
 from sliceway.kube import paths
 from sliceway.kube.client import Client
 from sliceway.kube.objects import Node, Pod
@@ -36,7 +36,7 @@ async def lead(
     epoch: int,
     metrics: Metrics,
     serving: asyncio.Event,
-    shunned: Collection[str],
+    skipped: Collection[str],
 ) -> None:
     """Runs until it is cancelled, or raises."""
     identity = await identities.load_or_create(client, config.namespace)
@@ -55,10 +55,10 @@ async def lead(
 
     try:
         async with asyncio.TaskGroup() as tasks:
-            nodes, writer, announcer = (
+            nodes, writer, recorder = (
                 Nodes(catalogue, driver),
-                Writer(config.concurrent_writes),
-                Announcer(client),
+                FairWorkQueue(config.concurrent_writes),
+                EventRecorder(client),
             )
             status_writes = asyncio.Semaphore(CONCURRENT_STATUS_WRITES)
             recovery_writes = asyncio.Semaphore(CONCURRENT_STATUS_WRITES)
@@ -71,13 +71,13 @@ async def lead(
                 driver,
                 nodes,
                 writer,
-                announcer,
+                recorder,
                 metrics,
                 status_writes,
                 recovery_writes,
                 tasks,
             )
-            jobs, queues = Jobs(context, priorities), Queues(context)
+            jobs, queues = JobController(context, priorities), Queues(context)
             job_watch = Watch(
                 client, paths.jobs(), JobObject, once_rebuilt(jobs.changed), once_rebuilt(jobs.removed)
             )
@@ -102,10 +102,10 @@ async def lead(
             for watch in watches:
                 await watch.synced.wait()
 
-            jobs.take_over(list(job_watch.objects.values()), list(pod_watch.objects.values()), shunned)
+            jobs.take_over(list(job_watch.objects.values()), list(pod_watch.objects.values()), skipped)
             rebuilt, metrics.core = True, driver.core
-            agents = service.serve(config.coordinator.listen, identity, jobs.crew, serving)
-            for work in (agents, writer.run(), announcer.run(), jobs.sweep(), queues.report_use()):
+            agents = service.serve(config.coordinator.listen, identity, jobs.group, serving)
+            for work in (agents, writer.run(), recorder.run(), jobs.sweep(), queues.report_use()):
                 tasks.create_task(work)
             log.info(
                 "leading, in epoch %d, with %d hosts and %d jobs",

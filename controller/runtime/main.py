@@ -14,10 +14,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import SlicewayError
 from sliceway.controller.config import Config
-from sliceway.controller.context import Deposed
+from sliceway.controller.context import LeadershipLost
 from sliceway.controller.runtime import agent_image, json_logs, leader
 from sliceway.controller.runtime.metrics import Metrics
-from sliceway.controller.runtime.poison_jobs import Troubles
+from sliceway.controller.runtime.poison_jobs import PoisonJobTracker
 from sliceway.controller.runtime.work_queue import pause
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect
@@ -42,18 +42,18 @@ def run(config: Config, kubeconfig: Path | None, context: str | None) -> None:
 async def _until_told_to_stop(config: Config, kubeconfig: Path | None, context: str | None) -> None:
     async with await connect(kubeconfig, context) as client:
         config = await agent_image.with_agent_source(config, client)
-        serving = asyncio.create_task(Replica(config, client).serve())
+        serving = asyncio.create_task(Manager(config, client).serve())
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         with suppress(asyncio.CancelledError):
             await serving
 
 
-class Replica:
+class Manager:
     def __init__(self, config: Config, client: Client) -> None:
         self._config, self._client, self._metrics = config, client, Metrics()
         self._lease = Lease(client, config.namespace, LEASE, duration=parse_duration(config.lease.duration))
-        self._serving, self._troubles = asyncio.Event(), Troubles()
+        self._serving, self._troubles = asyncio.Event(), PoisonJobTracker()
         client.on_request, client.before_write = self._metrics.count_request, self._fence
 
     async def serve(self) -> None:
@@ -82,12 +82,12 @@ class Replica:
                         epoch,
                         self._metrics,
                         self._serving,
-                        self._troubles.shunned,
+                        self._troubles.skipped,
                     )
                 )
                 await self._lease.keep()
-                raise Deposed("the lease ran out")
-        except* (Deposed, SlicewayError) as errors:
+                raise LeadershipLost("the lease ran out")
+        except* (LeadershipLost, SlicewayError) as errors:
             log.warning("no longer leading: %s", _first(errors))
         except* Exception as errors:
             self._troubles.learn_from(errors)
@@ -98,7 +98,7 @@ class Replica:
 
     def _fence(self) -> None:
         if not self._lease.held:
-            raise Deposed("the lease ran out")
+            raise LeadershipLost("the lease ran out")
 
     async def _is_ready(self) -> bool:
         """A standby is ready too, or a rolling update would wait for it for ever."""

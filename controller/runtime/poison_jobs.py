@@ -25,18 +25,18 @@ def working_for(job: str) -> Iterator[None]:
         raise
 
 
-class Troubles:
+class PoisonJobTracker:
     """Outlives terms, but not the process: a restart gives every job another chance."""
 
     def __init__(self) -> None:
-        self.shunned: set[str] = set()
+        self.skipped: set[str] = set()
         self._last: dict[str, float] = {}
 
     def learn_from(self, error: BaseException) -> None:
         now = time.monotonic()
         for job in set(_jobs_behind(error)):
             if now < self._last.get(job, -math.inf) + WINDOW_SECONDS:
-                self.shunned.add(job)
+                self.skipped.add(job)
             self._last[job] = now
 
 

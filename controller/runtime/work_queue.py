@@ -20,7 +20,7 @@ def pause(tries: int, longest: float = LONGEST_PAUSE) -> float:
     return min(longest, 0.1 * 2.0 ** min(tries, 20)) * random.uniform(0.75, 1)
 
 
-class Writer:
+class FairWorkQueue:
     """A write that raises ApiError is tried again, so each must check that it is still wanted."""
 
     def __init__(self, concurrency: int) -> None:
@@ -62,7 +62,7 @@ class Writer:
                     )  # the server is struggling, and the next write would fail too
 
 
-async def unless_gone(write: Awaitable[object]) -> bool:
+async def ignore_gone(write: Awaitable[object]) -> bool:
     """False if the object has gone, or another has taken its name."""
     try:
         await write

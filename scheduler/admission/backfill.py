@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.placement.index import Request
-from sliceway.scheduler.placement.what_if import Vacancy
+from sliceway.scheduler.placement.what_if import PreemptionSimulation
 from sliceway.scheduler.state import State
 
 
@@ -77,10 +77,10 @@ def _earliest_start(state: State, job: Job) -> float:
                 endings.append((state.now + (other.time_left(state.now) or 0), other))
     if not endings:
         return math.inf
-    vacancy = Vacancy(state.market.offers(job.request, soon=True))
+    vacancy = PreemptionSimulation(state.market.offers(job.request, soon=True))
     over_limit = own.used + job.spec.fewest_slices * job.spec.shape.chips - own.limit
     for when, other in sorted(endings, key=lambda ending: (ending[0], ending[1].arrival)):
-        vacancy.change([piece for piece in other.slices + other.spares if piece.booked], 1)
+        vacancy.change([slice_ for slice_ in other.slices + other.spares if slice_.booked], 1)
         over_limit -= own.holders.get(other, 0)
         if over_limit <= 0 and vacancy.most() >= job.spec.fewest_slices:
             return when

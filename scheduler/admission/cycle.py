@@ -8,13 +8,13 @@ from sliceway.scheduler.admission import backfill
 from sliceway.scheduler.admission.backfill import Reservation
 from sliceway.scheduler.lifecycle import allocation
 from sliceway.scheduler.model.job import Job, ScanState
-from sliceway.scheduler.model.stages import Move
-from sliceway.scheduler.placement.index import Offers, Request
+from sliceway.scheduler.model.stages import Transition
+from sliceway.scheduler.placement.index import FitIndex, Request
 from sliceway.scheduler.preemption import eviction
-from sliceway.scheduler.queues.pending import Lane, Order
+from sliceway.scheduler.queues.pending import EquivalenceClass, Order
 from sliceway.scheduler.state import State
 
-Head = tuple[Order, Job, Lane]
+Head = tuple[Order, Job, EquivalenceClass]
 
 
 def admit(state: State, family: str) -> None:
@@ -56,7 +56,7 @@ def _within_quota(state: State, job: Job) -> bool:
     )
 
 
-def _after(lane: Lane, order: Order) -> int | None:
+def _after(lane: EquivalenceClass, order: Order) -> int | None:
     index = bisect_right(lane, order, key=lambda entry: entry[0])
     return index if index < len(lane) else None
 
@@ -71,7 +71,7 @@ def _binding(state: State, job: Job, reservations: list[Reservation]) -> list[Re
 
 
 def _next_to_pass(
-    state: State, job: Job, lane: Lane, order: Order, reservations: list[Reservation]
+    state: State, job: Job, lane: EquivalenceClass, order: Order, reservations: list[Reservation]
 ) -> int | None:
     """The next of the lane that might do better than this job, through a shorter time limit."""
     binding = _binding(state, job, reservations)
@@ -114,14 +114,14 @@ def _start(state: State, job: Job, reservations: list[Reservation]) -> bool:
     return False
 
 
-def _admit(state: State, job: Job, offers: Offers, count: int) -> None:
+def _admit(state: State, job: Job, offers: FitIndex, count: int) -> None:
     state.line.leave(job)
     job.slices = allocation.take(state, job, state.policy.place(offers, count, None, ()))
     job.scan = ScanState.NEEDED
-    state.move(job, Move.ADMIT)
+    state.move(job, Transition.ADMIT)
 
 
-def _free(state: State, job: Job, size: int, outside: tuple[Request, ...]) -> Offers | None:
+def _free(state: State, job: Job, size: int, outside: tuple[Request, ...]) -> FitIndex | None:
     if _headroom(state, job, size) < size:
         return None
     offers = state.market.offers(job.request, outside=outside)
@@ -130,7 +130,7 @@ def _free(state: State, job: Job, size: int, outside: tuple[Request, ...]) -> Of
     return offers if offers.room() >= size else None
 
 
-def _by_evicting(state: State, job: Job, size: int, binding: list[Reservation]) -> Offers | None:
+def _by_evicting(state: State, job: Job, size: int, binding: list[Reservation]) -> FitIndex | None:
     """Chips that only this job may clear are no use to those ahead of it, unless some lie idle for them."""
     if not eviction.has_prospects(state, job, size):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sliceway.scheduler.actions import Abandon, Launch, Release
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.placement.index import GroupKey
 from sliceway.scheduler.placement.select import Site
@@ -25,18 +25,18 @@ def take(state: State, job: Job, sites: list[Site]) -> list[Slice]:
 
 
 def book(state: State, job: Job, slices: list[Slice]) -> None:
-    for piece in slices:
-        job.owned[piece.id] = piece
-        state.fleet.book(piece)
+    for slice_ in slices:
+        job.owned[slice_.id] = slice_
+        state.fleet.book(slice_)
     state.accounts.charge(job, len(slices) * job.spec.shape.chips)
     state.changed[job.id] = None
 
 
 def unbook(state: State, job: Job, slices: Iterable[Slice]) -> None:
     """Let others claim these slices' chips, though their pods stay for now."""
-    booked = [piece for piece in slices if piece.booked]
-    for piece in booked:
-        state.fleet.unbook(piece)
+    booked = [slice_ for slice_ in slices if slice_.booked]
+    for slice_ in booked:
+        state.fleet.unbook(slice_)
     if booked:
         state.accounts.charge(job, -len(booked) * job.spec.shape.chips)
         state.to_admit[job.family] = None
@@ -47,16 +47,16 @@ def release(state: State, job: Job, slices: list[Slice]) -> None:
     """Give these slices up. The caller takes them out of `slices` or `spares`."""
     unbook(state, job, slices)
     leaving = []
-    for piece in slices:
-        job.lost.pop(piece, None)
-        job.doomed.pop(piece, None)
+    for slice_ in slices:
+        job.lost.pop(slice_, None)
+        job.doomed.pop(slice_, None)
         if job.silent:
-            for host in piece.hosts:
+            for host in slice_.hosts:
                 hear(state, job, host)
-        if piece.pods is Pods.NONE:
-            del job.owned[piece.id]
+        if slice_.pods is SlicePhase.NONE:
+            del job.owned[slice_.id]
         else:
-            leaving.append(piece)
+            leaving.append(slice_)
     send_away(state, job, leaving)
 
 
@@ -66,9 +66,9 @@ def send_away(state: State, job: Job, slices: list[Slice]) -> None:
     deadline = state.now + job.spec.grace + state.settings.stop_timeout
     if state.timers.get(Timer.RELEASE, job.id) is None:
         state.timers.set(Timer.RELEASE, job.id, deadline)
-    for piece in slices:
-        piece.pods = Pods.RELEASED
-        job.leaving[piece] = deadline
+    for slice_ in slices:
+        slice_.pods = SlicePhase.RELEASED
+        job.leaving[slice_] = deadline
     state.actions.append(Release(job.id, tuple(slices)))
 
 
@@ -87,12 +87,12 @@ def release_all(state: State, job: Job) -> None:
     state.timers.clear(job.id, Timer.LAUNCH, Timer.BACKOFF, Timer.TIME_LIMIT)
 
 
-def gone(state: State, job: Job, piece: Slice) -> None:
-    del job.leaving[piece], job.owned[piece.id]
-    state.fleet.vacate(piece)
+def gone(state: State, job: Job, slice_: Slice) -> None:
+    del job.leaving[slice_], job.owned[slice_.id]
+    state.fleet.vacate(slice_)
     state.to_admit[job.family] = None
-    for other in state.fleet.domains[piece.domain].slices:
-        if other.pods is Pods.NONE:
+    for other in state.fleet.domains[slice_.domain].slices:
+        if other.pods is SlicePhase.NONE:
             state.to_launch[state.jobs[other.job]] = None
     if not job.leaving:
         state.timers.clear(job.id, Timer.RELEASE)
@@ -101,7 +101,7 @@ def gone(state: State, job: Job, piece: Slice) -> None:
 
 
 def abandon_overdue(state: State, job: Job) -> None:
-    overdue = tuple(piece for piece, deadline in job.leaving.items() if deadline <= state.now)
+    overdue = tuple(slice_ for slice_, deadline in job.leaving.items() if deadline <= state.now)
     if overdue:
         state.actions.append(Abandon(job.id, overdue))
     if later := [deadline for deadline in job.leaving.values() if deadline > state.now]:
@@ -128,7 +128,7 @@ def ask_for_more(state: State, job: Job) -> None:
 
 def whereabouts(state: State, job: Job) -> tuple[GroupKey | None, list[str]]:
     """The group that further slices must be in, and the blocks that they had better be in."""
-    infos = [state.fleet.domains[piece.domain].info for piece in job.slices + job.spares if piece.booked]
+    infos = [state.fleet.domains[slice_.domain].info for slice_ in job.slices + job.spares if slice_.booked]
     blocks = sorted({dict(network).get(BLOCK, "") for network in {info.network for info in infos}})
     return job.request.group_of(infos[0]) if infos else None, blocks
 
@@ -137,14 +137,14 @@ def launch(state: State, job: Job) -> None:
     """Launch the claimed slices whose chips have come free."""
     if not job.keeps_chips:
         return
-    claimed = [piece for piece in job.slices + job.spares if piece.pods is Pods.NONE]
+    claimed = [slice_ for slice_ in job.slices + job.spares if slice_.pods is SlicePhase.NONE]
     if not job.spec.restarts_in_place and not _can_start_together(state, job, claimed):
         return
     launched = []
-    for piece in claimed:
-        if state.fleet.can_occupy(piece):
-            state.fleet.occupy(piece)
-            launched.append(piece)
+    for slice_ in claimed:
+        if state.fleet.can_occupy(slice_):
+            state.fleet.occupy(slice_)
+            launched.append(slice_)
     if not launched:
         return
     if not job.spec.restarts_in_place:

@@ -1,12 +1,12 @@
 """Starting and stopping a gang's workers, and what becomes of the job when none run."""
 
 from sliceway.api.durations import format_duration
-from sliceway.scheduler.actions import GiveUpStop, Save, Scan, Start, Stop
+from sliceway.scheduler.actions import GiveUpStop, ListCheckpoints, Save, Start, Stop
 from sliceway.scheduler.lifecycle import allocation, checkpoints, waiting
-from sliceway.scheduler.model.job import FAULTS, KEPT_ATTEMPTS, Attempt, Cause, Ending, Job, ScanState
+from sliceway.scheduler.model.job import FAULTS, KEPT_ATTEMPTS, Attempt, Cause, FailureReason, Job, ScanState
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.slices import Pods, Slice
-from sliceway.scheduler.model.stages import WITH_WORKERS, Move, Stage
+from sliceway.scheduler.model.slices import Slice, SlicePhase
+from sliceway.scheduler.model.stages import WITH_WORKERS, Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -15,18 +15,18 @@ def start_if_ready(state: State, job: Job) -> None:
     """The barrier: every slice is ready, any back-off is over, and the resume step is chosen."""
     if job.stage is not Stage.LAUNCHING or job.lost or state.timers.get(Timer.BACKOFF, job.id) is not None:
         return
-    if any(piece.pods is not Pods.READY for piece in job.slices):
+    if any(slice_.pods is not SlicePhase.READY for slice_ in job.slices):
         return
-    if job.silent and any(host in job.silent for piece in job.slices for host in piece.hosts):
+    if job.silent and any(host in job.silent for slice_ in job.slices for host in slice_.hosts):
         return
     if job.spec.checkpoints and job.scan is not ScanState.DONE:
         if job.scan is ScanState.NEEDED:
             job.scan = ScanState.ASKED
-            state.actions.append(Scan(job.id, job.attempt))
+            state.actions.append(ListCheckpoints(job.id, job.attempt))
             state.changed[job.id] = None
         return
     _grow(job)
-    state.move(job, Move.START)
+    state.move(job, Transition.START)
     job.attempt = job.next_attempt
     size = len(job.slices)
     job.attempts = [
@@ -61,13 +61,13 @@ def scanned(state: State, job: Job, steps: tuple[int, ...] | None) -> None:
 
 
 def _ready_to_grow_onto(job: Job) -> list[Slice]:
-    return [piece for piece in job.spares if piece.pods is Pods.READY][: job.missing_slices]
+    return [slice_ for slice_ in job.spares if slice_.pods is SlicePhase.READY][: job.missing_slices]
 
 
 def _grow(job: Job) -> None:
-    for piece in _ready_to_grow_onto(job):
-        job.spares.remove(piece)
-        job.slices.append(piece)
+    for slice_ in _ready_to_grow_onto(job):
+        job.spares.remove(slice_)
+        job.slices.append(slice_)
 
 
 def grow_if_free_of_loss(state: State, job: Job, just_saved: bool) -> None:
@@ -75,7 +75,7 @@ def grow_if_free_of_loss(state: State, job: Job, just_saved: bool) -> None:
     if job.stage is not Stage.RUNNING or not job.missing_slices or not job.spec.checkpoints:
         return
     coming = job.spares[: job.missing_slices]
-    if (just_saved or job.can_save) and coming and all(piece.pods is Pods.READY for piece in coming):
+    if (just_saved or job.can_save) and coming and all(slice_.pods is SlicePhase.READY for slice_ in coming):
         stop_as_planned(state, job, Cause.GROWTH, f"growing to {len(job.slices) + len(coming)} slices")
 
 
@@ -85,7 +85,7 @@ def stop_as_planned(state: State, job: Job, cause: Cause, message: str) -> None:
         return
     _end_attempt(job, cause, message)
     if job.can_save and job.spec.checkpoints and job.ledger.at_risk(state.now) > 0:
-        state.move(job, Move.SAVE)
+        state.move(job, Transition.SAVE)
         state.timers.clear(job.id, Timer.PROGRESS)
         state.after(state.settings.save_timeout, Timer.SAVE, job)
         state.actions.append(Save(job.id, job.attempt))
@@ -102,7 +102,7 @@ def stop_for(state: State, job: Job, cause: Cause, message: str) -> None:
 
 
 def stop(state: State, job: Job, hurry: bool = False) -> None:
-    state.move(job, Move.STOP)
+    state.move(job, Transition.STOP)
     job.ledger.switch(Activity.LOST if hurry else Activity.SAVING, state.now)
     order_stop(state, job, min(job.spec.grace, state.settings.fault_grace) if hurry else job.spec.grace)
 
@@ -139,19 +139,19 @@ def stopped(state: State, job: Job) -> None:
 def complete(state: State, job: Job) -> None:
     job.current.cause, job.current.message, job.current.ended_at = Cause.COMPLETED, "", state.now
     job.ledger.keep(state.now)
-    waiting.finish(state, job, Move.COMPLETE)
+    waiting.finish(state, job, Transition.COMPLETE)
 
 
-def lose(state: State, job: Job, piece: Slice) -> None:
+def lose(state: State, job: Job, slice_: Slice) -> None:
     """Leave a slice of the gang to the recovery ladder."""
-    job.lost[piece] = None
+    job.lost[slice_] = None
     job.scan = ScanState.NEEDED
     state.to_repair[job] = None
 
 
 def run_out_of_time(state: State, job: Job) -> None:
     message = f"it reached its timeLimit of {format_duration(job.spec.time_limit or 0)}"
-    job.ending = job.ending or Ending("TimeLimitExceeded", message)
+    job.ending = job.ending or FailureReason("TimeLimitExceeded", message)
     stop_as_planned(state, job, Cause.TIME_LIMIT, message)
     proceed(state, job)
 
@@ -161,9 +161,9 @@ def proceed(state: State, job: Job) -> None:
     if job.finished or (job.stage in WITH_WORKERS and not job.stopped):
         return
     if job.spec.cancel:
-        waiting.finish(state, job, Move.CANCEL)
+        waiting.finish(state, job, Transition.CANCEL)
     elif job.ending:
-        waiting.finish(state, job, Move.FAIL, job.ending)
+        waiting.finish(state, job, Transition.FAIL, job.ending)
     elif job.charge and job.charge.ending:
         return  # a fatal crash waits out the settling window, in case a host was to blame
     elif job.spec.suspend:
@@ -171,26 +171,30 @@ def proceed(state: State, job: Job) -> None:
             job.evicted_by, job.recovering = None, False
             waiting.suspend(state, job)
     elif job.stage is Stage.SUSPENDED:
-        state.move(job, Move.RESUME)
+        state.move(job, Transition.RESUME)
         waiting.wait(state, job)
     elif job.stage in (Stage.QUEUED, Stage.COMPILING):
         waiting.wait(state, job)
     elif job.evicted_by or not job.has_gang or job.hold:
         allocation.release_all(state, job)
         job.evicted_by = None
-        state.move(job, Move.REQUEUE)
+        state.move(job, Transition.REQUEUE)
         waiting.wait(state, job)
     elif job.stage is Stage.STOPPING:
         _restart(state, job)
 
 
 def _restart(state: State, job: Job) -> None:
-    state.move(job, Move.RESTART)
+    state.move(job, Transition.RESTART)
     job.recovering = True
     job.ledger.switch(Activity.STARTING, state.now)
-    spent = [] if job.spec.restarts_in_place else [each for each in job.slices if each.pods is not Pods.NONE]
-    for piece in [*job.lost, *job.doomed, *spent]:
-        lose(state, job, piece)
+    spent = (
+        []
+        if job.spec.restarts_in_place
+        else [each for each in job.slices if each.pods is not SlicePhase.NONE]
+    )
+    for slice_ in [*job.lost, *job.doomed, *spent]:
+        lose(state, job, slice_)
     job.doomed.clear()
     await_launch(state, job, back_off=job.current.cause in (Cause.CRASH, Cause.HANG))
     allocation.ask_for_more(state, job)

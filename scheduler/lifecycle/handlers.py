@@ -2,10 +2,10 @@
 
 from sliceway.scheduler.events import Submitted
 from sliceway.scheduler.lifecycle import allocation, attempts, waiting
-from sliceway.scheduler.model.job import Cause, Ending, Job
+from sliceway.scheduler.model.job import Cause, FailureReason, Job
 from sliceway.scheduler.model.ledger import Ledger
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
-from sliceway.scheduler.model.stages import Move, Stage
+from sliceway.scheduler.model.stages import Stage, Transition
 from sliceway.scheduler.placement.index import request_for
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -68,7 +68,7 @@ def hold(state: State, job: Job, reason: str) -> None:
 
 
 def reject(state: State, job: Job, reason: str) -> None:
-    job.ending = job.ending or Ending("Invalid", reason)
+    job.ending = job.ending or FailureReason("Invalid", reason)
     attempts.stop_for(state, job, Cause.REJECTED, reason)
     attempts.proceed(state, job)
 
@@ -78,7 +78,7 @@ def delete(state: State, job: Job) -> None:
     job.deleted = True
     state.timers.clear(job.id, Timer.TTL)
     if not job.finished:
-        waiting.finish(state, job, Move.DELETE)
+        waiting.finish(state, job, Transition.DELETE)
     forget_if_gone(state, job)
 
 

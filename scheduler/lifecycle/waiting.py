@@ -3,9 +3,9 @@
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import Compile
 from sliceway.scheduler.lifecycle import allocation
-from sliceway.scheduler.model.job import Ending, Job
+from sliceway.scheduler.model.job import FailureReason, Job
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.stages import Move, Stage
+from sliceway.scheduler.model.stages import Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -19,7 +19,7 @@ def wait(state: State, job: Job) -> None:
         compile_next(state, job)
     compiling = job.compiling is not None and job.compiled_down_to is None
     if compiling != (job.stage is Stage.COMPILING):
-        state.move(job, Move.COMPILE if compiling else Move.COMPILED)
+        state.move(job, Transition.COMPILE if compiling else Transition.COMPILED)
     job.ledger.switch(Activity.COMPILING if compiling else Activity.QUEUED, state.now)
     if not compiling and not job.hold and state.accounts.refusal(job) is None:
         state.line.join(job)
@@ -41,7 +41,7 @@ def compiled(state: State, job: Job, error: str) -> None:
     assert size is not None
     state.timers.clear(job.id, Timer.COMPILE)
     if error and size == job.spec.slices and job.spec.needs_compile:
-        finish(state, job, Move.FAIL, Ending("CompileFailed", f"compiling failed: {error}"))
+        finish(state, job, Transition.FAIL, FailureReason("CompileFailed", f"compiling failed: {error}"))
         return
     # After an error the workers compile this size, and the smaller ones, for themselves.
     job.compile_error = error
@@ -59,11 +59,11 @@ def compile_timed_out(state: State, job: Job) -> None:
 def suspend(state: State, job: Job) -> None:
     allocation.release_all(state, job)
     state.to_admit[job.family] = None
-    state.move(job, Move.SUSPEND)
+    state.move(job, Transition.SUSPEND)
     job.ledger.switch(Activity.SUSPENDED, state.now)
 
 
-def finish(state: State, job: Job, move: Move, ending: Ending | None = None) -> None:
+def finish(state: State, job: Job, move: Transition, ending: FailureReason | None = None) -> None:
     allocation.release_all(state, job)
     state.to_admit[job.family] = None
     state.move(job, move)

@@ -4,7 +4,7 @@ from sliceway.api import job as api_job
 from sliceway.api import queue as api_queue
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError, quoted
-from sliceway.scheduler.model.spec import ExitRule, JobSpec, QueueSpec, Verdict
+from sliceway.scheduler.model.spec import ExitRule, FailureAction, JobSpec, QueueSpec
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.constraints import Constraints
 
@@ -58,7 +58,7 @@ def job_spec(
 
 def _rule(rule: api_job.RecoveryRule) -> ExitRule:
     codes = rule.on_exit_codes
-    return ExitRule(Verdict(rule.action), frozenset(codes.values), negated=codes.operator == "NotIn")
+    return ExitRule(FailureAction(rule.action), frozenset(codes.values), negated=codes.operator == "NotIn")
 
 
 def queue_spec(name: str, spec: api_queue.QueueSpec, catalogue: Catalogue) -> QueueSpec:

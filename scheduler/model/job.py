@@ -59,7 +59,7 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class FailureReason:
     """Why a job failed, or is going to once its workers have stopped."""
 
     reason: str
@@ -67,13 +67,13 @@ class Ending:
 
 
 @dataclass(frozen=True, slots=True)
-class Charge:
+class PendingFailure:
     """A crash that is held against the job unless a host fault shows before `until`."""
 
     until: float
     failure: Failure
     counted: bool
-    ending: Ending | None
+    ending: FailureReason | None
     earlier: Failure | None  # the last failure before it, to put back
     unrestorable: int | None = None  # the checkpoint that it was put down to
 
@@ -91,7 +91,7 @@ class Memory:
     stage: Stage = Stage.QUEUED
     started_at: float | None = None
     finished_at: float | None = None
-    ending: Ending | None = None
+    ending: FailureReason | None = None
     # Its place in line, and its chips.
     first_in_line: bool = False
     evicted_by: str | None = None
@@ -108,7 +108,7 @@ class Memory:
     counted_restarts: int = 0
     crashes_in_a_row: int = 0
     preemptions: int = 0
-    charge: Charge | None = None
+    charge: PendingFailure | None = None
     first_failure: Failure | None = None
     last_failure: Failure | None = None
     quarantined_host: str = ""  # the one host that its crashes have put in quarantine

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Pods(StrEnum):
+class SlicePhase(StrEnum):
     NONE = "none"  # the chips are claimed, but others' pods may still be on them
     LAUNCHED = "launched"
     READY = "ready"
@@ -21,7 +21,7 @@ class Slice:
     domain: str
     hosts: tuple[str, ...]  # in rank order
     chips_per_host: int
-    pods: Pods = Pods.NONE
+    pods: SlicePhase = SlicePhase.NONE
     booked: bool = True  # false once the job is to give it up, even while its workers still save
 
     @property

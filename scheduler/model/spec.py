@@ -11,7 +11,7 @@ from sliceway.topology.shape import Shape
 DEFAULT_QUEUE = "default"
 
 
-class Verdict(StrEnum):
+class FailureAction(StrEnum):
     FAIL = "Fail"
     RESTART = "Restart"
     RESTART_UNCOUNTED = "RestartUncounted"
@@ -19,7 +19,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ExitRule:
-    verdict: Verdict
+    verdict: FailureAction
     codes: frozenset[int]
     negated: bool = False
 

@@ -22,7 +22,7 @@ class Stage(StrEnum):
     CANCELLED = "Cancelled"
 
 
-class Move(StrEnum):
+class Transition(StrEnum):
     COMPILE = "compile"
     COMPILED = "compiled"
     ADMIT = "admit"
@@ -56,18 +56,22 @@ class Phase(StrEnum):
 FINAL = frozenset({Stage.SUCCEEDED, Stage.FAILED, Stage.CANCELLED})
 WITH_WORKERS = frozenset({Stage.RUNNING, Stage.SAVING, Stage.STOPPING})
 
-_ENDINGS = {Move.FAIL: Stage.FAILED, Move.CANCEL: Stage.CANCELLED, Move.DELETE: Stage.CANCELLED}
-_IDLE = {Move.SUSPEND: Stage.SUSPENDED, **_ENDINGS}
-_BUSY = {Move.COMPLETE: Stage.SUCCEEDED, Move.DELETE: Stage.CANCELLED}
+_ENDINGS = {
+    Transition.FAIL: Stage.FAILED,
+    Transition.CANCEL: Stage.CANCELLED,
+    Transition.DELETE: Stage.CANCELLED,
+}
+_IDLE = {Transition.SUSPEND: Stage.SUSPENDED, **_ENDINGS}
+_BUSY = {Transition.COMPLETE: Stage.SUCCEEDED, Transition.DELETE: Stage.CANCELLED}
 
-TRANSITIONS: dict[Stage, dict[Move, Stage]] = {
-    Stage.QUEUED: {Move.COMPILE: Stage.COMPILING, Move.ADMIT: Stage.LAUNCHING, **_IDLE},
-    Stage.COMPILING: {Move.COMPILED: Stage.QUEUED, **_IDLE},
-    Stage.LAUNCHING: {Move.START: Stage.RUNNING, Move.REQUEUE: Stage.QUEUED, **_IDLE},
-    Stage.RUNNING: {Move.SAVE: Stage.SAVING, Move.STOP: Stage.STOPPING, **_BUSY},
-    Stage.SAVING: {Move.STOP: Stage.STOPPING, **_BUSY},
-    Stage.STOPPING: {Move.RESTART: Stage.LAUNCHING, Move.REQUEUE: Stage.QUEUED, **_IDLE, **_BUSY},
-    Stage.SUSPENDED: {Move.RESUME: Stage.QUEUED, **_ENDINGS},
+TRANSITIONS: dict[Stage, dict[Transition, Stage]] = {
+    Stage.QUEUED: {Transition.COMPILE: Stage.COMPILING, Transition.ADMIT: Stage.LAUNCHING, **_IDLE},
+    Stage.COMPILING: {Transition.COMPILED: Stage.QUEUED, **_IDLE},
+    Stage.LAUNCHING: {Transition.START: Stage.RUNNING, Transition.REQUEUE: Stage.QUEUED, **_IDLE},
+    Stage.RUNNING: {Transition.SAVE: Stage.SAVING, Transition.STOP: Stage.STOPPING, **_BUSY},
+    Stage.SAVING: {Transition.STOP: Stage.STOPPING, **_BUSY},
+    Stage.STOPPING: {Transition.RESTART: Stage.LAUNCHING, Transition.REQUEUE: Stage.QUEUED, **_IDLE, **_BUSY},
+    Stage.SUSPENDED: {Transition.RESUME: Stage.QUEUED, **_ENDINGS},
     Stage.SUCCEEDED: {},
     Stage.FAILED: {},
     Stage.CANCELLED: {},

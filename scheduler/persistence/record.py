@@ -13,7 +13,7 @@ import msgspec
 
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler.model.job import Job, Memory
-from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
 
 VERSION = "1"
@@ -31,7 +31,7 @@ class SliceRecord(msgspec.Struct, array_like=True, frozen=True):
     domain: str
     hosts: tuple[str, ...]
     chips_per_host: int
-    pods: Pods
+    pods: SlicePhase
     booked: bool
 
 
@@ -49,7 +49,7 @@ class Record:
 def encode(job: Job, epoch: int, resume_path: str = "") -> str:
     memory = Memory(**{name: getattr(job, name) for name in _REMEMBERED})
     slices, spares, leaving = (list(map(_record_of, each)) for each in (job.slices, job.spares, job.leaving))
-    record = Record(epoch, memory, slices, spares, leaving, [piece.id for piece in job.doomed], resume_path)
+    record = Record(epoch, memory, slices, spares, leaving, [slice_.id for slice_ in job.doomed], resume_path)
     return f"{VERSION}:{base64.b64encode(zlib.compress(msgspec.json.encode(record), 3)).decode()}"
 
 
@@ -73,7 +73,7 @@ def _checked(record: Record) -> Record:
         raise ValueError(f"it holds chips while {memory.stage}")
     if not record.slices and memory.stage in (Stage.RUNNING, Stage.SAVING):
         raise ValueError("it runs on no slices")
-    if len({piece.id for piece in slices}) < len(slices) or not all(piece.hosts for piece in slices):
+    if len({slice_.id for slice_ in slices}) < len(slices) or not all(slice_.hosts for slice_ in slices):
         raise ValueError("a slice is repeated or empty")
     return record
 
@@ -83,7 +83,13 @@ def remember(job: Job, memory: Memory) -> None:
         setattr(job, name, getattr(memory, name))
 
 
-def _record_of(piece: Slice) -> SliceRecord:
+def _record_of(slice_: Slice) -> SliceRecord:
     return SliceRecord(
-        piece.id, piece.serial, piece.domain, piece.hosts, piece.chips_per_host, piece.pods, piece.booked
+        slice_.id,
+        slice_.serial,
+        slice_.domain,
+        slice_.hosts,
+        slice_.chips_per_host,
+        slice_.pods,
+        slice_.booked,
     )

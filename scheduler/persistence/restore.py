@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sliceway.scheduler.actions import Launch, Save, Start
 from sliceway.scheduler.lifecycle import allocation, attempts, handlers, waiting
 from sliceway.scheduler.model.job import FAULTS, Cause, Job
-from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.spec import JobSpec
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.persistence import record
@@ -54,14 +54,14 @@ def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
 
     It could not act on that write, so its launch goes back to being a claim, which yields.
     """
-    if not any(each.pods is Pods.LAUNCHED for saved in records for each in saved.slices + saved.spares):
+    if not any(each.pods is SlicePhase.LAUNCHED for saved in records for each in saved.slices + saved.spares):
         return
     hosts, taken = state.fleet.hosts, Counter[str]()
 
-    def is_overtaken(piece: SliceRecord) -> bool:
-        return piece.pods is Pods.LAUNCHED and any(
-            name in hosts and taken[name] + piece.chips_per_host > hosts[name].domain.chips_per_host
-            for name in piece.hosts
+    def is_overtaken(slice_: SliceRecord) -> bool:
+        return slice_.pods is SlicePhase.LAUNCHED and any(
+            name in hosts and taken[name] + slice_.chips_per_host > hosts[name].domain.chips_per_host
+            for name in slice_.hosts
         )
 
     for epoch in sorted({saved.epoch for saved in records}, reverse=True):
@@ -69,14 +69,14 @@ def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
         for saved in of_epoch:
             if any(map(is_overtaken, saved.slices + saved.spares)):
                 saved.slices, saved.spares = _as_claims(saved.slices), _as_claims(saved.spares)
-        for piece in (each for saved in of_epoch for each in saved.slices + saved.spares + saved.leaving):
-            if piece.pods is not Pods.NONE:
-                taken.update(dict.fromkeys(piece.hosts, piece.chips_per_host))
+        for slice_ in (each for saved in of_epoch for each in saved.slices + saved.spares + saved.leaving):
+            if slice_.pods is not SlicePhase.NONE:
+                taken.update(dict.fromkeys(slice_.hosts, slice_.chips_per_host))
 
 
 def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
     return [
-        replace(each, pods=Pods.NONE) if each.pods is Pods.LAUNCHED and each.booked else each
+        replace(each, pods=SlicePhase.NONE) if each.pods is SlicePhase.LAUNCHED and each.booked else each
         for each in slices
     ]
 
@@ -95,19 +95,19 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
 def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
     # If its nodes have all gone, the domain still needs books until the slice is given up.
     state.fleet.add_domain(DomainInfo(saved.domain, job.family, Carve.ANY, saved.chips_per_host))
-    piece = Slice(job.id, saved.id, saved.serial, saved.domain, saved.hosts, saved.chips_per_host)
-    allocation.book(state, job, [piece])
-    if saved.pods is not Pods.NONE:
-        state.fleet.occupy(piece)
-        piece.pods = saved.pods
+    slice_ = Slice(job.id, saved.id, saved.serial, saved.domain, saved.hosts, saved.chips_per_host)
+    allocation.book(state, job, [slice_])
+    if saved.pods is not SlicePhase.NONE:
+        state.fleet.occupy(slice_)
+        slice_.pods = saved.pods
     if not saved.booked:
-        allocation.unbook(state, job, [piece])
-    return piece
+        allocation.unbook(state, job, [slice_])
+    return slice_
 
 
 def _reissue(state: State, job: Job) -> None:
     """Deadlines start afresh, except those that users set in absolute terms."""
-    if launched := tuple(piece for piece in job.slices + job.spares if piece.pods is not Pods.NONE):
+    if launched := tuple(slice_ for slice_ in job.slices + job.spares if slice_.pods is not SlicePhase.NONE):
         state.actions.append(Launch(job.id, launched))
     if job.charge:
         state.timers.set(Timer.SETTLE, job.id, max(state.now, job.charge.until))
@@ -136,10 +136,10 @@ def _reissue(state: State, job: Job) -> None:
 
 def _finish_evictions(state: State, job: Job) -> None:
     """A preemptor's record is written first, so its victims' may not say yet that they are going."""
-    named, claims = job.victims, [piece for piece in job.slices if piece.pods is Pods.NONE]
+    named, claims = job.victims, [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.NONE]
     for victim in (state.jobs[each] for each in named if each in state.jobs):
-        hosts = {host for piece in victim.slices if piece.booked for host in piece.hosts}
-        if any(not hosts.isdisjoint(piece.hosts) for piece in claims):
+        hosts = {host for slice_ in victim.slices if slice_.booked for host in slice_.hosts}
+        if any(not hosts.isdisjoint(slice_.hosts) for slice_ in claims):
             eviction.evict(state, victim, job)
     job.victims = named
 
@@ -151,12 +151,12 @@ def _catch_up(state: State, job: Job) -> None:
 
 
 def _check_hosts(state: State, job: Job) -> None:
-    for piece in job.slices + job.spares:
-        if piece.pods is Pods.NONE and not piece.booked:
+    for slice_ in job.slices + job.spares:
+        if slice_.pods is SlicePhase.NONE and not slice_.booked:
             continue  # an evicted job's claim, which holds nothing
-        for name in piece.hosts:
+        for name in slice_.hosts:
             host = state.fleet.hosts.get(name)
-            if host is None or host.domain.name != piece.domain:
-                faults.slice_failed(state, piece, Cause.HOST_FAULT, f"host {name} was removed")
-            elif piece.id in job.owned:
-                faults.check_host(state, piece, host)
+            if host is None or host.domain.name != slice_.domain:
+                faults.slice_failed(state, slice_, Cause.HOST_FAULT, f"host {name} was removed")
+            elif slice_.id in job.owned:
+                faults.check_host(state, slice_, host)

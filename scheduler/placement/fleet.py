@@ -8,7 +8,7 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.topology.carving import RANK_ORDER, Layout
 from sliceway.topology.host import DomainInfo, Health, Host
 
@@ -65,7 +65,7 @@ class Domain:
         }
 
 
-class Pool:
+class FamilyCache:
     """The domains of one family, with a log of changes so that indexes need redo only those."""
 
     def __init__(self) -> None:
@@ -95,11 +95,11 @@ class Fleet:
         self.domains: dict[str, Domain] = {}
         self.set_aside: dict[str, dict[str, None]] = {}  # healthy hosts that take no slices, and why
         self.hosts_with_pods = 0
-        self._pools: dict[str, Pool] = {}
+        self._pools: dict[str, FamilyCache] = {}
 
-    def pool(self, family: str) -> Pool:
+    def pool(self, family: str) -> FamilyCache:
         if family not in self._pools:
-            self._pools[family] = Pool()
+            self._pools[family] = FamilyCache()
         return self._pools[family]
 
     def add_domain(self, info: DomainInfo) -> Domain:
@@ -139,44 +139,44 @@ class Fleet:
     def slices_on(self, name: str) -> list[Slice]:
         host = self.hosts.get(name)
         slices = self.domains[host.domain.name].slices if host else {}
-        return [piece for piece in slices if name in piece.hosts]
+        return [slice_ for slice_ in slices if name in slice_.hosts]
 
-    def book(self, piece: Slice) -> None:
-        domain, _ = self._change(piece)
-        domain.slices[piece] = None
-        _add(domain.booked, piece, 1)
+    def book(self, slice_: Slice) -> None:
+        domain, _ = self._change(slice_)
+        domain.slices[slice_] = None
+        _add(domain.booked, slice_, 1)
 
-    def unbook(self, piece: Slice) -> None:
-        domain, pool = self._change(piece)
-        piece.booked = False
-        _add(domain.booked, piece, -1)
+    def unbook(self, slice_: Slice) -> None:
+        domain, pool = self._change(slice_)
+        slice_.booked = False
+        _add(domain.booked, slice_, -1)
         pool.releases += 1
-        if piece.pods is Pods.NONE:
-            del domain.slices[piece]
+        if slice_.pods is SlicePhase.NONE:
+            del domain.slices[slice_]
         else:
             pool.leaving += 1
 
-    def can_occupy(self, piece: Slice) -> bool:
-        domain = self.domains[piece.domain]
-        occupied, capacity, chips = domain.occupied, domain.capacity, piece.chips_per_host
-        return not occupied or all(occupied.get(h, 0) + chips <= capacity.get(h, 0) for h in piece.hosts)
+    def can_occupy(self, slice_: Slice) -> bool:
+        domain = self.domains[slice_.domain]
+        occupied, capacity, chips = domain.occupied, domain.capacity, slice_.chips_per_host
+        return not occupied or all(occupied.get(h, 0) + chips <= capacity.get(h, 0) for h in slice_.hosts)
 
-    def occupy(self, piece: Slice) -> None:
-        domain, _ = self._change(piece)
-        piece.pods = Pods.LAUNCHED
-        _add(domain.occupied, piece, 1)
-        self.hosts_with_pods += len(piece.hosts)
+    def occupy(self, slice_: Slice) -> None:
+        domain, _ = self._change(slice_)
+        slice_.pods = SlicePhase.LAUNCHED
+        _add(domain.occupied, slice_, 1)
+        self.hosts_with_pods += len(slice_.hosts)
 
-    def vacate(self, piece: Slice) -> None:
+    def vacate(self, slice_: Slice) -> None:
         """The pods of a slice that is no longer booked have gone."""
-        domain, pool = self._change(piece)
-        del domain.slices[piece]
-        _add(domain.occupied, piece, -1)
+        domain, pool = self._change(slice_)
+        del domain.slices[slice_]
+        _add(domain.occupied, slice_, -1)
         pool.leaving -= 1
-        self.hosts_with_pods -= len(piece.hosts)
+        self.hosts_with_pods -= len(slice_.hosts)
 
-    def _change(self, piece: Slice) -> tuple[Domain, Pool]:
-        domain = self.domains[piece.domain]
+    def _change(self, slice_: Slice) -> tuple[Domain, FamilyCache]:
+        domain = self.domains[slice_.domain]
         pool = self._pools[domain.info.family]
         pool.touch(domain)
         return domain, pool
@@ -197,12 +197,12 @@ class Fleet:
         pool.touch(domain)
 
 
-def _add(chips: dict[str, int], piece: Slice, sign: int) -> None:
-    change = sign * piece.chips_per_host
+def _add(chips: dict[str, int], slice_: Slice, sign: int) -> None:
+    change = sign * slice_.chips_per_host
     if not chips:
-        chips.update(dict.fromkeys(piece.hosts, change))
+        chips.update(dict.fromkeys(slice_.hosts, change))
         return
-    for host in piece.hosts:
+    for host in slice_.hosts:
         if total := chips.get(host, 0) + change:
             chips[host] = total
         else:

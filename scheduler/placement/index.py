@@ -6,7 +6,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from sliceway.scheduler.placement.fleet import Domain, Fleet, Pool
+from sliceway.scheduler.placement.fleet import Domain, FamilyCache, Fleet
 from sliceway.topology import carving
 from sliceway.topology.carving import Layout, Unit
 from sliceway.topology.constraints import Constraints
@@ -59,7 +59,7 @@ def _usable_layout(domain: Domain, request: Request) -> Layout:
         return whole
     hosts = [host for host in domain.hosts.values() if domain.capacity[host.name] >= chips]
     if constraints:
-        hosts = [host for host in hosts if constraints.objection(host) is None]
+        hosts = [host for host in hosts if constraints.unschedulable_reason(host) is None]
         if chips < domain.info.chips_per_host:
             # Only chips are counted between our own pods. One that wants more than its share of a
             # host's CPU or memory therefore takes the chips that go with that share too.
@@ -104,7 +104,7 @@ class Group:
 
 
 @dataclass(slots=True)
-class Offer:
+class DomainFit:
     """What one domain has for the request."""
 
     revision: int
@@ -116,13 +116,13 @@ class Offer:
     rank: Rank = (False, 0, "")
 
 
-class Offers:
+class FitIndex:
     """With `soon`, slices that are leaving count as gone. Hosts that a request in `outside` could use
     are left out."""
 
-    def __init__(self, pool: Pool, request: Request, soon: bool, outside: tuple[Request, ...]) -> None:
+    def __init__(self, pool: FamilyCache, request: Request, soon: bool, outside: tuple[Request, ...]) -> None:
         self.pool, self.request, self.soon, self.outside = pool, request, soon, outside
-        self.by_domain: dict[str, Offer] = {}
+        self.by_domain: dict[str, DomainFit] = {}
         self.groups: dict[GroupKey, Group] = {}
         self._version = 0
         self._hosts_version = 0
@@ -164,7 +164,7 @@ class Offers:
             offer.rank = (chips == len(free) * domain.info.chips_per_host, chips, domain.name)
             self._index(offer, 1)
 
-    def _survey(self, domain: Domain) -> Offer | None:
+    def _survey(self, domain: Domain) -> DomainFit | None:
         layout = usable_layout(domain, self.request)
         if self.outside and layout.units:
             taken = {h for other in self.outside for unit in usable_layout(domain, other).units for h in unit}
@@ -173,14 +173,14 @@ class Offers:
         potential, group = room(layout, domain.capacity), self.request.group_of(domain.info)
         if not potential or group is None:
             return None
-        offer = Offer(domain.revision, layout, group, domain.info.level(BLOCK) or "", potential)
+        offer = DomainFit(domain.revision, layout, group, domain.info.level(BLOCK) or "", potential)
         self.by_domain[domain.name] = offer
         if group not in self.groups:
             self.groups[group] = Group()
         self.groups[group].potential += potential
         return offer
 
-    def _index(self, offer: Offer, sign: int) -> None:
+    def _index(self, offer: DomainFit, sign: int) -> None:
         group = self.groups[offer.group]
         block = group.blocks.get(offer.block) or group.blocks.setdefault(offer.block, Block())
         group.room += sign * offer.room
@@ -196,18 +196,18 @@ class Offers:
             del group.blocks[offer.block]
 
 
-class Market:
+class FitIndexCache:
     """The indexes that were used lately."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._indexes: OrderedDict[tuple[Request, bool, tuple[Request, ...]], Offers] = OrderedDict()
+        self._indexes: OrderedDict[tuple[Request, bool, tuple[Request, ...]], FitIndex] = OrderedDict()
 
-    def offers(self, request: Request, soon: bool = False, outside: tuple[Request, ...] = ()) -> Offers:
+    def offers(self, request: Request, soon: bool = False, outside: tuple[Request, ...] = ()) -> FitIndex:
         key = (request, soon, outside)
         offers = self._indexes.get(key)
         if offers is None:
-            offers = self._indexes[key] = Offers(self._fleet.pool(request.shape.family), *key)
+            offers = self._indexes[key] = FitIndex(self._fleet.pool(request.shape.family), *key)
             if len(self._indexes) > KEPT_INDEXES:
                 self._indexes.popitem(last=False)
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from sliceway.scheduler.placement.fleet import Domain
-from sliceway.scheduler.placement.index import Group, GroupKey, Offers, Rank, seats
+from sliceway.scheduler.placement.index import FitIndex, Group, GroupKey, Rank, seats
 from sliceway.topology.carving import Layout, Unit
 
 # Sets of blocks that are compared before the best so far is taken.
@@ -22,7 +22,7 @@ class Site:
     chips_per_host: int
 
 
-def place(offers: Offers, count: int, group: GroupKey | None, near: Collection[str]) -> list[Site]:
+def place(offers: FitIndex, count: int, group: GroupKey | None, near: Collection[str]) -> list[Site]:
     """Sites for `count` slices, in rank order. They must fit.
 
     `group` and `near` (blocks) are where the rest of the gang is, if there is a rest.
@@ -32,19 +32,19 @@ def place(offers: Offers, count: int, group: GroupKey | None, near: Collection[s
     return sites(offers, plans[0] if len(plans) == 1 else min(plans, key=lambda plan: _score(offers, plan)))
 
 
-def sites(offers: Offers, plan: dict[str, int]) -> list[Site]:
+def sites(offers: FitIndex, plan: dict[str, int]) -> list[Site]:
     """Cut so many slices from each of these domains, and order them by topology."""
     domains = sorted((offers.pool.domains[name] for name in plan), key=lambda d: (d.info.network, d.name))
     return [site for domain in domains for site in _cut(offers, domain, plan[domain.name])]
 
 
-def _score(offers: Offers, plan: dict[str, int]) -> tuple[int, int, int]:
+def _score(offers: FitIndex, plan: dict[str, int]) -> tuple[int, int, int]:
     used = [offers.by_domain[name] for name in plan]
     tightness = offers.groups[used[0].group].room
     return len({offer.block for offer in used}), sum(offer.rank[0] for offer in used), tightness
 
 
-def _plan(offers: Offers, group: Group, count: int, near: Collection[str]) -> dict[str, int]:
+def _plan(offers: FitIndex, group: Group, count: int, near: Collection[str]) -> dict[str, int]:
     home = [block for block in near if block in group.blocks]
     plan = _fill(offers, group, home, count) if home else {}
     count -= sum(plan.values())
@@ -57,7 +57,7 @@ def _plan(offers: Offers, group: Group, count: int, near: Collection[str]) -> di
     return plan
 
 
-def _waste(offers: Offers, group: Group, plan: dict[str, int], blocks: list[str]) -> tuple[int, int]:
+def _waste(offers: FitIndex, group: Group, plan: dict[str, int], blocks: list[str]) -> tuple[int, int]:
     intact = sum(offers.by_domain[name].rank[0] for name in plan)
     return intact, sum(group.blocks[block].room for block in blocks)
 
@@ -94,7 +94,7 @@ def _block_sets(group: Group, count: int, used: set[str]) -> Iterator[list[str]]
     return iter([*sets][-1:]) if fixed == size - 1 and not any(broken for _, broken in kinds) else sets
 
 
-def _fill(offers: Offers, group: Group, blocks: list[str], count: int) -> dict[str, int]:
+def _fill(offers: FitIndex, group: Group, blocks: list[str], count: int) -> dict[str, int]:
     """Broken domains first; then intact ones block by block, so that the last block is the one left open."""
     ranks: Iterable[Rank] = group.blocks[blocks[0]].ranked
     if len(blocks) > 1:
@@ -109,7 +109,7 @@ def _fill(offers: Offers, group: Group, blocks: list[str], count: int) -> dict[s
     return plan
 
 
-def _cut(offers: Offers, domain: Domain, count: int) -> list[Site]:
+def _cut(offers: FitIndex, domain: Domain, count: int) -> list[Site]:
     layout = offers.by_domain[domain.name].layout
     if len(layout.units) == 1:
         return [Site(domain.name, layout.units[0], layout.chips_per_host)] * count

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sliceway.scheduler.model.slices import Slice
-from sliceway.scheduler.placement.index import GroupKey, Offers, room
+from sliceway.scheduler.placement.index import FitIndex, GroupKey, room
 
 
-class Vacancy:
+class PreemptionSimulation:
     """A trial over `offers`, which must count slices that are already leaving as gone."""
 
-    def __init__(self, offers: Offers) -> None:
+    def __init__(self, offers: FitIndex) -> None:
         self._offers = offers
         self._free: dict[str, dict[str, int]] = {}
         self._room: dict[str, int] = {}
@@ -18,8 +18,8 @@ class Vacancy:
 
     def change(self, slices: Iterable[Slice], sign: int) -> None:
         """With a sign of 1 the slices leave; with -1 they come back."""
-        for piece in slices:
-            name = piece.domain
+        for slice_ in slices:
+            name = slice_.domain
             offer = self._offers.by_domain.get(name)
             if offer is None:
                 continue
@@ -27,9 +27,9 @@ class Vacancy:
             if free is None:
                 free = self._free[name] = dict(self._offers.pool.domains[name].free(soon=True))
                 self._room[name] = offer.room
-            for host in piece.hosts:
+            for host in slice_.hosts:
                 if host in free:
-                    free[host] += sign * piece.chips_per_host
+                    free[host] += sign * slice_.chips_per_host
             fits = room(offer.layout, free)
             self._gain[offer.group] += fits - self._room[name]
             self._room[name] = fits

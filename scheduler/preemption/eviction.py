@@ -6,9 +6,9 @@ from sliceway.scheduler.actions import Evict
 from sliceway.scheduler.lifecycle import allocation, attempts, checkpoints
 from sliceway.scheduler.model.job import Cause, Job
 from sliceway.scheduler.model.slices import Slice
-from sliceway.scheduler.placement.index import GroupKey, Offers, Request
+from sliceway.scheduler.placement.index import FitIndex, GroupKey, Request
 from sliceway.scheduler.preemption.victims import Candidate, Search, total_cost
-from sliceway.scheduler.queues.quota import Terms
+from sliceway.scheduler.queues.quota import PreemptionConstraints
 from sliceway.scheduler.state import State
 
 # Added to a victim's cost, per chip: between equals, evict less, and a spare before a gang.
@@ -53,7 +53,7 @@ def evict(state: State, victim: Job, preemptor: Job) -> None:
     attempts.proceed(state, victim)
 
 
-def _could_suffice(state: State, job: Job, chips: int, terms: Terms) -> bool:
+def _could_suffice(state: State, job: Job, chips: int, terms: PreemptionConstraints) -> bool:
     """A count of chips alone, so that a job with no prospects costs no search."""
     own, pool = state.accounts.of(job), state.fleet.pool(job.family)
     from_own = own.chips_below(job.spec.priority) if terms.evicts_own else 0
@@ -67,7 +67,7 @@ def _could_suffice(state: State, job: Job, chips: int, terms: Terms) -> bool:
 
 
 def _choose(
-    state: State, job: Job, offers: Offers, count: int, only: GroupKey | None, terms: Terms
+    state: State, job: Job, offers: FitIndex, count: int, only: GroupKey | None, terms: PreemptionConstraints
 ) -> list[Candidate] | None:
     in_group: defaultdict[GroupKey, list[Candidate]] = defaultdict(list)
     groups = [key for key in ([only] if only else sorted(offers.groups)) if key in offers.groups]
@@ -86,7 +86,7 @@ def _choose(
     return min(found, key=total_cost, default=None)
 
 
-def _candidates(state: State, job: Job, terms: Terms) -> list[Candidate]:
+def _candidates(state: State, job: Job, terms: PreemptionConstraints) -> list[Candidate]:
     """In the order in which equally cheap victims are taken: lowest priority, then youngest."""
     own, priority = state.accounts.of(job), job.spec.priority
     accounts = state.accounts.in_family(job.family)
@@ -96,7 +96,7 @@ def _candidates(state: State, job: Job, terms: Terms) -> list[Candidate]:
     candidates = []
     for other in sorted(evictable, key=lambda each: (each.spec.priority, -each.arrival)):
         spares = _spares(other, other.spares)
-        slices = tuple(piece for piece in other.slices if piece.booked)
+        slices = tuple(slice_ for slice_ in other.slices if slice_.booked)
         chips = len(slices) * other.spec.shape.chips
         lost = checkpoints.seconds_at_risk(other, state.now) * len(other.slices) * other.spec.shape.chips
         candidates += [*spares, Candidate(other, slices, chips, lost + 2 * TIE_BREAK * chips, spares=spares)]
@@ -111,4 +111,4 @@ def _candidates(state: State, job: Job, terms: Terms) -> list[Candidate]:
 
 def _spares(job: Job, slices: list[Slice]) -> tuple[Candidate, ...]:
     chips = job.spec.shape.chips
-    return tuple([Candidate(job, (piece,), chips, TIE_BREAK * chips, is_spare=True) for piece in slices])
+    return tuple([Candidate(job, (slice_,), chips, TIE_BREAK * chips, is_spare=True) for slice_ in slices])

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.slices import Slice
-from sliceway.scheduler.placement.index import GroupKey, Offers, seats
-from sliceway.scheduler.placement.what_if import Vacancy
-from sliceway.scheduler.queues.quota import Terms
+from sliceway.scheduler.placement.index import FitIndex, GroupKey, seats
+from sliceway.scheduler.placement.what_if import PreemptionSimulation
+from sliceway.scheduler.queues.quota import PreemptionConstraints
 
 EXACT_UP_TO = 12
 
@@ -35,17 +35,17 @@ class Search:
 
     def __init__(
         self,
-        offers: Offers,
+        offers: FitIndex,
         group: GroupKey,
         count: int,
         candidates: list[Candidate],
         queue: str,
-        terms: Terms,
+        terms: PreemptionConstraints,
     ) -> None:
         self.offers, self.group, self.count, self.candidates = offers, group, count, candidates
         self.chosen: dict[Candidate, None] = {}
         self.queue, self._terms = queue, terms
-        self._vacancy = Vacancy(offers)
+        self._vacancy = PreemptionSimulation(offers)
         self._leaves: defaultdict[Candidate, int] = defaultdict(int)
         self._taken: defaultdict[str, int] = defaultdict(int)
 
@@ -142,11 +142,11 @@ def _by_price(search: Search) -> Iterator[Candidate]:
     price = {}
     for candidate in sorted(search.candidates, key=lambda each: each.cost / each.chips):
         # A large victim may clear the way for several slices, which then share its cost.
-        clears = max(len({piece.domain for piece in candidate.slices}), candidate.chips // shape.chips)
+        clears = max(len({slice_.domain for slice_ in candidate.slices}), candidate.chips // shape.chips)
         price[candidate] = candidate.cost / min(search.count, clears)
-        for piece in candidate.slices:
-            for host in piece.hosts:
-                holders[piece.domain][host].append((candidate, piece.chips_per_host))
+        for slice_ in candidate.slices:
+            for host in slice_.hosts:
+                holders[slice_.domain][host].append((candidate, slice_.chips_per_host))
     steps = [step for domain, on in holders.items() for step in _steps(search, domain, on, price)]
     steps.sort(key=lambda step: step[0])
     return (candidate for _, blockers in steps for candidate in blockers)

@@ -11,16 +11,16 @@ from sliceway.scheduler.model.job import Job
 
 # Priority, then jobs that lost their gang to a fault, then age.
 Order = tuple[int, bool, float, int]
-Lane = list[tuple[Order, Job]]
+EquivalenceClass = list[tuple[Order, Job]]
 
 
 def order(job: Job) -> Order:
     return -job.spec.priority, not job.first_in_line, job.submitted_at, job.arrival
 
 
-class Line:
+class PendingQueue:
     def __init__(self) -> None:
-        self._lanes: dict[str, dict[str, dict[Hashable, Lane]]] = {}  # by family and queue
+        self._lanes: dict[str, dict[str, dict[Hashable, EquivalenceClass]]] = {}  # by family and queue
         self._places: dict[Job, tuple[str, Hashable, Order]] = {}
 
     def __contains__(self, job: Job) -> bool:
@@ -29,7 +29,7 @@ class Line:
     def families(self) -> list[str]:
         return list(self._lanes)
 
-    def lanes(self, family: str) -> dict[str, dict[Hashable, Lane]]:
+    def lanes(self, family: str) -> dict[str, dict[Hashable, EquivalenceClass]]:
         return self._lanes.get(family, {})
 
     def join(self, job: Job) -> None:

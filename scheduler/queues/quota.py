@@ -9,7 +9,7 @@ from sliceway.scheduler.model.spec import DEFAULT_QUEUE, QueueSpec
 
 
 @dataclass(slots=True, eq=False)
-class Account:
+class QueueUsage:
     """One queue's use of one family."""
 
     queue: str
@@ -34,7 +34,7 @@ class Account:
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class PreemptionConstraints:
     """What a set of victims must satisfy."""
 
     evicts_own: bool  # whether lower priorities of the job's own queue may be among them
@@ -44,25 +44,25 @@ class Terms:
     overshoot: bool = False
 
 
-class Accounts:
+class Quotas:
     def __init__(self) -> None:
         self.queues: dict[str, QueueSpec] = {}
-        self._by_family: dict[str, dict[str, Account]] = {}
+        self._by_family: dict[str, dict[str, QueueUsage]] = {}
 
-    def of(self, job: Job) -> Account:
+    def of(self, job: Job) -> QueueUsage:
         return self.get(job.spec.queue, job.spec.shape.family)
 
-    def get(self, queue: str, family: str) -> Account:
+    def get(self, queue: str, family: str) -> QueueUsage:
         accounts = self.in_family(family)
         if queue not in accounts:
-            accounts[queue] = Account(queue)
+            accounts[queue] = QueueUsage(queue)
             self._configure(accounts[queue], family)
         return accounts[queue]
 
-    def in_family(self, family: str) -> dict[str, Account]:
+    def in_family(self, family: str) -> dict[str, QueueUsage]:
         return self._by_family.get(family) or self._by_family.setdefault(family, {})
 
-    def of_queue(self, queue: str) -> dict[str, Account]:
+    def of_queue(self, queue: str) -> dict[str, QueueUsage]:
         return {family: each[queue] for family, each in self._by_family.items() if queue in each}
 
     def define(self, name: str, queue: QueueSpec | None) -> None:
@@ -98,7 +98,7 @@ class Accounts:
             account.holders.pop(job, None)
             account.with_spares.pop(job, None)
 
-    def terms(self, job: Job, chips: int) -> list[Terms]:
+    def terms(self, job: Job, chips: int) -> list[PreemptionConstraints]:
         """The ways in which the job may make room for `chips` more, the preferred one first."""
         own = self.of(job)
         lenders = [a for a in self.in_family(job.family).values() if a is not own and a.used > a.quota]
@@ -109,21 +109,26 @@ class Accounts:
             ways = (
                 [(False, False), (False, True), (True, False), (True, True)] if lenders else [(True, False)]
             )
-            return [Terms(evicts_own, 0, borrowed, overshoot) for evicts_own, overshoot in ways]
+            return [
+                PreemptionConstraints(evicts_own, 0, borrowed, overshoot) for evicts_own, overshoot in ways
+            ]
         over_limit = int(max(0, own.used + chips - own.limit))
-        terms = [Terms(True, over_limit, _fair_caps(own, over_quota - over_limit, lenders))]
+        terms = [PreemptionConstraints(True, over_limit, _fair_caps(own, over_quota - over_limit, lenders))]
         if lenders and chips <= own.quota:
-            terms += [Terms(True, max(over_quota, over_limit), borrowed, each) for each in (False, True)]
+            terms += [
+                PreemptionConstraints(True, max(over_quota, over_limit), borrowed, each)
+                for each in (False, True)
+            ]
         return terms
 
-    def _configure(self, account: Account, family: str) -> None:
+    def _configure(self, account: QueueUsage, family: str) -> None:
         queue = self.queues.get(account.queue) or QueueSpec(account.queue)
         account.limit = queue.limit.get(family, math.inf)
         account.quota = int(min(queue.quota.get(family, 0), account.limit))
         account.weight = queue.weight
 
 
-def _fair_caps(own: Account, borrowing: int, others: list[Account]) -> dict[str, int]:
+def _fair_caps(own: QueueUsage, borrowing: int, others: list[QueueUsage]) -> dict[str, int]:
     """A borrower may take from another only so much that the other keeps at least as large a share.
 
     The victim can then never take it back, so fair sharing cannot loop.

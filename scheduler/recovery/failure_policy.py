@@ -7,9 +7,9 @@ it restart without waiting, and the charge is dropped if a host fault shows with
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.events import Crashed
 from sliceway.scheduler.lifecycle import attempts, checkpoints
-from sliceway.scheduler.model.job import Cause, Charge, Ending, Failure, Job
-from sliceway.scheduler.model.slices import Pods
-from sliceway.scheduler.model.spec import Verdict
+from sliceway.scheduler.model.job import Cause, Failure, FailureReason, Job, PendingFailure
+from sliceway.scheduler.model.slices import SlicePhase
+from sliceway.scheduler.model.spec import FailureAction
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.recovery import quarantine
 from sliceway.scheduler.state import State
@@ -42,13 +42,13 @@ def failed_to_launch(state: State, job: Job, message: str) -> None:
 
 
 def launch_timed_out(state: State, job: Job) -> None:
-    late = [piece for piece in job.slices if piece.pods is Pods.LAUNCHED]
-    if not late and any(piece.pods is Pods.NONE for piece in job.slices):
+    late = [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.LAUNCHED]
+    if not late and any(slice_.pods is SlicePhase.NONE for slice_ in job.slices):
         # It waits for others' pods, which have deadlines of their own.
         state.after(job.spec.start_timeout, Timer.LAUNCH, job)
         return
-    for piece in late or job.slices[:1]:
-        attempts.lose(state, job, piece)
+    for slice_ in late or job.slices[:1]:
+        attempts.lose(state, job, slice_)
     failed_to_launch(state, job, f"its pods were not ready within {format_duration(job.spec.start_timeout)}")
 
 
@@ -65,13 +65,13 @@ def _own_fault(state: State, job: Job, cause: Cause, failure: Failure) -> None:
     attempts.stop_for(state, job, cause, failure.message)
 
 
-def _charge(state: State, job: Job, failure: Failure) -> Charge:
+def _charge(state: State, job: Job, failure: Failure) -> PendingFailure:
     code, spec = failure.exit_code, job.spec
     matching = (rule.verdict for rule in spec.rules if code is not None and rule.matches(code))
-    verdict = next(matching, Verdict.RESTART)
+    verdict = next(matching, FailureAction.RESTART)
     unrestorable = None
     if (
-        verdict is Verdict.RESTART
+        verdict is FailureAction.RESTART
         and code is not None
         and checkpoints.failed_to_restore(job, code, state.now)
     ):
@@ -79,21 +79,21 @@ def _charge(state: State, job: Job, failure: Failure) -> Charge:
         assert unrestorable is not None
         job.unrestorable = (*job.unrestorable, unrestorable)
         if job.shows_progress:  # otherwise it is only a guess
-            verdict = Verdict.RESTART_UNCOUNTED
+            verdict = FailureAction.RESTART_UNCOUNTED
     earlier, job.last_failure = job.last_failure, failure
     job.first_failure = job.first_failure or failure
     job.crashes_in_a_row += 1
     ending = None
-    if verdict is Verdict.FAIL:
-        ending = Ending("FailedByRule", f"recovery.rules say to fail: {describe(failure)}")
-    elif verdict is Verdict.RESTART and job.counted_restarts >= spec.max_restarts:
+    if verdict is FailureAction.FAIL:
+        ending = FailureReason("FailedByRule", f"recovery.rules say to fail: {describe(failure)}")
+    elif verdict is FailureAction.RESTART and job.counted_restarts >= spec.max_restarts:
         first = describe(job.first_failure)
-        ending = Ending(
+        ending = FailureReason(
             "MaxRestartsExceeded", f"used up maxRestarts ({spec.max_restarts}). First failure: {first}"
         )
-    counted = verdict is Verdict.RESTART and ending is None
+    counted = verdict is FailureAction.RESTART and ending is None
     job.counted_restarts += counted
-    return Charge(state.now + state.settings.settle, failure, counted, ending, earlier, unrestorable)
+    return PendingFailure(state.now + state.settings.settle, failure, counted, ending, earlier, unrestorable)
 
 
 def describe(failure: Failure) -> str:

@@ -3,7 +3,7 @@
 from sliceway.scheduler.events import SliceLost
 from sliceway.scheduler.lifecycle import allocation, attempts
 from sliceway.scheduler.model.job import Cause, Job
-from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.recovery import failure_policy, quarantine
 from sliceway.scheduler.state import State
@@ -32,8 +32,8 @@ def host_changed(state: State, host: Host) -> None:
     if not fleet.domains[host.domain.name].slices:
         return
     slices = fleet.slices_on(host.name)
-    for piece in slices:
-        check_host(state, piece, host)
+    for slice_ in slices:
+        check_host(state, slice_, host)
     # A silent agent has already told of this fault.
     if (
         host.health is Health.FAILED
@@ -44,21 +44,21 @@ def host_changed(state: State, host: Host) -> None:
         quarantine.strike(state, host.name, None)
 
 
-def check_host(state: State, piece: Slice, host: Host) -> None:
-    job = state.jobs[piece.job]
+def check_host(state: State, slice_: Slice, host: Host) -> None:
+    job = state.jobs[slice_.job]
     if host.health is Health.FAILED:
         slice_failed(
-            state, piece, Cause.HOST_FAULT, f"host {host.name} failed: {host.reason or 'no reason given'}"
+            state, slice_, Cause.HOST_FAULT, f"host {host.name} failed: {host.reason or 'no reason given'}"
         )
     elif host.health is Health.DRAINING:
-        _vacate(state, job, piece, Cause.MAINTENANCE, f"host {host.name} is to be emptied: {host.reason}")
-    elif piece.pods is Pods.NONE:
+        _vacate(state, job, slice_, Cause.MAINTENANCE, f"host {host.name} is to be emptied: {host.reason}")
+    elif slice_.pods is SlicePhase.NONE:
         # A claim is only as good as the host is when the pods come to be made.
-        domain, constraints = state.fleet.domains[piece.domain], job.spec.constraints
+        domain, constraints = state.fleet.domains[slice_.domain], job.spec.constraints
         if domain.booked[host.name] > domain.capacity[host.name] or (
-            constraints and constraints.objection(host)
+            constraints and constraints.unschedulable_reason(host)
         ):
-            _give_up(state, job, piece)
+            _give_up(state, job, slice_)
         else:
             state.to_launch[job] = None
 
@@ -70,60 +70,60 @@ def host_removed(state: State, name: str) -> None:
         state.fleet.remove(name)
         clear_suspicion(state, name)
         quarantine.lift(state, name)
-        for piece in slices:
-            slice_failed(state, piece, Cause.HOST_FAULT, f"host {name} was removed")
+        for slice_ in slices:
+            slice_failed(state, slice_, Cause.HOST_FAULT, f"host {name} was removed")
 
 
-def slice_lost(state: State, job: Job, piece: Slice, event: SliceLost) -> None:
+def slice_lost(state: State, job: Job, slice_: Slice, event: SliceLost) -> None:
     if event.rejected_by:
         _suspect(state, event.rejected_by)
     if event.graceful:
         failure_policy.acquit(state, job, Cause.POD_LOST, event.reason)
-        _vacate(state, job, piece, Cause.POD_LOST, event.reason)
+        _vacate(state, job, slice_, Cause.POD_LOST, event.reason)
     elif not event.own_fault:
-        slice_failed(state, piece, Cause.POD_LOST, event.reason)
-    elif piece not in job.lost:
-        first_of_launch = job.stage is Stage.LAUNCHING and not job.lost and piece not in job.spares
-        slice_failed(state, piece, Cause.CRASH, event.reason)
+        slice_failed(state, slice_, Cause.POD_LOST, event.reason)
+    elif slice_ not in job.lost:
+        first_of_launch = job.stage is Stage.LAUNCHING and not job.lost and slice_ not in job.spares
+        slice_failed(state, slice_, Cause.CRASH, event.reason)
         if first_of_launch:
             failure_policy.failed_to_launch(state, job, event.reason)
 
 
-def slice_failed(state: State, piece: Slice, cause: Cause, message: str) -> None:
-    job = state.jobs[piece.job]
-    if piece.pods is Pods.RELEASED or piece.id not in job.owned:
+def slice_failed(state: State, slice_: Slice, cause: Cause, message: str) -> None:
+    job = state.jobs[slice_.job]
+    if slice_.pods is SlicePhase.RELEASED or slice_.id not in job.owned:
         return
     state.changed[job.id] = None
-    in_gang = piece.pods is not Pods.NONE and piece not in job.spares
-    _give_up(state, job, piece)
+    in_gang = slice_.pods is not SlicePhase.NONE and slice_ not in job.spares
+    _give_up(state, job, slice_)
     if in_gang:
         if cause is not Cause.CRASH:
             failure_policy.acquit(state, job, cause, message)
         attempts.stop_for(state, job, cause, message)
 
 
-def _give_up(state: State, job: Job, piece: Slice) -> None:
-    if piece in job.spares:
-        allocation.release_spare(state, job, piece)
-    elif piece.booked:
-        attempts.lose(state, job, piece)
+def _give_up(state: State, job: Job, slice_: Slice) -> None:
+    if slice_ in job.spares:
+        allocation.release_spare(state, job, slice_)
+    elif slice_.booked:
+        attempts.lose(state, job, slice_)
 
 
-def _vacate(state: State, job: Job, piece: Slice, cause: Cause, message: str) -> None:
+def _vacate(state: State, job: Job, slice_: Slice, cause: Cause, message: str) -> None:
     """Leave a slice that still works, after a save."""
-    if piece.pods is Pods.RELEASED or piece.id not in job.owned:
+    if slice_.pods is SlicePhase.RELEASED or slice_.id not in job.owned:
         return
     state.changed[job.id] = None
-    if job.stage is Stage.LAUNCHING or piece.pods is Pods.NONE or piece in job.spares:
-        _give_up(state, job, piece)
+    if job.stage is Stage.LAUNCHING or slice_.pods is SlicePhase.NONE or slice_ in job.spares:
+        _give_up(state, job, slice_)
     else:
-        job.doomed[piece] = None
+        job.doomed[slice_] = None
         attempts.stop_as_planned(state, job, cause, message)
 
 
 def silent(state: State, job: Job, host: str) -> None:
     if host in job.silent or not any(
-        p.job == job.id and p.pods is not Pods.RELEASED for p in state.fleet.slices_on(host)
+        p.job == job.id and p.pods is not SlicePhase.RELEASED for p in state.fleet.slices_on(host)
     ):
         return
     job.silent[host] = state.now
@@ -153,8 +153,8 @@ def judge_silence(state: State, job: Job) -> None:
             allocation.hear(state, job, host)
             if host in state.fleet.hosts and state.fleet.hosts[host].health is not Health.FAILED:
                 _suspect(state, host)
-                for piece in state.fleet.slices_on(host):
-                    slice_failed(state, piece, Cause.HOST_FAULT, f"the agent on host {host} fell silent")
+                for slice_ in state.fleet.slices_on(host):
+                    slice_failed(state, slice_, Cause.HOST_FAULT, f"the agent on host {host} fell silent")
                 quarantine.strike(state, host, None)
     if job.silent:
         state.timers.set(
@@ -173,9 +173,9 @@ def _suspected(state: State, host: str) -> bool:
 def _suspect(state: State, host: str) -> None:
     state.fleet.put_aside(host, SUSPECT)
     state.timers.set(Timer.SUSPICION, host, state.now + state.settings.suspicion)
-    for piece in state.fleet.slices_on(host):
-        if piece.pods is Pods.NONE:
-            _give_up(state, state.jobs[piece.job], piece)
+    for slice_ in state.fleet.slices_on(host):
+        if slice_.pods is SlicePhase.NONE:
+            _give_up(state, state.jobs[slice_.job], slice_)
 
 
 def clear_suspicion(state: State, host: str) -> None:

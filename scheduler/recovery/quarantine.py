@@ -40,20 +40,20 @@ def strike(state: State, host: str, job: Job | None) -> None:
     until = state.now + state.settings.quarantine
     impose(state, host, until)
     state.actions.append(Quarantine(host, until))
-    for piece in state.fleet.slices_on(host):
-        owner = state.jobs[piece.job]
-        if piece.booked and piece in owner.spares:
-            allocation.release_spare(state, owner, piece)
-        elif piece.booked and owner.stage is Stage.LAUNCHING:
-            attempts.lose(state, owner, piece)
-        elif piece.booked:
-            owner.doomed[piece] = None
+    for slice_ in state.fleet.slices_on(host):
+        owner = state.jobs[slice_.job]
+        if slice_.booked and slice_ in owner.spares:
+            allocation.release_spare(state, owner, slice_)
+        elif slice_.booked and owner.stage is Stage.LAUNCHING:
+            attempts.lose(state, owner, slice_)
+        elif slice_.booked:
+            owner.doomed[slice_] = None
 
 
 def clear_if_wrongly_accused(state: State, job: Job) -> None:
     """The job has crashed again, with no good run in between."""
     host = job.quarantined_host
-    if host in state.quarantined and not any(host in piece.hosts for piece in job.slices):
+    if host in state.quarantined and not any(host in slice_.hosts for slice_ in job.slices):
         expire(state, host)
 
 

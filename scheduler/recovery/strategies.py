@@ -6,7 +6,7 @@ from dataclasses import replace
 from sliceway.scheduler.actions import Launch
 from sliceway.scheduler.lifecycle import allocation, attempts
 from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.slices import Pods, Slice
+from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.placement.index import usable_layout
 from sliceway.scheduler.placement.select import Site
 from sliceway.scheduler.preemption import eviction
@@ -14,21 +14,21 @@ from sliceway.scheduler.state import State
 from sliceway.topology.shape import Carve
 
 # A rung mends what it can of the gaps, which are indexes into the job's slices, and takes those out.
-Rung = Callable[[State, Job, list[int]], None]
+RecoveryStrategy = Callable[[State, Job, list[int]], None]
 
 
 def repair(state: State, job: Job) -> None:
     if not job.lost or not job.keeps_chips or (job.charge and job.charge.ending):
         return
     if not job.spec.restarts_in_place:
-        job.lost |= {piece: None for piece in job.slices if piece.pods is not Pods.NONE}
-    gaps = [index for index, piece in enumerate(job.slices) if piece in job.lost]
+        job.lost |= {slice_: None for slice_ in job.slices if slice_.pods is not SlicePhase.NONE}
+    gaps = [index for index, slice_ in enumerate(job.slices) if slice_ in job.lost]
     for rung in state.policy.ladder:
         if gaps:
             rung(state, job, gaps)
     job.lost.clear()
     if gaps:
-        job.slices = [piece for piece in job.slices if piece.booked]
+        job.slices = [slice_ for slice_ in job.slices if slice_.booked]
         # What is left stays booked until the job is back in line, or those behind it would take it first.
         if job.has_gang:  # only with a ladder that does not shrink
             allocation.release_all(state, job)
@@ -43,14 +43,14 @@ def repair(state: State, job: Job) -> None:
 def recreate_pods(state: State, job: Job, gaps: list[int]) -> None:
     """Where the hosts are well, new pods on the same hosts."""
     for index in list(gaps):
-        piece = job.slices[index]
-        if piece.pods is not Pods.NONE and not _unusable_hosts(state, job, piece):
-            site = Site(piece.domain, piece.hosts, piece.chips_per_host)
+        slice_ = job.slices[index]
+        if slice_.pods is not SlicePhase.NONE and not _unusable_hosts(state, job, slice_):
+            site = Site(slice_.domain, slice_.hosts, slice_.chips_per_host)
             _fill(state, job, gaps, index, allocation.take(state, job, [site])[0])
 
 
 def use_spares(state: State, job: Job, gaps: list[int]) -> None:
-    for spare in sorted(job.spares, key=lambda piece: piece.pods is not Pods.READY)[: len(gaps)]:
+    for spare in sorted(job.spares, key=lambda slice_: slice_.pods is not SlicePhase.READY)[: len(gaps)]:
         job.spares.remove(spare)
         _fill(state, job, gaps, gaps[0], spare)
 
@@ -58,15 +58,21 @@ def use_spares(state: State, job: Job, gaps: list[int]) -> None:
 def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
     """Under `any`, only the bad hosts change, and the other pods stay."""
     for index in list(gaps):
-        piece = job.slices[index]
-        domain = state.fleet.domains[piece.domain]
-        if domain.info.carve is not Carve.ANY or piece.pods is Pods.NONE or not job.spec.restarts_in_place:
+        slice_ = job.slices[index]
+        domain = state.fleet.domains[slice_.domain]
+        if (
+            domain.info.carve is not Carve.ANY
+            or slice_.pods is SlicePhase.NONE
+            or not job.spec.restarts_in_place
+        ):
             continue
-        bad, free = _unusable_hosts(state, job, piece), domain.free()
+        bad, free = _unusable_hosts(state, job, slice_), domain.free()
         units = usable_layout(domain, job.request).units
-        others = [host for (host,) in units if free[host] >= piece.chips_per_host and host not in piece.hosts]
-        if bad and len(bad) < len(piece.hosts) and len(others) >= len(bad):
-            job.slices[index] = _swap(state, job, piece, dict(zip(bad, others, strict=False)))
+        others = [
+            host for (host,) in units if free[host] >= slice_.chips_per_host and host not in slice_.hosts
+        ]
+        if bad and len(bad) < len(slice_.hosts) and len(others) >= len(bad):
+            job.slices[index] = _swap(state, job, slice_, dict(zip(bad, others, strict=False)))
             gaps.remove(index)
 
 
@@ -76,8 +82,8 @@ def take_free(state: State, job: Job, gaps: list[int]) -> None:
         group, blocks = allocation.whereabouts(state, job)
         offers = state.market.offers(job.request, soon)
         if count := min(len(gaps), offers.room(group)):
-            for piece in allocation.take(state, job, state.policy.place(offers, count, group, blocks)):
-                _fill(state, job, gaps, gaps[0], piece)
+            for slice_ in allocation.take(state, job, state.policy.place(offers, count, group, blocks)):
+                _fill(state, job, gaps, gaps[0], slice_)
 
 
 def evict_others(state: State, job: Job, gaps: list[int]) -> None:
@@ -101,16 +107,23 @@ def shrink(state: State, job: Job, gaps: list[int]) -> None:
             job.slices[index] = last
 
 
-LADDER: tuple[Rung, ...] = (recreate_pods, use_spares, swap_hosts, take_free, evict_others, shrink)
+RECOVERY_ORDER: tuple[RecoveryStrategy, ...] = (
+    recreate_pods,
+    use_spares,
+    swap_hosts,
+    take_free,
+    evict_others,
+    shrink,
+)
 
 
-def _unusable_hosts(state: State, job: Job, piece: Slice) -> list[str]:
-    domain, constraints = state.fleet.domains[piece.domain], job.spec.constraints
+def _unusable_hosts(state: State, job: Job, slice_: Slice) -> list[str]:
+    domain, constraints = state.fleet.domains[slice_.domain], job.spec.constraints
     return [
         host
-        for host in piece.hosts
+        for host in slice_.hosts
         if domain.capacity.get(host, 0) < domain.booked[host]
-        or (constraints and constraints.objection(domain.hosts[host]))
+        or (constraints and constraints.unschedulable_reason(domain.hosts[host]))
     ]
 
 
@@ -119,21 +132,21 @@ def _let_go(state: State, job: Job, gaps: list[int]) -> None:
     allocation.release(state, job, [job.slices[index] for index in gaps if job.slices[index].booked])
 
 
-def _fill(state: State, job: Job, gaps: list[int], index: int, piece: Slice) -> None:
+def _fill(state: State, job: Job, gaps: list[int], index: int, slice_: Slice) -> None:
     _let_go(state, job, [index])
-    job.slices[index] = piece
+    job.slices[index] = slice_
     gaps.remove(index)
 
 
-def _swap(state: State, job: Job, piece: Slice, changes: dict[str, str]) -> Slice:
+def _swap(state: State, job: Job, slice_: Slice, changes: dict[str, str]) -> Slice:
     """Split the slice into one that leaves the bad hosts and one that goes on under the same serial."""
-    allocation.unbook(state, job, [piece])
-    state.fleet.vacate(piece)
-    del job.owned[piece.id]
-    job.doomed.pop(piece, None)
-    hosts = tuple(changes.get(host, host) for host in piece.hosts)
-    mended = replace(piece, id=job.next_slice, hosts=hosts, booked=True)
-    remains = replace(piece, hosts=tuple(changes), booked=True)
+    allocation.unbook(state, job, [slice_])
+    state.fleet.vacate(slice_)
+    del job.owned[slice_.id]
+    job.doomed.pop(slice_, None)
+    hosts = tuple(changes.get(host, host) for host in slice_.hosts)
+    mended = replace(slice_, id=job.next_slice, hosts=hosts, booked=True)
+    remains = replace(slice_, hosts=tuple(changes), booked=True)
     job.next_slice += 1
     allocation.book(state, job, [mended, remains])
     state.fleet.occupy(mended)

@@ -10,13 +10,15 @@ from dataclasses import dataclass, replace
 
 from sliceway.scheduler.model.spec import JobSpec, Settings
 from sliceway.scheduler.placement import select
-from sliceway.scheduler.placement.index import GroupKey, Offers
+from sliceway.scheduler.placement.index import FitIndex, GroupKey
 from sliceway.scheduler.policy import Policy
 from sliceway.scheduler.preemption.victims import Candidate, Search
 from sliceway.scheduler.recovery import strategies
 
 
-def best_fit(offers: Offers, count: int, group: GroupKey | None, near: Collection[str]) -> list[select.Site]:
+def best_fit(
+    offers: FitIndex, count: int, group: GroupKey | None, near: Collection[str]
+) -> list[select.Site]:
     """Kueue's topology-aware BestFit, with the block as the preferred level."""
     fitting = (key for key, each in offers.groups.items() if each.room >= count)
     blocks = offers.groups[group or min(fitting, key=lambda key: (offers.groups[key].room, key))].blocks
@@ -71,7 +73,7 @@ KUEUE = Policy(
 
 
 @dataclass(frozen=True, slots=True)
-class Contender:
+class PolicyProfile:
     policy: Policy
     is_sliceway: bool = False
     restarts_in_place: bool = True
@@ -93,7 +95,7 @@ class Contender:
 
 
 CONTENDERS = {
-    "sliceway": Contender(Policy(), is_sliceway=True),
-    "baseline": Contender(KUEUE, restarts_in_place=False),
-    "baseline-tuned": Contender(KUEUE, caches_compiles=True),
+    "sliceway": PolicyProfile(Policy(), is_sliceway=True),
+    "baseline": PolicyProfile(KUEUE, restarts_in_place=False),
+    "baseline-tuned": PolicyProfile(KUEUE, caches_compiles=True),
 }

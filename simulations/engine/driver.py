@@ -8,18 +8,18 @@ from sliceway.api.durations import format_duration
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler import actions, events, invariants
 from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.model.slices import Pods
+from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import Settings
 from sliceway.simulations.engine.baselines import CONTENDERS
-from sliceway.simulations.engine.event_queue import Agenda
+from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.simulations.engine.faults import Fault, RandomFaults
-from sliceway.simulations.engine.nodes import Hardware
-from sliceway.simulations.engine.stop_condition import Ending
-from sliceway.simulations.engine.workload_model import Program
+from sliceway.simulations.engine.nodes import NodeModel
+from sliceway.simulations.engine.stop_condition import StopCondition
+from sliceway.simulations.engine.workload_model import WorkloadModel
 from sliceway.simulations.results.accounting import Meter, result_of
 from sliceway.simulations.results.history import Evicted, History, Incident, Placed
 from sliceway.simulations.results.schema import Result
-from sliceway.simulations.scenario.load import Plan
+from sliceway.simulations.scenario.load import ResolvedScenario
 from sliceway.simulations.scenario.schema import ScriptedEvent
 from sliceway.simulations.scenario.workload import PlannedJob
 
@@ -28,7 +28,7 @@ _ROUNDS_TO_SETTLE = 10_000
 
 
 def simulate(
-    plan: Plan,
+    plan: ResolvedScenario,
     policy: str = "sliceway",
     *,
     check: bool = False,
@@ -40,15 +40,15 @@ def simulate(
 
 
 class _Simulation:
-    def __init__(self, plan: Plan, policy: str, check: bool, history: History | None) -> None:
+    def __init__(self, plan: ResolvedScenario, policy: str, check: bool, history: History | None) -> None:
         self._plan, self._policy, self._check, self._history = plan, policy, check, history
         self._contender = CONTENDERS[policy]
         self._scheduler = Scheduler(self._contender.configure(_settings(plan)), self._contender.policy)
-        self._agenda = Agenda()
-        self._hardware = Hardware(plan.hosts, plan.costs.detect, self._agenda, self._tell, self._host_died)
+        self._agenda = EventQueue()
+        self._hardware = NodeModel(plan.hosts, plan.costs.detect, self._agenda, self._tell, self._host_died)
         self._meter = Meter()
-        self._ending = Ending(plan, self._scheduler, self._meter)
-        self._programs: dict[str, Program] = {}  # of the jobs that have not finished
+        self._ending = StopCondition(plan, self._scheduler, self._meter)
+        self._programs: dict[str, WorkloadModel] = {}  # of the jobs that have not finished
         self._orders: deque[actions.Action] = deque()
         self._notes: list[str] = []
         # True while gangs have only trained and saved since the last check, which walks the whole fleet.
@@ -146,20 +146,22 @@ class _Simulation:
                 self._meter.hold(self._scheduler.jobs[action.job], len(action.slices), agenda.now)
                 agenda.after(costs.pod_start, self._pods_started, action)
                 if self._history:
-                    hosts = tuple(piece.hosts for piece in action.slices)
+                    hosts = tuple(slice_.hosts for slice_ in action.slices)
                     self._history.decisions.append(Placed(agenda.now, action.job, hosts))
             case actions.Start():
                 self._start(action)
             case actions.Release():
                 self._meter.hold(self._scheduler.jobs[action.job], -len(action.slices), agenda.now)
-                for piece in action.slices:
-                    self._tell(events.SliceGone(action.job, piece.id))
+                for slice_ in action.slices:
+                    self._tell(events.SliceGone(action.job, slice_.id))
             case actions.Stop():
                 self._programs[action.job].stop()
                 self._tell(events.Stopped(action.job, action.attempt))
-            case actions.Scan():
+            case actions.ListCheckpoints():
                 self._tell(
-                    events.Scanned(action.job, action.attempt, self._programs[action.job].committed_steps())
+                    events.CheckpointsListed(
+                        action.job, action.attempt, self._programs[action.job].committed_steps()
+                    )
                 )
             case actions.Save():
                 self._programs[action.job].save()
@@ -172,7 +174,7 @@ class _Simulation:
         while jobs and jobs[0].submit_at <= self._agenda.now:
             planned = jobs.popleft()
             name = planned.spec.name
-            self._programs[name] = Program(
+            self._programs[name] = WorkloadModel(
                 planned, self._plan.costs, self._contender, self._agenda, self._tell, self._save_interval
             )
             self._ending.note_progress()
@@ -184,8 +186,8 @@ class _Simulation:
         return self._scheduler.save_interval(job, self._agenda.now)
 
     def _pods_started(self, launch: actions.Launch) -> None:
-        for piece in launch.slices:
-            self._tell(events.SliceReady(launch.job, piece.id))
+        for slice_ in launch.slices:
+            self._tell(events.SliceReady(launch.job, slice_.id))
 
     def _start(self, order: actions.Start) -> None:
         program = self._programs[order.job]
@@ -195,7 +197,9 @@ class _Simulation:
 
     def _jobs_with_workers_on(self, host: str) -> list[str]:
         jobs, slices = self._scheduler.jobs, self._scheduler.state.fleet.slices_on(host)
-        return [each.job for each in slices if each.pods is Pods.READY and each not in jobs[each.job].spares]
+        return [
+            each.job for each in slices if each.pods is SlicePhase.READY and each not in jobs[each.job].spares
+        ]
 
     def _host_died(self, host: str) -> None:
         hit = self._jobs_with_workers_on(host)
@@ -248,7 +252,7 @@ class _Simulation:
             self._history.incidents.append(Incident(self._agenda.now, kind, host))
 
 
-def _settings(plan: Plan) -> Settings:
+def _settings(plan: ResolvedScenario) -> Settings:
     """What an operator who knew this fleet would configure."""
     rate = Settings().faults_per_thousand_host_days
     if isinstance(plan.faults, RandomFaults):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import count
 
 
-class Agenda:
+class EventQueue:
     """Calls that are due at one instant run in the order in which they were added, faults last.
 
     So a save or a job that ends at the very moment of a fault has ended.

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sliceway.scheduler.events import HostChanged
-from sliceway.simulations.engine.event_queue import Agenda
+from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.topology.host import Health, Host
 
 
-class Hardware:
+class NodeModel:
     """A host can fail while it is down, so faults are counted, and it is back after the last."""
 
     def __init__(
         self,
         hosts: Sequence[Host],
         detect: float,
-        agenda: Agenda,
+        agenda: EventQueue,
         tell: Callable[[HostChanged], None],
         on_death: Callable[[str], None],
     ) -> None:

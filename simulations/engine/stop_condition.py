@@ -9,7 +9,7 @@ from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.events import HostChanged, QueueChanged, Submitted
 from sliceway.scheduler.model.stages import Stage
 from sliceway.simulations.results.accounting import Meter
-from sliceway.simulations.scenario.load import MAX_FAULTS, Plan
+from sliceway.simulations.scenario.load import MAX_FAULTS, ResolvedScenario
 
 # Random faults never run out, and some jobs never finish under them.
 FUTILE_FAULTS = 1000
@@ -17,8 +17,8 @@ FUTILE_FAULTS = 1000
 _FINAL_REASONS = ("QueueUnavailable", "OverLimit", "DoesNotFit")
 
 
-class Ending:
-    def __init__(self, plan: Plan, scheduler: Scheduler, meter: Meter) -> None:
+class StopCondition:
+    def __init__(self, plan: ResolvedScenario, scheduler: Scheduler, meter: Meter) -> None:
         self.notes: list[str] = []
         self._plan = plan
         self._scheduler = scheduler

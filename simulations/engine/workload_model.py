@@ -5,19 +5,19 @@ from collections.abc import Callable
 from sliceway.scheduler import events
 from sliceway.scheduler.actions import Start
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.simulations.engine.baselines import Contender
-from sliceway.simulations.engine.event_queue import Agenda
+from sliceway.simulations.engine.baselines import PolicyProfile
+from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.simulations.scenario.schema import Costs
 from sliceway.simulations.scenario.workload import PlannedJob
 
 
-class Program:
+class WorkloadModel:
     def __init__(
         self,
         planned: PlannedJob,
         costs: Costs,
-        contender: Contender,
-        agenda: Agenda,
+        contender: PolicyProfile,
+        agenda: EventQueue,
         tell: Callable[[events.AttemptEvent], None],
         save_interval: Callable[[str], float | None],
     ) -> None:

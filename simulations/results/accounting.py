@@ -20,7 +20,7 @@ from sliceway.simulations.results.schema import (
     TraceResult,
 )
 from sliceway.simulations.results.stats import percentile
-from sliceway.simulations.scenario.load import Plan
+from sliceway.simulations.scenario.load import ResolvedScenario
 from sliceway.simulations.scenario.workload import PlannedJob, TraceAccount
 
 HOUR = 3600
@@ -61,7 +61,7 @@ class Meter:
 
 
 def result_of(
-    plan: Plan,
+    plan: ResolvedScenario,
     policy: str,
     scheduler: Scheduler,
     meter: Meter,
@@ -125,7 +125,7 @@ def _job_result(planned: PlannedJob, scheduler: Scheduler, end: float) -> JobRes
 
 
 def _fleet_result(
-    plan: Plan, scheduler: Scheduler, meter: Meter, availability: float, end: float
+    plan: ResolvedScenario, scheduler: Scheduler, meter: Meter, availability: float, end: float
 ) -> FleetResult:
     kept, spent = 0.0, defaultdict[Activity, float](float)
     for job in scheduler.jobs.values():
@@ -154,7 +154,9 @@ def _fleet_result(
     )
 
 
-def _queue_results(plan: Plan, jobs: Sequence[JobResult], held: dict[str, float]) -> list[QueueResult]:
+def _queue_results(
+    plan: ResolvedScenario, jobs: Sequence[JobResult], held: dict[str, float]
+) -> list[QueueResult]:
     counts = Counter(job.queue for job in jobs)
     waits: dict[str, list[float]] = {name: [] for name in (*(queue.name for queue in plan.queues), *counts)}
     for job in jobs:
@@ -199,7 +201,7 @@ def _trace_result(
     )
 
 
-def _fault_trace_result(plan: Plan, replayed: int, end: float) -> FaultTraceResult | None:
+def _fault_trace_result(plan: ResolvedScenario, replayed: int, end: float) -> FaultTraceResult | None:
     if not isinstance(plan.faults, ReplayedFaults):
         return None
     trace = plan.faults.trace

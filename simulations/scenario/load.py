@@ -41,7 +41,7 @@ MAX_FAULTS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ResolvedScenario:
     name: str
     seed: int
     duration: float | None
@@ -61,7 +61,7 @@ class Plan:
         return self.faults.repair if self.faults else DEFAULT_REPAIR
 
 
-def load_plan(scenario: str | Path, overrides: Sequence[str] = ()) -> Plan:
+def load_plan(scenario: str | Path, overrides: Sequence[str] = ()) -> ResolvedScenario:
     """`scenario` is a file or a bundled name. Each override is `path=value`."""
     path = find_scenario(str(scenario))
     documents = read_documents(path)
@@ -128,7 +128,7 @@ class _Planner:
         with _blaming(document, ("accelerators",)):
             self._catalogue: Catalogue = self._scenario.catalogue()
 
-    def plan(self) -> Plan:
+    def plan(self) -> ResolvedScenario:
         scenario = self._scenario
         domains = self._domains()
         queues, jobs = self._queues(), self._jobs()
@@ -145,7 +145,7 @@ class _Planner:
             (self._catalogue.family(shape.family), shape.chips * entry.count)
             for (shape, _), entry in zip(domains, scenario.fleet, strict=True)
         ]
-        return Plan(
+        return ResolvedScenario(
             name=self._path.stem,
             seed=scenario.seed,
             duration=scenario.duration,

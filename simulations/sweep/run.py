@@ -11,7 +11,7 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.results.schema import Record
 from sliceway.simulations.results.stats import margin, percentile
-from sliceway.simulations.scenario.load import Plan, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
 from sliceway.simulations.sweep.parallel import map_locally, map_on_ray
 
 MAX_POINTS = 1000
@@ -41,7 +41,7 @@ class Sweep(Record):
 
 @dataclass(frozen=True, slots=True)
 class _Run:
-    plan: Plan  # with its files already read, since a Ray worker does not have them
+    plan: ResolvedScenario  # with its files already read, since a Ray worker does not have them
     policy: str
     check: bool
 
@@ -102,12 +102,12 @@ def _parse_axes(axes: Sequence[str]) -> dict[str, list[str]]:
 
 def _split_outside_brackets(text: str) -> list[str]:
     values, depth = [""], 0
-    for piece in re.split(r"([][{},])", text):
-        depth += (piece in ("[", "{")) - (piece in ("]", "}"))
-        if piece == "," and depth == 0:
+    for slice_ in re.split(r"([][{},])", text):
+        depth += (slice_ in ("[", "{")) - (slice_ in ("]", "}"))
+        if slice_ == "," and depth == 0:
             values.append("")
         else:
-            values[-1] += piece
+            values[-1] += slice_
     return [value.strip() for value in values]
 
 

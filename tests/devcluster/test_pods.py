@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from sliceway.devcluster.switches import OFFLINE
-from sliceway.kube.objects import Node, node_facts
+from sliceway.kube.objects import Node, node_info
 from sliceway.kube.paths import nodes
 from sliceway.topology.host import Health
 from sliceway.topology.labels import read_host
@@ -228,7 +228,7 @@ def test_a_deleted_node_takes_its_pods_with_it_and_repair_brings_it_back(cluster
 @pytest.mark.parametrize(("node", "cloud"), [(TPU, "google"), (TRAINIUM, "aws")])
 def test_a_notice_is_the_clouds_own_signal(cluster, node, cloud):
     def host():
-        return read_host(node_facts(cluster.with_client(lambda client: client.get(nodes(node), Node))))
+        return read_host(node_info(cluster.with_client(lambda client: client.get(nodes(node), Node))))
 
     cluster.notice(node)
     assert host().health is Health.DRAINING and cloud in host().reason

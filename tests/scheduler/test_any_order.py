@@ -61,20 +61,27 @@ def submit(bench, rng, name):
 
 
 def disturb_job(bench, rng, job):
-    piece = rng.choice(list(job.owned.values())) if job.owned else None
+    slice_ = rng.choice(list(job.owned.values())) if job.owned else None
     edits = [{"suspend": not job.spec.suspend}, {"priority": rng.randint(0, 2)}, {"queue": rng.choice("ab")}]
     events = [ev.Edited(job.id, replace(job.spec, **rng.choice(edits))), ev.Completed(job.id, job.attempt)]
     if rng.random() < 0.3:
         events += [
             ev.Deleted(job.id),
             ev.Edited(job.id, replace(job.spec, cancel=True)),
-            ev.Held(job.id, "quota"),
+            ev.AdmissionGated(job.id, "quota"),
         ]
-    if piece:
-        host = rng.choice(piece.hosts)
+    if slice_:
+        host = rng.choice(slice_.hosts)
         how = rng.choice([{}, {"graceful": True}, {"own_fault": True}, {"rejected_by": host}])
-        events += [ev.Crashed(job.id, job.attempt, host, 0, 1), ev.SliceLost(job.id, piece.id, "lost", **how)]
-        events += [ev.Silent(job.id, host), ev.Heard(job.id, host), bench._saved(job.id)]
+        events += [
+            ev.Crashed(job.id, job.attempt, host, 0, 1),
+            ev.SliceLost(job.id, slice_.id, "lost", **how),
+        ]
+        events += [
+            ev.AgentDisconnected(job.id, host),
+            ev.AgentReconnected(job.id, host),
+            bench._saved(job.id),
+        ]
     bench.tell(rng.choice(events))
 
 
@@ -116,7 +123,9 @@ def run(seed):
 def let_every_job_end(bench, hosts):
     bench.tell(*map(ev.HostChanged, hosts), *(ev.QueueChanged(QueueSpec(name)) for name in "ab"))
     for job in list(bench.core.jobs.values()):
-        bench.tell(ev.Held(job.id, ""), *(ev.Heard(job.id, host) for host in list(job.silent)))
+        bench.tell(
+            ev.AdmissionGated(job.id, ""), *(ev.AgentReconnected(job.id, host) for host in list(job.silent))
+        )
         bench.tell(ev.Edited(job.id, replace(job.spec, suspend=False)))
     for _ in range(200):
         bench.answer_all()

@@ -59,8 +59,8 @@ class World:
     def free(self, without=()):
         used = Counter()
         for name in self.bench.running() - set(without):
-            for piece in self.bench[name].slices:
-                used.update(dict.fromkeys(piece.hosts, piece.chips_per_host))
+            for slice_ in self.bench[name].slices:
+                used.update(dict.fromkeys(slice_.hosts, slice_.chips_per_host))
         free = {}
         for host in self.hosts:
             chips = 0 if host.name in self.down else host.domain.chips_per_host - used[host.name]

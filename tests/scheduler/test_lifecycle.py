@@ -27,7 +27,7 @@ def test_final_phases_are_final():
     job = bench.submit("job", POOL)
     bench.edit("job", cancel=True)
     bench.edit("job", cancel=False)
-    bench.tell(ev.Completed("job", 1), ev.Rejected("job", "late"), ev.Held("job", ""))
+    bench.tell(ev.Completed("job", 1), ev.Rejected("job", "late"), ev.AdmissionGated("job", ""))
     assert (job.phase, job.owned) == ("Cancelled", {})
 
 

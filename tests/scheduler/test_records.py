@@ -52,7 +52,7 @@ def test_launch_that_a_deposed_leader_recorded_late_yields_to_its_successors():
     successor["late"].spec, successor.log = late.spec, []
     successor.change_leader({"late": record.encode(late, 1), "given": record.encode(given, 2)})
 
-    launches = {(each.job, piece.domain) for each in successor.actions(act.Launch) for piece in each.slices}
+    launches = {(each.job, slice_.domain) for each in successor.actions(act.Launch) for slice_ in each.slices}
     assert launches == {("given", "v5e-16-0"), ("late", "v5e-16-1")}
     assert (successor.running(), successor["given"].attempt) == ({"late", "given"}, 1)
 
@@ -73,9 +73,9 @@ def test_job_that_was_evicted_while_it_waited_for_a_replacement_is_taken_over():
     bench = Bench(fleet("v5e-16", 2))
     low = bench.submit("low", "v5e-16", 2)
     bench.ignored = {act.Stop, act.Release}
-    bench.tell(*(ev.SliceLost("low", piece.id, "a pod was deleted") for piece in low.slices))
+    bench.tell(*(ev.SliceLost("low", slice_.id, "a pod was deleted") for slice_ in low.slices))
     bench.submit("high", "v5e-16", priority=1)
-    assert [(piece.pods, piece.booked) for piece in low.slices] == [("none", False)] * 2
+    assert [(slice_.pods, slice_.booked) for slice_ in low.slices] == [("none", False)] * 2
 
     bench.ignored = set()
     bench.change_leader()

@@ -6,7 +6,7 @@ from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.model.job import Cause
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.spec import ExitRule, Verdict
+from sliceway.scheduler.model.spec import ExitRule, FailureAction
 from sliceway.topology.host import Health
 from tests.support.core import Bench, fleet
 
@@ -53,7 +53,7 @@ def test_under_any_only_the_failed_host_is_swapped():
         True,
         True,
     ]
-    assert [piece.hosts for piece in bench.actions(act.Release)[0].slices] == [before.hosts[1:2]]
+    assert [slice_.hosts for slice_ in bench.actions(act.Release)[0].slices] == [before.hosts[1:2]]
 
 
 def test_an_elastic_job_shrinks_and_grows_back_after_a_save_with_every_size_precompiled():
@@ -90,7 +90,7 @@ def test_second_fault_during_recovery_causes_one_restart():
     bench.ignored.add(act.Launch)
     bench.fail("v5e-16-0-0")
     bench.fail("v5e-16-1-0")
-    bench.tell(*(ev.SliceReady("job", piece.id) for piece in job.slices))
+    bench.tell(*(ev.SliceReady("job", slice_.id) for slice_ in job.slices))
     assert (job.phase, job.attempt, job.restarts) == ("Running", 2, 1)
 
 
@@ -144,8 +144,8 @@ def test_a_host_fault_within_the_settling_window_takes_the_blame_for_a_crash(del
 def test_rules_decide_by_exit_code():
     bench = Bench(fleet(POOL, 1))
     rules = (
-        ExitRule(Verdict.RESTART_UNCOUNTED, frozenset({42})),
-        ExitRule(Verdict.FAIL, frozenset({1}), negated=True),
+        ExitRule(FailureAction.RESTART_UNCOUNTED, frozenset({42})),
+        ExitRule(FailureAction.FAIL, frozenset({1}), negated=True),
     )
     job = bench.submit("job", POOL, rules=rules)
     for code in (42, 1, 7):
@@ -200,12 +200,12 @@ def test_a_checkpoint_that_twice_fails_to_restore_is_skipped():
 def test_mass_silence_waits_for_node_health():
     bench = Bench(fleet(POOL, 3))
     job = bench.submit("job", POOL, 2)
-    hosts = [host for piece in job.slices for host in piece.hosts]
-    bench.tell(*(ev.Silent("job", host) for host in hosts))
+    hosts = [host for slice_ in job.slices for host in slice_.hosts]
+    bench.tell(*(ev.AgentDisconnected("job", host) for host in hosts))
     bench.wait(600)
     assert (job.attempt, bench.why("job").reason) == (1, "AgentsSilent")
     for host in hosts[1:]:
-        bench.tell(ev.Heard("job", host))
+        bench.tell(ev.AgentReconnected("job", host))
         bench.wait(5)
     assert job.attempt == 1
     bench.wait(10)

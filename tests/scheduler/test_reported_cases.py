@@ -150,7 +150,7 @@ def test_a_terminating_pod_does_not_hold_up_the_restart_and_its_attempt_cannot_r
     bench = Bench(fleet(POOL, 3))
     job = bench.submit("job", POOL, 2)
     bench.ignored.add(act.Release)
-    bench.tell(ev.Silent("job", "v5e-16-1-1"))
+    bench.tell(ev.AgentDisconnected("job", "v5e-16-1-1"))
     bench.wait(10)
     assert (job.phase, job.attempt, bench.domains("job")) == ("Running", 2, ["v5e-16-0", "v5e-16-2"])
 

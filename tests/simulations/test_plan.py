@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import InputError
-from sliceway.simulations.scenario.load import Plan, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
 from tests.support.scenarios import job, pools, run
 
 SCENARIO = """\
@@ -31,7 +31,7 @@ spec:
 """
 
 
-def load(folder: Path, text: str, *overrides: str) -> Plan:
+def load(folder: Path, text: str, *overrides: str) -> ResolvedScenario:
     (folder / "s.yaml").write_text(text, encoding="utf-8")
     return load_plan(folder / "s.yaml", overrides)
 

@@ -64,7 +64,7 @@ class Bench:
 
     def crash(self, name, code=1, rank=0):
         job = self[name]
-        host = [host for piece in job.slices for host in piece.hosts][rank]
+        host = [host for slice_ in job.slices for host in slice_.hosts][rank]
         self.tell(ev.Crashed(name, job.attempt, host, rank, code))
 
     def save(self, name):
@@ -100,7 +100,7 @@ class Bench:
         return {name for name, phase in self.phases().items() if phase == "Running"}
 
     def domains(self, name):
-        return [piece.domain for piece in self[name].slices]
+        return [slice_.domain for slice_ in self[name].slices]
 
     def why(self, name):
         return self.core.explain(name, self.now)
@@ -129,11 +129,11 @@ class Bench:
             case act.Compile(job, slices):
                 return [ev.Compiled(job, slices)]
             case act.Launch(job, slices):
-                return [ev.SliceReady(job, piece.id) for piece in slices]
+                return [ev.SliceReady(job, slice_.id) for slice_ in slices]
             case act.Release(job, slices):
-                return [ev.SliceGone(job, piece.id) for piece in slices]
-            case act.Scan(job, attempt):
-                return [ev.Scanned(job, attempt, tuple(self.committed.get(job, ())))]
+                return [ev.SliceGone(job, slice_.id) for slice_ in slices]
+            case act.ListCheckpoints(job, attempt):
+                return [ev.CheckpointsListed(job, attempt, tuple(self.committed.get(job, ())))]
             case act.Start(job, attempt) if not self[job].shows_progress:
                 return [ev.Working(job, attempt, Activity.PRODUCTIVE, can_save=job in self.can_save)]
             case act.Save(job):

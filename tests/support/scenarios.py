@@ -7,7 +7,7 @@ from typing import Any
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.results.history import History
 from sliceway.simulations.results.schema import Result
-from sliceway.simulations.scenario.load import Plan, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
 
 
 def job(name: str = "a", work: Any = "1h", accelerator: str = "v5e-16", **fields: Any) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def write_scenario(folder: Path, **scenario: Any) -> Path:
     return path
 
 
-def plan_of(folder: Path, **scenario: Any) -> Plan:
+def plan_of(folder: Path, **scenario: Any) -> ResolvedScenario:
     return load_plan(write_scenario(folder, **scenario))
 
 

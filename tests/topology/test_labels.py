@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sliceway.topology.catalogue import BUILTIN, Family
 from sliceway.topology.host import DomainInfo, Health, Resources, Taint
-from sliceway.topology.labels import NodeFacts, UnknownNode, read_host, selectors
+from sliceway.topology.labels import NodeInfo, UnknownNode, read_host, selectors
 from sliceway.topology.shape import Carve
 
 GKE = "cloud.google.com/"
@@ -20,7 +20,7 @@ READY = {"Ready": ("True", "KubeletReady")}
 
 def node(labels, resource=None, chips=0):
     resources = {"cpu": "95500m", "pods": "110"} | ({resource: str(chips)} if resource else {})
-    return NodeFacts("node-a", labels, conditions=READY, capacity=resources, allocatable=resources)
+    return NodeInfo("node-a", labels, conditions=READY, capacity=resources, allocatable=resources)
 
 
 def tpu(topology="4x4", chips=4, more=()):

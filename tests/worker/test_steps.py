@@ -13,13 +13,13 @@ from sliceway.worker import report_step, should_save
 from sliceway.worker.agent.save_votes import Saves
 from sliceway.worker.helper import steps
 from sliceway.worker.helper.control_file import ENV_FOLDER
-from sliceway.worker.helper.step_timing import Pace
+from sliceway.worker.helper.step_timing import StepTimer
 from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import PATIENCE
 from tests.support.cluster import wait_for
 
 
-class Board:
+class ControlState:
     """The agent's side, with this process as the worker."""
 
     def __init__(self):
@@ -43,17 +43,17 @@ class Board:
 
 
 @pytest.fixture
-def board(monkeypatch, tmp_path):
+def control(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    board = Board()
-    monkeypatch.setenv(ENV_FOLDER, board.saves.folder)
+    control = ControlState()
+    monkeypatch.setenv(ENV_FOLDER, control.saves.folder)
     monkeypatch.setattr(steps, "_caller", steps._connect())
-    yield board
-    board.close()
+    yield control
+    control.close()
 
 
 @pytest.fixture
-def held(board):
+def held(control):
     """Makes a call in a thread, and checks that it waits."""
 
     def call(function, step):
@@ -64,71 +64,71 @@ def held(board):
 
     with ThreadPoolExecutor() as threads:
         yield call
-        board.close()
+        control.close()
 
 
 def saved_at(asked):
     return [step for step in asked if should_save(step)]
 
 
-def test_plan_saves_at_the_first_step_asked_past_each_point(board):
-    board.agree(step=5, every=10)
+def test_plan_saves_at_the_first_step_asked_past_each_point(control):
+    control.agree(step=5, every=10)
     assert saved_at(range(0, 40, 4)) == [8, 16, 28, 36]
     assert should_save(36), "asking again gives the same answer"
 
 
-def test_new_plan_replaces_the_old_only_from_its_step_on(board):
-    board.agree(step=2, every=3)
-    board.agree(step=50)
-    board.agree(step=10, every=20)
+def test_new_plan_replaces_the_old_only_from_its_step_on(control):
+    control.agree(step=2, every=3)
+    control.agree(step=50)
+    control.agree(step=10, every=20)
     assert saved_at(range(60)) == [2, 5, 8, 10, 30, 50]
 
 
-def test_vote_is_against_a_step_already_asked_about(board):
+def test_vote_is_against_a_step_already_asked_about(control):
     should_save(7)
     report_step(8)
-    assert not board.propose(step=7)
-    assert board.propose(step=8)
+    assert not control.propose(step=7)
+    assert control.propose(step=8)
 
 
 @pytest.mark.parametrize("commit", [True, False])
-def test_proposal_holds_its_first_step_until_it_is_decided(board, held, commit):
-    assert board.propose(step=3)
+def test_proposal_holds_its_first_step_until_it_is_decided(control, held, commit):
+    assert control.propose(step=3)
     assert not should_save(2)
-    board.decide(proposal=99)
+    control.decide(proposal=99)
     answer = held(should_save, 3)
-    board.decide(commit)
+    control.decide(commit)
     assert answer.result(PATIENCE) is commit
 
 
-def test_undecided_proposal_lapses(board, monkeypatch):
+def test_undecided_proposal_lapses(control, monkeypatch):
     monkeypatch.setattr("sliceway.worker.agent.save_votes._DECISION_SECONDS", 0.05)
-    assert board.propose(step=3)
+    assert control.propose(step=3)
     assert not should_save(3)
 
 
-def test_last_save_holds_the_next_step_unreported_until_a_new_plan(board, held):
-    board.agree(step=3, last=True)
+def test_last_save_holds_the_next_step_unreported_until_a_new_plan(control, held):
+    control.agree(step=3, last=True)
     assert saved_at([2, 4]) == [4]
     report_step(4)
     report = held(report_step, 5)
-    wait_for(lambda: board.read().save_seconds)
-    assert board.read().step == 4
-    board.agree(step=9)
+    wait_for(lambda: control.read().save_seconds)
+    assert control.read().step == 4
+    control.agree(step=9)
     report.result(PATIENCE)
-    assert board.read().step == 5
+    assert control.read().step == 5
 
 
-def test_worker_goes_on_when_its_agent_is_gone(board, held):
-    board.agree(step=1, last=True)
+def test_worker_goes_on_when_its_agent_is_gone(control, held):
+    control.agree(step=1, last=True)
     assert should_save(1)
     answer = held(should_save, 2)
-    board.close()
+    control.close()
     assert answer.result(PATIENCE) is False
 
 
 def test_step_time_leaves_out_saves_and_holds():
-    pace = Pace()
+    pace = StepTimer()
     pace.reach(10, now=100)
     pace.reach(12, now=104)
     pace.begin_save()
@@ -139,7 +139,7 @@ def test_step_time_leaves_out_saves_and_holds():
 
 
 @pytest.mark.slow
-def test_processes_racing_the_agent_all_save_at_exactly_the_agreed_steps(board, tmp_path):
+def test_processes_racing_the_agent_all_save_at_exactly_the_agreed_steps(control, tmp_path):
     program = """
 import os, sys, time
 from sliceway.worker import should_save
@@ -157,11 +157,11 @@ os.write(1, f"{saved}\\n".encode())
     ]
     agreed, dice = [], random.Random(1)
     try:
-        wait_for(lambda: board.read().asked >= 0)
+        wait_for(lambda: control.read().asked >= 0)
         while len(agreed) < 100:
-            step = max([board.read().asked + dice.randrange(3), *(step + 1 for step in agreed[-1:])])
-            if board.propose(step=step):
-                board.decide(commit := dice.random() < 0.7)
+            step = max([control.read().asked + dice.randrange(3), *(step + 1 for step in agreed[-1:])])
+            if control.propose(step=step):
+                control.decide(commit := dice.random() < 0.7)
                 agreed += [step] * commit
     finally:
         (tmp_path / "ending").write_text(str(max(agreed, default=0)))

@@ -19,7 +19,7 @@ from sliceway.simulations.report import terminal
 from sliceway.simulations.results.history import History
 from sliceway.simulations.results.schema import to_json
 from sliceway.simulations.scenario.bundled import bundled_scenarios
-from sliceway.simulations.scenario.load import Plan, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
 from sliceway.simulations.sweep.run import Sweep, run_sweep
 
 
@@ -106,7 +106,9 @@ def _policies(policy: str | None, compare: bool) -> list[str]:
     return list(CONTENDERS) if compare else [policy or "sliceway"]
 
 
-def _run(plan: Plan, policies: Sequence[str], check: bool, as_json: bool, report: Path | None) -> None:
+def _run(
+    plan: ResolvedScenario, policies: Sequence[str], check: bool, as_json: bool, report: Path | None
+) -> None:
     results, histories = [], [History() for _ in policies]
     for policy, history in zip(policies, histories, strict=True):
         with _progress_bar(policy) as progress:

@@ -96,8 +96,8 @@ def _host(each: HostView) -> Json:
     described: Json = {"name": host.name, "chips": host.domain.chips_per_host}
     if each.slices:
         described["held"] = [
-            (piece.job, piece.role, piece.index, piece.chips_per_host, piece.has_pods)
-            for piece in each.slices
+            (slice_.job, slice_.role, slice_.index, slice_.chips_per_host, slice_.has_pods)
+            for slice_ in each.slices
         ]
     if each.trouble:
         described |= {"trouble": each.trouble.health, "reason": each.trouble.reason}
@@ -113,7 +113,7 @@ def _job(job: JobView) -> Json:
         "priority": job.priority,
         "priorityClass": job.priority_class,
         "chips": job.chips,
-        "spares": sum(piece.role is Role.SPARE for piece in job.slices),
+        "spares": sum(slice_.role is Role.SPARE for slice_ in job.slices),
         "waiting": job.waiting,
         "finished": job.finished,
         "problem": job.problem,

@@ -8,7 +8,7 @@ from sliceway.api.status import MultisliceJobStatus
 from sliceway.demo.manifest import NAME
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
-from sliceway.kube.objects import Lean, Pod
+from sliceway.kube.objects import PartialObject, Pod
 from sliceway.worker.protocol import ATTEMPT_STARTED_PATTERN
 
 _STEP = re.compile(r"^step (\d+) loss (\S+)\n", re.MULTILINE)
@@ -37,7 +37,7 @@ class Output:
         return found[1] if (found := _DIGEST.search(self.text)) else None
 
 
-class _Pods(Lean, frozen=True):
+class _Pods(PartialObject, frozen=True):
     items: list[Pod]
 
 

@@ -14,7 +14,7 @@ from sliceway.api.errors import quoted
 from sliceway.gateway.refusal import Refusal
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
-from sliceway.kube.objects import Lean, Metadata
+from sliceway.kube.objects import Metadata, PartialObject
 
 # What was submitted, as far as the job's spec does not show it.
 SUBMISSION_ANNOTATION = f"{names.GROUP}/ray-submission"
@@ -30,21 +30,21 @@ class Submitted(msgspec.Struct, frozen=True):
     metadata: dict[str, str] = {}
 
 
-class _Ray(Lean, frozen=True):
+class _Ray(PartialObject, frozen=True):
     runtime_env: dict[str, Any] | None = None
 
 
-class _Spec(Lean, frozen=True):
+class _Spec(PartialObject, frozen=True):
     ray: _Ray | None = None
 
 
-class _Failure(Lean, frozen=True):
+class _Failure(PartialObject, frozen=True):
     attempt: int = 0
     rank: int | None = None
     exit_code: int | None = None
 
 
-class _Status(Lean, frozen=True):
+class _Status(PartialObject, frozen=True):
     phase: str = ""
     reason: str | None = None
     message: str = ""
@@ -53,7 +53,7 @@ class _Status(Lean, frozen=True):
     last_failure: _Failure = _Failure()
 
 
-class Record(Lean, frozen=True):
+class Record(PartialObject, frozen=True):
     metadata: Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
@@ -115,7 +115,7 @@ class _Continuation(msgspec.Struct, frozen=True):
     token: str = msgspec.field(default="", name="continue")
 
 
-class _Page(Lean, frozen=True):
+class _Page(PartialObject, frozen=True):
     metadata: _Continuation
     items: tuple[Record, ...] = ()
 

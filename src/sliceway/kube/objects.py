@@ -9,14 +9,14 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from sliceway.topology import host
-from sliceway.topology.facts import NodeFacts
+from sliceway.topology.facts import NodeInfo
 
 
-class Lean(Struct, rename="camel", frozen=True, gc=False):
+class PartialObject(Struct, rename="camel", frozen=True, gc=False):
     """Base for such views: snake_case here, camelCase on the wire, other fields ignored."""
 
 
-class Metadata(Lean, frozen=True):
+class Metadata(PartialObject, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -29,7 +29,7 @@ class Metadata(Lean, frozen=True):
     deletion_grace_period_seconds: int | None = None
 
 
-class Condition(Lean, frozen=True):
+class Condition(PartialObject, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -37,41 +37,41 @@ class Condition(Lean, frozen=True):
     last_transition_time: datetime | None = None
 
 
-class Taint(Lean, frozen=True):
+class Taint(PartialObject, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
-class NodeSpec(Lean, frozen=True):
+class NodeSpec(PartialObject, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
-class NodeStatus(Lean, frozen=True):
+class NodeStatus(PartialObject, frozen=True):
     conditions: tuple[Condition, ...] = ()
     capacity: dict[str, str] = field(default_factory=dict)
     allocatable: dict[str, str] = field(default_factory=dict)
 
 
-class Node(Lean, frozen=True):
+class Node(PartialObject, frozen=True):
     metadata: Metadata
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
-class Resources(Lean, frozen=True):
+class Resources(PartialObject, frozen=True):
     requests: dict[str, str] = field(default_factory=dict)
     limits: dict[str, str] = field(default_factory=dict)
 
 
-class Container(Lean, frozen=True):
+class Container(PartialObject, frozen=True):
     name: str = ""
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""  # "Always" makes an init container a sidecar
 
 
-class PodSpec(Lean, frozen=True):
+class PodSpec(PartialObject, frozen=True):
     node_name: str = ""
     host_network: bool = False
     containers: tuple[Container, ...] = ()
@@ -80,34 +80,34 @@ class PodSpec(Lean, frozen=True):
     active_deadline_seconds: int | None = None
 
 
-class Waiting(Lean, frozen=True):
+class Waiting(PartialObject, frozen=True):
     reason: str = ""
     message: str = ""
 
 
-class Running(Lean, frozen=True):
+class Running(PartialObject, frozen=True):
     started_at: datetime | None = None
 
 
-class Terminated(Lean, frozen=True):
+class Terminated(PartialObject, frozen=True):
     exit_code: int = 0
     reason: str = ""
     message: str = ""
     finished_at: datetime | None = None
 
 
-class ContainerState(Lean, frozen=True):
+class ContainerState(PartialObject, frozen=True):
     waiting: Waiting | None = None
     running: Running | None = None
     terminated: Terminated | None = None
 
 
-class ContainerStatus(Lean, frozen=True):
+class ContainerStatus(PartialObject, frozen=True):
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
 
 
-class PodStatus(Lean, frozen=True):
+class PodStatus(PartialObject, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -118,7 +118,7 @@ class PodStatus(Lean, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Lean, frozen=True):
+class Pod(PartialObject, frozen=True):
     metadata: Metadata
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
@@ -129,8 +129,8 @@ class Pod(Lean, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
 
-def node_facts(node: Node) -> NodeFacts:
-    return NodeFacts(
+def node_info(node: Node) -> NodeInfo:
+    return NodeInfo(
         name=node.metadata.name,
         labels=node.metadata.labels,
         annotations=node.metadata.annotations,

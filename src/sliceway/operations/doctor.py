@@ -14,7 +14,7 @@ from sliceway.api.errors import InputError
 from sliceway.controller.runtime.main import LEASE
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
-from sliceway.kube.objects import Lean, Pod
+from sliceway.kube.objects import PartialObject, Pod
 from sliceway.operations import configuration, shipped
 from sliceway.operations.survey import Survey, survey
 from sliceway.topology.catalogue import BUILTIN, Catalogue
@@ -77,7 +77,7 @@ class Report:
         return all(check.result is not Result.PROBLEM for check in self.checks)
 
 
-class _Pods(Lean, frozen=True):
+class _Pods(PartialObject, frozen=True):
     items: list[Pod]
 
 

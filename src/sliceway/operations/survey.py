@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sliceway.kube import paths
 from sliceway.kube.client import Client
-from sliceway.kube.objects import Node, node_facts
+from sliceway.kube.objects import Node, node_info
 from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import Host
@@ -26,7 +26,7 @@ async def survey(client: Client, catalogue: Catalogue) -> Survey:
         name = node.metadata.name
         found.nodes[name] = node
         try:
-            found.hosts[name] = read_host(node_facts(node), catalogue)
+            found.hosts[name] = read_host(node_info(node), catalogue)
         except UnknownNode as error:
             found.not_understood[name] = error.reason
     return found

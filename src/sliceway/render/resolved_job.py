@@ -27,7 +27,7 @@ ULTRASERVER_MODES = "neuron.amazonaws.com/ultraserver-mode"
 
 
 @dataclass(frozen=True, slots=True)
-class Blueprint:
+class ResolvedJob:
     uid: str
     namespace: str
     name: str
@@ -94,7 +94,9 @@ class Blueprint:
         return Peer(address, _ultraserver_place(host.labels, self.shape.hosts))
 
 
-def draw(uid: str, namespace: str, name: str, spec: MultisliceJobSpec, catalogue: Catalogue) -> Blueprint:
+def resolve(
+    uid: str, namespace: str, name: str, spec: MultisliceJobSpec, catalogue: Catalogue
+) -> ResolvedJob:
     shape = catalogue.shape(spec.accelerator)
     family = catalogue.family(shape.family)
     template = templates.read(spec, shape, family)
@@ -112,7 +114,7 @@ def draw(uid: str, namespace: str, name: str, spec: MultisliceJobSpec, catalogue
         topology=shape.topology,
         ray=spec.ray is not None,
     )
-    return Blueprint(
+    return ResolvedJob(
         uid, namespace, name, spec, shape, family, template, program, selectors(shape, catalogue)
     )
 

@@ -10,7 +10,7 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.quantities import parse_quantity
 from sliceway.kube.client import Json
-from sliceway.kube.objects import Container, Lean, PodSpec, Resources
+from sliceway.kube.objects import Container, PartialObject, PodSpec, Resources
 from sliceway.topology import constraints as checks
 from sliceway.topology import host
 from sliceway.topology.family import Family
@@ -46,42 +46,42 @@ class Template:
         return next((each.get("value") for each in reversed(env) if each["name"] == variable), None)
 
 
-class _Expression(Lean, frozen=True):
+class _Expression(PartialObject, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
 
-class _Term(Lean, frozen=True):
+class _Term(PartialObject, frozen=True):
     match_expressions: tuple[_Expression, ...] = ()
     match_fields: tuple[_Expression, ...] = ()
 
 
-class _Required(Lean, frozen=True):
+class _Required(PartialObject, frozen=True):
     node_selector_terms: tuple[_Term, ...] = ()
 
 
-class _NodeAffinity(Lean, frozen=True):
+class _NodeAffinity(PartialObject, frozen=True):
     required_during_scheduling_ignored_during_execution: _Required = _Required()
 
 
-class _Affinity(Lean, frozen=True):
+class _Affinity(PartialObject, frozen=True):
     node_affinity: _NodeAffinity = _NodeAffinity()
     pod_affinity: Json | None = None
     pod_anti_affinity: Json | None = None
 
 
-class _Variable(Lean, frozen=True):
+class _Variable(PartialObject, frozen=True):
     name: str
     value: str = ""
 
 
-class _Quantities(Lean, frozen=True):
+class _Quantities(PartialObject, frozen=True):
     requests: dict[str, str | int | float] = msgspec.field(default_factory=dict)
     limits: dict[str, str | int | float] = msgspec.field(default_factory=dict)
 
 
-class _Container(Lean, frozen=True):
+class _Container(PartialObject, frozen=True):
     name: str
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
@@ -91,16 +91,16 @@ class _Container(Lean, frozen=True):
     restart_policy: str = ""
 
 
-class _Claim(Lean, frozen=True):
+class _Claim(PartialObject, frozen=True):
     claim_name: str
 
 
-class _Volume(Lean, frozen=True):
+class _Volume(PartialObject, frozen=True):
     persistent_volume_claim: _Claim | None = None
     ephemeral: Json | None = None
 
 
-class _Spec(Lean, frozen=True):
+class _Spec(PartialObject, frozen=True):
     containers: tuple[_Container, ...]
     init_containers: tuple[_Container, ...] = ()
     node_name: str = ""
@@ -115,12 +115,12 @@ class _Spec(Lean, frozen=True):
     active_deadline_seconds: int | None = None
 
 
-class _Metadata(Lean, frozen=True):
+class _Metadata(PartialObject, frozen=True):
     labels: dict[str, str] = msgspec.field(default_factory=dict)
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class _Template(Lean, frozen=True):
+class _Template(PartialObject, frozen=True):
     spec: _Spec
     metadata: _Metadata = _Metadata()
 

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from sliceway.kube.client import Client
-from sliceway.kube.objects import Lean, Metadata, Node, node_facts
+from sliceway.kube.objects import Metadata, Node, PartialObject, node_info
 from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import Host
@@ -90,7 +90,7 @@ class LiveView:
         self.version += 1
 
 
-class _PriorityClass(Lean, frozen=True):
+class _PriorityClass(PartialObject, frozen=True):
     metadata: Metadata
     value: int = 0
     global_default: bool = False
@@ -124,7 +124,7 @@ class _Objects:
         return ClusterView(
             now=now,
             catalogue=self._access.catalogue,
-            domains=self._domains([piece for job in jobs for piece in job.slices], now),
+            domains=self._domains([slice_ for job in jobs for slice_ in job.slices], now),
             not_understood=dict(sorted(unknown.items())),
             jobs=tuple(jobs),
             queues=tuple(queue for _, queue in sorted(self._queues.items())),
@@ -142,7 +142,7 @@ class _Objects:
 
     def _read_node(self, node: Node) -> Host | str:
         try:
-            return read_host(node_facts(node), self._access.catalogue)
+            return read_host(node_info(node), self._access.catalogue)
         except UnknownNode as error:
             return error.reason
 

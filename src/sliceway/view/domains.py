@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sliceway.topology.host import BLOCK, DomainInfo, Host, Trouble
+from sliceway.topology.host import BLOCK, DomainInfo, Host, Unavailability
 from sliceway.view.resources import HeldSlice
 
 
@@ -14,7 +14,7 @@ from sliceway.view.resources import HeldSlice
 class HostView:
     host: Host
     slices: tuple[HeldSlice, ...]  # several where jobs share its chips, or one is taking them from another
-    trouble: Trouble | None  # at the time of the view
+    trouble: Unavailability | None  # at the time of the view
 
     @property
     def usable(self) -> bool:
@@ -23,7 +23,7 @@ class HostView:
 
     @property
     def held_chips(self) -> int:
-        return min(self.host.domain.chips_per_host, sum(piece.chips_per_host for piece in self.slices))
+        return min(self.host.domain.chips_per_host, sum(slice_.chips_per_host for slice_ in self.slices))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +50,15 @@ class DomainView:
     @property
     def jobs(self) -> tuple[str, ...]:
         """Those that hold any of it, as namespace/name."""
-        return tuple(dict.fromkeys(piece.job for each in self.hosts for piece in each.slices))
+        return tuple(dict.fromkeys(slice_.job for each in self.hosts for slice_ in each.slices))
 
 
 def group(hosts: Iterable[Host], slices: Iterable[HeldSlice], now: float) -> tuple[DomainView, ...]:
     """Sorted by family, block and name."""
     on_host: defaultdict[str, list[HeldSlice]] = defaultdict(list)
-    for piece in slices:
-        for name in piece.hosts:
-            on_host[name].append(piece)
+    for slice_ in slices:
+        for name in slice_.hosts:
+            on_host[name].append(slice_)
 
     members: defaultdict[str, list[HostView]] = defaultdict(list)
     for host in sorted(hosts, key=lambda host: (host.position, natural(host.name))):

@@ -10,8 +10,8 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.queue import QueueSpec, QueueStatus
 from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
 from sliceway.api.validation import validate
-from sliceway.kube.objects import Lean, Metadata
-from sliceway.scheduler.model.slices import Pods
+from sliceway.kube.objects import Metadata, PartialObject
+from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.stages import Phase
 from sliceway.scheduler.persistence import record
 from sliceway.topology.catalogue import Catalogue
@@ -20,7 +20,7 @@ from sliceway.topology.shape import Shape
 _WAITING = (None, Phase.QUEUED, Phase.COMPILING)
 
 
-class Resource(Lean, frozen=True):
+class Resource(PartialObject, frozen=True):
     metadata: Metadata
     spec: Any = None
     status: Any = None
@@ -79,7 +79,7 @@ class JobView:
     @property
     def chips(self) -> int:
         """What it holds now, spares included."""
-        return sum(piece.chips for piece in self.slices if piece.role is not Role.LEAVING)
+        return sum(slice_.chips for slice_ in self.slices if slice_.role is not Role.LEAVING)
 
     @property
     def priority_class(self) -> str | None:
@@ -146,6 +146,6 @@ def _by_family(chips: dict[str, int], catalogue: Catalogue) -> dict[str, int]:
 def _slices(job: str, placement: record.Record) -> Iterator[HeldSlice]:
     by_role = {Role.GANG: placement.slices, Role.SPARE: placement.spares, Role.LEAVING: placement.leaving}
     for role, pieces in by_role.items():
-        for index, piece in enumerate(pieces):
-            has_pods = piece.pods is not Pods.NONE
-            yield HeldSlice(job, role, index, piece.domain, piece.hosts, piece.chips_per_host, has_pods)
+        for index, slice_ in enumerate(pieces):
+            has_pods = slice_.pods is not SlicePhase.NONE
+            yield HeldSlice(job, role, index, slice_.domain, slice_.hosts, slice_.chips_per_host, has_pods)

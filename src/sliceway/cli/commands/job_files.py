@@ -59,10 +59,10 @@ def check_name(metadata: Json) -> None:
         raise InputError("the job has no name; give it metadata.name, or pass --name")
 
 
-def check_spec(spec: MultisliceJobSpec, catalogue: Catalogue) -> resolved_job.Blueprint:
+def check_spec(spec: MultisliceJobSpec, catalogue: Catalogue) -> resolved_job.ResolvedJob:
     """By the controller's own code."""
     from_api.job_spec("", spec, catalogue)
-    return resolved_job.draw("", "", "", spec, catalogue)
+    return resolved_job.resolve("", "", "", spec, catalogue)
 
 
 def _objects(document: Document) -> Iterator[Document]:

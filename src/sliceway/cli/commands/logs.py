@@ -134,8 +134,8 @@ def _print(line: Line, request: Request) -> None:
     elif request.ranks is None or len(request.ranks) > 1:
         prefix += f"[{line.rank}] "
     # A progress bar redraws itself after a carriage return; here each drawing gets a line.
-    for piece in line.text.strip("\r").split("\r"):
-        say(prefix + piece)
+    for slice_ in line.text.strip("\r").split("\r"):
+        say(prefix + slice_)
 
 
 async def _narrate(client: Client, job: Job) -> None:

@@ -12,7 +12,7 @@ from sliceway.api.validation import validate
 from sliceway.cli.commands.target import Target
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
-from sliceway.kube.objects import Lean, Metadata
+from sliceway.kube.objects import Metadata, PartialObject
 from sliceway.view.access import not_installed
 
 NO_CONTROLLER = "no controller has seen it yet; if that lasts, run `sliceway doctor`"
@@ -110,11 +110,11 @@ def complete_names(target: Target, start: str) -> list[str]:
     return []
 
 
-class _Identified(Lean, frozen=True):
+class _Identified(PartialObject, frozen=True):
     metadata: Metadata
 
 
-class _Identities(Lean, frozen=True):
+class _Identities(PartialObject, frozen=True):
     items: tuple[_Identified, ...] = ()
 
 

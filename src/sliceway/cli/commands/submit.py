@@ -17,7 +17,7 @@ from sliceway.inputs.document import Document
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.credentials import NoCluster
-from sliceway.render.resolved_job import Blueprint
+from sliceway.render.resolved_job import ResolvedJob
 from sliceway.topology.catalogue import BUILTIN, Catalogue
 from sliceway.view.access import configured_catalogue, not_installed
 
@@ -63,7 +63,7 @@ class _Manifest(Model):
 class _Candidate:
     source: str
     body: Json
-    blueprint: Blueprint | None  # None if only the controller knows its accelerator
+    blueprint: ResolvedJob | None  # None if only the controller knows its accelerator
 
 
 def run(target: Target, request: Request, dry_run: bool, follow: bool, output: Format | None) -> int:

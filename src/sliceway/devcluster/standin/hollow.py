@@ -9,13 +9,13 @@ from sliceway.devcluster.standin.api import now
 from sliceway.devcluster.standin.node import StandIn
 from sliceway.devcluster.standin.pod import Life, Machine
 from sliceway.kube.client import Json
-from sliceway.kube.objects import Container, Lean, Pod, PodSpec
+from sliceway.kube.objects import Container, PartialObject, Pod, PodSpec
 from sliceway.worker import protocol
 
 _KILLED = 137
 
 
-class _Variable(Lean, frozen=True):
+class _Variable(PartialObject, frozen=True):
     name: str
     value: str = ""
 

@@ -24,9 +24,9 @@ from sliceway.devcluster.standin.node import Addresses, StandIn
 from sliceway.devcluster.standin.pod import Life, Machine, ProcessPod
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
-from sliceway.kube.objects import Lean, Node, NodeStatus, Pod
+from sliceway.kube.objects import Node, NodeStatus, PartialObject, Pod
 from sliceway.kube.watch import Watch
-from sliceway.topology.facts import NodeFacts
+from sliceway.topology.facts import NodeInfo
 from sliceway.topology.synthetic import parse_fleet, synthetic_nodes
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ _READY = ("True", "KubeletReady", "kubelet is posting ready status")
 _CREATES_AT_ONCE, _REQUESTS_AT_ONCE = 32, 16
 
 
-class _NodeInfo(Lean, frozen=True):
+class _NodeInfo(PartialObject, frozen=True):
     kubelet_version: str = ""
 
 
@@ -279,7 +279,7 @@ class Kubelets:
         task.add_done_callback(self._tasks.discard)
 
 
-def _manifest(facts: NodeFacts) -> Json:
+def _manifest(facts: NodeInfo) -> Json:
     return {
         "metadata": {"name": facts.name, "labels": facts.labels},
         "spec": {"taints": facts.taints},

@@ -21,7 +21,7 @@ from sliceway.api.errors import InputError
 from sliceway.api.status import FINAL_PHASES
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
-from sliceway.kube.objects import Lean, Metadata
+from sliceway.kube.objects import Metadata, PartialObject
 from sliceway.kube.watch import Watch
 from sliceway.view.logs.container_log import ContainerLog
 from sliceway.view.logs.sources import JobPod, JobPods, Kind, Line, Source
@@ -62,23 +62,23 @@ async def job_output(
                 yield line
 
 
-class _Failure(Lean, frozen=True):
+class _Failure(PartialObject, frozen=True):
     attempt: int = 0
     rank: int | None = None
     output: str = ""
 
 
-class _Status(Lean, frozen=True):
+class _Status(PartialObject, frozen=True):
     phase: str = ""
     first_failure: _Failure | None = None
     last_failure: _Failure | None = None
 
 
-class _JobSpec(Lean, frozen=True):
+class _JobSpec(PartialObject, frozen=True):
     slices: int = 1
 
 
-class _Job(Lean, frozen=True):
+class _Job(PartialObject, frozen=True):
     metadata: Metadata
     spec: _JobSpec = _JobSpec()
     status: _Status = _Status()

@@ -11,7 +11,7 @@ from msgspec import field
 
 from sliceway.api import names
 from sliceway.kube.client import ApiError
-from sliceway.kube.objects import Lean, Metadata, PodStatus
+from sliceway.kube.objects import Metadata, PartialObject, PodStatus
 from sliceway.view.logs.container_log import ContainerLog
 from sliceway.worker import protocol
 
@@ -37,12 +37,12 @@ class Line:
     time: float | None = None
 
 
-class _Variable(Lean, frozen=True):
+class _Variable(PartialObject, frozen=True):
     name: str
     value: str = ""
 
 
-class _Container(Lean, frozen=True):
+class _Container(PartialObject, frozen=True):
     name: str
     env: tuple[_Variable, ...] = ()
 
@@ -50,11 +50,11 @@ class _Container(Lean, frozen=True):
         return _number(next((each.value for each in self.env if each.name == variable), ""))
 
 
-class _PodSpec(Lean, frozen=True):
+class _PodSpec(PartialObject, frozen=True):
     containers: tuple[_Container, ...] = ()
 
 
-class JobPod(Lean, frozen=True):
+class JobPod(PartialObject, frozen=True):
     metadata: Metadata
     spec: _PodSpec = _PodSpec()
     status: PodStatus = field(default_factory=PodStatus)
@@ -78,7 +78,7 @@ class JobPod(Lean, frozen=True):
             yield from ((each, host * len(workers) + number) for number, each in enumerate(workers))
 
 
-class JobPods(Lean, frozen=True):
+class JobPods(PartialObject, frozen=True):
     items: tuple[JobPod, ...] = ()
 
 

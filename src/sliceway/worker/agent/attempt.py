@@ -164,20 +164,20 @@ class Attempt:
             await self._send_progress(output)
 
     async def _send_progress(self, output: Output) -> None:
-        board = await self.saves.read()
-        if board is None and self.saves.folder:
+        control = await self.saves.read()
+        if control is None and self.saves.folder:
             return  # it is closed, or locked by a frozen process
-        if board and board.saves != self._saves_seen:
-            self._saves_seen = board.saves
+        if control and control.saves != self._saves_seen:
+            self._saves_seen = control.saves
             self._save_began.set()
-        source = board if board and board.step >= 0 else output.pace
+        source = control if control and control.step >= 0 else output.pace
         if not (self._order.reports and 0 <= source.step < 2**63):
             return
         progress = pb.Progress(
             attempt=self._order.attempt,
             step=source.step,
             step_seconds=source.step_seconds,
-            can_save=board is not None and board.asked >= 0,
+            can_save=control is not None and control.asked >= 0,
             save_seconds=source.save_seconds,
         )
         if progress != self._progress:

@@ -154,8 +154,8 @@ class Agent:
         grace = self._settings.grace
         began = time.monotonic()
         attempt = self._attempt
-        board = await attempt.saves.read() if attempt else None
-        if attempt and board and board.asked >= 0 and self._session.connected:
+        control = await attempt.saves.read() if attempt else None
+        if attempt and control and control.asked >= 0 and self._session.connected:
 
             def is_over() -> bool:
                 return attempt.stopping.is_set() or attempt.exit_code is not None

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from sliceway.worker.agent.async_wait import in_thread
-from sliceway.worker.helper.step_timing import Pace
+from sliceway.worker.helper.step_timing import StepTimer
 
 STDOUT, STDERR = 1, 2
 
@@ -51,7 +51,7 @@ class Output:
     """One attempt's two pipes, each copied by a thread so that a slow reader never blocks the agent."""
 
     def __init__(self, console: Console, pattern: re.Pattern[str] | None) -> None:
-        self.pace = Pace()
+        self.pace = StepTimer()
         self._console = console
         self._pattern = pattern
         self._tail = b""

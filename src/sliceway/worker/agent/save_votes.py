@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from sliceway.worker.agent.async_wait import in_thread
-from sliceway.worker.helper.control_file import Board, BoardFile, Plan
+from sliceway.worker.helper.control_file import ControlFile, ControlState, Plan
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 T = TypeVar("T")
@@ -23,27 +23,27 @@ class Saves:
     def __init__(self, start: pb.Start) -> None:
         self.folder: str | None = None
         self.last_save_planned = start.plan.last
-        self._file: BoardFile | None = None
+        self._file: ControlFile | None = None
         self._turns = asyncio.Lock()
         self._proposal: pb.Propose | None = None
         # /dev/shm can be written in a container whose root is read-only.
         for parent in (None, "/dev/shm"):
             with suppress(OSError):
                 folder = tempfile.mkdtemp(prefix="sliceway-", dir=parent)
-                self._file, self.folder = BoardFile(folder, create=True), folder
+                self._file, self.folder = ControlFile(folder, create=True), folder
                 break
         if self._file and start.HasField("plan"):
-            with self._file.edit() as board:
-                board.adopt(_plan(start.plan))
+            with self._file.edit() as control:
+                control.adopt(_plan(start.plan))
 
-    async def read(self) -> Board | None:
-        return await self._edit(lambda board: board)
+    async def read(self) -> ControlState | None:
+        return await self._edit(lambda control: control)
 
     async def vote(self, order: pb.Propose) -> bool:
-        def vote(board: Board) -> bool:
-            if board.asked >= order.plan.step:
+        def vote(control: ControlState) -> bool:
+            if control.asked >= order.plan.step:
                 return False
-            board.proposed_step, board.proposed_until = order.plan.step, time.time() + _DECISION_SECONDS
+            control.proposed_step, control.proposed_until = order.plan.step, time.time() + _DECISION_SECONDS
             self._proposal = order
             return True
 
@@ -52,13 +52,13 @@ class Saves:
         return bool(await self._edit(vote))
 
     async def decide(self, order: pb.Decide) -> None:
-        def decide(board: Board) -> None:
+        def decide(control: ControlState) -> None:
             if self._proposal is None or self._proposal.id != order.proposal:
                 return
             # Also when it comes late: the other ranks follow the new plan.
             if order.commit:
-                board.adopt(_plan(self._proposal.plan))
-            board.proposed_step, self._proposal = -1, None
+                control.adopt(_plan(self._proposal.plan))
+            control.proposed_step, self._proposal = -1, None
 
         await self._edit(decide)
 
@@ -69,10 +69,10 @@ class Saves:
                 shutil.rmtree(self.folder, ignore_errors=True)
             self._file = None
 
-    async def _edit(self, change: Callable[[Board], T]) -> T | None:
-        def edit(file: BoardFile) -> T | None:
-            with suppress(OSError, ValueError), file.edit() as board:
-                return change(board)
+    async def _edit(self, change: Callable[[ControlState], T]) -> T | None:
+        def edit(file: ControlFile) -> T | None:
+            with suppress(OSError, ValueError), file.edit() as control:
+                return change(control)
             return None
 
         async with self._turns:  # first come, first served, so a Decide never passes its Propose

@@ -21,7 +21,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 ENV_FOLDER = "SLICEWAY_HELPER_DIR"
-BOARD_FILE = "board"
+CONTROL_FILE = "board"
 STACKS_PREFIX = "stacks-"  # followed by the id of a process that dumps its stacks there on STACKS_SIGNAL
 STACKS_SIGNAL = 60 if sys.platform == "linux" else signal.SIGURG  # a real-time signal that nothing else uses
 
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
         return latest > after
 
 
-class Board:
+class ControlState:
     """The file's content. Entries that another version wrote are kept as they are."""
 
     def __init__(self, content: bytes = b"{}") -> None:
@@ -77,7 +77,7 @@ class Board:
         return 0 <= self.proposed_step <= step and time.time() < self.proposed_until
 
 
-class BoardFile:
+class ControlFile:
     """One process's handle on the board in a folder."""
 
     def __init__(self, folder: str, *, create: bool = False) -> None:
@@ -85,7 +85,7 @@ class BoardFile:
         self._folder = os.open(folder, os.O_RDONLY)
         try:
             flags = os.O_RDWR | (os.O_CREAT if create else 0)
-            self._file = os.open(BOARD_FILE, flags, 0o600, dir_fd=self._folder)
+            self._file = os.open(CONTROL_FILE, flags, 0o600, dir_fd=self._folder)
             if create:
                 os.pwrite(self._file, b"{}".ljust(_SIZE), 0)
                 # The kernel drops this lock with the agent, however it dies.
@@ -102,14 +102,14 @@ class BoardFile:
         return False
 
     @contextmanager
-    def edit(self) -> Iterator[Board]:
+    def edit(self) -> Iterator[ControlState]:
         """Raises TimeoutError if a process froze while it had the lock."""
         with self._threads:
             try:
                 self._lock()
-                board = Board(os.pread(self._file, _SIZE, 0).rstrip())
-                yield board
-                os.pwrite(self._file, json.dumps(vars(board)).encode().ljust(_SIZE), 0)
+                control = ControlState(os.pread(self._file, _SIZE, 0).rstrip())
+                yield control
+                os.pwrite(self._file, json.dumps(vars(control)).encode().ljust(_SIZE), 0)
             finally:
                 fcntl.flock(self._file, fcntl.LOCK_UN)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 _SMOOTHING = 0.2
 
 
-class Pace:
+class StepTimer:
     def __init__(self) -> None:
         self.step = -1
         self.step_seconds = 0.0

@@ -9,8 +9,14 @@ import time
 from contextlib import suppress
 from typing import SupportsInt
 
-from sliceway.worker.helper.control_file import ENV_FOLDER, STACKS_PREFIX, STACKS_SIGNAL, Board, BoardFile
-from sliceway.worker.helper.step_timing import Pace
+from sliceway.worker.helper.control_file import (
+    ENV_FOLDER,
+    STACKS_PREFIX,
+    STACKS_SIGNAL,
+    ControlFile,
+    ControlState,
+)
+from sliceway.worker.helper.step_timing import StepTimer
 
 # If the stop that a last save announced never comes, training goes on.
 _LONGEST_HOLD_SECONDS = 900.0
@@ -36,8 +42,8 @@ class _Caller:
 
     def __init__(self, folder: str) -> None:
         self.pid = os.getpid()
-        self._file = BoardFile(folder)
-        self._pace = Pace()
+        self._file = ControlFile(folder)
+        self._pace = StepTimer()
         self._asked = -1
         self._answer = False
         self._last_saved_at = 0.0
@@ -49,32 +55,32 @@ class _Caller:
         arrived = time.monotonic()
         self._pace.reach(step, arrived)
         while True:
-            with self._file.edit() as board:
-                board.step_seconds = self._pace.step_seconds or board.step_seconds
-                board.save_seconds = self._pace.save_seconds or board.save_seconds
-                must_wait = self._is_past_last_save(board, step) or (asking and board.is_undecided(step))
+            with self._file.edit() as control:
+                control.step_seconds = self._pace.step_seconds or control.step_seconds
+                control.save_seconds = self._pace.save_seconds or control.save_seconds
+                must_wait = self._is_past_last_save(control, step) or (asking and control.is_undecided(step))
                 if not (must_wait and self._file.has_agent()):
                     self._pace.leave_out(time.monotonic() - arrived)
-                    board.step = max(board.step, step)
-                    return asking and self._ask(board, step)
+                    control.step = max(control.step, step)
+                    return asking and self._ask(control, step)
             time.sleep(_POLL_SECONDS)
 
-    def _is_past_last_save(self, board: Board, step: int) -> bool:
-        if not board.plans or not board.plans[-1].last:
+    def _is_past_last_save(self, control: ControlState, step: int) -> bool:
+        if not control.plans or not control.plans[-1].last:
             return False
         in_time = time.monotonic() < self._last_saved_at + _LONGEST_HOLD_SECONDS
-        return board.plans[-1].step <= self._asked < step and in_time
+        return control.plans[-1].step <= self._asked < step and in_time
 
-    def _ask(self, board: Board, step: int) -> bool:
+    def _ask(self, control: ControlState, step: int) -> bool:
         if step <= self._asked:
             return step == self._asked and self._answer
-        if board.plans and self._asked < board.plans[-1].step <= step:
+        if control.plans and self._asked < control.plans[-1].step <= step:
             self._last_saved_at = time.monotonic()
-        self._answer = board.is_due(self._asked, step)
+        self._answer = control.is_due(self._asked, step)
         self._asked = step
-        board.asked = max(board.asked, step)
+        control.asked = max(control.asked, step)
         if self._answer:
-            board.saves += 1
+            control.saves += 1
             self._pace.begin_save()
         return self._answer
 
