@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.model.slices import SliceView
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,8 @@ class Launch:
     """Create these slices' missing pods; their chips are free now. Answer: SliceReady for each."""
 
     job: str
-    slices: tuple[Slice, ...]
+    slices: tuple[SliceView, ...]
+    attempt: int  # the one that these pods will run, which pods without an agent are told at birth
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Release:
     """End these slices' pods. Answer: SliceGone for each."""
 
     job: str
-    slices: tuple[Slice, ...]
+    slices: tuple[SliceView, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class Abandon:
     """These slices' pods did not go in time. Report their chips as foreign, then SliceGone."""
 
     job: str
-    slices: tuple[Slice, ...]
+    slices: tuple[SliceView, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +48,13 @@ class ListCheckpoints:
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Start the workers on `Job.slices`. Answers: Working, Progressed, Saved, Crashed, Completed."""
+    """Start the workers on these slices. Answers: Working, Progressed, Saved, Crashed, Completed."""
 
     job: str
     attempt: int
-    slices: int
+    slices: tuple[SliceView, ...]  # by slice index
     resume_step: int | None
+    resume_path: str
     precompiled: bool
 
 
@@ -71,6 +73,7 @@ class Stop:
     job: str
     attempt: int
     grace: float
+    dump_stacks: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +90,7 @@ class Evict:
 
     job: str
     preemptor: str
+    preemptor_title: str  # as namespace/name
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,13 +11,15 @@ from sliceway.scheduler.model.job import Job, ScanState
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, Settings
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
-from sliceway.scheduler.persistence import restore
+from sliceway.scheduler.persistence import record, restore
 from sliceway.scheduler.persistence.record import Record
 from sliceway.scheduler.policy import Policy
 from sliceway.scheduler.queues.pending import order
 from sliceway.scheduler.recovery import failure_policy, faults, quarantine, strategies
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
+from sliceway.scheduler.views import JobView, job_view
+from sliceway.topology.host import Health
 
 
 class Scheduler:
@@ -83,6 +85,22 @@ class Scheduler:
 
     def next_deadline(self) -> float | None:
         return self.state.timers.next()
+
+    def job(self, job: str, now: float) -> JobView | None:
+        """None once the core has forgotten the job."""
+        return job_view(self.jobs[job], self._at(now).now) if job in self.jobs else None
+
+    def record(self, job: str, epoch: int) -> str:
+        """What the leader of this epoch stores in the job's `status.placement`."""
+        return record.encode(self.jobs[job], epoch)
+
+    def is_written_off(self, job: str, slice_id: int, host: str) -> bool:
+        """Whether a stop may count as confirmed without an answer from this host."""
+        known, fleet = self.jobs.get(job), self.state.fleet
+        slice_ = known.owned.get(slice_id) if known else None
+        if known is None or slice_ is None or slice_.pods is not SlicePhase.READY or slice_ in known.lost:
+            return True
+        return host not in fleet.hosts or fleet.hosts[host].health is Health.FAILED or host in fleet.set_aside
 
     def explain(self, job: str, now: float) -> Explanation:
         return explain(self._at(now), self.jobs[job])
@@ -153,7 +171,7 @@ def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
     match event:
         case ev.CheckpointsListed():
             if job.stage is Stage.LAUNCHING and job.scan is ScanState.ASKED:
-                attempts.scanned(state, job, event.steps)
+                attempts.scanned(state, job, event)
             elif job.stage in WITH_WORKERS:
                 job.checkpoints_known = event.steps is not None
         case _ if job.stage not in WITH_WORKERS or job.stopped:

@@ -118,6 +118,7 @@ class CheckpointsListed:
     job: str
     attempt: int
     steps: tuple[int, ...] | None
+    paths: tuple[str, ...] = ()  # of those steps, where the driver knows them
 
 
 @dataclass(frozen=True, slots=True)

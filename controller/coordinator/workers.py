@@ -308,11 +308,8 @@ class WorkerGroup:
             found = await self._scanner.scan(link, SCAN_SECONDS) if link else None
             # Starting over because a bucket was briefly unreadable would throw the job's work away.
             if not self._resolved.has_agent or (found and (found.known or job.checkpoint_step is None)):
-                self._tell(ev.CheckpointsListed(job.id, attempt, steps_of(found) if found else None))
-                paths = {each.step: each.path for each in found.committed} if found else {}
-                self.resume_path = paths.get(
-                    -1 if job.resume_step is None else job.resume_step, self.resume_path
-                )
+                paths = tuple(each.path for each in found.committed) if found else ()
+                self._tell(ev.CheckpointsListed(job.id, attempt, steps_of(found) if found else None, paths))
                 return
             if found:
                 self.obstacle = f"cannot list its checkpoints: {found.problem}"[:500]

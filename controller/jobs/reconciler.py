@@ -22,8 +22,8 @@ from sliceway.kube.client import Json
 from sliceway.scheduler import actions as act
 from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.model.job import FAULTS, Job
+from sliceway.scheduler.model.slices import Slice, SliceView
 from sliceway.scheduler.model.stages import Phase, Stage
-from sliceway.scheduler.persistence import record
 
 log = logging.getLogger(__name__)
 
@@ -134,8 +134,11 @@ class JobReconciler:
         self._measure(before, status, now)
         self._announce(before, status)
 
+    def _live(self, slices: tuple[SliceView, ...]) -> list[Slice]:
+        return [self.job.owned[each.id] for each in slices if each.id in self.job.owned]
+
     def _record(self) -> str:
-        return record.encode(self.job, self._context.epoch, self.group.resume_path if self.group else "")
+        return self._context.driver.core.record(self.job.id, self._context.epoch)
 
     def _explain(self, now: float) -> Explanation:
         why = self._context.driver.core.explain(self.job.id, now)
@@ -175,14 +178,15 @@ class JobReconciler:
             case act.Compile():
                 self.compiler.compile(action.slices)
             case act.Launch():
-                group.launch(action.slices)
+                group.launch(self._live(action.slices))
             case act.Release():
-                group.release(action.slices)
+                group.release(self._live(action.slices))
             case act.Abandon():
-                group.slots.abandon(action.slices)
+                group.slots.abandon(self._live(action.slices))
             case act.ListCheckpoints():
                 group.scan(action.attempt)
             case act.Start():
+                group.resume_path = action.resume_path
                 group.start(action.attempt, action.resume_step)
             case act.Save():
                 group.save(action.attempt)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sliceway.scheduler.actions import Abandon, Launch, Release
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.slices import Slice, SlicePhase
+from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.placement.index import GroupKey
 from sliceway.scheduler.placement.select import Site
@@ -69,7 +69,7 @@ def send_away(state: State, job: Job, slices: list[Slice]) -> None:
     for slice_ in slices:
         slice_.pods = SlicePhase.RELEASED
         job.leaving[slice_] = deadline
-    state.actions.append(Release(job.id, tuple(slices)))
+    state.actions.append(Release(job.id, views_of(slices)))
 
 
 def release_spare(state: State, job: Job, spare: Slice) -> None:
@@ -103,7 +103,7 @@ def gone(state: State, job: Job, slice_: Slice) -> None:
 def abandon_overdue(state: State, job: Job) -> None:
     overdue = tuple(slice_ for slice_, deadline in job.leaving.items() if deadline <= state.now)
     if overdue:
-        state.actions.append(Abandon(job.id, overdue))
+        state.actions.append(Abandon(job.id, views_of(overdue)))
     if later := [deadline for deadline in job.leaving.values() if deadline > state.now]:
         state.timers.set(Timer.RELEASE, job.id, min(later))
 
@@ -150,7 +150,7 @@ def launch(state: State, job: Job) -> None:
     if not job.spec.restarts_in_place:
         # Even a launch that fails uses up its number, because some of its workers may have run.
         job.numbered = max(job.attempt, job.numbered) + 1
-    state.actions.append(Launch(job.id, tuple(launched)))
+    state.actions.append(Launch(job.id, views_of(launched), job.next_attempt))
     state.changed[job.id] = None
     if len(launched) == len(claimed):
         job.victims = ()

@@ -2,10 +2,11 @@
 
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import GiveUpStop, ListCheckpoints, Save, Start, Stop
+from sliceway.scheduler.events import CheckpointsListed
 from sliceway.scheduler.lifecycle import allocation, checkpoints, waiting
 from sliceway.scheduler.model.job import FAULTS, KEPT_ATTEMPTS, Attempt, Cause, FailureReason, Job, ScanState
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.slices import Slice, SlicePhase
+from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -41,7 +42,15 @@ def start_if_ready(state: State, job: Job) -> None:
     state.timers.clear(job.id, Timer.LAUNCH)
     if job.shows_progress:
         state.after(job.spec.start_timeout, Timer.PROGRESS, job)
-    state.actions.append(Start(job.id, job.attempt, size, job.resume_step, is_precompiled(job, size)))
+    order_start(state, job)
+
+
+def order_start(state: State, job: Job) -> None:
+    attempt = job.current
+    precompiled = is_precompiled(job, attempt.slices)
+    state.actions.append(
+        Start(job.id, job.attempt, views_of(job.slices), attempt.resume_step, job.resume_path, precompiled)
+    )
 
 
 def is_precompiled(job: Job, size: int) -> bool:
@@ -52,10 +61,14 @@ def preparing(job: Job) -> Activity:
     return Activity.STARTING if job.current.resume_step is None else Activity.RESTORING
 
 
-def scanned(state: State, job: Job, steps: tuple[int, ...] | None) -> None:
+def scanned(state: State, job: Job, event: CheckpointsListed) -> None:
+    steps = event.steps
     job.scan = ScanState.DONE
     job.checkpoints_known = steps is not None
     job.resume_step = job.checkpoint_step = checkpoints.choose_resume_step(job, steps or ())
+    job.resume_path = dict(zip(steps or (), event.paths, strict=False)).get(
+        job.resume_step or 0, job.resume_path
+    )
     job.unrestorable = tuple(step for step in job.unrestorable if step in (steps or ()))
     state.to_start[job] = None
 
@@ -110,7 +123,7 @@ def stop(state: State, job: Job, hurry: bool = False) -> None:
 def order_stop(state: State, job: Job, grace: float) -> None:
     state.timers.clear(job.id, Timer.PROGRESS, Timer.SAVE)
     state.after(grace + state.settings.stop_timeout, Timer.STOP, job)
-    state.actions.append(Stop(job.id, job.attempt, grace))
+    state.actions.append(Stop(job.id, job.attempt, grace, job.current.cause is Cause.HANG))
 
 
 def give_up_stop(state: State, job: Job) -> None:

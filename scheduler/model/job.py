@@ -141,6 +141,7 @@ class Job(Memory):
     compiling: int | None = None
     scan: ScanState = ScanState.NEEDED
     resume_step: int | None = None
+    resume_path: str = ""
     stopped: bool = False
     deleted: bool = False
 

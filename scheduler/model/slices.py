@@ -1,5 +1,6 @@
 """A slice: the chips that one job gets from one domain, and how far its pods have come."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -9,6 +10,18 @@ class SlicePhase(StrEnum):
     LAUNCHED = "launched"
     READY = "ready"
     RELEASED = "released"  # told to go; the chips stay occupied until they have
+
+
+@dataclass(frozen=True, slots=True)
+class SliceView:
+    """A copy of a `Slice` at one moment, for drivers."""
+
+    id: int
+    serial: int
+    domain: str
+    hosts: tuple[str, ...]
+    chips_per_host: int
+    phase: SlicePhase
 
 
 @dataclass(slots=True, eq=False)
@@ -27,3 +40,12 @@ class Slice:
     @property
     def chips(self) -> int:
         return len(self.hosts) * self.chips_per_host
+
+
+def views_of(slices: Iterable[Slice]) -> tuple[SliceView, ...]:
+    return tuple(
+        [
+            SliceView(each.id, each.serial, each.domain, each.hosts, each.chips_per_host, each.pods)
+            for each in slices
+        ]
+    )

@@ -46,10 +46,12 @@ class Record:
     resume_path: str = ""
 
 
-def encode(job: Job, epoch: int, resume_path: str = "") -> str:
+def encode(job: Job, epoch: int) -> str:
     memory = Memory(**{name: getattr(job, name) for name in _REMEMBERED})
     slices, spares, leaving = (list(map(_record_of, each)) for each in (job.slices, job.spares, job.leaving))
-    record = Record(epoch, memory, slices, spares, leaving, [slice_.id for slice_ in job.doomed], resume_path)
+    record = Record(
+        epoch, memory, slices, spares, leaving, [slice_.id for slice_ in job.doomed], job.resume_path
+    )
     return f"{VERSION}:{base64.b64encode(zlib.compress(msgspec.json.encode(record), 3)).decode()}"
 
 

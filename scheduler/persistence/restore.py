@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from sliceway.scheduler.actions import Launch, Save, Start
+from sliceway.scheduler.actions import Launch, Save
 from sliceway.scheduler.lifecycle import allocation, attempts, handlers, waiting
 from sliceway.scheduler.model.job import FAULTS, Cause, Job
-from sliceway.scheduler.model.slices import Slice, SlicePhase
+from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.spec import JobSpec
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.persistence import record
@@ -84,6 +84,7 @@ def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
 def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
     job = handlers.enrol(state, job_id, spec, saved.memory.submitted_at)
     record.remember(job, saved.memory)
+    job.resume_path = saved.resume_path
     job.slices, job.spares, leaving = (
         [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
     )
@@ -108,7 +109,7 @@ def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
 def _reissue(state: State, job: Job) -> None:
     """Deadlines start afresh, except those that users set in absolute terms."""
     if launched := tuple(slice_ for slice_ in job.slices + job.spares if slice_.pods is not SlicePhase.NONE):
-        state.actions.append(Launch(job.id, launched))
+        state.actions.append(Launch(job.id, views_of(launched), job.next_attempt))
     if job.charge:
         state.timers.set(Timer.SETTLE, job.id, max(state.now, job.charge.until))
     allocation.watch_time_limit(state, job)
@@ -121,8 +122,7 @@ def _reissue(state: State, job: Job) -> None:
         case Stage.RUNNING | Stage.SAVING:
             now = job.current
             job.resume_step = now.resume_step
-            precompiled = attempts.is_precompiled(job, now.slices)
-            state.actions.append(Start(job.id, job.attempt, now.slices, now.resume_step, precompiled))
+            attempts.order_start(state, job)
             if job.stage is Stage.SAVING:
                 state.after(state.settings.save_timeout, Timer.SAVE, job)
                 state.actions.append(Save(job.id, job.attempt))

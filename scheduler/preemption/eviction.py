@@ -44,7 +44,7 @@ def evict(state: State, victim: Job, preemptor: Job) -> None:
     victim.evicted_by = preemptor.title
     if victim.held_since is not None:
         victim.preemptions += 1
-        state.actions.append(Evict(victim.id, preemptor.id))
+        state.actions.append(Evict(victim.id, preemptor.id, preemptor.title))
     allocation.unbook(state, victim, victim.slices)
     spares, victim.spares = victim.spares, []
     allocation.release(state, victim, spares)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sliceway.scheduler.actions import Launch
 from sliceway.scheduler.lifecycle import allocation, attempts
 from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.slices import Slice, SlicePhase
+from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.placement.index import usable_layout
 from sliceway.scheduler.placement.select import Site
 from sliceway.scheduler.preemption import eviction
@@ -152,5 +152,5 @@ def _swap(state: State, job: Job, slice_: Slice, changes: dict[str, str]) -> Sli
     state.fleet.occupy(mended)
     state.fleet.occupy(remains)
     allocation.release(state, job, [remains])
-    state.actions.append(Launch(job.id, (mended,)))
+    state.actions.append(Launch(job.id, views_of([mended]), job.next_attempt))
     return mended

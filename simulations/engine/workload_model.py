@@ -48,7 +48,7 @@ class WorkloadModel:
 
     def start(self, order: Start) -> None:
         self._attempt, self._asked_to_save = order.attempt, False
-        self._speed = order.slices / self._planned.spec.slices
+        self._speed = len(order.slices) / self._planned.spec.slices
         self._done = 0 if order.resume_step is None else self._checkpoints[order.resume_step]
         compiles = not (order.precompiled or self._is_cached)
         self._prepare(

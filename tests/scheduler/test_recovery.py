@@ -65,7 +65,9 @@ def test_an_elastic_job_shrinks_and_grows_back_after_a_save_with_every_size_prec
     bench.repair("v5e-16-0-0")
     assert len(job.slices) == 2
     bench.save("job")
-    assert [(start.slices, start.resume_step, start.precompiled) for start in bench.actions(act.Start)] == [
+    assert [
+        (len(start.slices), start.resume_step, start.precompiled) for start in bench.actions(act.Start)
+    ] == [
         (3, None, True),
         (2, None, True),
         (3, 10, True),

@@ -5,6 +5,7 @@ import pytest
 from sliceway.api.errors import InputError
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
+from sliceway.scheduler.model.slices import views_of
 from sliceway.scheduler.model.spec import QueueSpec
 from sliceway.topology.catalogue import BUILTIN
 from tests.support.core import Bench, fleet
@@ -104,7 +105,7 @@ def test_a_victim_that_never_exits_is_passed_over_after_a_deadline():  # Kueue 6
     assert bench.why("high").message == "waiting for the pods of default/stuck to end"
 
     bench.wait(60)
-    assert bench.actions(act.Abandon) == [act.Abandon("stuck", (stuck,))]
+    assert bench.actions(act.Abandon) == [act.Abandon("stuck", views_of((stuck,)))]
     bench.tell(bench.host_change(stuck.hosts[0], foreign_chips=4), ev.SliceGone("stuck", stuck.id))
     assert (bench.running(), bench.domains("high")) == ({"high"}, ["v5e-16-0"])
 
@@ -116,7 +117,7 @@ def test_a_returning_host_is_not_used_until_its_stale_pod_has_gone():  # Kueue 1
     bench.fail(old.hosts[0])
     bench.repair(old.hosts[0])
     bench.submit("next", POOL)
-    assert bench.actions(act.Release) == [act.Release("moved", (old,))]
+    assert bench.actions(act.Release) == [act.Release("moved", views_of((old,)))]
     assert bench.phases() == {"moved": "Running", "next": "Starting"}
 
     bench.tell(ev.SliceGone("moved", old.id))
