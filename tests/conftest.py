@@ -1,5 +1,6 @@
 """Keeps every test off metadata services, and provides dev clusters. See tests/support/cluster.py."""
 
+import importlib.util
 import os
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -20,14 +21,33 @@ os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 os.environ.pop("RAY_ADDRESS", None)
 urllib.request.install_opener(urllib.request.build_opener(urllib.request.ProxyHandler({})))
 
+LIBTPU_REFUSED = "the package registry refused libtpu"
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--no-skips", action="store_true", help="Fail any test that would skip.")
+    parser.addoption(
+        "--libtpu-refused",
+        action="store_true",
+        help="The package registry refused libtpu: let the tests that need it skip, even with --no-skips.",
+    )
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if importlib.util.find_spec("libtpu"):
+        return
+    reason = LIBTPU_REFUSED if config.getoption("--libtpu-refused") else "needs the tpu extra (700 MB)"
+    for item in items:
+        if item.get_closest_marker("libtpu"):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item):
-    return _forbid_skipping((yield), item.config)
+    report = yield
+    if report.skipped and item.get_closest_marker("libtpu") and LIBTPU_REFUSED in str(report.longrepr):
+        return report
+    return _forbid_skipping(report, item.config)
 
 
 @pytest.hookimpl(wrapper=True)

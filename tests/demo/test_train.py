@@ -13,9 +13,6 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs the jax extra"),
 ]
-needs_libtpu = pytest.mark.skipif(
-    not importlib.util.find_spec("libtpu"), reason="needs the tpu extra (700 MB)"
-)
 
 TRAIN = [sys.executable, "-m", "sliceway.demo.train", "--steps", "20", "--save-every", "10"]
 # One layer compiles in half the time, and shows the same.
@@ -109,7 +106,7 @@ def compile_for_tpus(command: list[str], folder: Path, chips: int, topology: str
     return run(in_compile_pod(command), variables)
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_the_step_compiles_on_a_cpu_for_199_slices_of_v5e_256(tmp_path: Path) -> None:
     result = compile_for_tpus(TRAIN, tmp_path, chips=256, topology="16x16", slices=199)
     assert result.code == 0, result.output
@@ -118,7 +115,7 @@ def test_the_step_compiles_on_a_cpu_for_199_slices_of_v5e_256(tmp_path: Path) ->
     assert entry.stat().st_size > 100_000
 
 
-@needs_libtpu
+@pytest.mark.libtpu
 def test_a_model_too_big_for_hbm_is_refused_in_the_compilers_words(tmp_path: Path) -> None:
     result = compile_for_tpus([*SMALL, "--width", "32768"], tmp_path, chips=4, topology="2x2", slices=1)
     assert result.code == 1
