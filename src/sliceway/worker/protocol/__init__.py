@@ -27,6 +27,11 @@ ENV_IP = "SLICEWAY_AGENT_IP"
 ENV_WORKER = "SLICEWAY_AGENT_WORKER"
 ENV_GRACE = "SLICEWAY_AGENT_GRACE"  # seconds, after the agent's own SIGTERM
 ENV_COMMAND = "SLICEWAY_AGENT_COMMAND"  # see encode_command
+ENV_MEMORY_DIR = "SLICEWAY_AGENT_MEMORY_DIR"  # this worker's folder in the pod's RAM volume
+ENV_MEMORY_BYTES = "SLICEWAY_AGENT_MEMORY_BYTES"  # how much of that volume this worker may fill
+
+# The agent gives the worker this: a folder in the RAM volume for Orbax's local checkpoint managers.
+ENV_WORKER_MEMORY_DIR = "SLICEWAY_MEMORY_DIR"
 
 # The agent prints these around each attempt's output, each on a line of its own.
 ATTEMPT_STARTED = "sliceway: attempt {attempt} starting (rank {rank})"
