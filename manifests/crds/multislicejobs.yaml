@@ -200,7 +200,8 @@ spec:
                 type: object
                 properties:
                   dir:
-                    description: 'Where the program saves: a mounted folder, or a gs:// or s3:// URL.'
+                    description: 'Where the program saves: a mounted folder, or a gs:// or s3:// URL. Required unless
+                      memory is set.'
                     type: string
                     maxLength: 1024
                     minLength: 1
@@ -213,7 +214,7 @@ spec:
                     - DCP
                   committed:
                     description: 'For any other layout, and instead of format: the path under dir that exists once
-                      a step is committed, such as step_{step}/done.'
+                      a step is committed, such as step_{step}/done. A * matches any part of one name, as in epoch=*-step={step}.ckpt.'
                     type: string
                     maxLength: 1024
                     minLength: 1
@@ -229,8 +230,54 @@ spec:
                     - message: must be auto or a duration longer than zero, such as 90s, 1h30m or 30d
                       rule: self == 'auto' || self.matches(r'^(?i:0|([0-9]+(\.[0-9]+)? *(ms|millisecond|milliseconds|s|sec|secs|second|seconds|m|min|mins|minute|minutes|h|hr|hrs|hour|hours|d|day|days|w|week|weeks)
                         *)+)$') && self.matches('[1-9]')
-                required:
-                - dir
+                  memory:
+                    description: Keep checkpoints in a RAM volume, so that a restart can resume from the workers
+                      that survive.
+                    type: object
+                    properties:
+                      size:
+                        description: The size of each worker's RAM volume, such as 20Gi. It counts as memory in
+                          placement.
+                        type: string
+                        maxLength: 32
+                        x-kubernetes-validations:
+                        - message: must be a size from 1Mi to 1Pi, such as 512Mi or 20Gi
+                          rule: self.matches('^[0-9]{1,16}([.][0-9]{1,6})?(k|[MGTP]|[KMGTP]i)?$') && quantity(self).compareTo(quantity('1Mi'))
+                            >= 0 && quantity(self).compareTo(quantity('1Pi')) <= 0
+                      interval:
+                        description: 'How often to save to memory: a duration, or auto. If neither this nor steps
+                          is set, it is auto.'
+                        type: string
+                        maxLength: 40
+                        x-kubernetes-validations:
+                        - message: must be auto or a duration longer than zero, such as 90s, 1h30m or 30d
+                          rule: self == 'auto' || self.matches(r'^(?i:0|([0-9]+(\.[0-9]+)? *(ms|millisecond|milliseconds|s|sec|secs|second|seconds|m|min|mins|minute|minutes|h|hr|hrs|hour|hours|d|day|days|w|week|weeks)
+                            *)+)$') && self.matches('[1-9]')
+                      steps:
+                        description: 'Instead of interval: save every this many steps.'
+                        type: integer
+                        maximum: 1000000000
+                        minimum: 1
+                      mode:
+                        description: Overlapped copies the state while the next step runs, which can take device
+                          memory. Blocking holds the next step until the copy is done.
+                        type: string
+                        default: Overlapped
+                        enum:
+                        - Overlapped
+                        - Blocking
+                    required:
+                    - size
+                    x-kubernetes-validations:
+                    - rule: '!has(self.interval) || !has(self.steps)'
+                      message: set interval or steps, not both
+                x-kubernetes-validations:
+                - rule: has(self.dir) || has(self.memory)
+                  message: is required, unless memory is set
+                  fieldPath: .dir
+                - rule: has(self.dir) || !has(self.interval) && !has(self.committed)
+                  message: is required with interval or committed
+                  fieldPath: .dir
               progress:
                 description: How to see progress in a program without the helper.
                 type: object
@@ -309,6 +356,10 @@ spec:
                       - action
                       - onExitCodes
                     maxItems: 32
+                  standby:
+                    description: Keep a process waiting for the next attempt, with its imports done, in workers
+                      and on spare slices.
+                    type: boolean
                 default: {}
               template:
                 description: The pod template for every host. Containers that request chips are the workers; if
@@ -327,6 +378,13 @@ spec:
               fieldPath: .minSlices
             - rule: '!has(self.ray) || self.agent == ''Enabled'''
               message: 'ray needs agent: Enabled'
+              fieldPath: .agent
+            - rule: '!has(self.checkpoint) || !has(self.checkpoint.memory) || self.agent == ''Enabled'''
+              message: 'checkpoint.memory needs agent: Enabled'
+              fieldPath: .agent
+            - rule: '!has(self.recovery) || !has(self.recovery.standby) || !self.recovery.standby || self.agent
+                == ''Enabled'''
+              message: 'recovery.standby needs agent: Enabled'
               fieldPath: .agent
             - rule: 'has(self.accelerator) ? has(oldSelf.accelerator) && self.accelerator == oldSelf.accelerator
                 : !has(oldSelf.accelerator)'
@@ -405,6 +463,12 @@ spec:
                 type: integer
               resumeStep:
                 description: The step that the latest attempt resumed from.
+                type: integer
+              resumeSource:
+                description: 'Where the latest attempt resumed from: Memory or Storage; absent at a fresh start.'
+                type: string
+              memoryStep:
+                description: The newest step that memory could give.
                 type: integer
               goodput:
                 description: Kept work at full size over the time since startedAt; absent where unknown.
@@ -514,8 +578,47 @@ spec:
                     lostSeconds:
                       description: Work that it did and that was not saved.
                       type: integer
+                    resumeSource:
+                      description: Memory or Storage; absent at a fresh start.
+                      type: string
+                    lostSteps:
+                      description: Steps that it made and that had to be made again.
+                      type: integer
                   required:
                   - number
+                maxItems: 10
+              warnings:
+                description: Problems that do not stop the job. Each is also a Warning Event when it first appears.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    reason:
+                      description: What is wrong, in one CamelCase word. More may be added.
+                      type: string
+                    message:
+                      description: What is wrong, for people.
+                      type: string
+                  required:
+                  - reason
+                maxItems: 16
+              stragglers:
+                description: Hosts that are persistently slower than their peers, the slowest first.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    host:
+                      description: The slow node.
+                      type: string
+                    rank:
+                      description: The slow worker on it.
+                      type: integer
+                    ratio:
+                      description: Its own part of a step, over that of its peers.
+                      type: number
+                  required:
+                  - host
                 maxItems: 10
               conditions:
                 description: For `kubectl wait`.

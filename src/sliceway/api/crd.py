@@ -28,7 +28,29 @@ def job_crd() -> Schema:
     spec[_RULES] = [
         _rule("!has(self.minSlices) || self.minSlices <= self.slices", "must not exceed slices", "minSlices"),
         _rule("!has(self.ray) || self.agent == 'Enabled'", "ray needs agent: Enabled", "agent"),
+        _rule(
+            "!has(self.checkpoint) || !has(self.checkpoint.memory) || self.agent == 'Enabled'",
+            "checkpoint.memory needs agent: Enabled",
+            "agent",
+        ),
+        _rule(
+            "!has(self.recovery) || !has(self.recovery.standby) || !self.recovery.standby || "
+            "self.agent == 'Enabled'",
+            "recovery.standby needs agent: Enabled",
+            "agent",
+        ),
     ]
+    fields["checkpoint"][_RULES] = [
+        _rule("has(self.dir) || has(self.memory)", "is required, unless memory is set", "dir"),
+        _rule(
+            "has(self.dir) || !has(self.interval) && !has(self.committed)",
+            "is required with interval or committed",
+            "dir",
+        ),
+    ]
+    fields["checkpoint"]["properties"]["memory"] |= cel(
+        ("!has(self.interval) || !has(self.steps)", "set interval or steps, not both")
+    )
     for name, schema in fields.items():
         if name in MUTABLE_FIELDS:
             schema["description"] += " Can change while the job runs."

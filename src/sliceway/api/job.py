@@ -10,12 +10,22 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.api.model import Interval, Model, ObjectName, PositiveDuration, cel
+from sliceway.api.model import (
+    ByteSize,
+    Interval,
+    Model,
+    ObjectName,
+    PositiveDuration,
+    cel,
+    field_error,
+    omitted_if_false,
+)
 from sliceway.api.names import DEFAULT_QUEUE, JOB_NAME_PATTERN, MAX_JOB_NAME
 from sliceway.api.status import MultisliceJobStatus as MultisliceJobStatus
 
 MAX_SLICES = 100_000
 MAX_RESTARTS = 1_000_000
+MAX_STEPS_BETWEEN_SAVES = 10**9
 
 # The API server refuses a change to any other field of the spec.
 MUTABLE_FIELDS = (
@@ -65,6 +75,38 @@ class Compile(SchedulingCompile):
     command: _Command = Field(description="What the compile pod runs. It sees SLICEWAY_MODE=compile.")
 
 
+class SchedulingMemoryCheckpoint(Model):
+    size: ByteSize | None = None
+    interval: Interval | None = Field(
+        None,
+        description="How often to save to memory: a duration, or auto. If neither this nor steps is set, "
+        "it is auto.",
+    )
+    steps: int | None = Field(
+        None, ge=1, le=MAX_STEPS_BETWEEN_SAVES, description="Instead of interval: save every this many steps."
+    )
+    mode: Literal["Overlapped", "Blocking"] = Field(
+        "Overlapped",
+        description="Overlapped copies the state while the next step runs, which can take device memory. "
+        "Blocking holds the next step until the copy is done.",
+    )
+
+    @model_validator(mode="after")
+    def _has_one_schedule(self) -> Self:
+        if self.interval is not None and self.steps is not None:
+            raise ValueError("set interval or steps, not both")
+        return self
+
+
+class MemoryCheckpoint(SchedulingMemoryCheckpoint):
+    size: ByteSize = Field(
+        description="The size of each worker's RAM volume, such as 20Gi. It counts as memory in placement."
+    )
+
+
+_MEMORY = "Keep checkpoints in a RAM volume, so that a restart can resume from the workers that survive."
+
+
 class SchedulingCheckpoint(Model):
     dir: _Path | None = None
     format: Literal["Orbax", "DCP"] = Field(
@@ -73,7 +115,8 @@ class SchedulingCheckpoint(Model):
     committed: _Path | None = Field(
         None,
         description="For any other layout, and instead of format: the path under dir that exists once "
-        "a step is committed, such as step_{step}/done.",
+        "a step is committed, such as step_{step}/done. A * matches any part of one name, as in "
+        "epoch=*-step={step}.ckpt.",
         json_schema_extra=cel(("self.contains('{step}')", "must contain {step}, as in step_{step}/done")),
     )
     interval: Interval | None = Field(
@@ -81,6 +124,7 @@ class SchedulingCheckpoint(Model):
         description="How often to ask for a save: a duration, or auto for Daly's optimum. The program "
         "must use the helper to obey it. If unset, the program decides.",
     )
+    memory: SchedulingMemoryCheckpoint | None = Field(None, description=_MEMORY)
 
     @field_validator("committed")
     @classmethod
@@ -91,7 +135,20 @@ class SchedulingCheckpoint(Model):
 
 
 class Checkpoint(SchedulingCheckpoint):
-    dir: _Path = Field(description="Where the program saves: a mounted folder, or a gs:// or s3:// URL.")
+    dir: _Path | None = Field(
+        None,
+        description="Where the program saves: a mounted folder, or a gs:// or s3:// URL. Required unless "
+        "memory is set.",
+    )
+    memory: MemoryCheckpoint | None = Field(None, description=_MEMORY)
+
+    @model_validator(mode="after")
+    def _saves_somewhere(self) -> Self:
+        if self.dir is None and self.memory is None:
+            raise field_error("dir", "is required, unless memory is set")
+        if self.dir is None and (self.interval is not None or self.committed is not None):
+            raise field_error("dir", "is required with interval or committed")
+        return self
 
 
 class Progress(Model):
@@ -145,6 +202,9 @@ class Recovery(Model):
     )
     rules: list[RecoveryRule] = Field(
         [], max_length=32, description="What a worker's failure leads to. The first rule that matches wins."
+    )
+    standby: bool = omitted_if_false(
+        "Keep a process waiting for the next attempt, with its imports done, in workers and on spare slices."
     )
 
 
@@ -215,6 +275,10 @@ class SchedulingSpec(Model):
             raise ValueError(f"minSlices ({self.min_slices}) must not exceed slices ({self.slices})")
         if self.ray is not None and self.agent == "Disabled":
             raise ValueError("ray needs agent: Enabled")
+        if self.checkpoint is not None and self.checkpoint.memory is not None and self.agent == "Disabled":
+            raise ValueError("checkpoint.memory needs agent: Enabled")
+        if self.recovery.standby and self.agent == "Disabled":
+            raise ValueError("recovery.standby needs agent: Enabled")
         return self
 
 

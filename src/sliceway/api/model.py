@@ -1,5 +1,6 @@
 """The base of every type that is read from YAML or JSON, and the field types that they share."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import (
@@ -8,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
     field_validator,
 )
@@ -15,8 +17,11 @@ from pydantic.alias_generators import to_camel
 
 from sliceway.api.durations import DURATION_PATTERN, MAX_DURATION_LENGTH, parse_duration
 from sliceway.api.errors import InputError, quoted
+from sliceway.api.quantities import parse_quantity
 
 _NUMBERS = (int, float, int | None, float | None)
+_BYTE_SIZE_PATTERN = r"^[0-9]{1,16}([.][0-9]{1,6})?(k|[MGTP]|[KMGTP]i)?$"
+_BYTE_SIZE_ADVICE = "a size from 1Mi to 1Pi, such as 512Mi or 20Gi"
 
 
 class Model(BaseModel):
@@ -52,6 +57,34 @@ class StatusModel(Model):
 def cel(*rules: tuple[str, str]) -> dict[str, Any]:
     """Schema keys that make the API server enforce (rule, message) pairs."""
     return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
+
+
+def field_error(field: str, message: str) -> ValidationError:
+    """For a check of several fields together to raise, so that the message names the one to change."""
+    return ValidationError.from_exception_data(
+        field, [{"type": "value_error", "loc": (field,), "input": None, "ctx": {"error": message}}]
+    )
+
+
+def omitted_if_false(description: str) -> Any:
+    """A switch that was added after the first release, and is stored only if it is on.
+
+    A default in the CRD would appear in every existing object, and older controllers and clients refuse
+    keys that they do not know.
+    """
+    return Field(
+        False,
+        description=description,
+        exclude_if=lambda on: not on,
+        json_schema_extra=lambda schema: schema.update(default=None),
+    )
+
+
+def _byte_size(value: object) -> str:
+    text = str(value) if isinstance(value, str | int) else type(value).__name__
+    if not re.fullmatch(_BYTE_SIZE_PATTERN, text) or not 2**20 <= parse_quantity(text) // 1000 <= 2**50:
+        raise ValueError(f"must be {_BYTE_SIZE_ADVICE}, not {quoted(text)}")
+    return text
 
 
 def _duration(value: object) -> str:
@@ -100,6 +133,22 @@ Interval = Annotated[
         ),
     ),
     BeforeValidator(_interval),
+]
+
+# Sizes also stay as they were written; `parse_quantity` gives thousandths of a byte.
+ByteSize = Annotated[
+    str,
+    Field(
+        max_length=32,
+        json_schema_extra=cel(
+            (
+                f"self.matches('{_BYTE_SIZE_PATTERN}') && quantity(self).compareTo(quantity('1Mi')) >= 0 && "
+                "quantity(self).compareTo(quantity('1Pi')) <= 0",
+                f"must be {_BYTE_SIZE_ADVICE}",
+            )
+        ),
+    ),
+    BeforeValidator(_byte_size),
 ]
 
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]

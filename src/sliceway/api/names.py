@@ -32,10 +32,13 @@ HOST_INDEX_LABEL = f"{GROUP}/host-index"
 
 # On worker pods, and private: the hosts in a slice, which with the labels gives a pod's ranks.
 SLICE_HOSTS_ANNOTATION = f"{GROUP}/slice-hosts"
+# On worker pods, and private: an identity of the job's checkpoint folder, the same for jobs that share it.
+CHECKPOINT_FOLDER_ANNOTATION = f"{GROUP}/checkpoint-folder"
 
 # Annotations on nodes.
 DRAIN_ANNOTATION = f"{GROUP}/drain"  # its value is the reason
 QUARANTINE_ANNOTATION = f"{GROUP}/quarantined-until"  # its value is an RFC 3339 time
+STRIKES_ANNOTATION = f"{GROUP}/strikes"  # private: the faults held against the node, kept across leaders
 
 
 def format_time(unix: float) -> str:

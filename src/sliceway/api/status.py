@@ -9,6 +9,8 @@ from sliceway.api.model import StatusModel, Time
 FINAL_PHASES = ("Succeeded", "Failed", "Cancelled")
 MAX_BLOCKED_BY = 10
 MAX_ATTEMPTS = 10
+MAX_WARNINGS = 16
+MAX_STRAGGLERS = 10
 
 
 class Condition(StatusModel):
@@ -39,6 +41,19 @@ class Attempt(StatusModel):
     message: str | None = Field(None, description="Why it ended, for people.")
     resume_step: int | None = Field(None, description="The step that it resumed from.")
     lost_seconds: int | None = Field(None, description="Work that it did and that was not saved.")
+    resume_source: str | None = Field(None, description="Memory or Storage; absent at a fresh start.")
+    lost_steps: int | None = Field(None, description="Steps that it made and that had to be made again.")
+
+
+class JobWarning(StatusModel):
+    reason: str = Field(description="What is wrong, in one CamelCase word. More may be added.")
+    message: str | None = Field(None, description="What is wrong, for people.")
+
+
+class Straggler(StatusModel):
+    host: str = Field(description="The slow node.")
+    rank: int | None = Field(None, description="The slow worker on it.")
+    ratio: float | None = Field(None, description="Its own part of a step, over that of its peers.")
 
 
 class MultisliceJobStatus(StatusModel):
@@ -58,6 +73,10 @@ class MultisliceJobStatus(StatusModel):
     step: int | None = Field(None, description="The latest step reported; absent where unknown.")
     checkpoint_step: int | None = Field(None, description="The latest committed step; absent where unknown.")
     resume_step: int | None = Field(None, description="The step that the latest attempt resumed from.")
+    resume_source: str | None = Field(
+        None, description="Where the latest attempt resumed from: Memory or Storage; absent at a fresh start."
+    )
+    memory_step: int | None = Field(None, description="The newest step that memory could give.")
     goodput: str | None = Field(
         None, description="Kept work at full size over the time since startedAt; absent where unknown."
     )
@@ -73,6 +92,18 @@ class MultisliceJobStatus(StatusModel):
     first_failure: Failure | None = Field(None, description="The job's first failure.")
     last_failure: Failure | None = Field(None, description="The job's latest failure.")
     attempts: list[Attempt] = Field([], max_length=MAX_ATTEMPTS, description="The latest attempts.")
+    warnings: list[JobWarning] = Field(
+        [],
+        max_length=MAX_WARNINGS,
+        exclude_if=lambda warnings: not warnings,
+        description="Problems that do not stop the job. Each is also a Warning Event when it first appears.",
+    )
+    stragglers: list[Straggler] = Field(
+        [],
+        max_length=MAX_STRAGGLERS,
+        exclude_if=lambda stragglers: not stragglers,
+        description="Hosts that are persistently slower than their peers, the slowest first.",
+    )
     conditions: list[Condition] = Field(
         [],
         description="For `kubectl wait`.",
