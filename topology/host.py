@@ -72,6 +72,7 @@ class Host:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     spare: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
+    strikes: str = ""  # the node's strikes annotation, which the core writes and parses
 
     def trouble(self, now: float) -> Unavailability | None:
         if self.health is not Health.HEALTHY:

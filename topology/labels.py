@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from sliceway.api.errors import InputError, SlicewayError, quoted
-from sliceway.api.names import QUARANTINE_ANNOTATION, parse_time
+from sliceway.api.names import QUARANTINE_ANNOTATION, STRIKES_ANNOTATION, parse_time
 from sliceway.api.quantities import parse_quantity
 from sliceway.topology import builtin
 from sliceway.topology.catalogue import BUILTIN, Catalogue, Family
@@ -53,6 +53,7 @@ def read_host(facts: NodeInfo, catalogue: Catalogue = BUILTIN) -> Host:
         labels=facts.labels,
         taints=facts.taints,
         spare=_spare(facts, family),
+        strikes=facts.annotations.get(STRIKES_ANNOTATION, ""),
     )
 
 

@@ -9,6 +9,7 @@ from sliceway.controller.config import Config
 from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.pods import ray
 from sliceway.kube.client import Json
+from sliceway.render import memory_volume
 from sliceway.render.resolved_job import ResolvedJob
 from sliceway.worker import bundle, protocol
 from sliceway.worker.protocol import ray as ray_protocol
@@ -80,7 +81,12 @@ class PodFactory:
         self.job, self._config, self._identity = job, config, identity
         self.through_scheduler = job.template.needs_scheduler
         self.priority_class = job.spec.priority_class_name or job.template.priority_class
-        self._spec = spec = self._common_spec(with_agent=job.has_agent)
+        # Pods that reach the coordinator on loopback are processes of this machine, as on the dev cluster.
+        self.checkpoint_folder = job.checkpoint_folder(on_host=config.coordinator.address.startswith("127."))
+        spec = self._common_spec(with_agent=job.has_agent)
+        if job.template.memory_bytes:
+            spec = memory_volume.with_memory_volumes(spec, job.template.workers, job.template.memory_bytes)
+        self._spec = spec
         spec["nodeSelector"] = {**job.selectors, **spec.get("nodeSelector", {})}
         if job.family.resource:
             spec["tolerations"] = [
@@ -124,6 +130,8 @@ class PodFactory:
             SLOT_ANNOTATION: f"{params.serial}/{params.host}",
             names.SLICE_HOSTS_ANNOTATION: str(job.shape.hosts),
         }
+        if self.checkpoint_folder:
+            annotations[names.CHECKPOINT_FOLDER_ANNOTATION] = self.checkpoint_folder
         return self._pod(params.name, labels, annotations, spec)
 
     def compile_pod(self, slices: int) -> Json:
@@ -199,6 +207,9 @@ class PodFactory:
             # A little under the pod's own, so that the agent can still report before it is killed.
             protocol.ENV_GRACE: str(max(0, self.job.template.grace - 1)),
         }
+        if size := self.job.template.memory_bytes:
+            settings[protocol.ENV_MEMORY_DIR] = memory_volume.MOUNT_PATH
+            settings[protocol.ENV_MEMORY_BYTES] = str(size)
         fields = {
             protocol.ENV_POD: "metadata.name",
             protocol.ENV_POD_UID: "metadata.uid",

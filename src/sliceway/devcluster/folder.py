@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,6 +39,7 @@ class Folder:
         self.state = self.root / "state"  # readable by its owner alone
         self.settings = self.state / "settings.json"
         self.pki = self.state / "pki"
+        self.ram = self.state / "ram"  # a link to a private folder in RAM, for pods' memory volumes
         self._files = (self.kubeconfig, self.kubectl, self.endpoints, self.controller_config)
 
     def log(self, service: str) -> Path:
@@ -74,6 +76,7 @@ class Folder:
         os.ftruncate(lock, 0)
         self.clear()
         self.state.mkdir(mode=0o700, exist_ok=True)
+        self.ram.symlink_to(tempfile.mkdtemp(prefix="sliceway-dev-", dir="/dev/shm"))
         self.kubectl.parent.mkdir(exist_ok=True)
         return lock
 
@@ -91,6 +94,8 @@ class Folder:
 
     def clear(self) -> None:
         """Removes the cluster's own files, but for the logs and the lock."""
+        if self.ram.is_symlink():
+            shutil.rmtree(self.ram.readlink(), ignore_errors=True)
         shutil.rmtree(self.state, ignore_errors=True)
         for path in self._files:
             path.unlink(missing_ok=True)

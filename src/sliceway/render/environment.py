@@ -23,8 +23,10 @@ class Program:
     tpu_type: str = ""  # Google's name for the slice
     topology: str = ""
     ray: bool = False
+    grace: int = 30  # the pod's terminationGracePeriodSeconds
 
     def variables(self, slices: int, compile_dir: str | None) -> dict[str, str]:
+        """The variables that a compile pod gets too."""
         env = {
             "SLICEWAY_ACCELERATOR": self.accelerator,
             "SLICEWAY_NUM_SLICES": str(slices),
@@ -38,6 +40,21 @@ class Program:
                 env["JAX_COMPILATION_CACHE_DIR"] = f"{compile_dir}/jax"
             if self.vendor == "neuron":
                 env["NEURON_COMPILE_CACHE_URL"] = f"{compile_dir}/neuron"
+        return env
+
+    def worker_variables(
+        self, slices: int, compile_dir: str | None, checkpoint_dir: str | None
+    ) -> dict[str, str]:
+        """The variables that are the same for every worker and every attempt of a gang of this size."""
+        env = self.variables(slices, compile_dir)
+        if checkpoint_dir:
+            env["SLICEWAY_CHECKPOINT_DIR"] = checkpoint_dir
+        if self.framework != "JAX":
+            # By default torchrun kills its workers 30 s after SIGTERM, even if they are still saving.
+            env["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = str(self.grace)
+        if self.framework == "PyTorch":
+            processes = self.devices_per_worker if self.vendor in ("neuron", "nvidia") else 1
+            env["PET_NPROC_PER_NODE"] = str(processes)
         return env
 
 
@@ -86,11 +103,9 @@ class Gang:
     @cached_property
     def _for_all(self) -> dict[str, str]:
         program = self.program
-        env = program.variables(len(self.slices), self.compile_dir)
+        env = program.worker_variables(len(self.slices), self.compile_dir, self.checkpoint_dir)
         env |= {"SLICEWAY_ATTEMPT": str(self.attempt), "SLICEWAY_WORLD_SIZE": str(self._world)}
         env["SLICEWAY_RANK0_ADDRESS"] = self._first
-        if self.checkpoint_dir:
-            env["SLICEWAY_CHECKPOINT_DIR"] = self.checkpoint_dir
         if self.resume:
             env |= {"SLICEWAY_RESUME_STEP": str(self.resume[0]), "SLICEWAY_RESUME_PATH": self.resume[1]}
         if program.vendor == "tpu":
@@ -128,8 +143,7 @@ class Gang:
                 # With a local rank alone, JAX would take one GPU.
                 env["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(program.devices_per_worker)))
         elif program.framework == "PyTorch":
-            processes = program.devices_per_worker if program.vendor in ("neuron", "nvidia") else 1
-            env = {"PET_NNODES": world, "PET_NPROC_PER_NODE": str(processes), "WORLD_SIZE": world}
+            env = {"PET_NNODES": world, "WORLD_SIZE": world}
             env |= {"PET_MASTER_ADDR": self._first, "PET_MASTER_PORT": port}
             env |= {"MASTER_ADDR": self._first, "MASTER_PORT": port}
         return env

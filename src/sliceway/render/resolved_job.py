@@ -11,6 +11,7 @@ from sliceway.api import names
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.kube.client import Json
 from sliceway.render import template as templates
+from sliceway.render.checkpoint_folder import folder_identity
 from sliceway.render.environment import Gang, Peer, Program, UltraServerPlace
 from sliceway.render.template import Template
 from sliceway.topology import builtin
@@ -51,6 +52,22 @@ class ResolvedJob:
     def labels(self) -> dict[str, str]:
         return {names.JOB_LABEL: self.name, names.JOB_UID_LABEL: self.uid}
 
+    @property
+    def checkpoint_dir(self) -> str | None:
+        return self.spec.checkpoint.dir if self.spec.checkpoint else None
+
+    def checkpoint_folder(self, *, on_host: bool) -> str:
+        """The identity of the checkpoint folder, as `folder_identity` defines it; empty if there is none."""
+        if self.checkpoint_dir is None:
+            return ""
+        pod = self.template.spec
+        worker = pod["containers"][self.template.workers[0]]
+        return folder_identity(self.checkpoint_dir, self.namespace, pod, worker, on_host=on_host)
+
+    def standby_variables(self, slices: int) -> dict[str, str]:
+        """What a worker can be told before its attempt and its rank are known."""
+        return self.program.worker_variables(slices, self.compile_dir(slices), self.checkpoint_dir)
+
     def suffix(self, about: str = "") -> str:
         """Keeps names apart from those of an earlier job that had the same name."""
         return hashlib.sha256(f"{self.uid}/{about}".encode()).hexdigest()[:5]
@@ -84,7 +101,7 @@ class ResolvedJob:
             port=FIRST_PORT + ports * PORTS_PER_ATTEMPT,
             by_ip=self.has_agent,
             compile_dir=self.compile_dir(len(peers)),
-            checkpoint_dir=self.spec.checkpoint.dir if self.spec.checkpoint else None,
+            checkpoint_dir=self.checkpoint_dir,
             resume=resume,
         )
 
@@ -113,6 +130,7 @@ def resolve(
         tpu_type=google_name(shape, catalogue) if family.vendor is Vendor.TPU else "",
         topology=shape.topology,
         ray=spec.ray is not None,
+        grace=template.grace,
     )
     return ResolvedJob(
         uid, namespace, name, spec, shape, family, template, program, selectors(shape, catalogue)

@@ -11,6 +11,7 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.quantities import parse_quantity
 from sliceway.kube.client import Json
 from sliceway.kube.objects import Container, PartialObject, PodSpec, Resources
+from sliceway.render.memory_volume import with_memory_volumes
 from sliceway.topology import constraints as checks
 from sliceway.topology import host
 from sliceway.topology.family import Family
@@ -30,6 +31,7 @@ class Template:
     priority_class: str | None
     claims: tuple[str, ...]  # the PersistentVolumeClaims that it mounts
     needs_scheduler: bool
+    memory_bytes: int  # of each worker's RAM volume; 0 without `checkpoint.memory`
 
     @property
     def worker_names(self) -> list[str]:
@@ -81,12 +83,18 @@ class _Quantities(PartialObject, frozen=True):
     limits: dict[str, str | int | float] = msgspec.field(default_factory=dict)
 
 
+class _Mount(PartialObject, frozen=True):
+    name: str
+    mount_path: str
+
+
 class _Container(PartialObject, frozen=True):
     name: str
+    working_dir: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[_Variable, ...] = ()
-    volume_mounts: tuple[Json, ...] = ()
+    volume_mounts: tuple[_Mount, ...] = ()
     resources: _Quantities = _Quantities()
     restart_policy: str = ""
 
@@ -96,6 +104,7 @@ class _Claim(PartialObject, frozen=True):
 
 
 class _Volume(PartialObject, frozen=True):
+    name: str
     persistent_volume_claim: _Claim | None = None
     ephemeral: Json | None = None
 
@@ -103,6 +112,7 @@ class _Volume(PartialObject, frozen=True):
 class _Spec(PartialObject, frozen=True):
     containers: tuple[_Container, ...]
     init_containers: tuple[_Container, ...] = ()
+    resources: _Quantities = _Quantities()
     node_name: str = ""
     node_selector: dict[str, str] = msgspec.field(default_factory=dict)
     affinity: _Affinity = _Affinity()
@@ -157,6 +167,11 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
                 f"spec.template: the worker {quoted(spec.containers[index].name)} has no command, which the "
                 "agent needs in order to run it; give it one, or set agent: Disabled"
             )
+    memory = job.checkpoint.memory if job.checkpoint else None
+    memory_bytes = -(-parse_quantity(memory.size) // 1000) if memory else 0
+    if memory_bytes:
+        sized = msgspec.convert(with_memory_volumes(raw["spec"], workers, memory_bytes), _Spec)
+        containers = [_container(each) for each in sized.containers]
     starters = tuple(map(_container, spec.init_containers))
     needs = pod_requests(PodSpec(containers=tuple(containers), init_containers=starters))
     needs.pop(family.resource, None)
@@ -172,6 +187,7 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
         claims=tuple(
             claim.claim_name for volume in spec.volumes if (claim := volume.persistent_volume_claim)
         ),
+        memory_bytes=memory_bytes,
         needs_scheduler=bool(
             spec.resource_claims
             or spec.scheduling_gates

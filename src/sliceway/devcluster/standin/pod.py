@@ -29,6 +29,7 @@ class Machine:
     requests: Requests
     addresses: Addresses
     state: Path
+    ram: Path  # holds pods' memory volumes
     agents: Agents  # those of hollow pods
 
 
@@ -193,14 +194,17 @@ class ProcessPod(Life):
         self.containers: dict[str, Container] = {}
         self._whole: Json = {}
         self._folder = machine.state / "pods" / pod.metadata.uid
+        self._ram = machine.ram / pod.metadata.uid
         self._changed = asyncio.Event()
         self._finishing = False
         self._kill_timer: asyncio.TimerHandle | None = None
 
     async def ended(self) -> None:
-        """Waits until none of its processes is left."""
+        """Waits until none of its processes is left, and frees its memory volumes."""
         for container in self.containers.values():
             await container.ended()
+        # A kubelet frees a memory volume when the pod's last container ends, and a dead host loses it.
+        shutil.rmtree(self._ram, ignore_errors=True)
 
     async def _mismatch(self) -> fit.Refusal | None:
         whole = await self._machine.requests.insist(lambda: self._machine.client.get(self._path))
@@ -214,7 +218,7 @@ class ProcessPod(Life):
     async def _run(self) -> bool:
         machine, spec = self._machine, self._whole["spec"]
         sandbox = Sandbox(
-            machine.client, self._whole, self.host, self._ip, self._folder, machine.state / "claims"
+            machine.client, self._whole, self.host, self._ip, self._folder, self._ram, machine.state / "claims"
         )
         policy = spec["restartPolicy"]
         init_policy = "Never" if policy == "Never" else "OnFailure"
@@ -230,6 +234,7 @@ class ProcessPod(Life):
             async with asyncio.TaskGroup() as reporting:
                 reporter = reporting.create_task(self._report_changes())
                 await self._run_containers(sandbox)
+                await self.ended()
                 # Not cancelled, so that a write in flight cannot land after the final one.
                 self._finishing = True
                 self._changed.set()

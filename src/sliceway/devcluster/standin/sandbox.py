@@ -43,9 +43,11 @@ class Launch:
 
 
 class Sandbox:
-    def __init__(self, client: Client, pod: Json, host: StandIn, ip: str, folder: Path, claims: Path) -> None:
+    def __init__(self, client: Client, pod: Json, host: StandIn, ip: str, folder: Path, ram: Path, claims: Path) -> None:
         self._client, self._pod, self._host, self._ip = client, pod, host, ip
-        self._folder, self._claims = folder, claims
+        self._folder = folder
+        self._ram = ram
+        self._claims = claims
         self._home = make_home(folder / "home")
 
     async def prepare(self, container: Json) -> Launch:
@@ -188,6 +190,8 @@ class Sandbox:
         folder: Path = self._folder / "volumes" / volume["name"]
         if source := volume.get("persistentVolumeClaim"):
             folder = self._claims / self._pod["metadata"]["namespace"] / source["claimName"].replace("/", "_")
+        elif volume.get("emptyDir", {}).get("medium") == "Memory":
+            folder = self._ram / volume["name"]
         folder.mkdir(parents=True, exist_ok=True)
         for part in volume.get("projected", {}).get("sources", [volume]):
             for name, content in (await self._files(part, container)).items():
