@@ -36,7 +36,9 @@ def _locate(directory: str, namespace: str, pod: Json, container: Json, on_host:
 
     folder = _normal(path)
     mounts = [
-        each for each in container.get("volumeMounts", ()) if folder.is_relative_to(_normal(each["mountPath"]))
+        each
+        for each in container.get("volumeMounts", ())
+        if folder.is_relative_to(_normal(each["mountPath"]))
     ]
     if not mounts:
         return ("host:", path) if on_host else None

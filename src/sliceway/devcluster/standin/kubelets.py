@@ -54,7 +54,9 @@ class Kubelets:
     def __init__(self, client: Client, folder: Folder, settings: Settings) -> None:
         self._client, self._settings = client, settings
         self.agents = Agents()
-        self._machine = Machine(client, Requests(_REQUESTS_AT_ONCE), Addresses(), folder.state, folder.ram.resolve(), self.agents)
+        self._machine = Machine(
+            client, Requests(_REQUESTS_AT_ONCE), Addresses(), folder.state, folder.ram.resolve(), self.agents
+        )
         self._logs = LogServer(folder.pki, self._find_container)
         self._hosts: dict[str, StandIn] = {}
         self._registered: dict[str, str] = {}  # the addresses of nodes that we made and have not yet seen

@@ -218,7 +218,13 @@ class ProcessPod(Life):
     async def _run(self) -> bool:
         machine, spec = self._machine, self._whole["spec"]
         sandbox = Sandbox(
-            machine.client, self._whole, self.host, self._ip, self._folder, self._ram, machine.state / "claims"
+            machine.client,
+            self._whole,
+            self.host,
+            self._ip,
+            self._folder,
+            self._ram,
+            machine.state / "claims",
         )
         policy = spec["restartPolicy"]
         init_policy = "Never" if policy == "Never" else "OnFailure"

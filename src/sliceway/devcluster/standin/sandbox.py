@@ -43,7 +43,9 @@ class Launch:
 
 
 class Sandbox:
-    def __init__(self, client: Client, pod: Json, host: StandIn, ip: str, folder: Path, ram: Path, claims: Path) -> None:
+    def __init__(
+        self, client: Client, pod: Json, host: StandIn, ip: str, folder: Path, ram: Path, claims: Path
+    ) -> None:
         self._client, self._pod, self._host, self._ip = client, pod, host, ip
         self._folder = folder
         self._ram = ram
