@@ -25,8 +25,8 @@ class ControlState:
     def __init__(self):
         self.saves = Saves(pb.Start())
 
-    def propose(self, **plan):
-        return asyncio.run(self.saves.vote(pb.Propose(id=1, plan=pb.SavePlan(**plan))))
+    def propose(self, memory=False, id=1, **plan):
+        return asyncio.run(self.saves.vote(pb.Propose(id=id, plan=pb.SavePlan(**plan), memory=memory)))
 
     def decide(self, commit=True, proposal=1):
         asyncio.run(self.saves.decide(pb.Decide(proposal=proposal, commit=commit)))
@@ -47,7 +47,7 @@ def control(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     control = ControlState()
     monkeypatch.setenv(ENV_FOLDER, control.saves.folder)
-    monkeypatch.setattr(steps, "_caller", steps._connect())
+    monkeypatch.setattr(steps, "_client", steps._connect())
     yield control
     control.close()
 
@@ -99,6 +99,31 @@ def test_proposal_holds_its_first_step_until_it_is_decided(control, held, commit
     answer = held(should_save, 3)
     control.decide(commit)
     assert answer.result(PATIENCE) is commit
+
+
+def test_memory_and_storage_are_voted_on_apart(control, held):
+    assert not steps.is_memory_save_due(4)
+    assert not control.propose(memory=True, step=4)
+    assert control.propose(id=1, step=4, every=10)
+    assert control.propose(memory=True, id=2, step=5, every=2)
+    control.decide(proposal=1)
+    assert saved_at([4, 5]) == [4]
+    answer = held(steps.is_memory_save_due, 5)
+    control.decide(proposal=2)
+    assert answer.result(PATIENCE)
+    assert [step for step in range(6, 12) if steps.is_memory_save_due(step)] == [7, 9, 11]
+    steps.record_memory_save(sealed_everywhere=9, blocked_seconds=0.5)
+    state = control.read()
+    assert (state.step, state.memory_step, state.memory_seconds) == (11, 9, 0.5)
+
+
+def test_repeated_decision_changes_nothing(control):
+    control.agree(step=2, every=2)
+    assert control.propose(id=2, step=5)
+    control.decide(proposal=2)
+    control.decide(proposal=1)
+    control.decide(proposal=2, commit=False)
+    assert saved_at(range(10)) == [2, 4, 5]
 
 
 def test_undecided_proposal_lapses(control, monkeypatch):

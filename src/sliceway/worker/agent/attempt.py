@@ -180,6 +180,10 @@ class Attempt:
             can_save=control is not None and control.asked >= 0,
             save_seconds=source.save_seconds,
         )
+        if control:
+            progress.memory_seconds = control.memory_seconds
+            if 0 <= control.memory_step < 2**63:
+                progress.memory_step = control.memory_step
         if progress != self._progress:
             self._progress = progress
             self._session.send_progress(progress)

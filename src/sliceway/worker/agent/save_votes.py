@@ -1,9 +1,8 @@
-"""The agent's side of the board: it votes on save plans and reads what the helper wrote."""
+"""The agent's side of the control file: it votes on save plans and reads what the helper wrote."""
 
 import asyncio
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -18,47 +17,55 @@ _DECISION_SECONDS = 60.0
 
 
 class Saves:
-    """One attempt's board. Where no folder can be written there is none, and every vote is against."""
+    """One attempt's control file. If no folder can be written there is none, and every vote is against."""
 
     def __init__(self, start: pb.Start) -> None:
         self.folder: str | None = None
         self.last_save_planned = start.plan.last
         self._file: ControlFile | None = None
         self._turns = asyncio.Lock()
-        self._proposal: pb.Propose | None = None
+        self._undecided: dict[bool, pb.Propose] = {}  # by Propose.memory
         # /dev/shm can be written in a container whose root is read-only.
         for parent in (None, "/dev/shm"):
             with suppress(OSError):
                 folder = tempfile.mkdtemp(prefix="sliceway-", dir=parent)
                 self._file, self.folder = ControlFile(folder, create=True), folder
                 break
-        if self._file and start.HasField("plan"):
+        if self._file:
             with self._file.edit() as control:
-                control.adopt(_plan(start.plan))
+                if start.HasField("plan"):
+                    control.adopt(_plan(start.plan))
+                if start.memory.HasField("plan"):
+                    control.adopt(_plan(start.memory.plan), memory=True)
 
     async def read(self) -> ControlState | None:
         return await self._edit(lambda control: control)
 
     async def vote(self, order: pb.Propose) -> bool:
+        """Accepts a plan unless the worker has already asked about its first step, and holds it there."""
+
         def vote(control: ControlState) -> bool:
-            if control.asked >= order.plan.step:
+            if (control.memory_asked if order.memory else control.asked) >= order.plan.step:
                 return False
-            control.proposed_step, control.proposed_until = order.plan.step, time.time() + _DECISION_SECONDS
-            self._proposal = order
+            control.hold(order.plan.step, _DECISION_SECONDS, order.memory)
+            self._undecided[order.memory] = order
             return True
 
         # Even if this one is refused, it shows that the coordinator is arranging a last save.
-        self.last_save_planned |= order.plan.last
+        self.last_save_planned |= order.plan.last and not order.memory
         return bool(await self._edit(vote))
 
     async def decide(self, order: pb.Decide) -> None:
+        """Ends the hold. A decision on a proposal that is not open here is ignored."""
+
         def decide(control: ControlState) -> None:
-            if self._proposal is None or self._proposal.id != order.proposal:
-                return
-            # Also when it comes late: the other ranks follow the new plan.
-            if order.commit:
-                control.adopt(_plan(self._proposal.plan))
-            control.proposed_step, self._proposal = -1, None
+            for memory, proposal in list(self._undecided.items()):
+                if proposal.id == order.proposal:
+                    # Even after the hold has lapsed, because the other ranks follow the new plan.
+                    if order.commit:
+                        control.adopt(_plan(proposal.plan), memory)
+                    control.hold(-1, 0, memory)
+                    del self._undecided[memory]
 
         await self._edit(decide)
 

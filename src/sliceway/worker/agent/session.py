@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import grpc
 
+from sliceway import backoff
 from sliceway.worker import protocol
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
@@ -36,14 +37,33 @@ class Worker(Protocol):
     def finish(self, order: pb.Finish) -> None: ...
 
 
+class OptionalOrders(Protocol):
+    """Orders that a worker may ignore, as released agents do."""
+
+    def follow(self, order: pb.Follow) -> None: ...
+    def sources(self, order: pb.Sources) -> None: ...
+    def standby(self, order: pb.Standby) -> None: ...
+
+
 def open_channel(address: str, ca: bytes) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(ca), protocol.CHANNEL_OPTIONS)
 
 
 class Session:
-    def __init__(self, identity: pb.Hello, complain: Callable[[str], None] | None = None) -> None:
+    """One agent's stream to the coordinator. Call its methods from the event loop only."""
+
+    def __init__(
+        self,
+        identity: pb.Hello,
+        complain: Callable[[str], None] | None = None,
+        optional: OptionalOrders | None = None,
+    ) -> None:
         self.state = pb.State()
         self.connected = False
+        # Set this if the job has in-memory checkpoints. It must be quick, and must not raise.
+        self.read_inventory: Callable[[], pb.Inventory] | None = None
+        self._optional = optional
+        self._votes = _Votes()
         self._identity = identity
         self._complain = complain
         # Both are keyed by what a report is about, so that a newer one replaces an older one.
@@ -57,7 +77,29 @@ class Session:
         if attempt == self.state.attempt and any(getattr(self.state, k) != v for k, v in changes.items()):
             for name, value in changes.items():
                 setattr(self.state, name, value)
+            if self.read_inventory and self._is_worker_gone():
+                self.state.memory.CopyFrom(self.read_inventory())
             self._send("state", pb.Report(state=self.state))
+
+    def inventory_changed(self) -> None:
+        """Sends the inventory if the coordinator needs it now: while no worker runs, or to name a fault."""
+        if self.read_inventory is None:
+            return
+        sent = self.state.memory
+        current = self.read_inventory()
+        has_new_fault = (current.problem, current.failure) != (sent.problem, sent.failure)
+        if has_new_fault or (self._is_worker_gone() and current != sent):
+            self.state.memory.CopyFrom(current)
+            self._send("state", pb.Report(state=self.state))
+
+    def send_want(self, attempt: int) -> None:
+        """Asks for the holders of every shard set, again after each reconnect until they come."""
+        if attempt == self.state.attempt:
+            self._send("want", pb.Report(want=pb.Want(attempt=attempt)), repeat=True)
+
+    def send_timing(self, timing: pb.Timing) -> None:
+        if timing.attempt == self.state.attempt:
+            self._send("timing", pb.Report(timing=timing))
 
     def send_progress(self, progress: pb.Progress) -> None:
         if progress.attempt == self.state.attempt:
@@ -70,6 +112,7 @@ class Session:
             self._send("checkpoints", pb.Report(checkpoints=checkpoints), repeat=True)
 
     def send_vote(self, order: pb.Propose, accepted: bool) -> None:
+        self._votes.voted(order, accepted)
         vote = pb.Vote(attempt=order.attempt, proposal=order.id, accepted=accepted)
         self._send(f"vote {order.id}", pb.Report(vote=vote))
 
@@ -79,7 +122,8 @@ class Session:
         self._wake.set()
 
     async def run(self, connect: Connect, worker: Worker) -> None:
-        delay = _FIRST_RETRY_SECONDS
+        """Keeps a stream open, reconnecting with back-off, until `close` is called."""
+        failures = 0
         failing_since: float | None = time.monotonic()  # None once the outage has been mentioned
         while True:
             began = time.monotonic()
@@ -89,12 +133,18 @@ class Session:
                 return
             now = time.monotonic()
             if was_connected and now - began > _STEADY_SECONDS:
-                delay, failing_since = _FIRST_RETRY_SECONDS, now
+                failures = 0
+                failing_since = now
             elif self._complain and failing_since and now - failing_since > _COMPLAIN_AFTER_SECONDS:
                 self._complain(f"sliceway: still trying to reach the coordinator ({problem})")
                 failing_since = None
-            await asyncio.sleep(delay * random.uniform(0.5, 1.0))
-            delay = min(delay * 2, protocol.MAX_RECONNECT_SECONDS)
+            failures += 1
+            await asyncio.sleep(
+                backoff.delay(failures, _FIRST_RETRY_SECONDS, protocol.MAX_RECONNECT_SECONDS, random.random())
+            )
+
+    def _is_worker_gone(self) -> bool:
+        return self.state.exited or not self.state.running
 
     def _send(self, subject: str, report: pb.Report, repeat: bool = False) -> None:
         self._outbox.pop(subject, None)  # to the back, so that a last step goes before the exit
@@ -132,7 +182,11 @@ class Session:
         # The reader learns why a stream broke.
         with suppress(grpc.aio.AioRpcError, grpc.aio.InternalError, asyncio.InvalidStateError):
             hello = pb.Report(hello=self._identity)
+            if self.read_inventory:
+                self.state.memory.CopyFrom(self.read_inventory())
             hello.hello.state.CopyFrom(self.state)
+            hello.hello.undecided_proposal.extend(self._votes.undecided.values())
+            hello.hello.committed_proposal.extend(self._votes.committed.values())
             self._outbox.pop("state", None)
             self._outbox.update(self._repeated)
             await call.write(hello)
@@ -151,6 +205,7 @@ class Session:
             case "start" if order.start.attempt > state.attempt and not state.terminating:
                 self.state = pb.State(attempt=order.start.attempt, running=True)
                 self._repeated.clear()
+                self._votes = _Votes()
                 self._send("state", pb.Report(state=self.state))
                 worker.start(order.start)
             case "stop" if order.stop.attempt == state.attempt and state.running:
@@ -158,10 +213,46 @@ class Session:
             case "scan":
                 worker.scan(order.scan)
             case "propose" if order.propose.attempt == state.attempt and state.running:
+                self._votes.proposed(order.propose)
                 worker.propose(order.propose)
             case "propose":
                 self.send_vote(order.propose, accepted=False)
-            case "decide" if order.decide.attempt == state.attempt and state.running:
-                worker.decide(order.decide)
+            case "decide" if order.decide.attempt == state.attempt:
+                self._votes.decided(order.decide)
+                if state.running:
+                    worker.decide(order.decide)
             case "finish":
                 worker.finish(order.finish)
+            case "follow" if self._optional and order.follow.attempt == state.attempt:
+                self._optional.follow(order.follow)
+            case "sources" if self._optional and order.sources.attempt == state.attempt:
+                self._repeated.pop("want", None)
+                self._optional.sources(order.sources)
+            case "standby" if self._optional and not state.terminating:
+                self._optional.standby(order.standby)
+
+
+class _Votes:
+    """The current attempt's proposals, for the next Hello. Each dictionary is keyed by `Propose.memory`."""
+
+    def __init__(self) -> None:
+        self.undecided: dict[bool, pb.Propose] = {}
+        self.committed: dict[bool, pb.Propose] = {}
+        self._received: dict[bool, pb.Propose] = {}
+
+    def proposed(self, order: pb.Propose) -> None:
+        self._received[order.memory] = order
+
+    def voted(self, order: pb.Propose, accepted: bool) -> None:
+        # Voting takes a moment, in which the proposal may have been called off.
+        if accepted and self._received.get(order.memory) == order:
+            self.undecided[order.memory] = order
+
+    def decided(self, order: pb.Decide) -> None:
+        for memory in (False, True):
+            if memory in self._received and self._received[memory].id == order.proposal:
+                del self._received[memory]
+            if memory in self.undecided and self.undecided[memory].id == order.proposal:
+                proposal = self.undecided.pop(memory)
+                if order.commit:
+                    self.committed[memory] = proposal

@@ -33,7 +33,8 @@ def pack(dest: Path) -> None:
     files = {"bin/python": python}
     files |= {f"python/{name}": source for name, source in _standard_library()}
     files |= {f"python/{name}": source for name, source in _installed(_DISTRIBUTIONS)}
-    for source in [worker.parent / "__init__.py", *worker.rglob("*.py"), *worker.rglob("*.pyc")]:
+    shared = [worker.parent / "__init__.py", worker.parent / "backoff.py"]
+    for source in [*shared, *worker.rglob("*.py"), *worker.rglob("*.pyc")]:
         files[f"python/{source.relative_to(worker.parent.parent)}"] = source
     # Without sliceway/__init__.py, so that it does not hide a whole Sliceway that the image has.
     for source in [worker / "__init__.py", *(worker / "helper").rglob("*.py")]:

@@ -1,4 +1,4 @@
-"""The board: one small locked file through which an agent and its worker's processes talk.
+"""The control file: one small locked file through which an agent and its worker's processes talk.
 
 A file, unlike a descriptor, reaches through shell wrappers and torchrun; unlike a socket, it needs no
 answer, so a busy or dead agent does not slow a step. Voting on a plan and answering `should_save` both
@@ -21,13 +21,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 ENV_FOLDER = "SLICEWAY_HELPER_DIR"
-CONTROL_FILE = "board"
+CONTROL_FILE = "board"  # released helpers open it by this name
 STACKS_PREFIX = "stacks-"  # followed by the id of a process that dumps its stacks there on STACKS_SIGNAL
 STACKS_SIGNAL = 60 if sys.platform == "linux" else signal.SIGURG  # a real-time signal that nothing else uses
 
 _SIZE = 4096
 _LOCK_SECONDS = 10.0
-_PLANS_KEPT = 32  # the older ones serve a process that is some steps behind its siblings
+_PLANS_KEPT = 24  # the older ones serve a process that is some steps behind its siblings
 
 
 class Plan(NamedTuple):
@@ -46,39 +46,65 @@ class Plan(NamedTuple):
 
 
 class ControlState:
-    """The file's content. Entries that another version wrote are kept as they are."""
+    """The file's content. Entries that another version wrote are kept as they are.
+
+    Saves to storage and saves to memory have separate plans and votes. The methods take `memory` to
+    say which is meant.
+    """
 
     def __init__(self, content: bytes = b"{}") -> None:
         # Written by the worker. Steps are the highest of any of its processes, and -1 before the first.
         self.step = -1
-        self.asked = -1
+        self.asked = -1  # the last step for which it asked whether to save to storage
+        self.memory_asked = -1
         self.saves = 0
         self.step_seconds = 0.0
         self.save_seconds = 0.0
+        self.memory_step = -1  # the newest step known to be sealed in memory on every rank
+        self.memory_seconds = 0.0  # how long the last in-memory save blocked
         # Written by the agent.
         self.plans: list[Plan] = []
-        self.proposed_step = -1
+        self.proposed_step = -1  # the first step of a plan that is accepted and not yet decided
         self.proposed_until = 0.0  # Unix time
+        self.memory_plans: list[Plan] = []
+        self.memory_proposed_step = -1
+        self.memory_proposed_until = 0.0
         vars(self).update(json.loads(content))
         self.plans = [Plan(*plan[:3]) for plan in self.plans]
+        self.memory_plans = [Plan(*plan[:3]) for plan in self.memory_plans]
 
-    def adopt(self, plan: Plan) -> None:
-        earlier = [old for old in self.plans if old.step < plan.step]
-        self.plans = [*earlier, plan][-_PLANS_KEPT:]
+    def adopt(self, plan: Plan, memory: bool = False) -> None:
+        """Puts a plan in force from its first step on."""
+        plans = self.memory_plans if memory else self.plans
+        earlier = [old for old in plans if old.step < plan.step]
+        plans[:] = [*earlier, plan][-_PLANS_KEPT:]
 
-    def is_due(self, after: int, until: int) -> bool:
-        for plan in reversed(self.plans):
+    def is_due(self, after: int, until: int, memory: bool = False) -> bool:
+        """Whether a save is planned for a step above `after` and at most `until`."""
+        for plan in reversed(self.memory_plans if memory else self.plans):
             if plan.is_due(after, until):
                 return True
             until = min(until, plan.step - 1)
         return False
 
-    def is_undecided(self, step: int) -> bool:
-        return 0 <= self.proposed_step <= step and time.time() < self.proposed_until
+    def hold(self, step: int, seconds: float, memory: bool = False) -> None:
+        """Makes the worker wait before it asks about `step` or a later one. A step of -1 ends the wait."""
+        if memory:
+            self.memory_proposed_step = step
+            self.memory_proposed_until = time.time() + seconds
+        else:
+            self.proposed_step = step
+            self.proposed_until = time.time() + seconds
+
+    def is_undecided(self, step: int, memory: bool = False) -> bool:
+        """Whether the answer for this step depends on a vote that is still open."""
+        first = self.memory_proposed_step if memory else self.proposed_step
+        deadline = self.memory_proposed_until if memory else self.proposed_until
+        return 0 <= first <= step and time.time() < deadline
 
 
 class ControlFile:
-    """One process's handle on the board in a folder."""
+    """One process's handle on the control file in a folder."""
 
     def __init__(self, folder: str, *, create: bool = False) -> None:
         self._threads = threading.RLock()
@@ -126,5 +152,5 @@ class ControlFile:
                 return fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 if time.monotonic() > deadline:
-                    raise TimeoutError("the board stayed locked") from None
+                    raise TimeoutError("the control file stayed locked") from None
                 time.sleep(0.0005)

@@ -270,7 +270,7 @@ class Standby(_message.Message):
     def __init__(self, env: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class MemoryPlan(_message.Message):
-    __slots__ = ("secret", "plan", "resume", "sources", "local_source", "keeper", "same_layout")
+    __slots__ = ("secret", "plan", "resume", "sources", "local_source", "keeper", "same_layout", "distrust_own")
     SECRET_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
@@ -278,6 +278,7 @@ class MemoryPlan(_message.Message):
     LOCAL_SOURCE_FIELD_NUMBER: _ClassVar[int]
     KEEPER_FIELD_NUMBER: _ClassVar[int]
     SAME_LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    DISTRUST_OWN_FIELD_NUMBER: _ClassVar[int]
     secret: str
     plan: SavePlan
     resume: MemoryStep
@@ -285,7 +286,8 @@ class MemoryPlan(_message.Message):
     local_source: str
     keeper: str
     same_layout: bool
-    def __init__(self, secret: _Optional[str] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ..., resume: _Optional[_Union[MemoryStep, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., local_source: _Optional[str] = ..., keeper: _Optional[str] = ..., same_layout: _Optional[bool] = ...) -> None: ...
+    distrust_own: bool
+    def __init__(self, secret: _Optional[str] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ..., resume: _Optional[_Union[MemoryStep, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., local_source: _Optional[str] = ..., keeper: _Optional[str] = ..., same_layout: _Optional[bool] = ..., distrust_own: _Optional[bool] = ...) -> None: ...
 
 class MemoryStep(_message.Message):
     __slots__ = ("attempt", "step")
