@@ -1,42 +1,90 @@
 """The pure core that the controller and the simulator share. This is all that drivers may import."""
 
+from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler import actions, events
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.explain import Explanation
+from sliceway.scheduler.invariants import InvariantError
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
-from sliceway.scheduler.model.job import FAULTS, Attempt, Cause, Failure
+from sliceway.scheduler.model.job import FAULTS, Attempt, Cause, Failure, Straggler
 from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
+from sliceway.scheduler.model.resume import FolderTrouble, MemoryStep, ResumeSource
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
-from sliceway.scheduler.model.spec import DEFAULT_QUEUE, JobSpec, QueueSpec, Settings
-from sliceway.scheduler.model.stages import Phase, Stage
-from sliceway.scheduler.persistence.record import Record, UnreadableRecord
+from sliceway.scheduler.model.spec import (
+    ExitRule,
+    FailureAction,
+    JobSpec,
+    MemorySpec,
+    QueueSpec,
+    Settings,
+)
+from sliceway.scheduler.model.stages import FINAL, Phase, Stage
+from sliceway.scheduler.persistence.record import Record, RecordView, UnreadableRecord, view_record
 from sliceway.scheduler.persistence.record import decode as decode_record
 from sliceway.scheduler.persistence.restore import TakeoverError
-from sliceway.scheduler.views import JobView
+from sliceway.scheduler.placement.index import FitIndex, GroupKey, slices_that_fit
+from sliceway.scheduler.placement.select import Site, place, sites
+from sliceway.scheduler.policy import Policy
+from sliceway.scheduler.preemption.victims import Candidate, Search
+from sliceway.scheduler.queues.quota import borrowed_chips, priority_to_preempt, quota_to_reclaim
+from sliceway.scheduler.recovery import strategies as recovery_strategies
+from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView
 
 __all__ = [
     "DEFAULT_QUEUE",
     "FAULTS",
+    "FINAL",
     "Activity",
     "Attempt",
+    "Candidate",
     "Cause",
+    "ChipCounts",
+    "ExitRule",
     "Explanation",
     "Failure",
+    "FailureAction",
+    "FitIndex",
+    "FleetView",
+    "FolderTrouble",
+    "GroupKey",
+    "InvariantError",
     "JobSpec",
+    "JobSummary",
     "JobView",
+    "JobWarning",
+    "MemorySpec",
+    "MemoryStep",
     "Phase",
+    "Policy",
     "QueueSpec",
+    "QueueView",
+    "Reason",
     "Record",
+    "RecordView",
+    "ResumeSource",
     "Scheduler",
+    "Search",
     "Settings",
+    "Site",
     "SlicePhase",
     "SliceView",
     "Stage",
+    "Straggler",
     "TakeoverError",
     "UnreadableRecord",
+    "WarningReason",
     "actions",
+    "borrowed_chips",
     "decode_record",
     "events",
     "job_spec",
+    "place",
+    "priority_to_preempt",
     "queue_spec",
+    "quota_to_reclaim",
+    "recovery_strategies",
+    "sites",
+    "slices_that_fit",
+    "view_record",
 ]

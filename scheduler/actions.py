@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sliceway.scheduler.model.resume import MemoryStep
 from sliceway.scheduler.model.slices import SliceView
 
 
@@ -40,7 +41,7 @@ class Abandon:
 
 @dataclass(frozen=True, slots=True)
 class ListCheckpoints:
-    """List the committed checkpoints; `attempt` is the last one started. Answer: Scanned."""
+    """List the committed checkpoints; `attempt` is the last one started. Answer: CheckpointsListed."""
 
     job: str
     attempt: int
@@ -53,9 +54,10 @@ class Start:
     job: str
     attempt: int
     slices: tuple[SliceView, ...]  # by slice index
-    resume_step: int | None
+    resume_step: int | None  # this and the path are of storage, also when memory has a newer step
     resume_path: str
     precompiled: bool
+    memory_step: MemoryStep | None = None  # resume from this; None discards every in-memory checkpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,14 @@ class Quarantine:
     until: float | None
 
 
+@dataclass(frozen=True, slots=True)
+class RecordStrikes:
+    """Store this text with the host, and report it back in `Host.strikes`. Empty text removes it."""
+
+    host: str
+    text: str
+
+
 Action = (
     Compile
     | Launch
@@ -121,4 +131,5 @@ Action = (
     | Evict
     | Expire
     | Quarantine
+    | RecordStrikes
 )

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from sliceway.scheduler import events as ev
+from sliceway.scheduler import invariants
 from sliceway.scheduler.actions import Action, Expire
 from sliceway.scheduler.admission import cycle
 from sliceway.scheduler.explain import Explanation, explain
 from sliceway.scheduler.lifecycle import allocation, attempts, checkpoints, handlers, progress, waiting
 from sliceway.scheduler.model.job import Job, ScanState
 from sliceway.scheduler.model.slices import SlicePhase
-from sliceway.scheduler.model.spec import JobSpec, Settings
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.persistence import record, restore
 from sliceway.scheduler.persistence.record import Record
@@ -18,7 +19,16 @@ from sliceway.scheduler.queues.pending import order
 from sliceway.scheduler.recovery import failure_policy, faults, quarantine, strategies
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
-from sliceway.scheduler.views import JobView, job_view
+from sliceway.scheduler.views import (
+    FleetView,
+    JobSummary,
+    JobView,
+    QueueView,
+    fleet_view,
+    job_summary,
+    job_view,
+    queue_views,
+)
 from sliceway.topology.host import Health
 
 
@@ -28,6 +38,7 @@ class Scheduler:
     def __init__(self, settings: Settings | None = None, policy: Policy | None = None) -> None:
         self.state = State(settings or Settings(), policy or Policy())
         self.jobs = self.state.jobs
+        self._explained: dict[str, tuple[object, ...]] = {}  # by family
 
     def handle(self, event: ev.Event, now: float) -> list[Action]:
         """Take note of one event. No chips are given out here."""
@@ -43,6 +54,8 @@ class Scheduler:
                 handlers.define_queue(state, event.queue.name, event.queue)
             case ev.QueueRemoved():
                 handlers.define_queue(state, event.name, None)
+            case ev.Stalled() | ev.FolderInUse():
+                pass
             case _ if job := state.jobs.get(event.job):
                 state.changed[job.id] = None
                 if isinstance(event, ev.AttemptEvent):
@@ -88,7 +101,57 @@ class Scheduler:
 
     def job(self, job: str, now: float) -> JobView | None:
         """None once the core has forgotten the job."""
-        return job_view(self.jobs[job], self._at(now).now) if job in self.jobs else None
+        return job_view(self._at(now), self.jobs[job]) if job in self.jobs else None
+
+    def summary(self, job: str, now: float) -> JobSummary | None:
+        return job_summary(self.jobs[job], now) if job in self.jobs else None
+
+    def stage(self, job: str) -> Stage | None:
+        return self.jobs[job].stage if job in self.jobs else None
+
+    def list_jobs(self, now: float) -> list[JobView]:
+        """Every job, also deleted ones whose pods have not gone yet."""
+        state = self._at(now)
+        return [job_view(state, job) for job in state.jobs.values()]
+
+    def knows(self, job: str) -> bool:
+        return job in self.jobs
+
+    def job_count(self) -> int:
+        return len(self.jobs)
+
+    def queues(self) -> dict[str, QueueView]:
+        """The queues that are defined, by name. This takes a pass over all jobs."""
+        return queue_views(self.state)
+
+    def queue_spec(self, name: str) -> QueueSpec | None:
+        return self.state.accounts.queues.get(name)
+
+    def fleet(self) -> FleetView:
+        """This takes a pass over all hosts."""
+        return fleet_view(self.state)
+
+    def gangs_on(self, host: str) -> list[str]:
+        """The jobs that have a ready pod of their gang on this host. Spares do not count."""
+        slices = (each for each in self.state.fleet.slices_on(host) if each.pods is SlicePhase.READY)
+        return [each.job for each in slices if each not in self.jobs[each.job].spares]
+
+    def take_reexplained(self) -> list[str]:
+        """The queued jobs whose explanation may have changed since the last call, through others' doing."""
+        state = self.state
+        versions = {
+            family: (state.fleet.pool(family).version, *state.reservations.get(family, ()))
+            for family in state.line.families()
+        }
+        moved = {family for family, version in versions.items() if self._explained.get(family) != version}
+        self._explained = versions
+        if not moved:
+            return []
+        return [job.id for job in state.jobs.values() if job.stage is Stage.QUEUED and job.family in moved]
+
+    def check_invariants(self, now: float) -> None:
+        """Raise InvariantError if the state is inconsistent. Call it only after `decide`; it is slow."""
+        invariants.check_state(self.state, now)
 
     def record(self, job: str, epoch: int) -> str:
         """What the leader of this epoch stores in the job's `status.placement`."""
@@ -108,6 +171,10 @@ class Scheduler:
     def save_interval(self, job: str, now: float) -> float | None:
         """The computing time between the job's saves, or None if its program decides."""
         return checkpoints.interval(self.jobs[job], self.state.settings, now)
+
+    def memory_interval(self, job: str, now: float) -> float | None:
+        """The computing time between in-memory checkpoints, or None if it has none or counts steps."""
+        return job_view(self._at(now), self.jobs[job]).memory_interval
 
     def take_changed(self) -> list[str]:
         """The jobs that may have changed since the last call, forgotten ones included."""

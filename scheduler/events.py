@@ -6,7 +6,9 @@ but `Submitted` may be repeated.
 
 from dataclasses import dataclass
 
+from sliceway.scheduler.model.job import Straggler
 from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.resume import FolderTrouble, MemoryStep
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
 from sliceway.topology.host import Host
 
@@ -110,15 +112,19 @@ class SliceGone:
 
 @dataclass(frozen=True, slots=True)
 class CheckpointsListed:
-    """The answer to Scan: the committed checkpoints' steps, or None if they cannot be known.
+    """The answer to ListCheckpoints: the steps committed to storage, or None if they cannot be known.
 
-    While workers run it may also come unasked, to say that the folder has become unreadable.
+    The core decides whether to start or to ask again later. While workers run this event may also
+    come unasked, to say that something is wrong with the folder, or that it is well again.
     """
 
     job: str
     attempt: int
     steps: tuple[int, ...] | None
     paths: tuple[str, ...] = ()  # of those steps, where the driver knows them
+    trouble: FolderTrouble | None = None
+    problem: str = ""  # the trouble, in the agent's words
+    memory: tuple[MemoryStep, ...] = ()  # the in-memory checkpoints of which every part survives
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +145,9 @@ class Progressed:
     attempt: int
     step: int
     can_save: bool = False
+    # Steps go on until the driver says otherwise, so no hang timer runs. The simulator skips steps so.
+    steady: bool = False
+    overheads: tuple[tuple[Activity, float], ...] = ()  # seconds since the last report that were not training
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +204,81 @@ class AgentReconnected:
     host: str
 
 
-FleetEvent = HostChanged | HostRemoved | QueueChanged | QueueRemoved
+@dataclass(frozen=True, slots=True)
+class StartDelayed:
+    """Why the job's pods are not starting, in the kubelet's or kube-scheduler's words. Empty clears it."""
+
+    job: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stalled:
+    """The driver itself was frozen for this long, so it could not hear from any job.
+
+    Send it before any other call at the new time.
+    """
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class FolderInUse:
+    """Pods of `holder`, a job that the core does not know, may still write to this checkpoint folder."""
+
+    folder: str
+    holder: str  # as namespace/name
+    in_use: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SavedInMemory:
+    """Every rank has sealed an in-memory checkpoint of this step."""
+
+    job: str
+    attempt: int
+    step: int
+    lag: float = 0  # productive seconds since the state that it holds
+    blocked: float = 0  # how long one copy holds up training
+
+
+@dataclass(frozen=True, slots=True)
+class RestoreFailed:
+    """A worker could not fetch or verify the in-memory checkpoint that the attempt was to resume from."""
+
+    job: str
+    attempt: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicasDiffer:
+    """Copies of one shard have different checksums. `odd_hosts` are the minority, if there is one."""
+
+    job: str
+    step: int
+    odd_hosts: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Warned:
+    """Show a warning in the job's status. An empty message clears the warning with this reason."""
+
+    job: str
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Straggling:
+    """The hosts that are persistently slower than their peers. This replaces the last such list."""
+
+    job: str
+    attempt: int
+    hosts: tuple[Straggler, ...]
+
+
+FleetEvent = HostChanged | HostRemoved | QueueChanged | QueueRemoved | Stalled | FolderInUse
 JobEvent = (
     Edited
     | Deleted
@@ -207,6 +290,20 @@ JobEvent = (
     | SliceGone
     | AgentDisconnected
     | AgentReconnected
+    | StartDelayed
+    | ReplicasDiffer
+    | Warned
 )
-AttemptEvent = CheckpointsListed | Working | Progressed | Saved | Crashed | Completed | Stopped
+AttemptEvent = (
+    CheckpointsListed
+    | Working
+    | Progressed
+    | Saved
+    | Crashed
+    | Completed
+    | Stopped
+    | SavedInMemory
+    | RestoreFailed
+    | Straggling
+)
 Event = FleetEvent | Submitted | JobEvent | AttemptEvent

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.placement.fleet import Domain
@@ -19,7 +20,7 @@ NAMED_JOBS = 10
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    reason: str
+    reason: Reason
     message: str
     blocked_by: tuple[str, ...] = ()  # as namespace/name
     expected_start: float | None = None
@@ -32,31 +33,31 @@ def explain(state: State, job: Job) -> Explanation:
             return _waiting(state, job)
         case Stage.COMPILING:
             return Explanation(
-                "Compiling", f"compiling for {_slices(job, job.spec.slices)}; it holds no chips"
+                Reason.COMPILING, f"compiling for {_slices(job, job.spec.slices)}; it holds no chips"
             )
         case Stage.LAUNCHING:
             return _launching(state, job, size)
         case Stage.RUNNING if job.silent:
             return Explanation(
-                "AgentsSilent", f"running on {size}; {len(job.silent)} of its agents are silent"
+                Reason.AGENTS_SILENT, f"running on {size}; {len(job.silent)} of its agents are silent"
             )
         case Stage.RUNNING if job.missing_slices:
             return Explanation(
-                "Shrunk", f"running on {size}; it grows to {job.spec.slices} when slices are free"
+                Reason.SHRUNK, f"running on {size}; it grows to {job.spec.slices} when slices are free"
             )
         case Stage.RUNNING:
-            return Explanation("Running", f"running on {size}")
+            return Explanation(Reason.RUNNING, f"running on {size}")
         case Stage.SAVING:
-            return Explanation("Saving", f"saving before it stops: {job.current.message}")
+            return Explanation(Reason.SAVING, f"saving before it stops: {job.current.message}")
         case Stage.STOPPING:
-            return Explanation("Stopping", f"stopping its workers: {job.current.message}")
+            return Explanation(Reason.STOPPING, f"stopping its workers: {job.current.message}")
         case Stage.SUSPENDED:
-            return Explanation("Suspended", "suspended; set spec.suspend to false to resume")
+            return Explanation(Reason.SUSPENDED, "suspended; set spec.suspend to false to resume")
         case Stage.SUCCEEDED:
-            return Explanation("Succeeded", "every worker exited 0")
+            return Explanation(Reason.SUCCEEDED, "every worker exited 0")
         case Stage.FAILED if job.ending:
             return Explanation(job.ending.reason, job.ending.message)
-    return Explanation("Cancelled", "cancelled")
+    return Explanation(Reason.CANCELLED, "cancelled")
 
 
 def _slices(job: Job, count: int) -> str:
@@ -67,15 +68,15 @@ def _launching(state: State, job: Job, size: str) -> Explanation:
     after = f", after: {job.current.message}" if job.recovering and job.attempts else ""
     if (until := state.timers.get(Timer.BACKOFF, job.id)) is not None:
         why = f"backing off after {job.crashes_in_a_row} failures in a row"
-        return Explanation("BackingOff", why + after, expected_start=until)
+        return Explanation(Reason.BACKING_OFF, why + after, expected_start=until)
     claimed = [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.NONE]
     if claimed:
         leaving = (p for slice_ in claimed for p in state.fleet.domains[slice_.domain].slices if not p.booked)
         others = _titles(state, {slice_.job: None for slice_ in leaving} or {job.id: None})
         return Explanation(
-            "AwaitingChips", f"waiting for the pods of {', '.join(others)} to end{after}", others
+            Reason.AWAITING_CHIPS, f"waiting for the pods of {', '.join(others)} to end{after}", others
         )
-    return Explanation("Starting", f"starting {size}{after}")
+    return Explanation(Reason.STARTING, f"starting {size}{after}")
 
 
 def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
@@ -84,25 +85,25 @@ def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
 
 def _waiting(state: State, job: Job) -> Explanation:
     if job.hold:
-        return Explanation("Held", job.hold)
+        return Explanation(Reason.HELD, job.hold)
     if refusal := state.accounts.refusal(job):
-        return Explanation("QueueUnavailable", refusal)
+        return Explanation(Reason.QUEUE_UNAVAILABLE, refusal)
     account, count = state.accounts.of(job), job.spec.fewest_slices
     chips = count * job.spec.shape.chips
     needs = f"needs {_slices(job, count)}" + (f" within one {job.spec.within}" if job.spec.within else "")
     limit = f"queue {account.queue} has a limit of {account.limit} {job.family} chips"
     if chips > account.limit:
-        return Explanation("OverLimit", f"{needs} ({chips} chips), but {limit}")
+        return Explanation(Reason.OVER_LIMIT, f"{needs} ({chips} chips), but {limit}")
     offers = state.market.offers(job.request, soon=True)
     if offers.potential() < count:
-        return Explanation("DoesNotFit", f"{needs}; {_shortfall(state, job)[0]}")
+        return Explanation(Reason.DOES_NOT_FIT, f"{needs}; {_shortfall(state, job)[0]}")
     reservations = state.reservations.get(job.family, [])
     start = next((each.start(state) for each in reservations if each.job is job), math.inf)
     expected = start if start < math.inf else None
     if account.used + chips > account.limit:
         holders = _titles(state, {other.id: None for other in account.holders})
         return Explanation(
-            "AtLimit", f"{needs} ({chips} chips); {limit} and uses {account.used}", holders, expected
+            Reason.AT_LIMIT, f"{needs} ({chips} chips); {limit} and uses {account.used}", holders, expected
         )
     ahead = [each.job for each in reservations if each.job is not job]
     if offers.room() >= count and ahead:
@@ -110,9 +111,9 @@ def _waiting(state: State, job: Job) -> Explanation:
         message = (
             f"{needs}; the free chips are reserved for {ahead[0].title}, which is ahead in line; {advice}"
         )
-        return Explanation("Reserved", message, (ahead[0].title,))
+        return Explanation(Reason.RESERVED, message, (ahead[0].title,))
     shortfall, holders = _shortfall(state, job)
-    return Explanation("NoRoom", f"{needs}; {shortfall}", holders, expected)
+    return Explanation(Reason.NO_ROOM, f"{needs}; {shortfall}", holders, expected)
 
 
 def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:

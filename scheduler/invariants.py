@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
+from typing import Protocol
 
-from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
@@ -17,8 +17,15 @@ class InvariantError(AssertionError):
     pass
 
 
-def check(scheduler: Scheduler, now: float) -> None:
-    state = scheduler.state
+class _HasState(Protocol):
+    state: State
+
+
+def check(scheduler: _HasState, now: float) -> None:
+    check_state(scheduler.state, now)
+
+
+def check_state(state: State, now: float) -> None:
     live = [job for job in state.jobs.values() if job.owned or not job.finished or job.finished_at == now]
     _check_owners(state, live)
     for job in live:

@@ -1,19 +1,31 @@
 """Frozen copies of the core's state. Drivers read these, and never the state itself."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from operator import add
+from typing import NamedTuple
 
-from sliceway.scheduler.model.job import Attempt, Failure, Job
+from sliceway.scheduler.lifecycle import checkpoints
+from sliceway.scheduler.model.job import Attempt, Failure, Job, Straggler
 from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.reasons import JobWarning
 from sliceway.scheduler.model.slices import SliceView, views_of
-from sliceway.scheduler.model.spec import JobSpec
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec
 from sliceway.scheduler.model.stages import FINAL, Phase, Stage
+from sliceway.scheduler.state import State
+from sliceway.topology.host import Health
+
+_WAITING = (Stage.QUEUED, Stage.COMPILING)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobView:
+    """One job at one moment."""
+
     id: str
     spec: JobSpec
+    queue: str  # the queue that is charged for it, which lags behind an edit that was not allowed yet
     stage: Stage
     phase: Phase
     deleted: bool
@@ -37,6 +49,16 @@ class JobView:
     unrestorable: tuple[int, ...]  # steps whose checkpoints failed to restore
     goodput: float | None  # None unless the job's steps and saves can be seen
     seconds: Mapping[Activity, float]
+    time_left: float | None  # of its timeLimit
+    warnings: tuple[JobWarning, ...]
+    save_interval: float | None  # seconds of computing between saves; None if its program decides
+    memory_interval: float | None  # the same for memory; None also if the spec counts steps
+    memory_step: int | None  # the newest step that memory could give
+    stragglers: tuple[Straggler, ...]
+
+    @property
+    def family(self) -> str:
+        return self.spec.shape.family
 
     @property
     def title(self) -> str:
@@ -47,10 +69,102 @@ class JobView:
         return self.stage in FINAL
 
 
-def job_view(job: Job, now: float) -> JobView:
+class JobSummary(NamedTuple):
+    """The part of a JobView that costs the same however large the gang is."""
+
+    id: str
+    spec: JobSpec
+    stage: Stage
+    phase: Phase
+    attempt: int
+    progressed: bool  # whether its newest attempt has made a step
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+    restarts: int
+    preemptions: int
+    goodput: float | None  # also if its steps and saves cannot be seen
+    kept_work: float  # seconds at full size
+    seconds: Mapping[Activity, float]
+
+
+def job_summary(job: Job, now: float) -> JobSummary:
+    return JobSummary(
+        id=job.id,
+        spec=job.spec,
+        stage=job.stage,
+        phase=job.phase,
+        attempt=job.attempt,
+        progressed=bool(job.attempts) and job.current.progressed,
+        submitted_at=job.submitted_at,
+        started_at=job.started_at,
+        finished_at=job.finished_at,
+        restarts=job.restarts,
+        preemptions=job.preemptions,
+        goodput=job.goodput(now),
+        kept_work=job.ledger.kept_work(now),
+        seconds=job.ledger.totals(now),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class QueueView:
+    """A queue's terms and its use. Chips are by family, without the families of which it has none."""
+
+    spec: QueueSpec
+    used: Mapping[str, int]
+    borrowed: Mapping[str, int]
+    running: int  # jobs that hold chips
+    waiting: int
+
+
+class ChipCounts(NamedTuple):
+    held: int = 0
+    free: int = 0
+    foreign: int = 0  # used by pods that are not Sliceway's
+    unavailable: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class FleetView:
+    chips: Mapping[str, ChipCounts]  # by family
+    quarantined: tuple[str, ...]  # hosts
+
+
+def queue_views(state: State) -> dict[str, QueueView]:
+    running = Counter(job.spec.queue for job in state.jobs.values() if job.slices)
+    waiting = Counter(job.spec.queue for job in state.jobs.values() if job.stage in _WAITING)
+    views = {}
+    for name, spec in state.accounts.queues.items():
+        usage = state.accounts.of_queue(name)
+        used = {family: each.used for family, each in usage.items() if each.used}
+        borrowed = {family: each.borrowed for family, each in usage.items() if each.borrowed}
+        views[name] = QueueView(spec, used, borrowed, running[name], waiting[name])
+    return views
+
+
+def fleet_view(state: State) -> FleetView:
+    chips: dict[str, ChipCounts] = {}
+    for domain in state.fleet.domains.values():
+        family = domain.info.family
+        free_by_host = domain.free()
+        for name, host in domain.hosts.items():
+            held = max(domain.booked.get(name, 0), domain.occupied.get(name, 0))
+            free = max(0, free_by_host[name])
+            # The pods that a failed host seems to have are only waiting to be deleted.
+            foreign = 0 if host.health is Health.FAILED else host.foreign_chips
+            unavailable = max(0, host.domain.chips_per_host - held - free - foreign)
+            so_far = chips.get(family, ChipCounts())
+            chips[family] = ChipCounts(*map(add, so_far, (held, free, foreign, unavailable)))
+    return FleetView(chips, tuple(state.quarantined))
+
+
+def job_view(state: State, job: Job) -> JobView:
+    now = state.now
     return JobView(
         id=job.id,
         spec=job.spec,
+        queue=job.spec.queue,
         stage=job.stage,
         phase=job.phase,
         deleted=job.deleted,
@@ -74,4 +188,10 @@ def job_view(job: Job, now: float) -> JobView:
         unrestorable=job.unrestorable,
         goodput=job.goodput(now) if job.shows_goodput else None,
         seconds=job.ledger.totals(now),
+        time_left=job.time_left(now),
+        warnings=(),
+        save_interval=checkpoints.interval(job, state.settings, now),
+        memory_interval=None,
+        memory_step=None,
+        stragglers=(),
     )

@@ -6,6 +6,7 @@ from sliceway.scheduler.events import CheckpointsListed
 from sliceway.scheduler.lifecycle import allocation, checkpoints, waiting
 from sliceway.scheduler.model.job import FAULTS, KEPT_ATTEMPTS, Attempt, Cause, FailureReason, Job, ScanState
 from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage, Transition
 from sliceway.scheduler.state import State
@@ -164,7 +165,7 @@ def lose(state: State, job: Job, slice_: Slice) -> None:
 
 def run_out_of_time(state: State, job: Job) -> None:
     message = f"it reached its timeLimit of {format_duration(job.spec.time_limit or 0)}"
-    job.ending = job.ending or FailureReason("TimeLimitExceeded", message)
+    job.ending = job.ending or FailureReason(Reason.TIME_LIMIT_EXCEEDED, message)
     stop_as_planned(state, job, Cause.TIME_LIMIT, message)
     proceed(state, job)
 

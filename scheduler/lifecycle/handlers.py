@@ -4,6 +4,7 @@ from sliceway.scheduler.events import Submitted
 from sliceway.scheduler.lifecycle import allocation, attempts, waiting
 from sliceway.scheduler.model.job import Cause, FailureReason, Job
 from sliceway.scheduler.model.ledger import Ledger
+from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
 from sliceway.scheduler.model.stages import Stage, Transition
 from sliceway.scheduler.placement.index import request_for
@@ -68,7 +69,7 @@ def hold(state: State, job: Job, reason: str) -> None:
 
 
 def reject(state: State, job: Job, reason: str) -> None:
-    job.ending = job.ending or FailureReason("Invalid", reason)
+    job.ending = job.ending or FailureReason(Reason.INVALID, reason)
     attempts.stop_for(state, job, Cause.REJECTED, reason)
     attempts.proceed(state, job)
 

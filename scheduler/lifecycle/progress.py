@@ -21,18 +21,37 @@ def working(state: State, job: Job, event: Working) -> None:
 
 
 def progressed(state: State, job: Job, event: Progressed) -> None:
-    if job.current.progressed and event.step == job.step and event.can_save == job.can_save:
-        return
-    job.step, job.can_save, job.shows_progress = event.step, event.can_save, True
+    """Book the time since the last report, and restart the hang timer if the step is a new one."""
+    is_first = not job.current.progressed
+    if not is_first:
+        for activity, seconds in event.overheads:
+            job.ledger.reclassify(seconds, activity, state.now)
+        was_steady = state.timers.get(Timer.PROGRESS, job.id) is None
+        if (event.step, event.can_save, event.steady) == (job.step, job.can_save, was_steady):
+            return
+    job.step = event.step
+    job.can_save = event.can_save
+    job.shows_progress = True
     if job.stage is Stage.STOPPING:
         return
-    if not job.current.progressed:
-        job.current.progressed = True
-        job.ledger.reclassify(job.ledger.at_risk(state.now), attempts.preparing(job), state.now)
-        job.ledger.switch(Activity.PRODUCTIVE, state.now)
+    if is_first:
+        _first_step(state, job, event)
     if job.stage is Stage.RUNNING:
-        state.after(job.spec.hang_timeout, Timer.PROGRESS, job)
+        if event.steady:
+            state.timers.clear(job.id, Timer.PROGRESS)
+        else:
+            state.after(job.spec.hang_timeout, Timer.PROGRESS, job)
         attempts.grow_if_free_of_loss(state, job, just_saved=False)
+
+
+def _first_step(state: State, job: Job, event: Progressed) -> None:
+    """All of the attempt's time so far was start-up, whatever it was provisionally booked as."""
+    job.current.progressed = True
+    start_up = attempts.preparing(job)
+    job.ledger.reclassify(job.ledger.at_risk(state.now), start_up, state.now)
+    job.ledger.switch(Activity.PRODUCTIVE, state.now)
+    for activity, seconds in event.overheads:
+        job.ledger.transfer(seconds, start_up, activity)
 
 
 def saved(state: State, job: Job, event: Saved) -> None:

@@ -5,6 +5,7 @@ from sliceway.scheduler.actions import Compile
 from sliceway.scheduler.lifecycle import allocation
 from sliceway.scheduler.model.job import FailureReason, Job
 from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.stages import Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -41,7 +42,9 @@ def compiled(state: State, job: Job, error: str) -> None:
     assert size is not None
     state.timers.clear(job.id, Timer.COMPILE)
     if error and size == job.spec.slices and job.spec.needs_compile:
-        finish(state, job, Transition.FAIL, FailureReason("CompileFailed", f"compiling failed: {error}"))
+        finish(
+            state, job, Transition.FAIL, FailureReason(Reason.COMPILE_FAILED, f"compiling failed: {error}")
+        )
         return
     # After an error the workers compile this size, and the smaller ones, for themselves.
     job.compile_error = error

@@ -1,10 +1,13 @@
 """From what users write to what the core takes."""
 
+from typing import Literal
+
 from sliceway.api import job as api_job
 from sliceway.api import queue as api_queue
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError, quoted
-from sliceway.scheduler.model.spec import ExitRule, FailureAction, JobSpec, QueueSpec
+from sliceway.api.quantities import parse_quantity
+from sliceway.scheduler.model.spec import ExitRule, FailureAction, JobSpec, MemorySpec, QueueSpec
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.constraints import Constraints
 
@@ -18,6 +21,8 @@ def job_spec(
     namespace: str = "default",
     constraints: Constraints | None = None,
     grace: float = 30,
+    preempts: bool = True,
+    checkpoint_folder: str = "",
 ) -> JobSpec:
     shape = catalogue.shape(spec.accelerator)
     levels = [*catalogue.levels, "domain"]
@@ -25,7 +30,12 @@ def job_spec(
         raise InputError(f"within: unknown level {quoted(spec.within)}; the levels are {', '.join(levels)}")
     if spec.agent == "Disabled" and (spec.spare_slices or (spec.min_slices or spec.slices) < spec.slices):
         raise InputError("spareSlices and minSlices need agent: Enabled, because only an agent can wait idle")
-    interval, recovery = spec.checkpoint and spec.checkpoint.interval, spec.recovery
+    checkpoint = spec.checkpoint
+    recovery = spec.recovery
+    # A scenario need not name a folder, so its `checkpoint` means storage unless it has only `memory`.
+    has_storage = checkpoint is not None and bool(
+        checkpoint.dir or checkpoint.interval or not checkpoint.memory
+    )
     return JobSpec(
         name=name,
         shape=shape,
@@ -37,6 +47,7 @@ def job_spec(
         constraints=constraints,
         queue=spec.queue,
         priority=priority,
+        preempts=preempts,
         time_limit=parse_duration(spec.time_limit) if spec.time_limit else None,
         suspend=spec.suspend,
         cancel=spec.cancel,
@@ -45,14 +56,32 @@ def job_spec(
         precompiles=spec.compile is not None,
         compile_timeout=parse_duration(spec.compile.timeout) if spec.compile else 0,
         needs_compile=spec.compile is not None and spec.compile.on_failure == "Fail",
-        checkpoints=spec.checkpoint is not None,
-        checkpoint_interval="auto" if interval == "auto" else parse_duration(interval) if interval else None,
+        checkpoints=has_storage,
+        checkpoint_folder=checkpoint_folder,
+        checkpoint_interval=_interval(checkpoint.interval) if checkpoint and has_storage else None,
+        memory=_memory(checkpoint.memory) if checkpoint and checkpoint.memory else None,
+        standby=recovery.standby,
         shows_progress=spec.agent == "Enabled" and bool(spec.progress and spec.progress.log_pattern),
         max_restarts=recovery.max_restarts,
         start_timeout=parse_duration(recovery.start_timeout),
         hang_timeout=parse_duration(recovery.hang_timeout),
         rules=tuple(map(_rule, recovery.rules)),
         grace=grace,
+    )
+
+
+def _interval(text: str | None) -> float | Literal["auto"] | None:
+    if text == "auto":
+        return "auto"
+    return parse_duration(text) if text else None
+
+
+def _memory(memory: api_job.SchedulingMemoryCheckpoint) -> MemorySpec:
+    return MemorySpec(
+        size=parse_quantity(memory.size) // 1000 if memory.size else 0,
+        interval=None if memory.steps else _interval(memory.interval or "auto"),
+        steps=memory.steps,
+        blocking=memory.mode == "Blocking",
     )
 
 

@@ -5,6 +5,8 @@ from enum import Enum, StrEnum, auto
 
 from sliceway.scheduler.model import stages
 from sliceway.scheduler.model.ledger import Ledger
+from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.resume import ResumeSource
 from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.spec import JobSpec
 from sliceway.scheduler.model.stages import Phase, Stage
@@ -44,6 +46,17 @@ class Attempt:
     cause: Cause | None = None
     message: str = ""
     lost_seconds: float = 0
+    resume_source: ResumeSource | None = None  # None for a fresh start
+    lost_steps: int | None = None  # known once the next attempt has chosen where to resume
+
+
+@dataclass(frozen=True, slots=True)
+class Straggler:
+    """A host whose own part of a step takes `ratio` times as long as its peers'."""
+
+    host: str
+    rank: int
+    ratio: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +75,7 @@ class Failure:
 class FailureReason:
     """Why a job failed, or is going to once its workers have stopped."""
 
-    reason: str
+    reason: Reason
     message: str
 
 

@@ -51,6 +51,13 @@ class Ledger:
             self.work = max(0, self.work - seconds * self.speed)
         return seconds
 
+    def transfer(self, seconds: float, source: Activity, target: Activity) -> None:
+        """Move up to this much closed time between two activities, neither of them productive."""
+        seconds = min(seconds, self.seconds.get(source, 0))
+        if seconds > 0:
+            self.seconds[source] -= seconds
+            self.seconds[target] = self.seconds.get(target, 0) + seconds
+
     def lose_unsaved(self, now: float) -> float:
         return self.reclassify(self.at_risk(now), Activity.LOST, now)
 

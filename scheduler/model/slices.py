@@ -1,7 +1,7 @@
 """A slice: the chips that one job gets from one domain, and how far its pods have come."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -36,16 +36,20 @@ class Slice:
     chips_per_host: int
     pods: SlicePhase = SlicePhase.NONE
     booked: bool = True  # false once the job is to give it up, even while its workers still save
+    _view: SliceView | None = field(default=None, init=False, repr=False)
 
     @property
     def chips(self) -> int:
         return len(self.hosts) * self.chips_per_host
 
+    def view(self) -> SliceView:
+        """Only the phase can change, so a large gang's restart makes few new views."""
+        view = self._view
+        if view is None or view.phase is not self.pods:
+            view = SliceView(self.id, self.serial, self.domain, self.hosts, self.chips_per_host, self.pods)
+            self._view = view
+        return view
+
 
 def views_of(slices: Iterable[Slice]) -> tuple[SliceView, ...]:
-    return tuple(
-        [
-            SliceView(each.id, each.serial, each.domain, each.hosts, each.chips_per_host, each.pods)
-            for each in slices
-        ]
-    )
+    return tuple([each.view() for each in slices])

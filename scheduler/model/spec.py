@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.topology.constraints import Constraints
 from sliceway.topology.shape import Shape
-
-DEFAULT_QUEUE = "default"
 
 
 class FailureAction(StrEnum):
@@ -28,7 +27,19 @@ class ExitRule:
 
 
 @dataclass(frozen=True, slots=True)
+class MemorySpec:
+    """In-memory checkpoints. They are taken every `steps` steps if that is set, and else by `interval`."""
+
+    size: int  # bytes, for each worker
+    interval: float | Literal["auto"] | None = "auto"
+    steps: int | None = None
+    blocking: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class JobSpec:
+    """All that the core needs to know of a MultisliceJob's spec."""
+
     name: str
     shape: Shape
     namespace: str = "default"
@@ -39,6 +50,7 @@ class JobSpec:
     constraints: Constraints | None = None
     queue: str = DEFAULT_QUEUE
     priority: int = 0
+    preempts: bool = True  # false if its PriorityClass has preemptionPolicy: Never
     time_limit: float | None = None
     suspend: bool = False
     cancel: bool = False
@@ -47,8 +59,11 @@ class JobSpec:
     precompiles: bool = False
     compile_timeout: float = 3600
     needs_compile: bool = True  # whether a failed compile fails the job
-    checkpoints: bool = False
+    checkpoints: bool = False  # whether it saves to storage
+    checkpoint_folder: str = ""  # equal for jobs that save to the same place; empty if that is private
     checkpoint_interval: float | Literal["auto"] | None = None  # None: the program decides
+    memory: MemorySpec | None = None
+    standby: bool = False
     shows_progress: bool = False  # known before it runs, from progress.logPattern
     max_restarts: int = 3
     start_timeout: float = 1800
@@ -72,6 +87,13 @@ class QueueSpec:
     namespaces: frozenset[str] | None = None
     problem: str = ""  # what is wrong with its definition; it admits no jobs meanwhile
 
+    def admits(self, namespace: str) -> bool:
+        return self.namespaces is None or namespace in self.namespaces
+
+    def can_hold(self, family: str, chips: int) -> bool:
+        """Whether its limit would allow this many chips if it had no other jobs."""
+        return chips <= self.limit.get(family, chips)
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -88,3 +110,4 @@ class Settings:
     quarantine: float = 6 * 3600
     faults_per_thousand_host_days: float = 1  # where `checkpoint.interval: auto` starts from
     save_seconds: float = 10  # what `auto` assumes a save blocks for, until it has seen one
+    memory_save_seconds: float = 0.5  # the same for an in-memory checkpoint

@@ -7,17 +7,19 @@ have defaults; any other change needs a new version and a reader for this one.
 import base64
 import binascii
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
 import msgspec
 
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler.model.job import Job, Memory
-from sliceway.scheduler.model.slices import Slice, SlicePhase
+from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.slices import Slice, SlicePhase, SliceView
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
 
 VERSION = "1"
-LARGEST_JSON = 64 << 20
+LARGEST_JSON = 16 << 20
 _REMEMBERED = tuple(each.name for each in fields(Memory))
 
 
@@ -62,8 +64,56 @@ def decode(text: str) -> Record:
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(packed), LARGEST_JSON)
         return _checked(msgspec.json.decode(data, type=Record))
-    except (binascii.Error, zlib.error, msgspec.DecodeError, ValueError) as error:
+    except (binascii.Error, zlib.error, msgspec.DecodeError, ValueError, RecursionError) as error:
         raise UnreadableRecord(f"its status.placement is damaged: {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class RecordView:
+    """What tools that only read the cluster can learn from a job's record."""
+
+    epoch: int
+    submitted_at: float
+    first_in_line: bool
+    queue: str | None  # the queue that is charged for its chips; None means the one in its spec
+    slices: tuple[SliceView, ...]  # by slice index
+    spares: tuple[SliceView, ...]
+    leaving: tuple[SliceView, ...]
+    held_seconds: float  # with chips, up to `held_since`
+    held_since: float | None
+    seconds: Mapping[Activity, float]  # up to `since`
+    activity: Activity | None  # from `since` on
+    since: float
+
+    def time_left(self, limit: float | None, now: float) -> float | None:
+        """How much longer a job with this timeLimit may hold chips."""
+        if limit is None:
+            return None
+        return limit - self.held_seconds - (0 if self.held_since is None else now - self.held_since)
+
+
+def view_record(text: str) -> RecordView:
+    """Raises UnreadableRecord."""
+    record = decode(text)
+    memory = record.memory
+    slices, spares, leaving = (
+        tuple(SliceView(s.id, s.serial, s.domain, s.hosts, s.chips_per_host, s.pods) for s in group)
+        for group in (record.slices, record.spares, record.leaving)
+    )
+    return RecordView(
+        epoch=record.epoch,
+        submitted_at=memory.submitted_at,
+        first_in_line=memory.first_in_line,
+        queue=None,
+        slices=slices,
+        spares=spares,
+        leaving=leaving,
+        held_seconds=memory.held_seconds,
+        held_since=memory.held_since,
+        seconds=memory.ledger.seconds,
+        activity=memory.ledger.activity,
+        since=memory.ledger.since,
+    )
 
 
 def _checked(record: Record) -> Record:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, insort
 from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -10,7 +11,7 @@ from sliceway.scheduler.placement.fleet import Domain, FamilyCache, Fleet
 from sliceway.topology import carving
 from sliceway.topology.carving import Layout, Unit
 from sliceway.topology.constraints import Constraints
-from sliceway.topology.host import BLOCK, DomainInfo
+from sliceway.topology.host import BLOCK, DomainInfo, Host
 from sliceway.topology.shape import Carve, Shape
 
 KEPT_INDEXES = 256
@@ -86,6 +87,12 @@ def room(layout: Layout, free: dict[str, int]) -> int:
     for unit in layout.units:
         total += seats(unit, layout, free)
     return total // layout.units_per_slice
+
+
+def slices_that_fit(info: DomainInfo, hosts: Sequence[Host], shape: Shape, free: Mapping[str, int]) -> int:
+    """How many slices of this shape one domain can give, with so many chips free on each host."""
+    layout = carving.layout(info, sorted(hosts, key=carving.RANK_ORDER), shape)
+    return room(layout, {host.name: free.get(host.name, 0) for host in hosts})
 
 
 @dataclass(slots=True)

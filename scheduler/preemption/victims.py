@@ -29,6 +29,22 @@ class Candidate:
     is_spare: bool = False
     spares: tuple["Candidate", ...] = ()  # these go when the gang does
 
+    @property
+    def queue(self) -> str:
+        return self.job.spec.queue
+
+    @property
+    def priority(self) -> int:
+        return self.job.spec.priority
+
+    @property
+    def held_since(self) -> float | None:
+        return self.job.held_since
+
+    @property
+    def arrival(self) -> int:
+        return self.job.arrival
+
 
 class Search:
     """A set of victims under construction."""

@@ -2,10 +2,26 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.spec import DEFAULT_QUEUE, QueueSpec
+from sliceway.scheduler.model.spec import QueueSpec
+
+
+def borrowed_chips(used: int, quota: int) -> int:
+    return max(0, used - quota)
+
+
+def quota_to_reclaim(used: int, chips: int) -> int:
+    """The least quota with which a queue may take `chips` more back from borrowers."""
+    return used + chips
+
+
+def priority_to_preempt(priorities: Iterable[int]) -> int:
+    """The lowest priority that may evict jobs of all these priorities from its own queue."""
+    return max(priorities) + 1
 
 
 @dataclass(slots=True, eq=False)
@@ -23,7 +39,7 @@ class QueueUsage:
 
     @property
     def borrowed(self) -> int:
-        return max(0, self.used - self.quota)
+        return borrowed_chips(self.used, self.quota)
 
     @property
     def share(self) -> float:
@@ -80,7 +96,7 @@ class Quotas:
             return None if name == DEFAULT_QUEUE else f"queue {name} does not exist"
         if queue.problem:
             return f"queue {name} is invalid: {queue.problem}"
-        if queue.namespaces is not None and job.spec.namespace not in queue.namespaces:
+        if not queue.admits(job.spec.namespace):
             return f"queue {name} is not open to namespace {job.spec.namespace}"
         return None
 
@@ -103,7 +119,7 @@ class Quotas:
         own = self.of(job)
         lenders = [a for a in self.in_family(job.family).values() if a is not own and a.used > a.quota]
         borrowed = {account.queue: account.borrowed for account in lenders}
-        over_quota = own.used + chips - own.quota
+        over_quota = quota_to_reclaim(own.used, chips) - own.quota
         if over_quota <= 0:
             # Others first: a victim of its own queue would be within quota, and reclaim in its turn.
             ways = (

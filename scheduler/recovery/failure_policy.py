@@ -8,6 +8,7 @@ from sliceway.api.durations import format_duration
 from sliceway.scheduler.events import Crashed
 from sliceway.scheduler.lifecycle import attempts, checkpoints
 from sliceway.scheduler.model.job import Cause, Failure, FailureReason, Job, PendingFailure
+from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import FailureAction
 from sliceway.scheduler.model.stages import Stage
@@ -85,11 +86,11 @@ def _charge(state: State, job: Job, failure: Failure) -> PendingFailure:
     job.crashes_in_a_row += 1
     ending = None
     if verdict is FailureAction.FAIL:
-        ending = FailureReason("FailedByRule", f"recovery.rules say to fail: {describe(failure)}")
+        ending = FailureReason(Reason.FAILED_BY_RULE, f"recovery.rules say to fail: {describe(failure)}")
     elif verdict is FailureAction.RESTART and job.counted_restarts >= spec.max_restarts:
         first = describe(job.first_failure)
         ending = FailureReason(
-            "MaxRestartsExceeded", f"used up maxRestarts ({spec.max_restarts}). First failure: {first}"
+            Reason.MAX_RESTARTS_EXCEEDED, f"used up maxRestarts ({spec.max_restarts}). First failure: {first}"
         )
     counted = verdict is FailureAction.RESTART and ending is None
     job.counted_restarts += counted

@@ -13,8 +13,8 @@ from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
+from sliceway.topology.host import QUARANTINED
 
-QUARANTINED = "quarantined"
 LARGEST_SHARE = 0.02
 
 
