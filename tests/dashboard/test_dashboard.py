@@ -177,7 +177,7 @@ def test_a_user_with_few_rights_is_told_what_is_missing_and_when_the_dashboard_s
 
     page.goto("about:blank")
     page.goto(own.address)
-    expect(page.locator("#gaps")).to_contain_text("you may not list nodes")
+    expect(page.locator("#missing")).to_contain_text("you may not list nodes")
     expect(page.get_by_role("table", name="With chips")).to_contain_text("train")
 
     assert own.stop() == 0

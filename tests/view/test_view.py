@@ -10,7 +10,7 @@ from sliceway.dashboard.feed import Feed
 from sliceway.kube import paths
 from sliceway.kube.client import connect
 from sliceway.topology.host import Health
-from sliceway.view.cluster import LiveView, Part, read
+from sliceway.view.cluster import LiveView, ResourceKind, read
 from tests.support.cluster import job, priority_class, queue
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def test_hosts_come_in_domains_with_health_and_quarantine(module_cluster):
     assert (domain.chips, domain.held_chips, domain.block) == (16, 0, "v5e-16-block-0")
     assert [each.usable for each in domain.hosts] == [True, False, True, False]
     assert view.hosts["v5e-16-2-3"].host.health is Health.CORDONED
-    assert (view.gaps, view.namespace) == ({}, None)
+    assert (view.missing, view.namespace) == ({}, None)
 
 
 def test_a_quota_is_found_under_its_family_however_it_is_spelled(module_cluster):
@@ -92,7 +92,7 @@ def test_the_controllers_config_extends_the_catalogue_and_a_broken_one_is_report
 
         module_cluster.apply(config_map("accelerators: 3"))
         view = module_cluster.with_client(read)
-        assert "accelerators: must be a list" in view.gaps[Part.CATALOGUE]
+        assert "accelerators: must be a list" in view.missing[ResourceKind.CATALOGUE]
         assert "amd.com/gpu" in view.not_understood["amd"]
     finally:
         module_cluster.kubectl("delete", "node/amd", "configmap/sliceway-controller", "-n=sliceway-system")
@@ -108,7 +108,12 @@ def test_a_user_of_one_namespace_sees_its_jobs_and_why_nothing_else(module_clust
 
     view = asyncio.run(read_in("default"))
     assert (view.namespace, view.domains, view.job("default", "mine").priority) == ("default", (), None)
-    assert set(view.gaps) == {Part.NODES, Part.QUEUES, Part.PRIORITIES, Part.JOBS}
+    assert set(view.missing) == {
+        ResourceKind.NODES,
+        ResourceKind.QUEUES,
+        ResourceKind.PRIORITIES,
+        ResourceKind.JOBS,
+    }
     with pytest.raises(SlicewayError, match="nor in kube-system; name another with --namespace"):
         asyncio.run(read_in("kube-system"))
 

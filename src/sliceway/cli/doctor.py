@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from sliceway.api.words import as_line
 from sliceway.cli.options import Kubeconfig, KubeContext, Output, with_client
-from sliceway.cli.terminal import say, say_data, say_table
+from sliceway.cli.terminal import print_data, print_out, print_table
 from sliceway.operations.doctor import STATES, Note, Report, examine
 from sliceway.topology.host import QUARANTINED
 
@@ -20,14 +20,14 @@ def doctor(output: Output = None, kubeconfig: Kubeconfig = None, context: KubeCo
     """
     report = with_client(kubeconfig, context, examine)
     parts = {to_camel(key): value for key, value in msgspec.to_builtins(report).items()}
-    if not say_data({"ok": report.ok, **parts}, output):
+    if not print_data({"ok": report.ok, **parts}, output):
         _print(report)
     if not report.ok:
         raise typer.Exit(1)
 
 
 def _print(report: Report) -> None:
-    say_table(
+    print_table(
         ("RESULT", "CHECK", "MESSAGE"), ((each.result, each.name, each.message) for each in report.checks)
     )
     if report.fleet:
@@ -36,12 +36,12 @@ def _print(report: Report) -> None:
             (each.family, each.domains, each.chips, sum(each.hosts.values()), *each.hosts.values())
             for each in report.fleet
         ]
-        say()
-        say_table(header, rows)
+        print_out()
+        print_table(header, rows)
     unusable = [Note(each.name, f"{each.health}: {each.reason}") for each in report.unusable_hosts]
     _print_section("Hosts that take no slices", unusable)
     if any(each.health == QUARANTINED for each in report.unusable_hosts):
-        say("  A quarantined host kept failing first; `sliceway drain NODE --undo` lifts that.")
+        print_out("  A quarantined host kept failing first; `sliceway drain NODE --undo` lifts that.")
     _print_section("Domains that lack hosts", report.incomplete_domains)
     _print_section("Nodes that are not understood", report.unknown_nodes)
 
@@ -51,8 +51,8 @@ def _print_section(heading: str, notes: list[Note]) -> None:
     for note in notes:
         by_reason[note.reason].append(note.name)
     if notes:
-        say(f"\n{heading}:")
+        print_out(f"\n{heading}:")
     for reason, names in by_reason.items():
-        say(f"  {as_line(reason)}")
+        print_out(f"  {as_line(reason)}")
         for name in names:
-            say(f"    {name}")
+            print_out(f"    {name}")

@@ -45,7 +45,7 @@ def gateway(
 ) -> None:
     from sliceway.gateway import process, settings
 
-    chosen = settings.Settings(
+    chosen = settings.GatewaySettings(
         template=template,
         uploads=uploads,
         listen=settings.host_and_port(listen),

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sliceway.cli.options import Kubeconfig, KubeContext, with_client
-from sliceway.cli.terminal import say
+from sliceway.cli.terminal import print_out
 from sliceway.cli.yaml_text import to_stream
 from sliceway.operations import configuration
 from sliceway.operations import install as installing
@@ -29,13 +29,13 @@ def install(
 ) -> None:
     """Install Sliceway in a cluster, or upgrade it. Running jobs and your configuration are kept."""
     text = configuration.from_file(config) if config else None
-    things = installing.render(image, text)
+    objects = installing.render(image, text)
     if dry_run:
-        say(to_stream(things))
+        print_out(to_stream(objects))
         return
 
-    things = with_client(kubeconfig, context, lambda client: installing.install(client, image, text, print))
-    if (name := installing.image_of(things)) == installing.image_of(installing.render(None, None)) != image:
+    objects = with_client(kubeconfig, context, lambda client: installing.install(client, image, text, print))
+    if (name := installing.image_of(objects)) == installing.image_of(installing.render(None, None)) != image:
         print(
             f"warning: no image is published, so the pods start only on nodes that already have {name}. "
             "Build the Dockerfile, push it to your registry, and run `sliceway install --image IMAGE`.",

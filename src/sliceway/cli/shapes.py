@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sliceway.cli.terminal import Format, say_data, say_table
+from sliceway.cli.terminal import Format, print_data, print_table
 from sliceway.topology.catalogue import BUILTIN, Family
 from sliceway.topology.shape import Shape
 
@@ -31,12 +31,12 @@ def shapes(
     if as_json:
         described = [_describe(shape) for shape in found]
         is_list = name is None or BUILTIN.is_family(name)
-        say_data(described if is_list else described[0], Format.JSON)
+        print_data(described if is_list else described[0], Format.JSON)
     elif name is None:
         header = ("FAMILY", "SMALLEST", "LARGEST", "CHIPS/HOST", "CARVE", "BF16/CHIP", "HBM/CHIP")
-        say_table(header, map(_family_row, BUILTIN.families))
+        print_table(header, map(_family_row, BUILTIN.families))
     else:
-        say_table(("NAME", "TOPOLOGY", "CHIPS", "HOSTS", "PEAK BF16", "HBM"), map(_shape_row, found))
+        print_table(("NAME", "TOPOLOGY", "CHIPS", "HOSTS", "PEAK BF16", "HBM"), map(_shape_row, found))
 
 
 def _describe(shape: Shape) -> dict[str, Any]:

@@ -19,27 +19,27 @@ class Format(StrEnum):
     WIDE = "wide"
 
 
-def say(text: str = "", stream: TextIO | None = None) -> None:
+def print_out(text: str = "", stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     encoding = stream.encoding or "ascii"
     print(as_text(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-def tell(text: str) -> None:
+def print_err(text: str) -> None:
     """For the person, not the pipe."""
-    say(text, sys.stderr)
+    print_out(text, sys.stderr)
 
 
-def say_wrapped(text: str, first: str = "", rest: str | None = None) -> None:
+def print_wrapped(text: str, first: str = "", rest: str | None = None) -> None:
     """Wrapped only for a terminal, so that `grep` finds a sentence whole."""
     rest = " " * len(first) if rest is None else rest
     for index, line in enumerate(as_text(text).split("\n")):
         indent = rest if index else first
         wrapper = textwrap.TextWrapper(_width(), indent, rest, break_long_words=False, break_on_hyphens=False)
-        say(wrapper.fill(line))
+        print_out(wrapper.fill(line))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Columns as kubectl's. On a terminal the last one wraps within itself, or below if there is no room."""
     table = [header, *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -48,22 +48,22 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: s
             cell.ljust(width) + _GAP for cell, width in zip(row[:-1], widths, strict=False)
         )
         if len(start) + len(row[-1]) <= _width() or " " not in row[-1]:
-            say(start + row[-1])
+            print_out(start + row[-1])
         elif _width() - len(start) >= 24:
-            say_wrapped(row[-1], start)
+            print_wrapped(row[-1], start)
         else:
-            say(start.rstrip())
-            say_wrapped(row[-1], indent + "    ")
+            print_out(start.rstrip())
+            print_wrapped(row[-1], indent + "    ")
 
 
-def say_data(data: object, output: Format | None) -> bool:
+def print_data(data: object, output: Format | None) -> bool:
     """Prints `data` if a program asked for it, and says whether one did."""
     if output is Format.JSON:
-        say(json.dumps(data, indent=2))
+        print_out(json.dumps(data, indent=2))
     elif output is Format.YAML:
         from sliceway.cli.yaml_text import to_yaml
 
-        say(to_yaml(data).removesuffix("\n"))
+        print_out(to_yaml(data).removesuffix("\n"))
     return output in (Format.JSON, Format.YAML)
 
 

@@ -10,7 +10,7 @@ from sliceway.api import names
 from sliceway.api.durations import exact_duration
 from sliceway.api.errors import quoted
 from sliceway.convert.geometry import DYNAMIC_TOPOLOGY, NEURON_CORE, NEURON_DEVICE, Geometry, chips_of
-from sliceway.convert.sources import Metadata, Open, PodTemplate
+from sliceway.convert.sources import Metadata, OpenModel, PodTemplate
 from sliceway.topology import builtin
 from sliceway.topology.catalogue import Catalogue
 
@@ -53,12 +53,12 @@ class Draft:
         asking = [each for each, count in zip(self.pod["containers"], chips, strict=True) if count]
         self.workers: list[Json] = asking or self.pod["containers"][:1]
         self._fit_chips([count for count in chips if count])
-        self._free_placement()
+        self._remove_placement_fields()
 
     def note(self, text: str) -> None:
         self._notes[text] = None
 
-    def note_unread(self, path: str, part: Open) -> None:
+    def note_unread(self, path: str, part: OpenModel) -> None:
         for key in part.unread():
             self.note(f"{path}.{key} is not carried")
 
@@ -139,7 +139,7 @@ class Draft:
                     amounts.pop(name, None)
             resources.setdefault("limits", {})[resource] = shape.chips_per_host
 
-    def _free_placement(self) -> None:
+    def _remove_placement_fields(self) -> None:
         """Takes out of the pod what Sliceway now decides."""
         pod = self.pod
         pod.pop("restartPolicy", None)

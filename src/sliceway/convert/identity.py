@@ -26,7 +26,7 @@ _TPU_VARIABLES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Successor:
+class Replacement:
     """What stands in for one label. The first of these that suits the reader is used."""
 
     variable: str | None = None  # a value for a worker's variable
@@ -35,8 +35,8 @@ class Successor:
     caveat: str = ""
 
 
-SLICE = Successor("$(SLICEWAY_SLICE_ID)", names.SLICE_INDEX_LABEL)
-HOST = Successor(label=names.HOST_INDEX_LABEL)
+SLICE = Replacement("$(SLICEWAY_SLICE_ID)", names.SLICE_INDEX_LABEL)
+HOST = Replacement(label=names.HOST_INDEX_LABEL)
 
 
 def drop_tpu_variables(draft: Draft) -> None:
@@ -48,16 +48,16 @@ def drop_tpu_variables(draft: Draft) -> None:
             draft.note(f"the template's {', '.join(dropped)} gave way to Sliceway's, set for each attempt")
 
 
-def redirect(draft: Draft, successors: Mapping[str, Successor]) -> None:
+def redirect(draft: Draft, replacements: Mapping[str, Replacement]) -> None:
     for container in draft.containers:
         is_worker = any(container is each for each in draft.workers)
         for variable in container.get("env", []):
             reference = variable.get("valueFrom", {}).get("fieldRef")
-            if reference and (value := _redirect(draft, reference, successors, is_worker)):
+            if reference and (value := _redirect(draft, reference, replacements, is_worker)):
                 del variable["valueFrom"]
                 variable["value"] = value
     for reference in _field_references(draft.pod.get("volumes")):
-        _redirect(draft, reference, successors, False)
+        _redirect(draft, reference, replacements, False)
         if (path := reference["fieldPath"]) in ("metadata.labels", "metadata.annotations"):
             draft.note(f"a volume reads all of {path}, which now holds Sliceway's in place of the old ones")
 
@@ -68,21 +68,21 @@ def key_read_by(reference: Json) -> str:
 
 
 def _redirect(
-    draft: Draft, reference: Json, successors: Mapping[str, Successor], to_worker: bool
+    draft: Draft, reference: Json, replacements: Mapping[str, Replacement], to_worker: bool
 ) -> str | None:
     """Mends the reference, or returns the value to put in its place."""
     key = key_read_by(reference)
-    successor = successors.get(key, Successor())
-    if successor.variable and to_worker:
-        if successor.caveat:
-            draft.note(f"{key}: {successor.caveat}")
-        return successor.variable
-    if successor.label:
-        reference["fieldPath"] = f"metadata.labels['{successor.label}']"
-    elif successor.constant is not None:
+    replacement = replacements.get(key, Replacement())
+    if replacement.variable and to_worker:
+        if replacement.caveat:
+            draft.note(f"{key}: {replacement.caveat}")
+        return replacement.variable
+    if replacement.label:
+        reference["fieldPath"] = f"metadata.labels['{replacement.label}']"
+    elif replacement.constant is not None:
         place = draft.labels if reference["fieldPath"].startswith("metadata.labels") else draft.annotations
-        place[key] = successor.constant
-    elif key in successors or key.startswith(_THEIRS):
+        place[key] = replacement.constant
+    elif key in replacements or key.startswith(_THEIRS):
         draft.note(f"{key} is not carried{'' if to_worker else ' outside workers'}, so it reads as empty")
     return None
 

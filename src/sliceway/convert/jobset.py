@@ -8,7 +8,7 @@ from sliceway.api.errors import InputError
 from sliceway.convert import identity, restarts
 from sliceway.convert.draft import Conversion, Draft, Json, hints_in, listed
 from sliceway.convert.geometry import find_geometry, wants_chips
-from sliceway.convert.identity import HOST, SLICE, Successor
+from sliceway.convert.identity import HOST, SLICE, Replacement
 from sliceway.convert.sources import JobSet, ReplicatedJob
 from sliceway.inputs.document import Document
 from sliceway.topology.catalogue import Catalogue
@@ -83,7 +83,7 @@ def _note_losses(draft: Draft, jobset: JobSet, kept: list[ReplicatedJob]) -> Non
 def _carry_identity(
     draft: Draft, jobset: JobSet, replicated: ReplicatedJob, replicas: int, hosts: int
 ) -> None:
-    successors = _successors(draft, jobset, replicated, replicas, hosts)
+    replacements = _replacements(draft, jobset, replicated, replicas, hosts)
     identity.drop_tpu_variables(draft)
     _replace_host_names(draft, jobset, replicated)
     for container in draft.containers:
@@ -92,38 +92,38 @@ def _carry_identity(
         if all(each["name"] != "JOB_COMPLETION_INDEX" for each in env):
             reference = {"fieldRef": {"fieldPath": f"metadata.annotations['{_COMPLETION_INDEX}']"}}
             container["env"] = [*env, {"name": "JOB_COMPLETION_INDEX", "valueFrom": reference}]
-    identity.redirect(draft, successors)
+    identity.redirect(draft, replacements)
     if any(_FIRST_ADDRESS in text for worker in draft.workers for text in _texts(worker)):
         draft.spec["framework"] = "None"  # it arranges its own rendezvous, on its own port
 
 
-def _successors(
+def _replacements(
     draft: Draft, jobset: JobSet, replicated: ReplicatedJob, replicas: int, hosts: int
-) -> dict[str, Successor]:
+) -> dict[str, Replacement]:
     name, slices = jobset.metadata.name, draft.geometry.slices
     job_index, pod_index = SLICE, HOST
-    count = Successor("$(SLICEWAY_NUM_SLICES)", constant=str(slices))
+    count = Replacement("$(SLICEWAY_NUM_SLICES)", constant=str(slices))
     if hosts != draft.geometry.shape.hosts:
         # With one replica, `job index * pods + pod index` still gives each pod its own number.
-        job_index, count = Successor(constant="0"), Successor(constant="1")
+        job_index, count = Replacement(constant="0"), Replacement(constant="1")
         alone = draft.geometry.shape.hosts == 1
-        pod_index = SLICE if alone else Successor("$(SLICEWAY_RANK)")
+        pod_index = SLICE if alone else Replacement("$(SLICEWAY_RANK)")
         if replicas > 1:
             draft.note(
                 f"its {replicas} replicas of {hosts} pods are now {slices} x {draft.geometry.shape.name}; "
                 "the pods see one replica, and a completion index that counts them all"
             )
-    uid = Successor(label=names.JOB_UID_LABEL)
+    uid = Replacement(label=names.JOB_UID_LABEL)
     prefix = f"{name}-{replicated.name}-"
-    job_name = Successor(
+    job_name = Replacement(
         prefix + (job_index.variable or "0"), caveat="host names made from it will not resolve"
     )
-    attempt = Successor("$(SLICEWAY_ATTEMPT)", caveat="it now counts from 1, not 0")
+    attempt = Replacement("$(SLICEWAY_ATTEMPT)", caveat="it now counts from 1, not 0")
     own = {
-        "jobset-name": Successor(label=names.JOB_LABEL),
+        "jobset-name": Replacement(label=names.JOB_LABEL),
         "jobset-uid": uid,
-        "replicatedjob-name": Successor(constant=replicated.name),
-        "group-name": Successor(constant=replicated.group_name),
+        "replicatedjob-name": Replacement(constant=replicated.name),
+        "group-name": Replacement(constant=replicated.group_name),
         "restart-attempt": attempt,
         "job-restart-attempt": attempt,
         **dict.fromkeys(("job-index", "job-global-index", "job-group-index"), job_index),
@@ -131,8 +131,8 @@ def _successors(
     }
     head = jobset.spec.coordinator
     if head and (head.replicated_job, head.job_index, head.pod_index) == (replicated.name, 0, 0):
-        own["coordinator"] = Successor(_FIRST_ADDRESS)
-    return {_JOBSET + key: successor for key, successor in own.items()} | {
+        own["coordinator"] = Replacement(_FIRST_ADDRESS)
+    return {_JOBSET + key: replacement for key, replacement in own.items()} | {
         _COMPLETION_INDEX: pod_index,
         _BATCH + "job-name": job_name,
         "job-name": job_name,

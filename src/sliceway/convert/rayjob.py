@@ -6,7 +6,7 @@ from sliceway.api.job import MAX_RESTARTS
 from sliceway.convert import identity
 from sliceway.convert.draft import Conversion, Draft, Json, hints_in, listed
 from sliceway.convert.geometry import find_geometry, wants_chips
-from sliceway.convert.identity import HOST, SLICE, Successor
+from sliceway.convert.identity import HOST, SLICE, Replacement
 from sliceway.convert.sources import RayCluster, RayJob, WorkerGroup
 from sliceway.inputs.document import Document, parse
 from sliceway.topology.catalogue import Catalogue
@@ -48,9 +48,9 @@ def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -
     # Kubernetes reads $$ as one dollar sign.
     worker["command"] = ["sh", "-c", spec.entrypoint.strip().replace("$$", "$$$$")]
     if group:
-        _adopt_head(draft, head["spec"])
+        _merge_head(draft, head["spec"])
     identity.drop_tpu_variables(draft)
-    identity.redirect(draft, _successors(group, hosts == geometry.shape.hosts))
+    identity.redirect(draft, _replacements(group, hosts == geometry.shape.hosts))
     _note_losses(draft, rayjob, group)
     return draft.finish()
 
@@ -78,7 +78,7 @@ def _ray(document: Document, text: str) -> Json:
     raise document.error(("spec", "runtimeEnvYAML"), "must be one YAML mapping, with keys such as pip")
 
 
-def _adopt_head(draft: Draft, head: Json) -> None:
+def _merge_head(draft: Draft, head: Json) -> None:
     """The driver ran on the head, so the workers need what it had: often the script is mounted only there."""
     theirs, worker = head["containers"][0], draft.workers[0]
     if theirs.get("image") != worker.get("image"):
@@ -114,14 +114,14 @@ def _adopt_head(draft: Draft, head: Json) -> None:
         draft.note("the driver now has the workers' service account, not the head's")
 
 
-def _successors(group: WorkerGroup | None, replica_is_slice: bool) -> dict[str, Successor]:
-    successors = {
-        "ray.io/cluster": Successor(label=names.JOB_LABEL),
-        "ray.io/group": Successor(constant=group.group_name if group else "headgroup"),
+def _replacements(group: WorkerGroup | None, replica_is_slice: bool) -> dict[str, Replacement]:
+    replacements = {
+        "ray.io/cluster": Replacement(label=names.JOB_LABEL),
+        "ray.io/group": Replacement(constant=group.group_name if group else "headgroup"),
     }
     if replica_is_slice:
-        successors |= {"ray.io/worker-group-replica-index": SLICE, "ray.io/replica-host-index": HOST}
-    return successors
+        replacements |= {"ray.io/worker-group-replica-index": SLICE, "ray.io/replica-host-index": HOST}
+    return replacements
 
 
 def _note_losses(draft: Draft, rayjob: RayJob, group: WorkerGroup | None) -> None:

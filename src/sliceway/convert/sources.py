@@ -21,7 +21,7 @@ _Count = Annotated[int, Field(ge=0, le=MAX_SLICES)]
 _Seconds = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-class Open(Model):
+class OpenModel(Model):
     model_config = ConfigDict(extra="allow", populate_by_name=False)
 
     def unread(self) -> Iterator[str]:
@@ -29,7 +29,7 @@ class Open(Model):
         return (key for key, value in (self.model_extra or {}).items() if value not in (False, "", [], {}))
 
 
-class Metadata(Open):
+class Metadata(OpenModel):
     name: Text = ""
     generate_name: str = ""
     namespace: Text = ""
@@ -37,31 +37,31 @@ class Metadata(Open):
     annotations: dict[str, Text] = Field({})
 
 
-class FieldRef(Open):
+class FieldRef(OpenModel):
     field_path: str
 
 
-class FieldSource(Open):
+class FieldSource(OpenModel):
     field_ref: FieldRef | None = None
 
 
-class Variable(Open):
+class Variable(OpenModel):
     name: str
     value: str = ""
     value_from: FieldSource | None = None
 
 
-class Resources(Open):
+class Resources(OpenModel):
     requests: dict[str, str | float] = Field({})
     limits: dict[str, str | float] = Field({})
 
 
-class Mount(Open):
+class Mount(OpenModel):
     name: str
     mount_path: str
 
 
-class Container(Open):
+class Container(OpenModel):
     name: str
     image: str = ""
     command: list[str] = Field([])
@@ -72,11 +72,11 @@ class Container(Open):
     volume_mounts: list[Mount] = Field([])
 
 
-class Volume(Open):
+class Volume(OpenModel):
     name: str
 
 
-class PodSpec(Open):
+class PodSpec(OpenModel):
     containers: list[Container] = Field(min_length=1)
     init_containers: list[Container] = Field([])
     node_selector: dict[str, str] = Field({})
@@ -84,28 +84,28 @@ class PodSpec(Open):
     volumes: list[Volume] = Field([])
 
 
-class PodTemplate(Open):
+class PodTemplate(OpenModel):
     metadata: Metadata = Metadata()
     spec: PodSpec
 
 
-class OnExitCodes(Open):
+class OnExitCodes(OpenModel):
     container_name: str = ""
     operator: Literal["In", "NotIn"]
     values: list[int]
 
 
-class PodFailureRule(Open):
+class PodFailureRule(OpenModel):
     action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
     on_exit_codes: OnExitCodes | None = None
     on_pod_conditions: list[dict[str, Any]] = Field([])
 
 
-class PodFailurePolicy(Open):
+class PodFailurePolicy(OpenModel):
     rules: list[PodFailureRule] = Field([])
 
 
-class JobSpec(Open):
+class JobSpec(OpenModel):
     parallelism: _Count = 1
     completions: _Count | None = None
     backoff_limit: _Seconds = 6
@@ -117,19 +117,19 @@ class JobSpec(Open):
     pod_replacement_policy: str = ""
 
 
-class JobTemplate(Open):
+class JobTemplate(OpenModel):
     metadata: Metadata = Metadata()
     spec: JobSpec
 
 
-class ReplicatedJob(Open):
+class ReplicatedJob(OpenModel):
     name: Text
     group_name: Text = "default"
     replicas: _Count = 1
     template: JobTemplate
 
 
-class FailureRule(Open):
+class FailureRule(OpenModel):
     action: Literal[
         "FailJobSet",
         "RestartJobSet",
@@ -142,28 +142,28 @@ class FailureRule(Open):
     target_replicated_jobs: list[Text] = Field([])
 
 
-class FailurePolicy(Open):
+class FailurePolicy(OpenModel):
     max_restarts: _Seconds = 0
     restart_strategy: str = ""
     rules: list[FailureRule] = Field([])
 
 
-class SuccessPolicy(Open):
+class SuccessPolicy(OpenModel):
     operator: Literal["All", "Any"] = "All"
     target_replicated_jobs: list[Text] = Field([])
 
 
-class Network(Open):
+class Network(OpenModel):
     subdomain: Text = ""
 
 
-class Coordinator(Open):
+class Coordinator(OpenModel):
     replicated_job: Text
     job_index: int = 0
     pod_index: int = 0
 
 
-class JobSetSpec(Open):
+class JobSetSpec(OpenModel):
     replicated_jobs: list[ReplicatedJob] = Field(min_length=1)
     failure_policy: FailurePolicy = FailurePolicy()
     success_policy: SuccessPolicy = SuccessPolicy()
@@ -174,12 +174,12 @@ class JobSetSpec(Open):
     startup_policy: dict[str, Any] = Field({})  # it orders replicated jobs, of which one remains
 
 
-class JobSet(Open):
+class JobSet(OpenModel):
     metadata: Metadata
     spec: JobSetSpec
 
 
-class HeadGroup(Open):
+class HeadGroup(OpenModel):
     template: PodTemplate
     ray_start_params: dict[str, Any] = Field({})
 
@@ -192,14 +192,14 @@ class WorkerGroup(HeadGroup):
     num_of_hosts: _Count = 1
 
 
-class RayCluster(Open):
+class RayCluster(OpenModel):
     ray_version: str | float = ""  # the image decides it
     enable_in_tree_autoscaling: bool = False
     head_group_spec: HeadGroup
     worker_group_specs: list[WorkerGroup] = Field([])
 
 
-class RayJobSpec(Open):
+class RayJobSpec(OpenModel):
     entrypoint: str = Field(min_length=1)
     runtime_env_yaml: str = Field("", alias="runtimeEnvYAML")
     ray_cluster_spec: RayCluster
@@ -211,6 +211,6 @@ class RayJobSpec(Open):
     submission_mode: str = ""
 
 
-class RayJob(Open):
+class RayJob(OpenModel):
     metadata: Metadata
     spec: RayJobSpec

@@ -12,10 +12,10 @@ from typing import TypeVar
 import msgspec
 
 from sliceway.kube.client import Json
-from sliceway.view.cluster import ClusterView, DomainView, HostView, JobView, LiveView, Part, Role
+from sliceway.view.cluster import ClusterView, DomainView, HostView, JobView, LiveView, ResourceKind, Role
 
 T = TypeVar("T")
-Pieces = Mapping[str, bytes]
+Sections = Mapping[str, bytes]
 
 # A quarantine ends with no change to any object.
 _LONGEST_REUSE_SECONDS = 10
@@ -27,10 +27,10 @@ class Feed:
     def __init__(self, live: LiveView, server: str) -> None:
         self._live, self._server = live, server
         self._version, self._made_at = -1, 0.0
-        self._pieces: Pieces = {}
+        self._sections: Sections = {}
         self._sources: dict[str, object] = {}
 
-    def update(self, sent: Pieces) -> tuple[bytes, Pieces]:
+    def update(self, sent: Sections) -> tuple[bytes, Sections]:
         """One line that brings a page that has `sent` up to date, and what it then has."""
         if self._version != self._live.version or time.monotonic() - self._made_at > _LONGEST_REUSE_SECONDS:
             self._version, self._made_at = self._live.version, time.monotonic()
@@ -38,13 +38,13 @@ class Feed:
         message = {
             "now": time.time(),
             "behind": self._live.error,
-            "set": {key: msgspec.Raw(data) for key, data in self._pieces.items() if sent.get(key) != data},
-            "drop": [key for key in sent if key not in self._pieces],
+            "set": {key: msgspec.Raw(data) for key, data in self._sections.items() if sent.get(key) != data},
+            "drop": [key for key in sent if key not in self._sections],
         }
-        return msgspec.json.encode(message) + b"\n", self._pieces
+        return msgspec.json.encode(message) + b"\n", self._sections
 
     def _encode(self, view: ClusterView) -> None:
-        pieces = {
+        sections = {
             "cluster": msgspec.json.encode(_cluster(view, self._server)),
             "layout": msgspec.json.encode(_layout(view)),
             "queues": msgspec.json.encode(_queues(view)),
@@ -53,18 +53,18 @@ class Feed:
 
         def add(key: str, source: T, describe: Callable[[T], Json]) -> None:
             unchanged = self._sources.get(key) == source
-            pieces[key] = self._pieces[key] if unchanged else msgspec.json.encode(describe(source))
+            sections[key] = self._sections[key] if unchanged else msgspec.json.encode(describe(source))
             sources[key] = source
 
         for domain in view.domains:
             add(f"domain:{domain.name}", domain, _domain)
         for job in view.jobs:
             add(f"job:{job.key}", job, _job)
-        self._pieces, self._sources = pieces, sources
+        self._sections, self._sources = sections, sources
 
 
 def _cluster(view: ClusterView, server: str) -> Json:
-    return {"server": server, "gaps": view.gaps, "notUnderstood": list(view.not_understood.items())}
+    return {"server": server, "missing": view.missing, "notUnderstood": list(view.not_understood.items())}
 
 
 def _layout(view: ClusterView) -> list[Json]:
@@ -99,8 +99,8 @@ def _host(each: HostView) -> Json:
             (slice_.job, slice_.role, slice_.index, slice_.chips_per_host, slice_.has_pods)
             for slice_ in each.slices
         ]
-    if each.trouble:
-        described |= {"trouble": each.trouble.health, "reason": each.trouble.reason}
+    if each.unavailability:
+        described |= {"trouble": each.unavailability.health, "reason": each.unavailability.reason}
     return described
 
 
@@ -145,7 +145,7 @@ def _queues(view: ClusterView) -> list[Json]:
     for queue in view.queues:
         quota, limit = (queue.spec.quota, queue.spec.limit) if queue.spec else ({}, {})
         # A queue's own status also counts the jobs that this user may not see.
-        chips = queue.status.used if Part.JOBS in view.gaps else used[queue.name]
+        chips = queue.status.used if ResourceKind.JOBS in view.missing else used[queue.name]
         queues[queue.name] = _queue(queue.name, chips, quota, limit)
         queues[queue.name]["problem"] = queue.problem
     return [queue for _, queue in sorted(queues.items())]

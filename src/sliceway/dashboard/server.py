@@ -18,7 +18,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sliceway.api.errors import InputError
-from sliceway.dashboard.feed import Feed, Pieces
+from sliceway.dashboard.feed import Feed, Sections
 
 _LOOPBACK = "127.0.0.1"
 # Any port, so that the page works through `ssh -L`.
@@ -70,7 +70,7 @@ def _application(feed: Feed, token: str) -> web.Application:
         if not secrets.compare_digest(offered, f"Bearer {token}".encode()):
             raise web.HTTPUnauthorized(text="open the address that `sliceway dashboard` printed")
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-        sent: Pieces = {}
+        sent: Sections = {}
         with suppress(ConnectionError):  # the page has been closed
             await response.prepare(request)
             while True:

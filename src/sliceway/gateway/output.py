@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 
 from aiohttp import web
 
-from sliceway.gateway.records import Record
+from sliceway.gateway.records import RayJob
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
 from sliceway.kube.watch import Watch
@@ -20,7 +20,7 @@ _PING_SECONDS = 20.0  # proxies drop a connection that is silent for a minute, a
 _RETRY_SECONDS = 1.0
 
 
-async def so_far(client: Client, job: Record) -> str:
+async def read_logs(client: Client, job: RayJob) -> str:
     """One reply holds it all, so a long log loses its beginning."""
     kept, size, dropped = deque[str](), 0, 0
     async with aclosing(job_output(client, job.metadata.namespace, job.metadata.name)) as lines:
@@ -34,12 +34,12 @@ async def so_far(client: Client, job: Record) -> str:
     return "".join(kept)
 
 
-async def tail(request: web.Request, client: Client, job: Record) -> web.WebSocketResponse:
+async def tail(request: web.Request, client: Client, job: RayJob) -> web.WebSocketResponse:
     """Closes in good order only when the job has ended: the Ray CLI takes any such close for success."""
     socket = web.WebSocketResponse()
     await socket.prepare(request)
     sending = asyncio.create_task(_send_lines(socket, client, job))
-    hearing = asyncio.create_task(_hear_out(socket))
+    hearing = asyncio.create_task(_read_until_closed(socket))
     tasks = [sending, hearing, asyncio.create_task(_send_reasons(socket, client, job))]
     ended = False
     try:
@@ -66,12 +66,12 @@ async def tail(request: web.Request, client: Client, job: Record) -> web.WebSock
     return socket
 
 
-async def _hear_out(socket: web.WebSocketResponse) -> None:
+async def _read_until_closed(socket: web.WebSocketResponse) -> None:
     async for _ in socket:
         pass
 
 
-async def _send_lines(socket: web.WebSocketResponse, client: Client, job: Record) -> None:
+async def _send_lines(socket: web.WebSocketResponse, client: Client, job: RayJob) -> None:
     """If the API server cannot be reached, starts over and skips what has been sent."""
     sent: dict[str | None, int] = {}  # lines, by pod
     while True:
@@ -92,13 +92,13 @@ async def _send_lines(socket: web.WebSocketResponse, client: Client, job: Record
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _send_reasons(socket: web.WebSocketResponse, client: Client, job: Record) -> None:
+async def _send_reasons(socket: web.WebSocketResponse, client: Client, job: RayJob) -> None:
     """Says why the job is waiting or restarting, where the user would otherwise see nothing."""
     changed, last = asyncio.Event(), ""
     watch = Watch(
         client,
         paths.jobs(job.metadata.namespace),
-        Record,
+        RayJob,
         lambda _: changed.set(),
         lambda _: None,
         fieldSelector=f"metadata.name={job.metadata.name}",

@@ -16,25 +16,25 @@ from aiohttp import web
 from sliceway.api.errors import InputError, SlicewayError
 from sliceway.gateway import records
 from sliceway.gateway.routes import Routes
-from sliceway.gateway.settings import Settings
+from sliceway.gateway.settings import GatewaySettings
 from sliceway.gateway.uploads import Uploads, named_in
 from sliceway.kube.client import Client, connect
 
 log = logging.getLogger(__name__)
 
-_CHORE_SECONDS = 60.0
+_CLEANUP_SECONDS = 60.0
 _SHUTDOWN_SECONDS = 2.0
 # The Ray client reads no reply until it has sent its whole upload, so a refused one is heard out.
 _LINGER_SECONDS = 120.0
 
 
-def run(settings: Settings, kubeconfig: Path | None, context: str | None) -> None:
+def run(settings: GatewaySettings, kubeconfig: Path | None, context: str | None) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sliceway").setLevel(logging.INFO)
     asyncio.run(_serve(settings, kubeconfig, context))
 
 
-async def _serve(settings: Settings, kubeconfig: Path | None, context: str | None) -> None:
+async def _serve(settings: GatewaySettings, kubeconfig: Path | None, context: str | None) -> None:
     tls = None
     if settings.tls:
         settings.tls.load_into(tls := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
@@ -64,7 +64,7 @@ async def _serve(settings: Settings, kubeconfig: Path | None, context: str | Non
                 await _remove_unneeded(uploads, client, settings.keep_uploads)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(
-                        stopping.wait(), min(_CHORE_SECONDS, 0.5 + settings.keep_uploads / 2)
+                        stopping.wait(), min(_CLEANUP_SECONDS, 0.5 + settings.keep_uploads / 2)
                     )
         finally:
             await runner.cleanup()
@@ -83,7 +83,7 @@ async def _remove_unneeded(uploads: Uploads, client: Client, keep: float) -> Non
         try:
             if not (unneeded := uploads.idle(namespace, keep)):
                 continue
-            async for job in records.every(client, namespace):
+            async for job in records.list_jobs(client, namespace):
                 if not job.ended:
                     unneeded -= set(named_in(job.runtime_env))
             # Looked at again, since a submission may have claimed one meanwhile.

@@ -53,7 +53,7 @@ class _Status(PartialObject, frozen=True):
     last_failure: _Failure = _Failure()
 
 
-class Record(PartialObject, frozen=True):
+class RayJob(PartialObject, frozen=True):
     metadata: Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
@@ -117,7 +117,7 @@ class _Continuation(msgspec.Struct, frozen=True):
 
 class _Page(PartialObject, frozen=True):
     metadata: _Continuation
-    items: tuple[Record, ...] = ()
+    items: tuple[RayJob, ...] = ()
 
 
 def job_name(submission_id: str) -> str:
@@ -130,9 +130,9 @@ def job_name(submission_id: str) -> str:
     return f"{stem[: names.MAX_JOB_NAME - len(digest) - 1].rstrip('-')}-{digest}"
 
 
-async def find(client: Client, namespace: str, submission_id: str) -> Record:
+async def find(client: Client, namespace: str, submission_id: str) -> RayJob:
     try:
-        record = await client.get(paths.jobs(namespace, job_name(submission_id)), Record)
+        record = await client.get(paths.jobs(namespace, job_name(submission_id)), RayJob)
         if record.spec.ray is not None:
             return record
     except ApiError as error:
@@ -141,7 +141,7 @@ async def find(client: Client, namespace: str, submission_id: str) -> Record:
     raise Refusal(404, f"namespace {namespace} has no Ray job {quoted(submission_id)}")
 
 
-async def every(client: Client, namespace: str) -> AsyncIterator[Record]:
+async def list_jobs(client: Client, namespace: str) -> AsyncIterator[RayJob]:
     more: dict[str, str] = {}
     while True:
         page = await client.get(paths.jobs(namespace), _Page, limit=_PAGE, **more)

@@ -14,9 +14,9 @@ from aiohttp.typedefs import Handler
 from sliceway.api import names
 from sliceway.api.errors import InputError, quoted
 from sliceway.gateway import output, records, submission
-from sliceway.gateway.records import Record
+from sliceway.gateway.records import RayJob
 from sliceway.gateway.refusal import Refusal
-from sliceway.gateway.settings import Settings
+from sliceway.gateway.settings import GatewaySettings
 from sliceway.gateway.uploads import NAMESPACE, URI_PREFIX, Uploads, named_in
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
@@ -35,9 +35,11 @@ _HOW_TO_SIGN_IN = (
 
 
 class Routes:
-    def __init__(self, settings: Settings, uploads: Uploads, client: Client) -> None:
+    def __init__(self, settings: GatewaySettings, uploads: Uploads, client: Client) -> None:
         self._settings, self._uploads = settings, uploads
-        self._as = client.with_token  # and nothing else of it, so that no route can use the gateway's rights
+        self._with_token = (
+            client.with_token
+        )  # and nothing else of it, so that no route can use the gateway's rights
         self._address = settings.address_for_pods()
         self._template = submission.load_template(settings.template)
 
@@ -77,7 +79,7 @@ class Routes:
 
     async def _has_package(self, request: web.Request) -> web.Response:
         namespace, name = await self._submitter(request), request.match_info["name"]
-        if not self._uploads.claim(namespace, name):
+        if not self._uploads.touch(namespace, name):
             raise Refusal(404, f"namespace {namespace} has no upload {name}")
         return web.Response()
 
@@ -114,7 +116,7 @@ class Routes:
         return web.json_response({"job_id": asked.submission_id, "submission_id": asked.submission_id})
 
     async def _list(self, request: web.Request) -> web.Response:
-        return web.json_response([job.details() async for job in records.every(*self._caller(request))])
+        return web.json_response([job.details() async for job in records.list_jobs(*self._caller(request))])
 
     async def _details(self, request: web.Request) -> web.Response:
         _, job = await self._job(request)
@@ -138,7 +140,7 @@ class Routes:
         return web.json_response({"deleted": True})
 
     async def _logs(self, request: web.Request) -> web.Response:
-        return web.json_response({"logs": await output.so_far(*await self._job(request))})
+        return web.json_response({"logs": await output.read_logs(*await self._job(request))})
 
     async def _tail(self, request: web.Request) -> web.WebSocketResponse:
         return await output.tail(request, *await self._job(request))
@@ -153,7 +155,7 @@ class Routes:
         if scheme.lower() != "bearer" or not token.strip():
             # For a 401 the Ray CLI hides our text, and advises a token of a kind that is no use here.
             raise Refusal(403, f"the request has no token. {_HOW_TO_SIGN_IN}")
-        return self._as(token.strip()), namespace
+        return self._with_token(token.strip()), namespace
 
     async def _submitter(self, request: web.Request) -> str:
         """Uploads are no Kubernetes objects, so they go with the right to create jobs."""
@@ -162,14 +164,14 @@ class Routes:
             raise Refusal(403, f"your token may not create {names.JOB_PLURAL} in namespace {namespace}")
         return namespace
 
-    async def _job(self, request: web.Request) -> tuple[Client, Record]:
+    async def _job(self, request: web.Request) -> tuple[Client, RayJob]:
         client, namespace = self._caller(request)
         return client, await records.find(client, namespace, request.match_info["id"])
 
-    def _links(self, namespace: str, asked: submission.Request) -> Json | None:
+    def _links(self, namespace: str, asked: submission.Submission) -> Json | None:
         urls = {}
         for name in named_in(asked.runtime_env or {}):
-            if not self._uploads.claim(namespace, name):
+            if not self._uploads.touch(namespace, name):
                 raise Refusal(400, f"namespace {namespace} has no upload {name}; submit the folder itself")
             signature = self._uploads.signature(namespace, name)
             urls[URI_PREFIX + name] = f"{self._address}/uploads/{namespace}/{name}/{signature}"
@@ -221,5 +223,5 @@ async def _body(request: web.Request) -> AsyncIterator[bytes]:
         raise Refusal(408, f"the upload was silent for {_SILENT_UPLOAD_SECONDS:.0f} s") from None
 
 
-def _path(job: Record) -> str:
+def _path(job: RayJob) -> str:
     return paths.jobs(job.metadata.namespace, job.metadata.name)

@@ -37,7 +37,7 @@ class Tls:
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class GatewaySettings:
     template: Path
     uploads: Path
     listen: tuple[str, int]

@@ -52,7 +52,7 @@ class _Template(Model):
     spec: MultisliceJobSpec
 
 
-class Request(msgspec.Struct, frozen=True):
+class Submission(msgspec.Struct, frozen=True):
     entrypoint: str
     submission_id: str | None = None
     job_id: str | None = None  # its old name
@@ -65,10 +65,10 @@ class Request(msgspec.Struct, frozen=True):
     entrypoint_label_selector: dict[str, str] | None = None
 
 
-def read_request(body: bytes) -> Request:
+def read_request(body: bytes) -> Submission:
     """With its id filled in."""
     try:
-        request = msgspec.json.decode(body, type=Request)
+        request = msgspec.json.decode(body, type=Submission)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise InputError(f"the submission is not valid: {error}") from None
     if not request.entrypoint.strip() or "\0" in request.entrypoint:
@@ -98,7 +98,7 @@ def load_template(path: Path) -> Json:
         del metadata["accelerator"]
     if "minSlices" in spec and "slices" not in spec:
         metadata["slices"] = str(spec["minSlices"])
-    trial = Request("true", "trial", metadata=metadata)
+    trial = Submission("true", "trial", metadata=metadata)
     try:
         filled = _spec(template, "default", "trial", trial, None)
     except InputError as error:
@@ -111,7 +111,7 @@ def load_template(path: Path) -> Json:
     return dict(template)
 
 
-def manifest(template: Json, namespace: str, request: Request, uploads: Json | None) -> Json:
+def manifest(template: Json, namespace: str, request: Submission, uploads: Json | None) -> Json:
     """`uploads` tells the head where to fetch them."""
     assert request.submission_id is not None
     name = job_name(request.submission_id)
@@ -130,7 +130,7 @@ def manifest(template: Json, namespace: str, request: Request, uploads: Json | N
     }
 
 
-def _spec(template: Json, namespace: str, name: str, request: Request, uploads: Json | None) -> Json:
+def _spec(template: Json, namespace: str, name: str, request: Submission, uploads: Json | None) -> Json:
     chosen = _choices(request.metadata or {})
     spec: Json = copy.deepcopy(template["spec"])
 
@@ -159,7 +159,7 @@ def _choices(metadata: dict[str, str]) -> dict[str, str]:
     return {_SPELLINGS[key]: value for key, value in plain.items() if key in _SPELLINGS}
 
 
-def _fill_container(container: Json, request: Request, image: str | None, uploads: Json | None) -> None:
+def _fill_container(container: Json, request: Submission, image: str | None, uploads: Json | None) -> None:
     container["image"] = image or container.get("image")
     if not container["image"]:
         raise InputError("""the job needs an image that has Ray: --metadata-json '{"image": "NAME"}'""")

@@ -28,7 +28,7 @@ URI_PREFIX = "gcs://"  # Ray's own store, not Google's
 
 # Wheels keep their own names.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+!-]{0,200}\.(zip|whl|jar|tgz|tar\.gz|tar\.xz)")
-_SMALLEST_CHARGE = 4096  # so that the quota bounds the number of files too
+_MIN_COUNTED_SIZE = 4096  # so that the quota bounds the number of files too
 _ADVICE = "Leave data out with `excludes` in the runtime environment, or a .rayignore file"
 
 
@@ -36,7 +36,7 @@ class Uploads:
     def __init__(self, folder: Path, max_upload: int, max_stored: int) -> None:
         self._folder, self._max_upload, self._max_stored = folder, max_upload, max_stored
         self._incoming = folder / ".incoming"
-        self._promised = Counter[str]()  # bytes on their way in, by namespace
+        self._reserved = Counter[str]()  # bytes on their way in, by namespace
         try:
             shutil.rmtree(self._incoming, ignore_errors=True)
             self._incoming.mkdir(mode=0o700, parents=True)
@@ -49,7 +49,7 @@ class Uploads:
             raise Refusal(400, f"{quoted(name)} is not the name of a Ray package, such as _ray_pkg_1f.zip")
         return self._folder / namespace / name
 
-    def claim(self, namespace: str, name: str) -> bool:
+    def touch(self, namespace: str, name: str) -> bool:
         """Whether it is there. If so it counts as just used, since a submission is about to name it."""
         try:
             os.utime(self.path(namespace, name))
@@ -61,17 +61,17 @@ class Uploads:
         target = self.path(namespace, name)
         allowed = self._max_upload if size is None else size
         self._check_size(allowed)
-        if self.claim(namespace, name):
+        if self.touch(namespace, name):
             return
-        charge = max(allowed, _SMALLEST_CHARGE)
-        if (used := self._stored(namespace) + self._promised[namespace]) + charge > self._max_stored:
+        counted = max(allowed, _MIN_COUNTED_SIZE)
+        if (used := self._stored(namespace) + self._reserved[namespace]) + counted > self._max_stored:
             raise Refusal(
                 413,
                 f"uploads take {_amount(used)} of the {_amount(self._max_stored)} of namespace {namespace}, "
-                f"which leaves no room for {_amount(charge)}. Each is removed a while after its jobs end",
+                f"which leaves no room for {_amount(counted)}. Each is removed a while after its jobs end",
             )
         partial = self._incoming / secrets.token_hex(16)
-        self._promised[namespace] += charge
+        self._reserved[namespace] += counted
         try:
             await self._receive(partial, chunks)
             target.parent.mkdir(mode=0o700, exist_ok=True)
@@ -80,7 +80,7 @@ class Uploads:
         except OSError as error:
             raise Refusal(507, f"the gateway cannot store the upload: {error.strerror or error}") from None
         finally:
-            self._promised -= Counter({namespace: charge})
+            self._reserved -= Counter({namespace: counted})
             partial.unlink(missing_ok=True)
 
     def signature(self, namespace: str, name: str) -> str:
@@ -91,7 +91,7 @@ class Uploads:
             self.signature(namespace, name).encode(), signature.encode(errors="replace")
         ):
             raise Refusal(403, "this link to an upload is not valid")
-        if not self.claim(namespace, name):
+        if not self.touch(namespace, name):
             raise Refusal(404, f"the upload {name} is no longer there; submit the job again")
         return self.path(namespace, name)
 
@@ -111,21 +111,21 @@ class Uploads:
     async def _receive(self, partial: Path, chunks: AsyncIterator[bytes]) -> None:
         with partial.open("xb") as file:
             async for chunk in chunks:
-                self._check_size(file.tell() + len(chunk), so_far=True)
+                self._check_size(file.tell() + len(chunk), read_logs=True)
                 await asyncio.to_thread(file.write, chunk)
             file.flush()
             await asyncio.to_thread(os.fsync, file.fileno())
 
-    def _check_size(self, size: int, so_far: bool = False) -> None:
+    def _check_size(self, size: int, read_logs: bool = False) -> None:
         if size > self._max_upload:
-            has = "" if so_far else f" {_amount(size)},"
+            has = "" if read_logs else f" {_amount(size)},"
             raise Refusal(413, f"the upload is{has} over the limit of {_amount(self._max_upload)}. {_ADVICE}")
 
     def _files(self, namespace: str) -> list[Path]:
         return [file for file in (self._folder / namespace).glob("*") if _NAME.fullmatch(file.name)]
 
     def _stored(self, namespace: str) -> int:
-        return sum(max(file.stat().st_size, _SMALLEST_CHARGE) for file in self._files(namespace))
+        return sum(max(file.stat().st_size, _MIN_COUNTED_SIZE) for file in self._files(namespace))
 
     def _load_key(self) -> bytes:
         file = self._folder / ".key"

@@ -24,7 +24,7 @@ def text_of(config_map: Json) -> str:
 
 
 async def in_cluster(client: Client) -> Config | None:
-    config_map = await shipped.installed(client, shipped.controllers(shipped.objects(), "ConfigMap"))
+    config_map = await shipped.installed(client, shipped.controller_object(shipped.objects(), "ConfigMap"))
     return None if config_map is None else configs.parse(text_of(config_map), names.CONTROLLER)
 
 
@@ -33,7 +33,7 @@ def from_file(path: Path) -> str:
     document = configs.read(path)
     if configs.checked(document).namespace != names.SYSTEM_NAMESPACE:
         raise document.error(("namespace",), f"the controller is installed in {names.SYSTEM_NAMESPACE}")
-    base = yaml.safe_load(text_of(shipped.controllers(shipped.objects(), "ConfigMap")))
+    base = yaml.safe_load(text_of(shipped.controller_object(shipped.objects(), "ConfigMap")))
     return yaml.safe_dump(_merged(base, document.data), sort_keys=False)
 
 

@@ -84,7 +84,7 @@ class _Pods(PartialObject, frozen=True):
 async def examine(client: Client) -> Report:
     """Raises only if the API server cannot be reached, or does not know the user."""
     kubernetes = Check("kubernetes", *_kubernetes(await client.get("/version"), client.server))
-    things, catalogue, found = shipped.objects(), BUILTIN, Survey({}, {}, {})
+    objects, catalogue, found = shipped.objects(), BUILTIN, Survey({}, {}, {})
 
     async def config() -> Finding:
         nonlocal catalogue
@@ -109,11 +109,11 @@ async def examine(client: Client) -> Report:
     checks = [
         Check("sliceway", Result.OK, f"this command is version {version('sliceway')}"),
         kubernetes,
-        await _check("crds", _crds(client, shipped.of_kind(things, "CustomResourceDefinition"))),
+        await _check("crds", _crds(client, shipped.of_kind(objects, "CustomResourceDefinition"))),
         await _check("config", config()),
         *[
             await _check(shipped.main_container(each)["name"], _deployment(client, each))
-            for each in shipped.of_kind(things, "Deployment")
+            for each in shipped.of_kind(objects, "Deployment")
         ],
         await _check("leader", _leader(client)),
         await _check("nodes", nodes()),
@@ -183,11 +183,11 @@ async def _deployment(client: Client, wanted: Json) -> Finding:
     selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
     pods = await client.get(paths.pods(names.SYSTEM_NAMESPACE), _Pods, labelSelector=selector)
     refusals = (each["message"] for each in status.get("conditions", ()) if each["type"] == "ReplicaFailure")
-    causes = [*refusals, *(cause for pod in pods.items for cause in _hindrances(pod))]
+    causes = [*refusals, *(cause for pod in pods.items for cause in _pending_reasons(pod))]
     return Result.WARNING, "; ".join([summary, *causes[:1]])
 
 
-def _hindrances(pod: Pod) -> Iterator[str]:
+def _pending_reasons(pod: Pod) -> Iterator[str]:
     for container in pod.status.container_statuses:
         if waiting := container.state.waiting:
             yield f"{pod.metadata.name}: {waiting.reason} {waiting.message}".strip()

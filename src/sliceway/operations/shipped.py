@@ -20,13 +20,13 @@ def objects() -> list[Json]:
     ]
 
 
-def of_kind(things: list[Json], kind: str) -> list[Json]:
-    return [thing for thing in things if thing["kind"] == kind]
+def of_kind(objects: list[Json], kind: str) -> list[Json]:
+    return [obj for obj in objects if obj["kind"] == kind]
 
 
-def controllers(things: list[Json], kind: str) -> Json:
+def controller_object(objects: list[Json], kind: str) -> Json:
     """The controller's object of this kind."""
-    return next(thing for thing in of_kind(things, kind) if thing["metadata"]["name"] == CONTROLLER)
+    return next(obj for obj in of_kind(objects, kind) if obj["metadata"]["name"] == CONTROLLER)
 
 
 def main_container(deployment: Json) -> Json:
@@ -34,20 +34,20 @@ def main_container(deployment: Json) -> Json:
     return container
 
 
-def title(thing: Json) -> str:
-    return f"{thing['kind'].lower()}/{thing['metadata']['name']}"
+def title(obj: Json) -> str:
+    return f"{obj['kind'].lower()}/{obj['metadata']['name']}"
 
 
-def path(thing: Json) -> str:
-    metadata = thing["metadata"]
-    plural = f"{thing['kind'].lower()}s"  # true of every kind that is shipped
-    return paths.resource(thing["apiVersion"], plural, metadata.get("namespace"), metadata["name"])
+def path(obj: Json) -> str:
+    metadata = obj["metadata"]
+    plural = f"{obj['kind'].lower()}s"  # true of every kind that is shipped
+    return paths.resource(obj["apiVersion"], plural, metadata.get("namespace"), metadata["name"])
 
 
-async def installed(client: Client, thing: Json) -> Json | None:
+async def installed(client: Client, obj: Json) -> Json | None:
     """The cluster's copy of a shipped object."""
     try:
-        return await client.get(path(thing))
+        return await client.get(path(obj))
     except ApiError as error:
         if error.status != 404:
             raise

@@ -14,7 +14,7 @@ from sliceway.kube.client import ApiError, Client
 from sliceway.topology.catalogue import BUILTIN, Catalogue, CatalogueExtension
 
 
-class Part(StrEnum):
+class ResourceKind(StrEnum):
     CATALOGUE = "catalogue"
     NODES = "nodes"
     JOBS = "jobs"
@@ -25,19 +25,19 @@ class Part(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Access:
     catalogue: Catalogue
-    paths: dict[Part, str]  # the collections that may be listed
+    paths: dict[ResourceKind, str]  # the collections that may be listed
     namespace: str | None  # the one whose jobs may be listed; None for all
-    gaps: dict[Part, str]  # for each part that is missing or incomplete, why
+    missing: dict[ResourceKind, str]  # for each part that is missing or incomplete, why
 
 
 _CLUSTER_WIDE = {
-    Part.NODES: (paths.nodes(), "you may not list nodes, so the fleet is not shown"),
-    Part.QUEUES: (paths.queues(), "you may not list queues, so quotas are not shown"),
-    Part.PRIORITIES: (
+    ResourceKind.NODES: (paths.nodes(), "you may not list nodes, so the fleet is not shown"),
+    ResourceKind.QUEUES: (paths.queues(), "you may not list queues, so quotas are not shown"),
+    ResourceKind.PRIORITIES: (
         paths.priority_classes(),
         "you may not list PriorityClasses, so priorities are unknown",
     ),
-    Part.JOBS: (paths.jobs(), "you may not list jobs in all namespaces"),
+    ResourceKind.JOBS: (paths.jobs(), "you may not list jobs in all namespaces"),
 }
 
 
@@ -45,32 +45,34 @@ async def find_access(client: Client, namespace: str) -> Access:
     """`namespace` is where to look for jobs if the user may not look everywhere."""
     own_jobs = paths.jobs(namespace)
     answers = await asyncio.gather(*(_may_list(client, path) for path, _ in _CLUSTER_WIDE.values()))
-    listable, gaps, only = {}, {}, None
+    listable, missing, only = {}, {}, None
     for (part, (path, reason)), allowed in zip(_CLUSTER_WIDE.items(), answers, strict=True):
         if allowed:
             listable[part] = path
         else:
-            gaps[part] = reason
+            missing[part] = reason
 
-    if Part.JOBS in gaps:
+    if ResourceKind.JOBS in missing:
         only = namespace
         if await _may_list(client, own_jobs):
-            listable[Part.JOBS] = own_jobs
-            gaps[Part.JOBS] += f", so only those of {namespace} are shown, and others' chips look free"
+            listable[ResourceKind.JOBS] = own_jobs
+            missing[ResourceKind.JOBS] += (
+                f", so only those of {namespace} are shown, and others' chips look free"
+            )
         else:
-            gaps[Part.JOBS] += f", nor in {namespace}; name another with --namespace"
-    if Part.JOBS not in listable and Part.NODES not in listable:
-        raise SlicewayError(gaps[Part.JOBS])
+            missing[ResourceKind.JOBS] += f", nor in {namespace}; name another with --namespace"
+    if ResourceKind.JOBS not in listable and ResourceKind.NODES not in listable:
+        raise SlicewayError(missing[ResourceKind.JOBS])
 
     try:
         # Most clusters add nothing, and where one does, its nodes are listed as not understood.
         catalogue = await _read_catalogue(client) or BUILTIN
     except (InputError, yaml.YAMLError, RecursionError) as error:
         catalogue = BUILTIN
-        gaps[Part.CATALOGUE] = (
+        missing[ResourceKind.CATALOGUE] = (
             f"only built-in accelerators are known: ConfigMap {SYSTEM_NAMESPACE}/{CONTROLLER}: {error}"
         )
-    return Access(catalogue, listable, only, gaps)
+    return Access(catalogue, listable, only, missing)
 
 
 def not_installed(client: Client) -> SlicewayError:

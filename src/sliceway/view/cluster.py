@@ -16,7 +16,7 @@ from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import Host
 from sliceway.topology.labels import UnknownNode, read_host
-from sliceway.view.access import Access, Part, find_access
+from sliceway.view.access import Access, ResourceKind, find_access
 from sliceway.view.domains import DomainView, HostView, group
 from sliceway.view.resources import HeldSlice, JobView, QueueView, Resource, Role, read_job, read_queue
 
@@ -27,8 +27,8 @@ __all__ = [
     "HostView",
     "JobView",
     "LiveView",
-    "Part",
     "QueueView",
+    "ResourceKind",
     "Role",
     "read",
 ]
@@ -43,7 +43,7 @@ class ClusterView:
     jobs: tuple[JobView, ...]  # oldest first
     queues: tuple[QueueView, ...]  # by name; `default` only if somebody has defined it
     namespace: str | None  # the only one whose jobs could be listed; None for all
-    gaps: Mapping[Part, str]  # for each part that is missing or incomplete, why
+    missing: Mapping[ResourceKind, str]  # for each part that is missing or incomplete, why
 
     @cached_property
     def hosts(self) -> Mapping[str, HostView]:
@@ -108,11 +108,15 @@ class _Objects:
         self._grouped: tuple[object, tuple[DomainView, ...]] = (None, ())
 
     def watches(self, client: Client, changed: Callable[[], None]) -> list[Watch[Any]]:
-        kinds: dict[Part, tuple[type[Any], dict[tuple[str, str], Any], Callable[[Any], object]]] = {
-            Part.NODES: (Node, self._nodes, self._read_node),
-            Part.JOBS: (Resource, self._jobs, partial(read_job, catalogue=self._access.catalogue)),
-            Part.QUEUES: (Resource, self._queues, partial(read_queue, catalogue=self._access.catalogue)),
-            Part.PRIORITIES: (_PriorityClass, self._classes, lambda each: each),
+        kinds: dict[ResourceKind, tuple[type[Any], dict[tuple[str, str], Any], Callable[[Any], object]]] = {
+            ResourceKind.NODES: (Node, self._nodes, self._read_node),
+            ResourceKind.JOBS: (Resource, self._jobs, partial(read_job, catalogue=self._access.catalogue)),
+            ResourceKind.QUEUES: (
+                Resource,
+                self._queues,
+                partial(read_queue, catalogue=self._access.catalogue),
+            ),
+            ResourceKind.PRIORITIES: (_PriorityClass, self._classes, lambda each: each),
         }
         return [_mirror(client, path, *kinds[part], changed) for part, path in self._access.paths.items()]
 
@@ -129,7 +133,7 @@ class _Objects:
             jobs=tuple(jobs),
             queues=tuple(queue for _, queue in sorted(self._queues.items())),
             namespace=self._access.namespace,
-            gaps=self._access.gaps,
+            missing=self._access.missing,
         )
 
     def _domains(self, slices: list[HeldSlice], now: float) -> tuple[DomainView, ...]:
@@ -147,7 +151,7 @@ class _Objects:
             return error.reason
 
     def _priority(self, job: JobView) -> int | None:
-        if Part.PRIORITIES in self._access.gaps:
+        if ResourceKind.PRIORITIES in self._access.missing:
             return None
         if name := job.priority_class:
             named = self._classes.get(("", name))

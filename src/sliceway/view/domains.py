@@ -14,12 +14,12 @@ from sliceway.view.resources import HeldSlice
 class HostView:
     host: Host
     slices: tuple[HeldSlice, ...]  # several where jobs share its chips, or one is taking them from another
-    trouble: Unavailability | None  # at the time of the view
+    unavailability: Unavailability | None  # at the time of the view
 
     @property
     def usable(self) -> bool:
         """Whether a new slice may be put on it, were its chips free."""
-        return self.trouble is None
+        return self.unavailability is None
 
     @property
     def held_chips(self) -> int:

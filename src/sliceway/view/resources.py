@@ -145,7 +145,7 @@ def _by_family(chips: dict[str, int], catalogue: Catalogue) -> dict[str, int]:
 
 def _slices(job: str, placement: record.Record) -> Iterator[HeldSlice]:
     by_role = {Role.GANG: placement.slices, Role.SPARE: placement.spares, Role.LEAVING: placement.leaving}
-    for role, pieces in by_role.items():
-        for index, slice_ in enumerate(pieces):
+    for role, slices in by_role.items():
+        for index, slice_ in enumerate(slices):
             has_pods = slice_.pods is not SlicePhase.NONE
             yield HeldSlice(job, role, index, slice_.domain, slice_.hosts, slice_.chips_per_host, has_pods)

@@ -74,7 +74,7 @@ def submit(
     bare = given[: max(0, len(given) - len(command))]
     if image and bare and not command and not Path(bare[0]).is_file() and bare[0] != "-":
         raise InputError("put `--` before the command, as in: --image IMAGE -- python train.py")
-    request = submit.Request(
+    options = submit.SubmitOptions(
         [*(files or []), *bare],
         command,
         name,
@@ -85,7 +85,7 @@ def submit(
         variables or [],
         assignments or [],
     )
-    raise typer.Exit(submit.run(Target(kubeconfig, context, namespace), request, dry_run, follow, output))
+    raise typer.Exit(submit.run(Target(kubeconfig, context, namespace), options, dry_run, follow, output))
 
 
 def jobs(
@@ -149,7 +149,7 @@ def logs(
         raise InputError("logs prints lines, so it goes with -o json but not -o yaml")
     if follow and attempt:
         raise InputError("--follow goes on across attempts; leave out --attempt")
-    request = logs.Request(
+    options = logs.LogOptions(
         ranks=() if only_compile else logs.parse_ranks(ranks or ["0"]),
         compile_pods=not (ranks or attempt),
         attempt=attempt,
@@ -158,7 +158,7 @@ def logs(
         timestamps=timestamps,
         as_json=output is Format.JSON,
     )
-    logs.run(Target(kubeconfig, context, namespace), job, request)
+    logs.run(Target(kubeconfig, context, namespace), job, options)
 
 
 def suspend(

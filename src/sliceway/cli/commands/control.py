@@ -8,7 +8,7 @@ from sliceway.api.errors import SlicewayError
 from sliceway.api.status import FINAL_PHASES
 from sliceway.cli.commands.lookup import Job, as_list, get_job
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, say, say_data, tell
+from sliceway.cli.terminal import Format, print_data, print_err, print_out
 from sliceway.kube import paths
 from sliceway.kube.client import Client
 
@@ -35,11 +35,11 @@ def run(target: Target, change: Change, written: list[str], wait: bool, output: 
         for job in jobs:
             _check_possible(change, job)
         quiet = output in (Format.JSON, Format.YAML)
-        jobs = [await _apply(client, change, job, tell if quiet else say) for job in jobs]
+        jobs = [await _apply(client, change, job, print_err if quiet else print_out) for job in jobs]
         return [await _await_effect(client, change, job) for job in jobs] if wait else jobs
 
     jobs = target.run(work)
-    say_data(jobs[0].public() if len(written) == 1 else as_list(jobs), output)
+    print_data(jobs[0].public() if len(written) == 1 else as_list(jobs), output)
 
 
 def _check_possible(change: Change, job: Job) -> None:
@@ -59,7 +59,7 @@ async def _apply(client: Client, change: Change, job: Job, report: Callable[[str
     changed = Job(await client.patch(paths.jobs(job.namespace, job.name), patch))
     report(f"{job.name} {change.done}")
     if change is SUSPEND and job.status.slices and "checkpoint" not in job.spec:
-        tell(
+        print_err(
             f"{job.name} has no spec.checkpoint, so it keeps only what its program saves and finds by itself"
         )
     return changed

@@ -4,7 +4,7 @@ from sliceway.api.errors import InputError
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.validation import validate
 from sliceway.cli.commands import job_files
-from sliceway.cli.terminal import Format, say, say_data, tell
+from sliceway.cli.terminal import Format, print_data, print_err, print_out
 from sliceway.cli.yaml_text import to_stream
 from sliceway.convert.draft import Json
 from sliceway.inputs.document import Document
@@ -20,15 +20,15 @@ def run(file: str, accelerator: str | None, output: Format | None) -> None:
     converted = [_convert(document, accelerator) for document in documents]
     for document, (_, notes) in zip(documents, converted, strict=True):
         for note in notes:
-            tell(f"{job_files.title(document)}: {note}")
+            print_err(f"{job_files.title(document)}: {note}")
     objects = [each for each, _ in converted]
     if output is Format.JSON:
-        say_data(
+        print_data(
             objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects},
             output,
         )
     else:
-        say(to_stream(objects))
+        print_out(to_stream(objects))
 
 
 def _convert(document: Document, accelerator: str | None) -> tuple[Json, list[str]]:

@@ -11,10 +11,10 @@ from sliceway.cli.commands import fleet, goodput
 from sliceway.cli.commands.lookup import NO_CONTROLLER, get_job
 from sliceway.cli.commands.remedies import Remedy, remedies
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, percent, say, say_data, say_table, say_wrapped
+from sliceway.cli.terminal import Format, percent, print_data, print_out, print_table, print_wrapped
 from sliceway.kube.client import Client, Json
 from sliceway.view import cluster as views
-from sliceway.view.cluster import ClusterView, JobView, Part, Role
+from sliceway.view.cluster import ClusterView, JobView, ResourceKind, Role
 
 _INDENT = "  "
 _LISTED_SLICES, _LISTED_LINES = 8, 15  # without -o wide
@@ -28,9 +28,9 @@ def run(target: Target, written: str, output: Format | None) -> None:
 
     view, job, own_namespace = target.run(fetch)
     if job is None:
-        raise SlicewayError(view.gaps.get(Part.JOBS, f"{written} has just been deleted"))
+        raise SlicewayError(view.missing.get(ResourceKind.JOBS, f"{written} has just been deleted"))
     if job.waiting:
-        fleet.tell_gaps(view, *Part)
+        fleet.warn_of_missing(view, *ResourceKind)
     by_key = {each.key: each for each in view.jobs}
     blockers = [by_key[key] for key in job.status.blocked_by if key in by_key]
     steps = remedies(view, job, blockers, own_namespace)
@@ -42,7 +42,7 @@ def run(target: Target, written: str, output: Format | None) -> None:
     status = job.status.to_json()
     status.pop("placement", None)
     report = {"namespace": job.namespace, "name": job.name, "priority": job.priority, "status": status}
-    if say_data(
+    if print_data(
         report | {"blockers": in_the_way, "slices": slices, "remedies": list(map(asdict, steps))}, output
     ):
         return
@@ -81,8 +81,8 @@ def _blocker(key: str, job: JobView | None, now: float) -> Json:
 
 
 def _heading(title: str) -> None:
-    say()
-    say(f"{title}:")
+    print_out()
+    print_out(f"{title}:")
 
 
 def _ago(moment: str | float) -> str:
@@ -95,10 +95,10 @@ def _print_summary(view: ClusterView, job: JobView) -> None:
     message = status.message or ""
     if status.first_failure and status.first_failure.output:  # shown below
         message = message.partition(" Last output:\n")[0]
-    say_wrapped(
+    print_wrapped(
         f"{job.name} is {status.phase}: {message}" if status.phase else f"{job.name}: {NO_CONTROLLER}"
     )
-    say()
+    print_out()
     facts = {"Submitted": _ago(job.created_at)}
     if spec:
         least = f", at least {spec.min_slices}" if spec.min_slices else ""
@@ -128,7 +128,7 @@ def _print_summary(view: ClusterView, job: JobView) -> None:
     if job.problem and job.problem not in message:
         facts["Problem"] = job.problem
     for label, text in facts.items():
-        say_wrapped(text, f"{_INDENT}{label:14}")
+        print_wrapped(text, f"{_INDENT}{label:14}")
 
 
 def _queue(view: ClusterView, job: JobView, name: str) -> str:
@@ -153,7 +153,7 @@ def _print_blockers(blockers: list[Json]) -> None:
             ]
             for each in blockers
         )
-        say_table(("JOB", "PHASE", "QUEUE", "PRIORITY", "CHIPS", "TIME LEFT"), rows, _INDENT)
+        print_table(("JOB", "PHASE", "QUEUE", "PRIORITY", "CHIPS", "TIME LEFT"), rows, _INDENT)
 
 
 def _print_slices(job: JobView, wide: bool) -> None:
@@ -171,9 +171,9 @@ def _print_slices(job: JobView, wide: bool) -> None:
         )
         for each in shown
     )
-    say_table(("SLICE", "DOMAIN", "HOSTS"), rows, _INDENT)
+    print_table(("SLICE", "DOMAIN", "HOSTS"), rows, _INDENT)
     if len(shown) < len(job.slices):
-        say(f"{_INDENT}and {len(job.slices) - len(shown)} more; -o wide lists them")
+        print_out(f"{_INDENT}and {len(job.slices) - len(shown)} more; -o wide lists them")
 
 
 def _print_attempts(job: JobView) -> None:
@@ -198,7 +198,7 @@ def _print_attempts(job: JobView) -> None:
                 words or "(running)",
             )
         )
-    say_table(("#", "SLICES", "FROM STEP", "RAN", "LOST", "DOWN", "ENDED BY"), rows, _INDENT)
+    print_table(("#", "SLICES", "FROM STEP", "RAN", "LOST", "DOWN", "ENDED BY"), rows, _INDENT)
 
 
 def _print_failures(job: JobView, wide: bool) -> None:
@@ -211,22 +211,22 @@ def _print_failures(job: JobView, wide: bool) -> None:
 
 def _print_failure(title: str, failure: Failure, wide: bool) -> None:
     _heading(f"{title}, in attempt {failure.attempt}" if failure.attempt else title)
-    say_wrapped(failure.message or "", _INDENT)
+    print_wrapped(failure.message or "", _INDENT)
     for text, kept in ((failure.output, slice(-_LISTED_LINES, None)), (failure.stacks, slice(_LISTED_LINES))):
         lines = (
             (text or "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n").split("\n") if text else []
         )
         shown = lines if wide else lines[kept]
         for line in shown:
-            say(f"{_INDENT}| {line}")
+            print_out(f"{_INDENT}| {line}")
         if len(shown) < len(lines):
-            say(f"{_INDENT}({len(lines) - len(shown)} more lines; -o wide shows them)")
+            print_out(f"{_INDENT}({len(lines) - len(shown)} more lines; -o wide shows them)")
 
 
 def _print_remedies(steps: list[Remedy], waiting: bool) -> None:
     if steps:
         _heading("What would let it start" if waiting else "What to do")
     for step in steps:
-        say_wrapped(step.text, f"{_INDENT}- ")
+        print_wrapped(step.text, f"{_INDENT}- ")
         if step.command:
-            say(f"{_INDENT * 3}{step.command}")
+            print_out(f"{_INDENT * 3}{step.command}")

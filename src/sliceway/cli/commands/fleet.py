@@ -6,29 +6,29 @@ from dataclasses import asdict
 
 from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, say, say_data, say_table, tell
+from sliceway.cli.terminal import Format, print_data, print_err, print_out, print_table
 from sliceway.kube.client import Json
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.shape import Carve, Shape
 from sliceway.view import cluster as views
-from sliceway.view.cluster import ClusterView, DomainView, Part
+from sliceway.view.cluster import ClusterView, DomainView, ResourceKind
 
 _LISTED = 20  # rows of domains or hosts, without -o wide
 
 
 def run(target: Target, output: Format | None) -> None:
     view = target.run(views.read)
-    tell_gaps(view, Part.NODES, Part.JOBS, Part.QUEUES, Part.CATALOGUE)
+    warn_of_missing(view, ResourceKind.NODES, ResourceKind.JOBS, ResourceKind.QUEUES, ResourceKind.CATALOGUE)
     report = describe(view)
-    if not say_data(report, output):
+    if not print_data(report, output):
         _print(report, output is Format.WIDE)
 
 
-def tell_gaps(view: ClusterView, *parts: Part) -> None:
+def warn_of_missing(view: ClusterView, *parts: ResourceKind) -> None:
     for part in parts:
-        if part in view.gaps:
-            tell(f"warning: {view.gaps[part]}")
+        if part in view.missing:
+            print_err(f"warning: {view.missing[part]}")
 
 
 def shape_of(domain: DomainView, catalogue: Catalogue) -> Shape | None:
@@ -56,14 +56,14 @@ def describe(view: ClusterView) -> Json:
         ],
         "domains": domains,
         "unusableHosts": [
-            {"name": each.host.name, "domain": domain.name, **asdict(each.trouble)}
+            {"name": each.host.name, "domain": domain.name, **asdict(each.unavailability)}
             for domain in view.domains
             for each in domain.hosts
-            if each.trouble
+            if each.unavailability
         ],
         "unknownNodes": [{"name": name, "reason": why} for name, why in view.not_understood.items()],
         "queues": queues(view),
-        "warnings": list(view.gaps.values()),
+        "warnings": list(view.missing.values()),
     }
 
 
@@ -76,7 +76,7 @@ def queues(view: ClusterView) -> list[Json]:
         for queue in view.queues
     ]
     jobs = [job for job in view.jobs if job.spec and job.spec.queue == DEFAULT_QUEUE]
-    if Part.QUEUES not in view.gaps and all(queue.name != DEFAULT_QUEUE for queue in view.queues):
+    if ResourceKind.QUEUES not in view.missing and all(queue.name != DEFAULT_QUEUE for queue in view.queues):
         used = defaultdict[str, int](int)
         for job in jobs:
             if job.shape and job.chips:
@@ -121,10 +121,10 @@ def _print(report: Json, wide: bool) -> None:
         tables.insert(1, _table(report["domains"], "DOMAIN", columns, None))
     for index, (header, rows, more) in enumerate(each for each in tables if each[1]):
         if index:
-            say()
-        say_table(header, rows)
+            print_out()
+        print_table(header, rows)
         if more:
-            say(f"and {more} more; -o wide lists them")
+            print_out(f"and {more} more; -o wide lists them")
 
 
 def _table(

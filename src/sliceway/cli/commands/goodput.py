@@ -8,7 +8,15 @@ from sliceway.api.errors import InputError
 from sliceway.api.names import parse_time
 from sliceway.cli.commands.lookup import Job, get_job, list_jobs
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, percent, say, say_data, say_table, say_wrapped, tell
+from sliceway.cli.terminal import (
+    Format,
+    percent,
+    print_data,
+    print_err,
+    print_out,
+    print_table,
+    print_wrapped,
+)
 from sliceway.kube.client import Client, Json
 from sliceway.scheduler.model.ledger import Activity
 from sliceway.topology.catalogue import BUILTIN, Catalogue
@@ -46,10 +54,10 @@ def run(target: Target, written: list[str], everywhere: bool, output: Format | N
     now = time.time()
     rows = [_describe(job, catalogue, now) for job in jobs]
     report: Json = {"goodput": _overall(rows), "jobs": rows}
-    if say_data(report, output):
+    if print_data(report, output):
         return
     if not rows:
-        tell("No jobs.")
+        print_err("No jobs.")
     elif len(written) == 1:
         _print_one(rows[0])
     else:
@@ -63,7 +71,7 @@ def print_seconds(seconds: Mapping[str, int], indent: str = "") -> None:
         for name, spent in sorted(seconds.items(), key=lambda item: -item[1])
         if spent
     )
-    say_table(("ACTIVITY", "TIME", "SHARE", "MEANING"), rows, indent)
+    print_table(("ACTIVITY", "TIME", "SHARE", "MEANING"), rows, indent)
 
 
 def _describe(job: Job, catalogue: Catalogue, now: float) -> Json:
@@ -113,14 +121,16 @@ def _overall(rows: list[Json]) -> float | None:
 def _print_one(row: Json) -> None:
     counts = f"restarts {row['restarts']}, preemptions {row['preemptions']}"
     if row["secondsSinceStart"] is None:
-        say(f"{row['name']} has not had chips yet.")
+        print_out(f"{row['name']} has not had chips yet.")
     elif row["goodput"] is None:
-        say_wrapped(f"{row['name']}: goodput unknown; {counts}. {UNKNOWN}")
+        print_wrapped(f"{row['name']}: goodput unknown; {counts}. {UNKNOWN}")
     else:
         since = format_duration(row["secondsSinceStart"])
-        say_wrapped(f"{row['name']}: goodput {percent(row['goodput'])} of {since} since it started; {counts}")
+        print_wrapped(
+            f"{row['name']}: goodput {percent(row['goodput'])} of {since} since it started; {counts}"
+        )
     if any(row["seconds"].values()):
-        say()
+        print_out()
         print_seconds(row["seconds"])
 
 
@@ -137,9 +147,9 @@ def _print_many(report: Json, everywhere: bool) -> None:
         )
         for row in report["jobs"]
     )
-    say_table(header, rows)
-    say()
+    print_table(header, rows)
+    print_out()
     if report["goodput"] is not None:
-        say(f"Overall goodput, weighted by chips and time: {percent(report['goodput'])}")
+        print_out(f"Overall goodput, weighted by chips and time: {percent(report['goodput'])}")
     if any(row["goodput"] is None and row["secondsSinceStart"] is not None for row in report["jobs"]):
-        say_wrapped(UNKNOWN)
+        print_wrapped(UNKNOWN)

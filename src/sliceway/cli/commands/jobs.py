@@ -6,7 +6,7 @@ from sliceway.api.durations import format_duration
 from sliceway.api.status import FINAL_PHASES
 from sliceway.cli.commands.lookup import NO_CONTROLLER, Job, as_list, list_jobs
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, percent, say_data, say_table, tell
+from sliceway.cli.terminal import Format, percent, print_data, print_err, print_table
 from sliceway.kube.client import Client
 
 _WIDE = ("QUEUE", "CHECKPOINT", "PREEMPTIONS", "MESSAGE")
@@ -18,16 +18,16 @@ def run(target: Target, everywhere: bool, selector: str | None, active: bool, ou
 
     namespace, jobs = target.run(fetch)
     jobs = [job for job in jobs if not (active and job.status.phase in FINAL_PHASES)]
-    if say_data(as_list(jobs), output):
+    if print_data(as_list(jobs), output):
         return
     if not jobs:
-        tell("No jobs." if everywhere else f"No jobs in namespace {namespace}.")
+        print_err("No jobs." if everywhere else f"No jobs in namespace {namespace}.")
         return
 
     header = ["NAMESPACE", "NAME", "PHASE", "SLICES", "STEP", "GOODPUT", "RESTARTS", "AGE", "REASON", *_WIDE]
     shown = slice(0 if everywhere else 1, None if output is Format.WIDE else -len(_WIDE))
     now = time.time()
-    say_table(header[shown], (_row(job, now)[shown] for job in jobs))
+    print_table(header[shown], (_row(job, now)[shown] for job in jobs))
 
 
 def _row(job: Job, now: float) -> list[object]:

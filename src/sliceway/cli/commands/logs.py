@@ -13,7 +13,7 @@ from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
 from sliceway.api.words import counted
 from sliceway.cli.commands.lookup import NO_CONTROLLER, Job, get_job, reference
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import say, tell
+from sliceway.cli.terminal import print_err, print_out
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.watch import Watch
@@ -24,7 +24,7 @@ _CONTROLLER_PATIENCE_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class LogOptions:
     ranks: tuple[int, ...] | None = (0,)  # None for all
     compile_pods: bool = True
     attempt: int | None = None
@@ -49,80 +49,80 @@ def parse_ranks(written: list[str]) -> tuple[int, ...] | None:
     return tuple(sorted(ranks))
 
 
-def run(target: Target, written: str, request: Request) -> None:
+def run(target: Target, written: str, options: LogOptions) -> None:
     async def work(client: Client, namespace: str) -> None:
         job = await get_job(client, namespace, written)
         latest = job.status.attempt
-        if request.attempt and request.attempt > latest and not request.follow:
+        if options.attempt and options.attempt > latest and not options.follow:
             raise InputError(f"--attempt: {job.name} has had {counted(latest, 'attempt')}")
-        await show(client, job, request)
+        await show(client, job, options)
 
     target.run(work)
 
 
-async def show(client: Client, job: Job, request: Request) -> Job | None:
+async def show(client: Client, job: Job, options: LogOptions) -> Job | None:
     """Returns the job as it is afterwards, or None if it has been deleted."""
-    narrating = asyncio.create_task(_narrate(client, job)) if request.follow else None
+    narrating = asyncio.create_task(_report_phase_changes(client, job)) if options.follow else None
     try:
-        count = await _print_output(client, job, request)
+        count = await _print_output(client, job, options)
     finally:
         if narrating:
             narrating.cancel()
-    latest = await _reread(client, job) if request.follow else job
+    latest = await _reread(client, job) if options.follow else job
     if latest is None:
-        tell(f"{job.name} was deleted")
+        print_err(f"{job.name} was deleted")
         return None
 
     status, name = latest.status, reference(job.namespace, job.name, client.namespace)
-    if request.follow:
-        tell(_news(job.name, status))
-    elif not count and request.tail != 0:
+    if options.follow:
+        print_err(_status_line(job.name, status))
+    elif not count and options.tail != 0:
         gone = "; its pods have gone" if status.attempt and not status.slices else ""
-        tell(f"No output{gone}. {_news(job.name, status)}")
+        print_err(f"No output{gone}. {_status_line(job.name, status)}")
     failure = status.first_failure
-    if failure and failure.rank is not None and request.ranks and failure.rank not in request.ranks:
-        tell(f"The first failure was on rank {failure.rank}: sliceway logs {name} --rank {failure.rank}")
+    if failure and failure.rank is not None and options.ranks and failure.rank not in options.ranks:
+        print_err(f"The first failure was on rank {failure.rank}: sliceway logs {name} --rank {failure.rank}")
     return latest
 
 
-async def _print_output(client: Client, job: Job, request: Request) -> int:
+async def _print_output(client: Client, job: Job, options: LogOptions) -> int:
     # The server cannot count one attempt's lines, and its tail would cut off the marker that begins them.
-    own_tail = request.attempt is not None
+    own_tail = options.attempt is not None
     lines = job_output(
         client,
         job.namespace,
         job.name,
-        ranks=request.ranks,
-        compile_pods=request.compile_pods,
-        follow=request.follow,
-        tail=None if own_tail else request.tail,
+        ranks=options.ranks,
+        compile_pods=options.compile_pods,
+        follow=options.follow,
+        tail=None if own_tail else options.tail,
     )
     held: dict[int | None, deque[Line]] = {}
     count = 0
     async with aclosing(lines):
         async for line in lines:
-            if request.attempt is not None and line.attempt not in (request.attempt, None):
+            if options.attempt is not None and line.attempt not in (options.attempt, None):
                 continue
             if line.kind is Kind.NOTE:
-                tell(f"sliceway: {line.text}")
-            elif own_tail and request.tail is not None:
-                held.setdefault(line.rank, deque(maxlen=request.tail)).append(line)
+                print_err(f"sliceway: {line.text}")
+            elif own_tail and options.tail is not None:
+                held.setdefault(line.rank, deque(maxlen=options.tail)).append(line)
             else:
-                _print(line, request)
+                _print(line, options)
             count += line.kind is not Kind.NOTE
     for line in sorted((line for each in held.values() for line in each), key=lambda line: line.time or 0):
-        _print(line, request)
+        _print(line, options)
     return count
 
 
-def _print(line: Line, request: Request) -> None:
+def _print(line: Line, options: LogOptions) -> None:
     time = None
-    if line.time is not None and (request.as_json or request.timestamps):
+    if line.time is not None and (options.as_json or options.timestamps):
         time = (
             datetime.fromtimestamp(line.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         )
-    if request.as_json:
-        say(
+    if options.as_json:
+        print_out(
             json.dumps(
                 {"rank": line.rank, "attempt": line.attempt, "pod": line.pod, "time": time, "text": line.text}
             )
@@ -131,32 +131,32 @@ def _print(line: Line, request: Request) -> None:
     prefix = f"{time} " if time else ""
     if line.rank is None:
         prefix += "[compile] "
-    elif request.ranks is None or len(request.ranks) > 1:
+    elif options.ranks is None or len(options.ranks) > 1:
         prefix += f"[{line.rank}] "
     # A progress bar redraws itself after a carriage return; here each drawing gets a line.
-    for slice_ in line.text.strip("\r").split("\r"):
-        say(prefix + slice_)
+    for drawing in line.text.strip("\r").split("\r"):
+        print_out(prefix + drawing)
 
 
-async def _narrate(client: Client, job: Job) -> None:
+async def _report_phase_changes(client: Client, job: Job) -> None:
     """Says why nothing is being written, whenever that changes."""
-    told: object = (job.status.phase, job.status.reason) if job.status.phase == "Running" else None
+    reported: object = (job.status.phase, job.status.reason) if job.status.phase == "Running" else None
 
     def changed(data: Json) -> None:
-        nonlocal told
+        nonlocal reported
         status = Job(data).status
-        if status.phase and status.phase not in FINAL_PHASES and (status.phase, status.reason) != told:
-            told = (status.phase, status.reason)
-            tell(_news(job.name, status))
+        if status.phase and status.phase not in FINAL_PHASES and (status.phase, status.reason) != reported:
+            reported = (status.phase, status.reason)
+            print_err(_status_line(job.name, status))
 
-    async def doubt() -> None:
+    async def warn_if_unseen() -> None:
         await asyncio.sleep(_CONTROLLER_PATIENCE_SECONDS)
-        if told is None:
-            tell(f"{job.name}: {NO_CONTROLLER}")
+        if reported is None:
+            print_err(f"{job.name}: {NO_CONTROLLER}")
 
     path, selector = paths.jobs(job.namespace), f"metadata.name={job.name}"
     watch = Watch(client, path, dict, changed, lambda _: None, fieldSelector=selector)
-    await asyncio.gather(watch.run(), *([] if job.status.phase else [doubt()]))
+    await asyncio.gather(watch.run(), *([] if job.status.phase else [warn_if_unseen()]))
 
 
 async def _reread(client: Client, job: Job) -> Job | None:
@@ -169,5 +169,5 @@ async def _reread(client: Client, job: Job) -> Job | None:
     return latest if latest.data["metadata"]["uid"] == job.data["metadata"]["uid"] else None
 
 
-def _news(name: str, status: MultisliceJobStatus) -> str:
+def _status_line(name: str, status: MultisliceJobStatus) -> str:
     return f"{name} is {status.phase}: {status.message}" if status.phase else f"{name}: {NO_CONTROLLER}"

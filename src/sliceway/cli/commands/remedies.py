@@ -12,7 +12,7 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.names import DEFAULT_QUEUE, parse_time
 from sliceway.cli.commands import fleet
 from sliceway.topology.shape import Shape
-from sliceway.view.cluster import ClusterView, JobView, Part
+from sliceway.view.cluster import ClusterView, JobView, ResourceKind
 
 _NAMED = 3
 
@@ -115,11 +115,13 @@ class _Adviser:
     def _repair(self) -> Iterator[Remedy]:
         domains = (each for each in self.view.domains if each.info.family == self.shape.family)
         hosts = (each for domain in domains for each in domain.hosts)
-        if unusable := [f"{each.host.name} ({each.trouble.health})" for each in hosts if each.trouble]:
+        if unusable := [
+            f"{each.host.name} ({each.unavailability.health})" for each in hosts if each.unavailability
+        ]:
             yield Remedy(f"Bring back {fleet.some(unusable, _NAMED)}.", "sliceway fleet")
 
     def _other_shapes(self) -> Iterator[Remedy]:
-        if Part.NODES not in self.view.gaps:
+        if ResourceKind.NODES not in self.view.missing:
             present = fleet.describe(self.view)["accelerators"]
             sizes = ", ".join(f"{each['domains']} x {each['name']}" for each in present) or "no hosts"
             yield Remedy(f"Add nodes, or submit it again for what the fleet has: {sizes}.")

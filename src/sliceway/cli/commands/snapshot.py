@@ -10,7 +10,7 @@ from sliceway.api.names import format_time
 from sliceway.cli.commands import fleet
 from sliceway.cli.commands.explain import seconds_left
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, say, say_data
+from sliceway.cli.terminal import Format, print_data, print_out
 from sliceway.cli.yaml_text import to_line
 from sliceway.kube.client import Json
 from sliceway.scheduler.model import from_api
@@ -19,7 +19,7 @@ from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.host import BLOCK
 from sliceway.view import cluster as views
-from sliceway.view.cluster import ClusterView, DomainView, JobView, Part
+from sliceway.view.cluster import ClusterView, DomainView, JobView, ResourceKind
 
 _ASSUMED_WORK = 24 * 3600
 # Of a timeLimit, which a job would overrun if all of it were work.
@@ -44,31 +44,33 @@ class _Section:
 
 def run(target: Target, output: Format | None) -> None:
     view = target.run(views.read)
-    if Part.NODES in view.gaps:
+    if ResourceKind.NODES in view.missing:
         raise SlicewayError("a snapshot needs the fleet, and you may not list nodes")
-    fleet.tell_gaps(view, *Part)
+    fleet.warn_of_missing(view, *ResourceKind)
     description = f"The cluster at {format_time(view.now)}."
     sections = list(_sections(view))
     if output is Format.JSON:
         remarks = [remark for section in sections for remark in section.remarks]
         data = {section.key: section.value for section in sections if section.value is not None}
-        say_data({"description": "\n".join([description, *remarks]), **data}, output)
+        print_data({"description": "\n".join([description, *remarks]), **data}, output)
         return
 
-    say("# Run it with `sliceway simulate FILE`. Ask what if by editing it, or with --set fleet.0.count=N.")
-    say(f"description: {to_line(description)}")
+    print_out(
+        "# Run it with `sliceway simulate FILE`. Ask what if by editing it, or with --set fleet.0.count=N."
+    )
+    print_out(f"description: {to_line(description)}")
     for section in sections:
-        say()
+        print_out()
         for remark in section.remarks:
-            say("# " + " ".join(remark.split()))
+            print_out("# " + " ".join(remark.split()))
         if isinstance(section.value, list) and section.value:
-            say("\n".join([f"{section.key}:", *(f"  - {to_line(item)}" for item in section.value)]))
+            print_out("\n".join([f"{section.key}:", *(f"  - {to_line(item)}" for item in section.value)]))
         elif section.value is not None:
-            say(f"{section.key}: {to_line(section.value)}")
+            print_out(f"{section.key}: {to_line(section.value)}")
 
 
 def _sections(view: ClusterView) -> Iterator[_Section]:
-    yield _Section("version", 1, tuple(f"incomplete: {why}" for why in view.gaps.values()))
+    yield _Section("version", 1, tuple(f"incomplete: {why}" for why in view.missing.values()))
     if own := [each.to_json() for each in view.catalogue.families if each not in BUILTIN.families]:
         yield _Section("accelerators", own)
     yield _fleet(view)

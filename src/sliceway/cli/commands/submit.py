@@ -12,7 +12,7 @@ from sliceway.api.model import Model, StatusModel
 from sliceway.cli.commands import job_files, logs
 from sliceway.cli.commands.lookup import Job, as_list, reference
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, say, say_data, tell
+from sliceway.cli.terminal import Format, print_data, print_err, print_out
 from sliceway.inputs.document import Document
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
@@ -28,7 +28,7 @@ _MALFORMED_POD = (" is invalid: ", "cannot be handled as a Pod")
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class SubmitOptions:
     files: list[str]
     command: list[str]
     name: str | None
@@ -63,12 +63,12 @@ class _Manifest(Model):
 class _Candidate:
     source: str
     body: Json
-    blueprint: ResolvedJob | None  # None if only the controller knows its accelerator
+    resolved: ResolvedJob | None  # None if only the controller knows its accelerator
 
 
-def run(target: Target, request: Request, dry_run: bool, follow: bool, output: Format | None) -> int:
+def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, output: Format | None) -> int:
     """Returns the exit code."""
-    documents = _documents(request)
+    documents = _documents(options)
     if follow and (dry_run or len(documents) > 1):
         raise InputError("--follow needs one job, and no --dry-run")
     if follow and output is Format.YAML:
@@ -76,11 +76,11 @@ def run(target: Target, request: Request, dry_run: bool, follow: bool, output: F
 
     async def work(client: Client, namespace: str) -> int:
         catalogue = await configured_catalogue(client)
-        candidates = [_prepare(each, request, catalogue, target.namespace, namespace) for each in documents]
+        candidates = [_prepare(each, options, catalogue, target.namespace, namespace) for each in documents]
         _check_distinct(candidates)
         for candidate in candidates:
             await _send(client, candidate, dry_run=True)
-            await _prove_pod(client, candidate)
+            await _dry_run_pod(client, candidate)
         if dry_run:
             _print_bodies(candidates, output)
             return 0
@@ -88,59 +88,63 @@ def run(target: Target, request: Request, dry_run: bool, follow: bool, output: F
         for candidate in candidates:
             jobs.append(job := await _send(client, candidate, dry_run=False))
             name = reference(job.namespace, job.name, client.namespace)
-            (tell if follow or output in (Format.JSON, Format.YAML) else say)(f"{name} submitted")
+            (print_err if follow or output in (Format.JSON, Format.YAML) else print_out)(f"{name} submitted")
         if follow:
             return await _follow(client, jobs[0], output)
-        say_data(jobs[0].public() if len(jobs) == 1 else as_list(jobs), output)
+        print_data(jobs[0].public() if len(jobs) == 1 else as_list(jobs), output)
         return 0
 
     try:
         return target.run(work)
     except NoCluster:
         # A mistake in the job is the more useful thing to hear of first.
-        candidates = [_prepare(each, request, BUILTIN, target.namespace, None) for each in documents]
+        candidates = [_prepare(each, options, BUILTIN, target.namespace, None) for each in documents]
         if not dry_run:
             raise
-        tell("No cluster is configured, so no API server has checked this.")
+        print_err("No cluster is configured, so no API server has checked this.")
         _print_bodies(candidates, output)
         return 0
 
 
-def _documents(request: Request) -> list[Document]:
-    if not request.files:
-        if not (request.accelerator and request.image and request.command):
+def _documents(options: SubmitOptions) -> list[Document]:
+    if not options.files:
+        if not (options.accelerator and options.image and options.command):
             raise InputError(
                 "give a file, or the job itself: "
                 "sliceway submit --name N --accelerator v5e-16 --image IMAGE -- python train.py"
             )
         template = {"spec": {"containers": [{"name": "main"}]}}
         kind = {"apiVersion": names.API_VERSION, "kind": names.JOB_KIND}
-        spec = {"accelerator": request.accelerator, "slices": 1, "template": template}
+        spec = {"accelerator": options.accelerator, "slices": 1, "template": template}
         return [Document("the command line", kind | {"metadata": {"generateName": "job-"}, "spec": spec})]
 
-    found = [each for file in request.files for each in job_files.read_objects(file)]
+    found = [each for file in options.files for each in job_files.read_objects(file)]
     jobs = [each for each in found if each.data["kind"] == names.JOB_KIND or job_files.is_convertible(each)]
     if not jobs:
         kinds = ", ".join(dict.fromkeys(each.data["kind"] for each in found))
         raise InputError(f"{found[0].source}: holds no {names.JOB_KIND}, JobSet or RayJob, only: {kinds}")
-    if request.name and len(jobs) > 1:
+    if options.name and len(jobs) > 1:
         raise InputError(f"--name needs one job, and there are {len(jobs)}")
     for other in found:
         if not any(other is each for each in jobs):
-            tell(f"{job_files.title(other)}: skipped, since it is not a job; `kubectl apply` it")
+            print_err(f"{job_files.title(other)}: skipped, since it is not a job; `kubectl apply` it")
     return jobs
 
 
 def _prepare(
-    document: Document, request: Request, catalogue: Catalogue | None, asked: str | None, default: str | None
+    document: Document,
+    options: SubmitOptions,
+    catalogue: Catalogue | None,
+    asked: str | None,
+    default: str | None,
 ) -> _Candidate:
     """`catalogue` is None if the user may not read the cluster's. `asked` and `default` are namespaces."""
     if job_files.is_convertible(document):
-        document, request = (
-            _converted(document, request, catalogue or BUILTIN),
-            replace(request, accelerator=None),
+        document, options = (
+            _converted(document, options, catalogue or BUILTIN),
+            replace(options, accelerator=None),
         )
-    _apply_flags(document, request)
+    _apply_flags(document, options)
     manifest = document.validate(_Manifest)
     metadata, spec = manifest.metadata.to_json(), manifest.spec
     if asked and metadata.get("namespace", asked) != asked:
@@ -149,26 +153,28 @@ def _prepare(
     if namespace := metadata.get("namespace") or asked or default:
         metadata["namespace"] = namespace
 
-    blueprint = None
+    resolved = None
     try:
         job_files.check_name(metadata)
         if catalogue or BUILTIN.is_family(spec.accelerator.partition("-")[0]):
             levels = {spec.within: [""]} if not catalogue and spec.within not in (None, "domain") else {}
-            blueprint = job_files.check_spec(spec, (catalogue or BUILTIN).extended(levels=levels))
+            resolved = job_files.check_spec(spec, (catalogue or BUILTIN).extended(levels=levels))
         else:
-            tell(f"{quoted(spec.accelerator)} is not built in; the controller will say whether it knows it")
+            print_err(
+                f"{quoted(spec.accelerator)} is not built in; the controller will say whether it knows it"
+            )
     except InputError as error:
         raise InputError(f"{document.source}: {error}") from None
     # As it was written, but for nulls and spellings: the server fills in the defaults.
     written = spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
     body = {"apiVersion": names.API_VERSION, "kind": names.JOB_KIND, "metadata": metadata, "spec": written}
-    return _Candidate(document.source, body, blueprint)
+    return _Candidate(document.source, body, resolved)
 
 
-def _converted(document: Document, request: Request, catalogue: Catalogue) -> Document:
-    conversion, title = job_files.convert(document, catalogue, request.accelerator), job_files.title(document)
+def _converted(document: Document, options: SubmitOptions, catalogue: Catalogue) -> Document:
+    conversion, title = job_files.convert(document, catalogue, options.accelerator), job_files.title(document)
     for note in conversion.notes:
-        tell(f"{title}: {note}")
+        print_err(f"{title}: {note}")
     if conversion.drops_pods:
         raise InputError(
             f"{document.source}: some of the pods of {title} would not run; "
@@ -177,36 +183,36 @@ def _converted(document: Document, request: Request, catalogue: Catalogue) -> Do
     return Document(f"{document.source}, as converted", conversion.job)
 
 
-def _apply_flags(document: Document, request: Request) -> None:
+def _apply_flags(document: Document, options: SubmitOptions) -> None:
     data = document.data
     data["metadata"] = data.get("metadata") or {}
     if not all(isinstance(data.get(key), dict) for key in ("metadata", "spec")):
         return  # validation says so
-    if request.name:
-        data["metadata"]["name"] = request.name
+    if options.name:
+        data["metadata"]["name"] = options.name
         data["metadata"].pop("generateName", None)
     for key in ("accelerator", "slices", "queue"):
-        if (value := getattr(request, key)) is not None:
+        if (value := getattr(options, key)) is not None:
             data["spec"][key] = value
             document.overrides["spec", key] = f"--{key}"
     match data["spec"]:
         case {"template": {"spec": {"containers": [dict(first), *others]}}}:
-            if others and (request.image or request.command or request.variables):
+            if others and (options.image or options.command or options.variables):
                 raise InputError(f"{document.source}: has several containers; change one with --set")
-            _change_container(first, request)
-    for assignment in request.assignments:
+            _change_container(first, options)
+    for assignment in options.assignments:
         if "=" not in assignment:
             raise InputError(f"--set: {quoted(assignment)} must be PATH=VALUE, as in spec.timeLimit=2h")
         document.override(assignment)
 
 
-def _change_container(container: Json, request: Request) -> None:
-    if request.image:
-        container["image"] = request.image
-    if request.command:
-        container["command"] = request.command
+def _change_container(container: Json, options: SubmitOptions) -> None:
+    if options.image:
+        container["image"] = options.image
+    if options.command:
+        container["command"] = options.command
         container.pop("args", None)
-    for variable in request.variables:
+    for variable in options.variables:
         name, equals, value = variable.partition("=")
         if not (name and equals):
             raise InputError(f"--env: {quoted(variable)} must be NAME=VALUE")
@@ -241,9 +247,9 @@ async def _send(client: Client, candidate: _Candidate, dry_run: bool) -> Job:
         raise
 
 
-async def _prove_pod(client: Client, candidate: _Candidate) -> None:
+async def _dry_run_pod(client: Client, candidate: _Candidate) -> None:
     """Finds a mistyped field now, if the user may create pods. The controller does it in any case."""
-    if (job := candidate.blueprint) is None:
+    if (job := candidate.resolved) is None:
         return
     selector = {**job.selectors, **job.template.spec.get("nodeSelector", {})}
     spec = job.template.spec | {"restartPolicy": "Never", "nodeSelector": selector}
@@ -260,7 +266,7 @@ async def _prove_pod(client: Client, candidate: _Candidate) -> None:
 
 def _print_bodies(candidates: list[_Candidate], output: Format | None) -> None:
     jobs = [Job(each.body) for each in candidates]
-    say_data(
+    print_data(
         jobs[0].data if len(jobs) == 1 else as_list(jobs), output if output is Format.JSON else Format.YAML
     )
 
@@ -268,9 +274,9 @@ def _print_bodies(candidates: list[_Candidate], output: Format | None) -> None:
 async def _follow(client: Client, job: Job, output: Format | None) -> int:
     name = reference(job.namespace, job.name, client.namespace)
     try:
-        ended = await logs.show(client, job, logs.Request(follow=True, as_json=output is Format.JSON))
+        ended = await logs.show(client, job, logs.LogOptions(follow=True, as_json=output is Format.JSON))
     except BaseException:
-        tell(f"{name} goes on; see `sliceway logs -f {name}`, or end it with `sliceway cancel {name}`")
+        print_err(f"{name} goes on; see `sliceway logs -f {name}`, or end it with `sliceway cancel {name}`")
         raise
     phase = ended.status.phase if ended else None
     return 0 if phase == "Succeeded" else EXIT_FAILED if phase == "Failed" else EXIT_CANCELLED

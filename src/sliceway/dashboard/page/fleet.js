@@ -11,7 +11,7 @@ const LONGEST_LIST = 200;
 
 export function showFleet() {
   const domain = state.domains.get(chosen("domain"));
-  const absent = state.cluster.gaps.nodes ? "You may not list nodes." : "The cluster has no usable nodes.";
+  const absent = state.cluster.missing.nodes ? "You may not list nodes." : "The cluster has no usable nodes.";
   show(byId("domain"), state.domains.size ? domain && describe(domain) : html("p", { class: "muted" }, absent));
   show(byId("trouble"), troubledHosts(), unknownNodes());
 }

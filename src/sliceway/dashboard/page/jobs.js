@@ -23,7 +23,7 @@ export function showJobs() {
   const none = words.length ? "No job matches." : "No jobs yet. Start one with “sliceway submit”.";
   show(
     byId("jobs"),
-    !jobs.length && html("p", { class: "muted" }, state.cluster.gaps.jobs && !words.length ? "No jobs that you may see." : none),
+    !jobs.length && html("p", { class: "muted" }, state.cluster.missing.jobs && !words.length ? "No jobs that you may see." : none),
     group("With chips", ["Phase", "Slices", "Queue", "Step", "Goodput"], active, activeCells),
     group("Waiting", ["For", "Slices", "Queue", "Why"], waiting, waitingCells),
     group("Finished or suspended", ["Phase", "Slices", "Queue", "Outcome"], rest, restCells),

@@ -17,7 +17,7 @@ function draw() {
   if (!state.cluster || document.hidden) return;
   document.querySelector("main").hidden = false;
   show(byId("server"), state.cluster.server);
-  show(byId("gaps"), Object.values(state.cluster.gaps).map((gap) => html("li", {}, `Partial view: ${gap}.`)));
+  show(byId("missing"), Object.values(state.cluster.missing).map((gap) => html("li", {}, `Partial view: ${gap}.`)));
   showSummary();
   showMap();
   showFleet();

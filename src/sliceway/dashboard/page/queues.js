@@ -5,7 +5,7 @@ import { state } from "./state.js";
 import { number } from "./words.js";
 
 export function showQueues() {
-  const none = state.cluster.gaps.queues ? "You may not list queues." : "None is defined or in use.";
+  const none = state.cluster.missing.queues ? "You may not list queues." : "None is defined or in use.";
   show(byId("queues"), state.queues.length ? state.queues.map(describe) : html("p", { class: "muted" }, none));
 }
 
@@ -18,7 +18,7 @@ function use({ name, used, quota, limit }) {
   const share = (chips) => `${((100 * chips) / Math.max(1, used, quota ?? 0, limit ?? 0)).toFixed(1)}%`;
   const borrowed = Math.max(0, used - (quota ?? 0));
   const terms = [
-    quota === null ? !state.cluster.gaps.queues && "no quota" : `quota ${number(quota)}`,
+    quota === null ? !state.cluster.missing.queues && "no quota" : `quota ${number(quota)}`,
     quota !== null && borrowed > 0 && `${number(borrowed)} borrowed`,
     limit !== null && `limit ${number(limit)}`,
   ];
@@ -30,5 +30,5 @@ function use({ name, used, quota, limit }) {
     quota > 0 && html("i", { style: `left: ${share(quota)}` }),
   );
   const words = html("span", { class: "muted" }, terms.filter(Boolean).join(" · "));
-  return [html("div", { class: "use" }, html("span", {}, `${number(used)} ${name}`), words), !state.cluster.gaps.queues && bar];
+  return [html("div", { class: "use" }, html("span", {}, `${number(used)} ${name}`), words), !state.cluster.missing.queues && bar];
 }

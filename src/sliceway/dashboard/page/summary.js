@@ -7,7 +7,7 @@ import { state } from "./state.js";
 import { count, duration, number, percent, sum } from "./words.js";
 
 export function showSummary() {
-  const { gaps } = state.cluster;
+  const { missing } = state.cluster;
   const jobs = [...state.jobs.values()];
   const running = jobs.filter((job) => job.chips && !job.finished);
   const waiting = jobs.filter((job) => job.waiting);
@@ -24,11 +24,11 @@ export function showSummary() {
 
   show(
     byId("summary"),
-    !gaps.nodes && figure("Chips held", chips ? percent(held / chips) : "–", `${number(held)} of ${number(chips)}`),
+    !missing.nodes && figure("Chips held", chips ? percent(held / chips) : "–", `${number(held)} of ${number(chips)}`),
     figure("Goodput", measured.length ? percent(goodput) : "–", measured.length ? `of ${count(measured.length, "job")}, by chips` : "no job reports it"),
     figure("Jobs with chips", number(running.length), count(sum(running, (job) => job.status.restarts), "restart")),
     figure("Jobs waiting", number(waiting.length), waiting.length ? `longest ${duration(state.now - oldest)}` : ""),
-    !gaps.nodes && figure("Healthy hosts", number(healthy), `of ${number(hosts.length)}`),
+    !missing.nodes && figure("Healthy hosts", number(healthy), `of ${number(hosts.length)}`),
   );
 }
 

@@ -125,7 +125,7 @@ class _Reader:
                 if (line.attempt, line.rank) not in self._shown:
                     for kept in self._from_status(before=line.attempt or 0):
                         yield kept
-                if self._admit(line):
+                if self._accept(line):
                     yield line
                 if following := await anext(streams[index], None):
                     heapq.heappush(heap, (following.time or 0, index, following))
@@ -141,19 +141,19 @@ class _Reader:
             task.add_done_callback(tasks.discard)
             return task
 
-        async def direct() -> None:
+        async def run_followers() -> None:
             try:
-                await self._direct(queue, spawn)
+                await self._run_followers(queue, spawn)
             except Exception as error:  # for the consumer to raise
                 await queue.put(error)
             await queue.put(None)
 
-        spawn(direct())
+        spawn(run_followers())
         try:
             while item := await queue.get():
                 if isinstance(item, Exception):
                     raise item
-                if self._admit(item):
+                if self._accept(item):
                     yield item
         finally:
             for task in tasks:
@@ -162,7 +162,7 @@ class _Reader:
         for kept in self._from_status():
             yield kept
 
-    async def _direct(
+    async def _run_followers(
         self,
         queue: asyncio.Queue[Line | Exception | None],
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
@@ -178,7 +178,7 @@ class _Reader:
             changed.set()
 
         def pod_changed(pod: JobPod) -> None:
-            self._note(pod, None)
+            self._add_sources(pod, None)
             changed.set()
 
         def pod_left(pod: JobPod) -> None:
@@ -232,8 +232,12 @@ class _Reader:
         last_heard = time.monotonic()
         while True:
             start_followers()
-            patience = [source.patience for source, task in followers.items() if not task.done()]
-            if not patience or (queue.empty() and time.monotonic() - last_heard > max(patience)):
+            silence_timeout = [
+                source.silence_timeout for source, task in followers.items() if not task.done()
+            ]
+            if not silence_timeout or (
+                queue.empty() and time.monotonic() - last_heard > max(silence_timeout)
+            ):
                 return
             await pause()
 
@@ -261,9 +265,9 @@ class _Reader:
         for selector in self._selectors:
             found = await self._client.get(paths.pods(self._namespace), JobPods, labelSelector=selector)
             for pod in found.items:
-                self._note(pod, tail)
+                self._add_sources(pod, tail)
 
-    def _note(self, pod: JobPod, tail: int | None) -> None:
+    def _add_sources(self, pod: JobPod, tail: int | None) -> None:
         if pod.status.phase == "Pending":
             return
         for container, rank in pod.containers():
@@ -276,7 +280,7 @@ class _Reader:
                 attempt = container.number("SLICEWAY_ATTEMPT")
                 self._sources[key] = Source(pod, container.name, log, rank, attempt)
 
-    def _admit(self, line: Line) -> bool:
+    def _accept(self, line: Line) -> bool:
         if line.rank is not None and line.rank not in self._ranks:
             return False
         if line.kind is not Kind.NOTE:

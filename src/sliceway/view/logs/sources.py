@@ -17,7 +17,7 @@ from sliceway.worker import protocol
 
 _ATTEMPT_ENDED = re.compile(r"sliceway: attempt \d+ ended \(exit code \S+\)")
 # A dead node's log neither ends nor fails. A pod that is being deleted is the likeliest to be on one.
-_PATIENCE_SECONDS, _PATIENCE_IF_DELETED = 20.0, 2.0
+_SILENCE_SECONDS, _SILENCE_IF_DELETED_SECONDS = 20.0, 2.0
 _RETRY_SECONDS = 0.5
 
 
@@ -99,9 +99,11 @@ class Source:
         return self.pod.status.phase in ("Succeeded", "Failed") or any(each.terminated for each in states)
 
     @property
-    def patience(self) -> float:
+    def silence_timeout(self) -> float:
         return (
-            _PATIENCE_IF_DELETED if self.gone or self.pod.metadata.deletion_timestamp else _PATIENCE_SECONDS
+            _SILENCE_IF_DELETED_SECONDS
+            if self.gone or self.pod.metadata.deletion_timestamp
+            else _SILENCE_SECONDS
         )
 
     def _line(self, at: float, text: str) -> Line:
@@ -116,7 +118,7 @@ class Source:
 
     async def past(self, whole: bool) -> AsyncGenerator[Line, None]:
         try:
-            async with aclosing(self.log.read(whole=whole, silence=self.patience)) as lines:
+            async with aclosing(self.log.read(whole=whole, silence=self.silence_timeout)) as lines:
                 async for at, text in lines:
                     yield self._line(at, text)
         except ApiError as error:

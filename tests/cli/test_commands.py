@@ -15,7 +15,7 @@ from tests.support.commands import sliceway
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=3,v5e-8=1,v5e-16=2"
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "convert" / "samples"
 SCRIPTS = Path(sys.executable).parent
 STEPPING = "echo step 1; sleep 1; echo step 2; exec sleep 1000"
 HOSTILE = r"printf '\033[2J\033]0;owned\007[bold red]<b>x</b>\n'"
