@@ -10,7 +10,8 @@ from sliceway.gateway import settings
 
 
 def reached_at(listen, address=None):
-    chosen = settings.Settings(Path(), Path(), settings.host_and_port(listen), address, None, 1, 1, 1)
+    place = settings.host_and_port(listen)
+    chosen = settings.GatewaySettings(Path(), Path(), place, address, None, 1, 1, 1, 1)
     return chosen.address_for_pods()
 
 
@@ -21,6 +22,7 @@ def reached_at(listen, address=None):
         (lambda: reached_at("0.0.0.0:8265"), "give their URL with --address"),
         (lambda: reached_at("0.0.0.0:8265", "gateway:8265"), "--address must be a URL"),
         (lambda: settings.size("--max-upload", "100MB"), "--max-upload must be a size"),
+        (lambda: settings.total_size("1Gi", 2 << 30), "less than --max-stored"),
         (lambda: settings.tls(Path("tls.crt"), None, None), "needs both"),
     ],
 )

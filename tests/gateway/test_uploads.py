@@ -12,7 +12,7 @@ KIB = 1024
 
 @pytest.fixture
 def uploads(tmp_path):
-    return Uploads(tmp_path / "uploads", max_upload=16 * KIB, max_stored=24 * KIB)
+    return Uploads(tmp_path / "uploads", max_upload=16 * KIB, max_stored=24 * KIB, max_total=40 * KIB)
 
 
 async def chunks(*parts):
@@ -61,3 +61,28 @@ def test_uploads_at_the_same_time_share_their_namespaces_quota(uploads):
     first, second, elsewhere = asyncio.run(together())
     assert first is elsewhere is None
     assert "16 KiB of the 24 KiB of namespace a" in str(second)
+
+
+def test_uploads_on_their_way_in_count_toward_the_total(uploads):
+    async def together():
+        stores = (uploads.store(namespace, "p.zip", 16 * KIB, chunks(bytes(16 * KIB))) for namespace in "abc")
+        return await asyncio.gather(*stores, return_exceptions=True)
+
+    first, second, third = asyncio.run(together())
+    assert first is second is None
+    assert (third.status, "32 KiB of the gateway's 40 KiB" in str(third)) == (507, True)
+
+
+def test_the_total_outlives_a_restart_and_falls_as_uploads_go(uploads, tmp_path):
+    for namespace in "ab":
+        put(uploads, namespace, "p.zip", bytes(16 * KIB))
+    restarted = Uploads(tmp_path / "uploads", 16 * KIB, 24 * KIB, 40 * KIB)
+    with pytest.raises(Refusal, match="all namespaces"):
+        put(restarted, "c", "p.zip", bytes(16 * KIB))
+
+    restarted.remove("a", "p.zip")
+    put(restarted, "c", "p.zip", bytes(16 * KIB))
+    (tmp_path / "uploads/b/p.zip").unlink()
+    restarted.recount()
+    put(restarted, "d", "p.zip", bytes(16 * KIB))
+    assert sorted(file.parent.name for file in tmp_path.rglob("p.zip")) == ["c", "d"]

@@ -37,6 +37,12 @@ def gateway(
     max_stored: Annotated[
         str, typer.Option(metavar="SIZE", help="The most that one namespace's uploads may add up to.")
     ] = "2Gi",
+    max_total: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="The most that all uploads may add up to. Default: 8 times --max-stored."
+        ),
+    ] = None,
     keep_uploads: Annotated[
         str, typer.Option(metavar="DURATION", help="How long an upload outlives its last use.")
     ] = "10m",
@@ -45,6 +51,7 @@ def gateway(
 ) -> None:
     from sliceway.gateway import process, settings
 
+    per_namespace = settings.size("--max-stored", max_stored)
     chosen = settings.GatewaySettings(
         template=template,
         uploads=uploads,
@@ -52,7 +59,8 @@ def gateway(
         address=address,
         tls=settings.tls(tls_cert, tls_key, tls_ca),
         max_upload=settings.size("--max-upload", max_upload),
-        max_stored=settings.size("--max-stored", max_stored),
+        max_stored=per_namespace,
+        max_total=settings.total_size(max_total, per_namespace),
         keep_uploads=settings.duration("--keep-uploads", keep_uploads),
     )
     process.run(chosen, kubeconfig, context)

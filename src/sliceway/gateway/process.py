@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _CLEANUP_SECONDS = 60.0
 _SHUTDOWN_SECONDS = 2.0
-# The Ray client reads no reply until it has sent its whole upload, so a refused one is heard out.
+# The Ray client reads no reply until it has sent its whole upload, so a refused one is still read.
 _LINGER_SECONDS = 120.0
 
 
@@ -39,7 +39,7 @@ async def _serve(settings: GatewaySettings, kubeconfig: Path | None, context: st
     if settings.tls:
         settings.tls.load_into(tls := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
         settings.tls.trusted()
-    uploads = Uploads(settings.uploads, settings.max_upload, settings.max_stored)
+    uploads = Uploads(settings.uploads, settings.max_upload, settings.max_stored, settings.max_total)
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -79,6 +79,11 @@ async def _listen(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLConte
 
 
 async def _remove_unneeded(uploads: Uploads, client: Client, keep: float) -> None:
+    try:
+        uploads.recount()
+    except OSError as error:
+        log.warning("cannot read the uploads: %s", error)
+        return
     for namespace in uploads.namespaces():
         try:
             if not (unneeded := uploads.idle(namespace, keep)):
@@ -86,7 +91,7 @@ async def _remove_unneeded(uploads: Uploads, client: Client, keep: float) -> Non
             async for job in records.list_jobs(client, namespace):
                 if not job.ended:
                     unneeded -= set(named_in(job.runtime_env))
-            # Looked at again, since a submission may have claimed one meanwhile.
+            # Check again: a submission may have used one while the jobs were being listed.
             for name in unneeded & uploads.idle(namespace, keep):
                 uploads.remove(namespace, name)
         except (SlicewayError, OSError) as error:

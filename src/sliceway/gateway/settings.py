@@ -9,23 +9,28 @@ from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.quantities import parse_quantity
 
+# By default the uploads may take this many namespaces' shares, which fits the shipped volume of 20Gi.
+DEFAULT_SHARES = 8
+
 
 @dataclass(frozen=True, slots=True)
 class Tls:
+    """The files for serving TLS."""
+
     certificate: Path
     key: Path
     authority: Path  # what pods are told to trust
 
     def load_into(self, context: ssl.SSLContext) -> None:
         try:
-            # Proved on a spare context first: a certificate without its key would spoil the one in use.
+            # Try a scratch context first: a failed load would leave the one in use without a key.
             for each in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), context):
                 each.load_cert_chain(self.certificate, self.key, password="")
         except OSError as error:
             raise InputError(f"cannot serve TLS with {self.certificate} and {self.key}: {error}") from None
 
     def trusted(self) -> str:
-        """The certificates alone, since the file may hold the key too and this goes into jobs."""
+        """Returns the PEM that is copied into jobs: only certificates, since the file may hold the key."""
         try:
             text = self.authority.read_text(errors="replace")
         except OSError as error:
@@ -38,13 +43,16 @@ class Tls:
 
 @dataclass(frozen=True, slots=True)
 class GatewaySettings:
+    """The parsed flags. Sizes are in bytes, and durations in seconds."""
+
     template: Path
     uploads: Path
     listen: tuple[str, int]
     address: str | None
     tls: Tls | None
     max_upload: int
-    max_stored: int
+    max_stored: int  # for one namespace
+    max_total: int
     keep_uploads: float
 
     def address_for_pods(self) -> str:
@@ -81,6 +89,14 @@ def size(flag: str, text: str) -> int:
     if count < 1:
         raise InputError(f"{flag} must be a size in bytes, such as 100Mi or 2Gi, not {quoted(text)}")
     return count
+
+
+def total_size(text: str | None, max_stored: int) -> int:
+    """Parses --max-total, which must leave room for at least one namespace's uploads."""
+    total = DEFAULT_SHARES * max_stored if text is None else size("--max-total", text)
+    if total < max_stored:
+        raise InputError(f"--max-total ({text}) is less than --max-stored; raise one or lower the other")
+    return total
 
 
 def duration(flag: str, text: str) -> float:

@@ -33,14 +33,21 @@ _ADVICE = "Leave data out with `excludes` in the runtime environment, or a .rayi
 
 
 class Uploads:
-    def __init__(self, folder: Path, max_upload: int, max_stored: int) -> None:
-        self._folder, self._max_upload, self._max_stored = folder, max_upload, max_stored
+    """Stores uploads within three limits: on one upload, on one namespace's, and on all of them."""
+
+    def __init__(self, folder: Path, max_upload: int, max_stored: int, max_total: int) -> None:
+        self._folder = folder
+        self._max_upload = max_upload
+        self._max_stored = max_stored
+        self._max_total = max_total
         self._incoming = folder / ".incoming"
         self._reserved = Counter[str]()  # bytes on their way in, by namespace
+        self._stored = Counter[str]()  # bytes on the volume, by namespace
         try:
             shutil.rmtree(self._incoming, ignore_errors=True)
             self._incoming.mkdir(mode=0o700, parents=True)
             self._key = self._load_key()
+            self.recount()
         except OSError as error:
             raise InputError(f"cannot keep uploads in {folder}: {error.strerror}") from None
 
@@ -50,7 +57,7 @@ class Uploads:
         return self._folder / namespace / name
 
     def touch(self, namespace: str, name: str) -> bool:
-        """Whether it is there. If so it counts as just used, since a submission is about to name it."""
+        """Marks an upload as just used, so that it is not removed. Returns whether it exists."""
         try:
             os.utime(self.path(namespace, name))
         except FileNotFoundError:
@@ -58,18 +65,14 @@ class Uploads:
         return True
 
     async def store(self, namespace: str, name: str, size: int | None, chunks: AsyncIterator[bytes]) -> None:
+        """Saves an upload unless it exists. If its `size` is unknown, the largest allowed is reserved."""
         target = self.path(namespace, name)
         allowed = self._max_upload if size is None else size
         self._check_size(allowed)
         if self.touch(namespace, name):
             return
         counted = max(allowed, _MIN_COUNTED_SIZE)
-        if (used := self._stored(namespace) + self._reserved[namespace]) + counted > self._max_stored:
-            raise Refusal(
-                413,
-                f"uploads take {_amount(used)} of the {_amount(self._max_stored)} of namespace {namespace}, "
-                f"which leaves no room for {_amount(counted)}. Each is removed a while after its jobs end",
-            )
+        self._check_room(namespace, counted)
         partial = self._incoming / secrets.token_hex(16)
         self._reserved[namespace] += counted
         try:
@@ -77,6 +80,7 @@ class Uploads:
             target.parent.mkdir(mode=0o700, exist_ok=True)
             if not target.exists():
                 partial.rename(target)
+                self._stored[namespace] += _counted_size(target)
         except OSError as error:
             raise Refusal(507, f"the gateway cannot store the upload: {error.strerror or error}") from None
         finally:
@@ -96,7 +100,7 @@ class Uploads:
         return self.path(namespace, name)
 
     def idle(self, namespace: str, seconds: float) -> set[str]:
-        """The names of those that have not been used for this long."""
+        """Returns the names of the uploads that have not been used for this long."""
         before = time.time() - seconds
         return {file.name for file in self._files(namespace) if file.stat().st_mtime < before}
 
@@ -104,9 +108,29 @@ class Uploads:
         return [each.name for each in self._folder.iterdir() if NAMESPACE.fullmatch(each.name)]
 
     def remove(self, namespace: str, name: str) -> None:
-        self.path(namespace, name).unlink(missing_ok=True)
+        file = self.path(namespace, name)
+        with suppress(FileNotFoundError):
+            size = _counted_size(file)
+            file.unlink()
+            self._stored -= Counter({namespace: size})
         with suppress(OSError):
             (self._folder / namespace).rmdir()
+
+    def recount(self) -> None:
+        """Measures the volume again, in case an operator has removed or restored files."""
+        self._stored = Counter(
+            {each: sum(map(_counted_size, self._files(each))) for each in self.namespaces()}
+        )
+
+    def _check_room(self, namespace: str, size: int) -> None:
+        used = self._stored + self._reserved
+        no_room = f"which leaves no room for {_amount(size)}. Each is removed a while after its jobs end"
+        if used[namespace] + size > self._max_stored:
+            share = f"{_amount(used[namespace])} of the {_amount(self._max_stored)}"
+            raise Refusal(413, f"uploads take {share} of namespace {namespace}, {no_room}")
+        if used.total() + size > self._max_total:
+            share = f"{_amount(used.total())} of the gateway's {_amount(self._max_total)}"
+            raise Refusal(507, f"the uploads of all namespaces take {share}, {no_room}")
 
     async def _receive(self, partial: Path, chunks: AsyncIterator[bytes]) -> None:
         with partial.open("xb") as file:
@@ -123,9 +147,6 @@ class Uploads:
 
     def _files(self, namespace: str) -> list[Path]:
         return [file for file in (self._folder / namespace).glob("*") if _NAME.fullmatch(file.name)]
-
-    def _stored(self, namespace: str) -> int:
-        return sum(max(file.stat().st_size, _MIN_COUNTED_SIZE) for file in self._files(namespace))
 
     def _load_key(self) -> bytes:
         file = self._folder / ".key"
@@ -146,6 +167,10 @@ def named_in(runtime_env: dict[str, object]) -> list[str]:
         entries += listed if isinstance(listed := runtime_env.get(field), list) else []
     uris = (each for each in entries if isinstance(each, str) and each.startswith(URI_PREFIX))
     return [uri.removeprefix(URI_PREFIX) for uri in dict.fromkeys(uris)]
+
+
+def _counted_size(file: Path) -> int:
+    return max(file.stat().st_size, _MIN_COUNTED_SIZE)
 
 
 def _amount(size: int) -> str:
