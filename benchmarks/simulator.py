@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from sliceway.simulations.engine.driver import simulate
-from sliceway.simulations.scenario.load import load_plan
+from sliceway.simulations.scenario.load import load_scenario
 
 MOST_GROWTH = 15
 LOAD = 0.7
@@ -73,7 +73,7 @@ def time_in_process(folder: Path, **scenario: object) -> float:
     (folder / "scaling.yaml").write_text(json.dumps(scenario))
     gc.collect()  # or this run would pay for the last one's garbage
     began = time.process_time()
-    simulate(load_plan(folder / "scaling.yaml"))
+    simulate(load_scenario(folder / "scaling.yaml"))
     return time.process_time() - began
 
 

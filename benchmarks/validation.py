@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.results.schema import FleetResult
-from sliceway.simulations.scenario.load import load_plan
+from sliceway.simulations.scenario.load import load_scenario
 from sliceway.simulations.sweep.parallel import map_locally
 
 DAY = 86400
@@ -31,7 +31,7 @@ def run(**scenario: object) -> FleetResult:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scenario.yaml")
         path.write_text(json.dumps(scenario))
-        return simulate(load_plan(path)).fleet
+        return simulate(load_scenario(path)).fleet
 
 
 def expected_ettr(save: int, restart: int, interval: int) -> float:

@@ -5,7 +5,7 @@ import yaml
 
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.results.history import Evicted, History, Placed
-from sliceway.simulations.scenario.load import load_plan
+from sliceway.simulations.scenario.load import load_scenario
 from tests.support.cluster import job, priority_class, queue
 
 pytestmark = pytest.mark.slow
@@ -68,7 +68,7 @@ def simulated(folder):
         "costs": "none",
     }
     (folder / "scenario.yaml").write_text(yaml.safe_dump(scenario))
-    simulate(load_plan(folder / "scenario.yaml"), check=True, history=(history := History()))
+    simulate(load_scenario(folder / "scenario.yaml"), check=True, history=(history := History()))
     return history
 
 

@@ -94,7 +94,7 @@ class PolicyProfile:
         return self.is_sliceway and spec.checkpoints and spec.restarts_in_place
 
 
-CONTENDERS = {
+PROFILES = {
     "sliceway": PolicyProfile(Policy(), is_sliceway=True),
     "baseline": PolicyProfile(KUEUE, restarts_in_place=False),
     "baseline-tuned": PolicyProfile(KUEUE, caches_compiles=True),

@@ -10,45 +10,47 @@ from sliceway.scheduler import actions, events, invariants
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import Settings
-from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.engine.event_queue import EventQueue
-from sliceway.simulations.engine.faults import Fault, RandomFaults
 from sliceway.simulations.engine.nodes import NodeModel
 from sliceway.simulations.engine.stop_condition import StopCondition
 from sliceway.simulations.engine.workload_model import WorkloadModel
 from sliceway.simulations.results.accounting import Meter, result_of
 from sliceway.simulations.results.history import Evicted, History, Incident, Placed
 from sliceway.simulations.results.schema import Result
+from sliceway.simulations.scenario.faults import Fault, RandomFaults
 from sliceway.simulations.scenario.load import ResolvedScenario
 from sliceway.simulations.scenario.schema import ScriptedEvent
-from sliceway.simulations.scenario.workload import PlannedJob
+from sliceway.simulations.scenario.workload import SimulatedJob
 
 _INSTANTS_BETWEEN_REPORTS = 200
 _ROUNDS_TO_SETTLE = 10_000
 
 
 def simulate(
-    plan: ResolvedScenario,
+    scenario: ResolvedScenario,
     policy: str = "sliceway",
     *,
     check: bool = False,
     history: History | None = None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> Result:
-    """Run the plan to its end. `history`, if given, is filled in; `progress` gets the share done."""
-    return _Simulation(plan, policy, check, history).run(progress)
+    """Run the scenario to its end. `history`, if given, is filled in; `progress` gets the share done."""
+    return _Simulation(scenario, policy, check, history).run(progress)
 
 
 class _Simulation:
-    def __init__(self, plan: ResolvedScenario, policy: str, check: bool, history: History | None) -> None:
-        self._plan, self._policy, self._check, self._history = plan, policy, check, history
-        self._contender = CONTENDERS[policy]
-        self._scheduler = Scheduler(self._contender.configure(_settings(plan)), self._contender.policy)
-        self._agenda = EventQueue()
-        self._hardware = NodeModel(plan.hosts, plan.costs.detect, self._agenda, self._tell, self._host_died)
+    def __init__(self, scenario: ResolvedScenario, policy: str, check: bool, history: History | None) -> None:
+        self._scenario, self._policy, self._check, self._history = scenario, policy, check, history
+        self._profile = PROFILES[policy]
+        self._scheduler = Scheduler(self._profile.configure(_settings(scenario)), self._profile.policy)
+        self._clock = EventQueue()
+        self._nodes = NodeModel(
+            scenario.hosts, scenario.costs.detect, self._clock, self._tell, self._host_died
+        )
         self._meter = Meter()
-        self._ending = StopCondition(plan, self._scheduler, self._meter)
-        self._programs: dict[str, WorkloadModel] = {}  # of the jobs that have not finished
+        self._stop_condition = StopCondition(scenario, self._scheduler, self._meter)
+        self._workloads: dict[str, WorkloadModel] = {}  # of the jobs that have not finished
         self._orders: deque[actions.Action] = deque()
         self._notes: list[str] = []
         # True while gangs have only trained and saved since the last check, which walks the whole fleet.
@@ -56,46 +58,46 @@ class _Simulation:
 
     def run(self, progress: Callable[[float], None]) -> Result:
         self._set_up()
-        agenda, instants = self._agenda, 0
+        clock, instants = self._clock, 0
         while True:
             self._settle()
-            if self._ending.has_come(self._programs, agenda.now):
+            if self._stop_condition.has_come(self._workloads, clock.now):
                 break
-            times = (agenda.next_time(), self._scheduler.next_deadline(), self._plan.duration)
+            times = (clock.next_time(), self._scheduler.next_deadline(), self._scenario.duration)
             following = min([time for time in times if time is not None], default=math.inf)
             if following == math.inf:
                 break
-            agenda.now = following
+            clock.now = following
             instants += 1
             if instants % _INSTANTS_BETWEEN_REPORTS == 0:
-                progress(self._ending.share_done(self._programs, agenda.now))
+                progress(self._stop_condition.share_done(self._workloads, clock.now))
         if self._check:
             self._check_invariants()
-        notes = [*self._plan.notes, *self._notes, *self._ending.notes]
-        availability = self._hardware.availability()
+        notes = [*self._scenario.notes, *self._notes, *self._stop_condition.notes]
+        availability = self._nodes.availability()
         return result_of(
-            self._plan, self._policy, self._scheduler, self._meter, availability, notes, agenda.now
+            self._scenario, self._policy, self._scheduler, self._meter, availability, notes, clock.now
         )
 
     def _set_up(self) -> None:
-        plan = self._plan
-        for host in plan.hosts:
+        scenario = self._scenario
+        for host in scenario.hosts:
             self._tell(events.HostChanged(host))
-        for queue in plan.queues:
+        for queue in scenario.queues:
             self._tell(events.QueueChanged(queue))
-        self._agenda.at(0, self._submit_due, deque(sorted(plan.jobs, key=lambda job: job.submit_at)))
-        for event in plan.events:
-            self._agenda.last_at(event.at, self._act_out, event)
-        if plan.faults:
-            self._await_fault(plan.faults.draw([host.name for host in plan.hosts], plan.seed))
+        self._clock.at(0, self._submit_due, deque(sorted(scenario.jobs, key=lambda job: job.submit_at)))
+        for event in scenario.events:
+            self._clock.last_at(event.at, self._act_out, event)
+        if scenario.faults:
+            self._await_fault(scenario.faults.draw([host.name for host in scenario.hosts], scenario.seed))
 
     def _settle(self) -> None:
         """Everything that happens at this instant."""
-        scheduler, agenda, now = self._scheduler, self._agenda, self._agenda.now
-        for _ in range(_ROUNDS_TO_SETTLE + 10 * len(self._plan.jobs)):
-            agenda.run_due()
+        scheduler, clock, now = self._scheduler, self._clock, self._clock.now
+        for _ in range(_ROUNDS_TO_SETTLE + 10 * len(self._scenario.jobs)):
+            clock.run_due()
             self._carry_out(scheduler.advance(now))
-            if agenda.has_due():
+            if clock.has_due():
                 continue
             decided = scheduler.decide(now)
             self._carry_out(decided)
@@ -105,9 +107,9 @@ class _Simulation:
             raise SlicewayError(f"the schedule does not settle at {format_duration(now)}; this is a bug")
         for name in scheduler.take_changed():
             job = scheduler.jobs[name]
-            if job.finished and name in self._programs:
-                del self._programs[name]
-                self._ending.note_progress()
+            if job.finished and name in self._workloads:
+                del self._workloads[name]
+                self._stop_condition.note_progress()
             if self._history:
                 self._history.note_phase(job, now)
         if self._history:
@@ -116,7 +118,7 @@ class _Simulation:
             self._check_invariants()
 
     def _check_invariants(self) -> None:
-        now, self._is_routine = self._agenda.now, True
+        now, self._is_routine = self._clock.now, True
         try:
             invariants.check(self._scheduler, now)
         except invariants.InvariantError as error:
@@ -124,10 +126,10 @@ class _Simulation:
 
     def _tell(self, event: events.Event) -> None:
         if type(event) is events.Saved:
-            self._ending.note_progress()
+            self._stop_condition.note_progress()
         elif type(event) is not events.Working:
             self._is_routine = False
-        if ordered := self._scheduler.handle(event, self._agenda.now):
+        if ordered := self._scheduler.handle(event, self._clock.now):
             self._carry_out(ordered)
 
     def _carry_out(self, ordered: Sequence[actions.Action]) -> None:
@@ -140,60 +142,60 @@ class _Simulation:
             orders.popleft()
 
     def _perform(self, action: actions.Action) -> None:
-        costs, agenda = self._plan.costs, self._agenda
+        costs, clock = self._scenario.costs, self._clock
         match action:
             case actions.Launch():
-                self._meter.hold(self._scheduler.jobs[action.job], len(action.slices), agenda.now)
-                agenda.after(costs.pod_start, self._pods_started, action)
+                self._meter.hold(self._scheduler.jobs[action.job], len(action.slices), clock.now)
+                clock.after(costs.pod_start, self._pods_started, action)
                 if self._history:
                     hosts = tuple(slice_.hosts for slice_ in action.slices)
-                    self._history.decisions.append(Placed(agenda.now, action.job, hosts))
+                    self._history.decisions.append(Placed(clock.now, action.job, hosts))
             case actions.Start():
                 self._start(action)
             case actions.Release():
-                self._meter.hold(self._scheduler.jobs[action.job], -len(action.slices), agenda.now)
+                self._meter.hold(self._scheduler.jobs[action.job], -len(action.slices), clock.now)
                 for slice_ in action.slices:
                     self._tell(events.SliceGone(action.job, slice_.id))
             case actions.Stop():
-                self._programs[action.job].stop()
+                self._workloads[action.job].stop()
                 self._tell(events.Stopped(action.job, action.attempt))
             case actions.ListCheckpoints():
                 self._tell(
                     events.CheckpointsListed(
-                        action.job, action.attempt, self._programs[action.job].committed_steps()
+                        action.job, action.attempt, self._workloads[action.job].committed_steps()
                     )
                 )
             case actions.Save():
-                self._programs[action.job].save()
+                self._workloads[action.job].save()
             case actions.Compile():
-                agenda.after(costs.compile, self._tell, events.Compiled(action.job, action.slices))
+                clock.after(costs.compile, self._tell, events.Compiled(action.job, action.slices))
             case actions.Evict() if self._history:
-                self._history.decisions.append(Evicted(agenda.now, action.job, action.preemptor))
+                self._history.decisions.append(Evicted(clock.now, action.job, action.preemptor))
 
-    def _submit_due(self, jobs: deque[PlannedJob]) -> None:
-        while jobs and jobs[0].submit_at <= self._agenda.now:
-            planned = jobs.popleft()
-            name = planned.spec.name
-            self._programs[name] = WorkloadModel(
-                planned, self._plan.costs, self._contender, self._agenda, self._tell, self._save_interval
+    def _submit_due(self, jobs: deque[SimulatedJob]) -> None:
+        while jobs and jobs[0].submit_at <= self._clock.now:
+            simulated = jobs.popleft()
+            name = simulated.spec.name
+            self._workloads[name] = WorkloadModel(
+                simulated, self._scenario.costs, self._profile, self._clock, self._tell, self._save_interval
             )
-            self._ending.note_progress()
-            self._tell(events.Submitted(name, self._contender.adapt(planned.spec)))
+            self._stop_condition.note_progress()
+            self._tell(events.Submitted(name, self._profile.adapt(simulated.spec)))
         if jobs:
-            self._agenda.at(jobs[0].submit_at, self._submit_due, jobs)
+            self._clock.at(jobs[0].submit_at, self._submit_due, jobs)
 
     def _save_interval(self, job: str) -> float | None:
-        return self._scheduler.save_interval(job, self._agenda.now)
+        return self._scheduler.save_interval(job, self._clock.now)
 
     def _pods_started(self, launch: actions.Launch) -> None:
         for slice_ in launch.slices:
             self._tell(events.SliceReady(launch.job, slice_.id))
 
     def _start(self, order: actions.Start) -> None:
-        program = self._programs[order.job]
-        program.start(order)
-        if any(order.job in self._jobs_with_workers_on(host) for host in self._hardware.undetected):
-            program.stall()
+        workload = self._workloads[order.job]
+        workload.start(order)
+        if any(order.job in self._jobs_with_workers_on(host) for host in self._nodes.undetected):
+            workload.stall()
 
     def _jobs_with_workers_on(self, host: str) -> list[str]:
         jobs, slices = self._scheduler.jobs, self._scheduler.state.fleet.slices_on(host)
@@ -203,29 +205,29 @@ class _Simulation:
 
     def _host_died(self, host: str) -> None:
         hit = self._jobs_with_workers_on(host)
-        self._ending.note_fault(hit_a_gang=bool(hit))
+        self._stop_condition.note_fault(hit_a_gang=bool(hit))
         for job in hit:
-            self._programs[job].stall()
+            self._workloads[job].stall()
 
     def _await_fault(self, faults: Iterator[Fault]) -> None:
         if fault := next(faults, None):
-            self._agenda.last_at(fault.at, self._meet_fault, fault, faults)
+            self._clock.last_at(fault.at, self._meet_fault, fault, faults)
 
     def _meet_fault(self, fault: Fault, later: Iterator[Fault]) -> None:
         self._meter.drawn_faults += 1
         self._note_incident("fault", fault.host)
-        self._hardware.fail(fault.host, fault.repair)
+        self._nodes.fail(fault.host, fault.repair)
         self._await_fault(later)
 
     def _act_out(self, event: ScriptedEvent) -> None:
         target = event.target
-        job, program = self._scheduler.jobs.get(target.job), self._programs.get(target.job)
+        job, workload = self._scheduler.jobs.get(target.job), self._workloads.get(target.job)
         needs_workers = event.crash or event.hang
         if (
             not job
-            or not program
+            or not workload
             or target.slice >= len(job.slices)
-            or (needs_workers and not program.is_running)
+            or (needs_workers and not workload.is_running)
         ):
             self._notes.append(
                 f"The {event.kind} at {format_duration(event.at)} did not happen: "
@@ -233,30 +235,30 @@ class _Simulation:
             )
             return
         host = job.slices[target.slice].hosts[target.host]
-        repair = self._plan.repair if event.repair is None else event.repair
+        repair = self._scenario.repair if event.repair is None else event.repair
         self._note_incident("fault" if event.fail else event.kind, host)
         if event.fail:
             self._meter.scripted_faults += 1
-            self._hardware.fail(host, repair)
+            self._nodes.fail(host, repair)
         elif event.notice:
-            self._hardware.give_notice(host, event.warning, repair)
+            self._nodes.give_notice(host, event.warning, repair)
         elif event.crash:
-            program.stall()
+            workload.stall()
             rank = target.slice * job.spec.shape.hosts + target.host
             self._tell(events.Crashed(job.id, job.attempt, host, rank, event.crash.exit_code))
         else:
-            program.hang()
+            workload.hang()
 
     def _note_incident(self, kind: str, host: str) -> None:
         if self._history:
-            self._history.incidents.append(Incident(self._agenda.now, kind, host))
+            self._history.incidents.append(Incident(self._clock.now, kind, host))
 
 
-def _settings(plan: ResolvedScenario) -> Settings:
+def _settings(scenario: ResolvedScenario) -> Settings:
     """What an operator who knew this fleet would configure."""
     rate = Settings().faults_per_thousand_host_days
-    if isinstance(plan.faults, RandomFaults):
-        rate = plan.faults.per_thousand_host_days
+    if isinstance(scenario.faults, RandomFaults):
+        rate = scenario.faults.per_thousand_host_days
     # A crash waits for news of a dead host, so it need wait no longer than that news takes.
-    settle = min(Settings().settle, plan.costs.detect)
-    return Settings(faults_per_thousand_host_days=rate, save_seconds=plan.costs.checkpoint, settle=settle)
+    settle = min(Settings().settle, scenario.costs.detect)
+    return Settings(faults_per_thousand_host_days=rate, save_seconds=scenario.costs.checkpoint, settle=settle)

@@ -16,14 +16,14 @@ class NodeModel:
         self,
         hosts: Sequence[Host],
         detect: float,
-        agenda: EventQueue,
+        clock: EventQueue,
         tell: Callable[[HostChanged], None],
         on_death: Callable[[str], None],
     ) -> None:
         self.undetected = Counter[str]()
         self._hosts = {host.name: host for host in hosts}
         self._detect = detect
-        self._agenda = agenda
+        self._clock = clock
         self._tell = tell
         self._on_death = on_death
         self._known_faults = Counter[str]()
@@ -32,24 +32,24 @@ class NodeModel:
         self._down_seconds = 0.0
 
     def fail(self, host: str, repair: float) -> None:
-        now = self._agenda.now
+        now = self._clock.now
         down_until = max(now, self._down_until.get(host, 0))
         self._down_seconds += max(0, now + repair - down_until)
         self._down_until[host] = max(down_until, now + repair)
         self.undetected[host] += 1
         self._on_death(host)
-        self._agenda.after(self._detect, self._detected, host)
+        self._clock.after(self._detect, self._detected, host)
         # However short the fault, it killed the host's pods, and the core has to hear of that.
-        self._agenda.after(max(repair, self._detect), self._count, self._known_faults, host, -1)
+        self._clock.after(max(repair, self._detect), self._count, self._known_faults, host, -1)
 
     def give_notice(self, host: str, warning: float, repair: float) -> None:
         self._count(self._notices, host, 1)
-        self._agenda.last_at(self._agenda.now + warning, self.fail, host, repair)
-        back_at = self._agenda.now + warning + max(repair, self._detect)
-        self._agenda.last_at(back_at, self._count, self._notices, host, -1)
+        self._clock.last_at(self._clock.now + warning, self.fail, host, repair)
+        back_at = self._clock.now + warning + max(repair, self._detect)
+        self._clock.last_at(back_at, self._count, self._notices, host, -1)
 
     def availability(self) -> float:
-        now = self._agenda.now
+        now = self._clock.now
         down = self._down_seconds - sum(max(0, until - now) for until in self._down_until.values())
         return 1 - down / (now * len(self._hosts)) if now else 1
 

@@ -18,9 +18,9 @@ _FINAL_REASONS = ("QueueUnavailable", "OverLimit", "DoesNotFit")
 
 
 class StopCondition:
-    def __init__(self, plan: ResolvedScenario, scheduler: Scheduler, meter: Meter) -> None:
+    def __init__(self, scenario: ResolvedScenario, scheduler: Scheduler, meter: Meter) -> None:
         self.notes: list[str] = []
-        self._plan = plan
+        self._scenario = scenario
         self._scheduler = scheduler
         self._meter = meter
         self._futile_faults = 0
@@ -33,22 +33,22 @@ class StopCondition:
             self._futile_faults += 1
 
     def share_done(self, unfinished: Collection[str], now: float) -> float:
-        if self._plan.duration is not None:
-            return now / self._plan.duration
-        if len(self._plan.jobs) > 100:
-            return (len(self._scheduler.jobs) - len(unfinished)) / len(self._plan.jobs)
-        jobs = [(self._scheduler.jobs.get(each.spec.name), each.work) for each in self._plan.jobs]
+        if self._scenario.duration is not None:
+            return now / self._scenario.duration
+        if len(self._scenario.jobs) > 100:
+            return (len(self._scheduler.jobs) - len(unfinished)) / len(self._scenario.jobs)
+        jobs = [(self._scheduler.jobs.get(each.spec.name), each.work) for each in self._scenario.jobs]
         shares = [
             1 if job.finished else job.ledger.kept_work(now) / max(1, work) for job, work in jobs if job
         ]
         return sum(shares) / len(jobs)
 
     def has_come(self, unfinished: Collection[str], now: float) -> bool:
-        if self._plan.duration is not None:
-            return now >= self._plan.duration
+        if self._scenario.duration is not None:
+            return now >= self._scenario.duration
         if now > MAX_DURATION or self._meter.drawn_faults > MAX_FAULTS:
             return self._give_up(f"at the limit of 100 years or {MAX_FAULTS:,} faults")
-        if len(self._scheduler.jobs) < len(self._plan.jobs):
+        if len(self._scheduler.jobs) < len(self._scenario.jobs):
             return False
         if not self._meter.held and all(self._can_never_start(name, now) for name in unfinished):
             return True
@@ -72,8 +72,8 @@ class StopCondition:
     def _unbroken(self) -> Scheduler:
         """The same fleet without faults, for asking whether repairs would help a job. It never decides."""
         scheduler = Scheduler()
-        for host in self._plan.hosts:
+        for host in self._scenario.hosts:
             scheduler.handle(HostChanged(host), 0)
-        for queue in self._plan.queues:
+        for queue in self._scenario.queues:
             scheduler.handle(QueueChanged(queue), 0)
         return scheduler

@@ -8,24 +8,24 @@ from sliceway.scheduler.model.ledger import Activity
 from sliceway.simulations.engine.baselines import PolicyProfile
 from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.simulations.scenario.schema import Costs
-from sliceway.simulations.scenario.workload import PlannedJob
+from sliceway.simulations.scenario.workload import SimulatedJob
 
 
 class WorkloadModel:
     def __init__(
         self,
-        planned: PlannedJob,
+        simulated: SimulatedJob,
         costs: Costs,
-        contender: PolicyProfile,
-        agenda: EventQueue,
+        profile: PolicyProfile,
+        clock: EventQueue,
         tell: Callable[[events.AttemptEvent], None],
         save_interval: Callable[[str], float | None],
     ) -> None:
-        self._planned = planned
-        self._job = planned.spec.name
+        self._simulated = simulated
+        self._job = simulated.spec.name
         self._costs = costs
-        self._contender = contender
-        self._agenda = agenda
+        self._profile = profile
+        self._clock = clock
         self._tell = tell
         self._save_interval = save_interval
         self._checkpoints: dict[int, float] = {}  # the work that each step holds
@@ -48,7 +48,7 @@ class WorkloadModel:
 
     def start(self, order: Start) -> None:
         self._attempt, self._asked_to_save = order.attempt, False
-        self._speed = len(order.slices) / self._planned.spec.slices
+        self._speed = len(order.slices) / self._simulated.spec.slices
         self._done = 0 if order.resume_step is None else self._checkpoints[order.resume_step]
         compiles = not (order.precompiled or self._is_cached)
         self._prepare(
@@ -86,11 +86,11 @@ class WorkloadModel:
     @property
     def _can_save(self) -> bool:
         is_training = self._activity is Activity.PRODUCTIVE or self._activity is Activity.SAVING
-        return is_training and self._contender.saves_on_request(self._planned.spec)
+        return is_training and self._profile.saves_on_request(self._simulated.spec)
 
     def _prepare(self, stages: list[tuple[Activity, float]]) -> None:
         if self._activity is Activity.COMPILING:
-            self._is_cached = self._contender.caches_compiles
+            self._is_cached = self._profile.caches_compiles
         while stages:
             activity, seconds = stages.pop(0)
             if seconds:
@@ -99,7 +99,7 @@ class WorkloadModel:
         self._train()
 
     def _train(self) -> None:
-        left = max(0, self._planned.work - self._done) / self._speed
+        left = max(0, self._simulated.work - self._done) / self._speed
         interval = self._save_interval(self._job)
         if interval is not None and interval < left:
             self._do(Activity.PRODUCTIVE, interval, self._begin_save)
@@ -107,7 +107,7 @@ class WorkloadModel:
             self._do(Activity.PRODUCTIVE, left, self._complete)
 
     def _begin_save(self) -> None:
-        self._done += (self._agenda.now - self._since) * self._speed
+        self._done += (self._clock.now - self._since) * self._speed
         self._do(Activity.SAVING, self._costs.checkpoint, self._commit)
 
     def _commit(self) -> None:
@@ -124,8 +124,8 @@ class WorkloadModel:
 
     def _do(self, activity: Activity, seconds: float, then: Callable[[], None]) -> None:
         self._turn += 1
-        self._activity, self._since = activity, self._agenda.now
-        self._agenda.after(seconds, self._continue, self._turn, then)
+        self._activity, self._since = activity, self._clock.now
+        self._clock.after(seconds, self._continue, self._turn, then)
         self._tell(events.Working(self._job, self._attempt, activity, self._can_save))
 
     def _continue(self, turn: int, then: Callable[[], None]) -> None:

@@ -17,15 +17,15 @@ def run_report(runs: Sequence[tuple[Result, History]]) -> str:
     """Several runs are one scenario under several policies; the first is shown in detail."""
     results = [result for result, _ in runs]
     first, history = runs[0]
-    sections: list[charts.Chart | tables.Grid] = [
-        tables.outcome_grid(results),
+    sections: list[charts.Chart | tables.Table] = [
+        tables.outcome_table(results),
         charts.losses(results),
         charts.timeline(first, history),
         charts.utilization(runs),
     ]
     if len(first.jobs) > 1:
         sections += [charts.backlog(first, history), charts.waits(first)]
-    sections += [tables.queues_grid(results), tables.jobs_grid(first, _MOST_JOBS)]
+    sections += [tables.queues_table(results), tables.jobs_table(first, _MOST_JOBS)]
     remarks = [*tables.remarks(first, _MOST_JOBS), tables.assumptions(first.costs)]
     if len(runs) > 1:
         remarks.insert(0, f"Where no policy is named, the figures are those of {first.policy}.")
@@ -33,7 +33,7 @@ def run_report(runs: Sequence[tuple[Result, History]]) -> str:
 
 
 def page(
-    title: str, subtitle: str, sections: Sequence[charts.Chart | tables.Grid], remarks: Sequence[str]
+    title: str, subtitle: str, sections: Sequence[charts.Chart | tables.Table], remarks: Sequence[str]
 ) -> str:
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)

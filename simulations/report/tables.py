@@ -11,7 +11,7 @@ from sliceway.simulations.results.schema import FaultTraceResult, JobResult, Res
 
 
 @dataclass(frozen=True, slots=True)
-class Grid:
+class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -57,7 +57,7 @@ def assumptions(costs: Mapping[str, float]) -> str:
     return "Assumed costs: " + ", ".join(f"{name} {span(seconds)}" for name, seconds in costs.items()) + "."
 
 
-def outcome_grid(results: Sequence[Result]) -> Grid:
+def outcome_table(results: Sequence[Result]) -> Table:
     figures: dict[str, Callable[[Result], str]] = {
         "simulated time": lambda each: span(each.duration),
         "goodput": lambda each: percent(each.fleet.goodput),
@@ -71,7 +71,7 @@ def outcome_grid(results: Sequence[Result]) -> Grid:
     phases = [Counter(job.phase for job in each.jobs) for each in results]
     for phase in sorted(set[str]().union(*phases)):
         rows.append([f"jobs {phase.lower()}", *(f"{counts[phase]:,}" for counts in phases)])
-    return Grid("Outcome", ["", *(each.policy for each in results)], rows)
+    return Table("Outcome", ["", *(each.policy for each in results)], rows)
 
 
 def unproductive_shares(result: Result) -> dict[str, float]:
@@ -80,17 +80,17 @@ def unproductive_shares(result: Result) -> dict[str, float]:
     return {cause: value / total if total else 0 for cause, value in hours.items()}
 
 
-def losses_grid(results: Sequence[Result]) -> Grid:
+def losses_table(results: Sequence[Result]) -> Table:
     shares = [unproductive_shares(each) for each in results]
     rows = [
         [cause, *(f"{each[cause]:.2%}" for each in shares)]
         for cause in shares[0]
         if any(each[cause] >= 0.00005 for each in shares)
     ]
-    return Grid("Where the rest of jobs' time went", ["", *(each.policy for each in results)], rows)
+    return Table("Where the rest of jobs' time went", ["", *(each.policy for each in results)], rows)
 
 
-def queues_grid(results: Sequence[Result]) -> Grid:
+def queues_table(results: Sequence[Result]) -> Table:
     rows = [
         [
             queue.name,
@@ -104,10 +104,10 @@ def queues_grid(results: Sequence[Result]) -> Grid:
         for queue in each.queues
     ]
     rows.sort(key=lambda row: row[0])
-    return Grid("Queues", ["queue", "policy", "jobs", "chip-hours", "median wait", "p95 wait"], rows, 2)
+    return Table("Queues", ["queue", "policy", "jobs", "chip-hours", "median wait", "p95 wait"], rows, 2)
 
 
-def jobs_grid(result: Result, most: int) -> Grid:
+def jobs_table(result: Result, most: int) -> Table:
     rows = [
         [
             job.name,
@@ -122,7 +122,7 @@ def jobs_grid(result: Result, most: int) -> Grid:
         for job in largest_jobs(result, most)
     ]
     title = "Jobs" if len(rows) == len(result.jobs) else f"The {most} largest of {len(result.jobs):,} jobs"
-    return Grid(
+    return Table(
         title, ["job", "phase", "chips", "wait", "ended", "restarts", "preemptions", "goodput"], rows, 2
     )
 

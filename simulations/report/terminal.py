@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from sliceway.api.words import as_line
@@ -19,28 +19,28 @@ def print_summary(console: Console, results: Sequence[Result]) -> None:
     first = results[0]
     console.print(_text(f"{first.scenario} (simulated)", "bold"))
     console.print(_text(tables.heading(first)), soft_wrap=True)
-    print_grid(console, tables.outcome_grid(results))
-    print_grid(console, tables.losses_grid(results))
+    print_table(console, tables.outcome_table(results))
+    print_table(console, tables.losses_table(results))
     if len(first.jobs) > 1:
-        print_grid(console, tables.queues_grid(results))
+        print_table(console, tables.queues_table(results))
     if len(results) == 1:
-        print_grid(console, tables.jobs_grid(first, _MOST_JOBS))
+        print_table(console, tables.jobs_table(first, _MOST_JOBS))
     print_lines(console, [*tables.remarks(first, _MOST_JOBS), tables.assumptions(first.costs)])
 
 
-def print_grid(console: Console, grid: tables.Grid) -> None:
-    if not grid.rows:
+def print_table(console: Console, table: tables.Table) -> None:
+    if not table.rows:
         return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(grid.header):
-        table.add_column(
-            _text(name), justify="left" if index < grid.text_columns else "right", overflow="fold"
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(table.header):
+        drawn.add_column(
+            _text(name), justify="left" if index < table.text_columns else "right", overflow="fold"
         )
-    for row in grid.rows:
-        table.add_row(*map(_text, row))
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
     console.print()
-    console.print(_text(grid.title, "bold"))
-    console.print(table)
+    console.print(_text(table.title, "bold"))
+    console.print(drawn)
 
 
 def print_lines(console: Console, lines: Sequence[str]) -> None:

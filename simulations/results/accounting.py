@@ -9,7 +9,6 @@ from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.stages import Stage
-from sliceway.simulations.engine.faults import ReplayedFaults
 from sliceway.simulations.results.schema import (
     FaultTraceResult,
     FleetResult,
@@ -20,8 +19,9 @@ from sliceway.simulations.results.schema import (
     TraceResult,
 )
 from sliceway.simulations.results.stats import percentile
+from sliceway.simulations.scenario.faults import ReplayedFaults
 from sliceway.simulations.scenario.load import ResolvedScenario
-from sliceway.simulations.scenario.workload import PlannedJob, TraceAccount
+from sliceway.simulations.scenario.workload import SimulatedJob, TraceSummary
 
 HOUR = 3600
 _ACTIVITIES = {activity: activity.value for activity in Activity}
@@ -61,7 +61,7 @@ class Meter:
 
 
 def result_of(
-    plan: ResolvedScenario,
+    scenario: ResolvedScenario,
     policy: str,
     scheduler: Scheduler,
     meter: Meter,
@@ -69,19 +69,19 @@ def result_of(
     notes: list[str],
     end: float,
 ) -> Result:
-    jobs = [_job_result(planned, scheduler, end) for planned in plan.jobs]
+    jobs = [_job_result(simulated, scheduler, end) for simulated in scenario.jobs]
     return Result(
         version=1,
-        scenario=plan.name,
+        scenario=scenario.name,
         policy=policy,
-        seed=plan.seed,
+        seed=scenario.seed,
         duration=_tidy(end),
-        costs={name: float(seconds) for name, seconds in plan.costs.to_json().items()},
-        fleet=_fleet_result(plan, scheduler, meter, availability, end),
-        queues=_queue_results(plan, jobs, meter.chip_seconds(end)),
+        costs={name: float(seconds) for name, seconds in scenario.costs.to_json().items()},
+        fleet=_fleet_result(scenario, scheduler, meter, availability, end),
+        queues=_queue_results(scenario, jobs, meter.chip_seconds(end)),
         jobs=jobs,
-        trace=_trace_result(plan.trace, plan.jobs, scheduler, end) if plan.trace else None,
-        fault_trace=_fault_trace_result(plan, meter.drawn_faults, end),
+        trace=_trace_result(scenario.trace, scenario.jobs, scheduler, end) if scenario.trace else None,
+        fault_trace=_fault_trace_result(scenario, meter.drawn_faults, end),
         notes=notes,
     )
 
@@ -100,16 +100,16 @@ def _totals(job: Job, end: float) -> dict[Activity, float]:
     return job.ledger.seconds if job.finished else job.ledger.totals(end)
 
 
-def _job_result(planned: PlannedJob, scheduler: Scheduler, end: float) -> JobResult:
-    name, training = planned.spec.name, planned.training
+def _job_result(simulated: SimulatedJob, scheduler: Scheduler, end: float) -> JobResult:
+    name, training = simulated.spec.name, simulated.training
     job = scheduler.jobs.get(name)
     totals = _totals(job, end) if job else {}
     goodput = job.goodput(end) if job else None
-    tokens = goodput * training.tokens / planned.work if training and goodput is not None else None
+    tokens = goodput * training.tokens / simulated.work if training and goodput is not None else None
     return JobResult(
         name=name,
-        queue=planned.spec.queue,
-        chips=planned.chips,
+        queue=simulated.spec.queue,
+        chips=simulated.chips,
         phase=job.phase.value if job else "NotSubmitted",
         message=scheduler.explain(name, end).message if job else "the run ended before its submitAt",
         submitted_at=_maybe(job.submitted_at) if job else None,
@@ -125,7 +125,7 @@ def _job_result(planned: PlannedJob, scheduler: Scheduler, end: float) -> JobRes
 
 
 def _fleet_result(
-    plan: ResolvedScenario, scheduler: Scheduler, meter: Meter, availability: float, end: float
+    scenario: ResolvedScenario, scheduler: Scheduler, meter: Meter, availability: float, end: float
 ) -> FleetResult:
     kept, spent = 0.0, defaultdict[Activity, float](float)
     for job in scheduler.jobs.values():
@@ -137,12 +137,12 @@ def _fleet_result(
     unproductive = {each.value: spent[each] - meter.before_start[each] for each in _SETBACKS}
     unproductive["shrunk"] = spent[Activity.PRODUCTIVE] - kept
     since_start = kept + sum(unproductive.values())
-    chips = sum(host.domain.chips_per_host for host in plan.hosts)
+    chips = sum(host.domain.chips_per_host for host in scenario.hosts)
     return FleetResult(
         chips=chips,
-        hosts=len(plan.hosts),
-        peak_bf16_flops=plan.peak_flops,
-        hbm_bytes=plan.hbm_bytes,
+        hosts=len(scenario.hosts),
+        peak_bf16_flops=scenario.peak_flops,
+        hbm_bytes=scenario.hbm_bytes,
         faults=meter.drawn_faults + meter.scripted_faults,
         availability=_tidy(availability),
         utilization=_tidy(sum(meter.chip_seconds(end).values()) / (chips * end) if end else 0),
@@ -155,10 +155,12 @@ def _fleet_result(
 
 
 def _queue_results(
-    plan: ResolvedScenario, jobs: Sequence[JobResult], held: dict[str, float]
+    scenario: ResolvedScenario, jobs: Sequence[JobResult], held: dict[str, float]
 ) -> list[QueueResult]:
     counts = Counter(job.queue for job in jobs)
-    waits: dict[str, list[float]] = {name: [] for name in (*(queue.name for queue in plan.queues), *counts)}
+    waits: dict[str, list[float]] = {
+        name: [] for name in (*(queue.name for queue in scenario.queues), *counts)
+    }
     for job in jobs:
         if job.wait is not None:
             waits[job.queue].append(job.wait)
@@ -175,16 +177,16 @@ def _queue_results(
 
 
 def _trace_result(
-    account: TraceAccount, jobs: Sequence[PlannedJob], scheduler: Scheduler, end: float
+    account: TraceSummary, jobs: Sequence[SimulatedJob], scheduler: Scheduler, end: float
 ) -> TraceResult:
     """A job that succeeded has nothing unfinished, so the sum holds only if the ledgers saw all its work."""
     completed, unfinished = [], []
-    for planned in (each for each in jobs if each.traced):
-        job = scheduler.jobs.get(planned.spec.name)
+    for simulated in (each for each in jobs if each.traced):
+        job = scheduler.jobs.get(simulated.spec.name)
         kept = job.ledger.kept_work(end) if job else 0
-        completed.append(planned.chips * kept)
+        completed.append(simulated.chips * kept)
         if not job or job.stage is not Stage.SUCCEEDED:
-            unfinished.append(planned.chips * (planned.work - kept))
+            unfinished.append(simulated.chips * (simulated.work - kept))
     return TraceResult(
         rows=account.jobs + sum(account.skipped.values()),
         jobs=account.jobs,
@@ -201,10 +203,10 @@ def _trace_result(
     )
 
 
-def _fault_trace_result(plan: ResolvedScenario, replayed: int, end: float) -> FaultTraceResult | None:
-    if not isinstance(plan.faults, ReplayedFaults):
+def _fault_trace_result(scenario: ResolvedScenario, replayed: int, end: float) -> FaultTraceResult | None:
+    if not isinstance(scenario.faults, ReplayedFaults):
         return None
-    trace = plan.faults.trace
+    trace = scenario.faults.trace
     late = sum(fault.at > end for fault in trace.faults)
     unplayed = {
         "a time after the run's end": late,

@@ -3,11 +3,11 @@
 import msgspec
 
 
-class Record(msgspec.Struct, rename="camel"):
+class JsonObject(msgspec.Struct, rename="camel"):
     pass
 
 
-class JobResult(Record):
+class JobResult(JsonObject):
     name: str
     queue: str
     chips: int
@@ -32,7 +32,7 @@ class JobResult(Record):
         )
 
 
-class QueueResult(Record):
+class QueueResult(JsonObject):
     name: str
     jobs: int
     chip_hours: float  # held by its jobs' pods
@@ -40,7 +40,7 @@ class QueueResult(Record):
     p95_wait: float | None
 
 
-class FleetResult(Record):
+class FleetResult(JsonObject):
     chips: int
     hosts: int
     peak_bf16_flops: float
@@ -54,7 +54,7 @@ class FleetResult(Record):
     unproductive_chip_hours: dict[str, float]
 
 
-class TraceChipHours(Record):
+class TraceChipHours(JsonObject):
     """read - skipped + rounding = completed + unfinished"""
 
     read: float
@@ -64,7 +64,7 @@ class TraceChipHours(Record):
     unfinished: float
 
 
-class TraceResult(Record):
+class TraceResult(JsonObject):
     rows: int
     jobs: int
     rounded: int
@@ -73,7 +73,7 @@ class TraceResult(Record):
     chip_hours: TraceChipHours
 
 
-class FaultTraceResult(Record):
+class FaultTraceResult(JsonObject):
     faults: int
     hosts: int
     replayed: int
@@ -81,7 +81,7 @@ class FaultTraceResult(Record):
     unit_seconds: float
 
 
-class Result(Record):
+class Result(JsonObject):
     version: int
     scenario: str
     policy: str

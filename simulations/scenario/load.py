@@ -15,20 +15,25 @@ from sliceway.api.validation import Location, validate
 from sliceway.inputs.document import Document, read_documents
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
-from sliceway.simulations.engine.faults import RandomFaults, ReplayedFaults
 from sliceway.simulations.scenario.bundled import find_scenario
+from sliceway.simulations.scenario.faults import RandomFaults, ReplayedFaults
 from sliceway.simulations.scenario.schema import (
     DEFAULT_REPAIR,
     MAX_HOSTS,
     Costs,
     Failures,
     JobManifest,
-    Scenario,
+    ScenarioFile,
     ScriptedEvent,
     Trace,
     Training,
 )
-from sliceway.simulations.scenario.workload import PlannedJob, TraceAccount, jobs_from_trace, servable_shapes
+from sliceway.simulations.scenario.workload import (
+    SimulatedJob,
+    TraceSummary,
+    jobs_from_trace,
+    servable_shapes,
+)
 from sliceway.simulations.traces.faults import read_fault_trace
 from sliceway.simulations.traces.jobs import read_job_trace
 from sliceway.topology.catalogue import Catalogue
@@ -49,8 +54,8 @@ class ResolvedScenario:
     peak_flops: float
     hbm_bytes: int
     queues: Sequence[QueueSpec]
-    jobs: Sequence[PlannedJob]
-    trace: TraceAccount | None
+    jobs: Sequence[SimulatedJob]
+    trace: TraceSummary | None
     faults: RandomFaults | ReplayedFaults | None
     events: Sequence[ScriptedEvent]
     costs: Costs
@@ -61,7 +66,7 @@ class ResolvedScenario:
         return self.faults.repair if self.faults else DEFAULT_REPAIR
 
 
-def load_plan(scenario: str | Path, overrides: Sequence[str] = ()) -> ResolvedScenario:
+def load_scenario(scenario: str | Path, overrides: Sequence[str] = ()) -> ResolvedScenario:
     """`scenario` is a file or a bundled name. Each override is `path=value`."""
     path = find_scenario(str(scenario))
     documents = read_documents(path)
@@ -74,7 +79,7 @@ def load_plan(scenario: str | Path, overrides: Sequence[str] = ()) -> ResolvedSc
         _expand(document, path.parent)
         document.override(assignment)
     _expand(document, path.parent)
-    return _Planner(document, path).plan()
+    return _Resolver(document, path).resolve()
 
 
 def _expand(document: Document, folder: Path) -> None:
@@ -87,7 +92,7 @@ def _expand(document: Document, folder: Path) -> None:
     for index, job in enumerate(data["jobs"] if isinstance(data.get("jobs"), list) else []):
         for holder in (job, job.get("spec")) if isinstance(job, dict) else ():
             if isinstance(holder, dict) and "file" in holder:
-                with _blaming(document, ("jobs", index, "file")):
+                with _errors_at(document, ("jobs", index, "file")):
                     _fill_from_manifest(job, _beside(folder, str(holder.pop("file"))))
 
 
@@ -112,32 +117,32 @@ def _beside(folder: Path, name: str) -> Path:
 
 
 @contextmanager
-def _blaming(document: Document, path: Location) -> Iterator[None]:
+def _errors_at(document: Document, path: Location) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise document.error(path, error) from None
 
 
-class _Planner:
+class _Resolver:
     def __init__(self, document: Document, path: Path) -> None:
         self._document = document
         self._path = path
-        self._scenario = document.validate(Scenario)
+        self._scenario = document.validate(ScenarioFile)
         self._notes: list[str] = []
-        with _blaming(document, ("accelerators",)):
+        with _errors_at(document, ("accelerators",)):
             self._catalogue: Catalogue = self._scenario.catalogue()
 
-    def plan(self) -> ResolvedScenario:
+    def resolve(self) -> ResolvedScenario:
         scenario = self._scenario
         domains = self._domains()
         queues, jobs = self._queues(), self._jobs()
         self._check_events(jobs)
         hosts = self._hosts(domains)
         faults = self._faults(scenario.failures, len(hosts)) if scenario.failures else None
-        account = None
+        summary = None
         if scenario.trace:
-            traced, account = self._traced_jobs(scenario.trace, domains, jobs)
+            traced, summary = self._traced_jobs(scenario.trace, domains, jobs)
             jobs += traced
         if not jobs and scenario.duration is None:
             raise InputError(f"{self._path}: has nothing to simulate; give it jobs, a trace or a duration")
@@ -154,7 +159,7 @@ class _Planner:
             hbm_bytes=sum(family.hbm_bytes * count for family, count in chips),
             queues=queues,
             jobs=jobs,
-            trace=account,
+            trace=summary,
             faults=faults,
             events=scenario.events,
             costs=scenario.costs,
@@ -164,7 +169,7 @@ class _Planner:
     def _domains(self) -> list[tuple[Shape, Carve]]:
         domains, hosts = [], 0
         for index, entry in enumerate(self._scenario.fleet):
-            with _blaming(self._document, ("fleet", index, "domain")):
+            with _errors_at(self._document, ("fleet", index, "domain")):
                 shape = self._catalogue.shape(entry.domain)
             family = self._catalogue.family(shape.family)
             if entry.carve is Carve.CUBES and (not family.max_cubes or shape.chips % CUBE_CHIPS):
@@ -189,29 +194,29 @@ class _Planner:
     def _queues(self) -> list[QueueSpec]:
         queues: dict[str, QueueSpec] = {}
         for index, queue in enumerate(self._scenario.queues):
-            with _blaming(self._document, ("queues", index)):
+            with _errors_at(self._document, ("queues", index)):
                 if queue.name in queues:
                     raise InputError(f"the name {quoted(queue.name)} is used twice")
                 queues[queue.name] = queue_spec(queue.name, queue, self._catalogue)
         return list(queues.values())
 
-    def _jobs(self) -> list[PlannedJob]:
-        jobs: dict[str, PlannedJob] = {}
+    def _jobs(self) -> list[SimulatedJob]:
+        jobs: dict[str, SimulatedJob] = {}
         for index, entry in enumerate(self._scenario.jobs):
             if entry.name in jobs:
                 raise self._document.error(("jobs", index, "name"), f"{quoted(entry.name)} is used twice")
-            with _blaming(self._document, ("jobs", index, "spec", "accelerator")):
+            with _errors_at(self._document, ("jobs", index, "spec", "accelerator")):
                 self._catalogue.shape(entry.spec.accelerator)
-            with _blaming(self._document, ("jobs", index, "spec")):
+            with _errors_at(self._document, ("jobs", index, "spec")):
                 spec = replace(
                     self._spec(entry.name, entry.spec, entry.priority or 0), namespace=entry.namespace
                 )
-            with _blaming(self._document, ("jobs", index, "work")):
+            with _errors_at(self._document, ("jobs", index, "work")):
                 work = self._work(entry.work, spec)
             if entry.spec.priority_class_name and entry.priority is None:
                 self._notes.append(f"{entry.name} has priority 0: a scenario gives `priority`, not a class.")
             training = entry.work if isinstance(entry.work, Training) else None
-            jobs[entry.name] = PlannedJob(spec, entry.submit_at, work, training)
+            jobs[entry.name] = SimulatedJob(spec, entry.submit_at, work, training)
         return list(jobs.values())
 
     def _spec(self, name: str, written: SchedulingSpec, priority: int) -> JobSpec:
@@ -238,11 +243,11 @@ class _Planner:
         return seconds
 
     def _traced_jobs(
-        self, trace: Trace, domains: Sequence[tuple[Shape, Carve]], others: Sequence[PlannedJob]
-    ) -> tuple[list[PlannedJob], TraceAccount]:
-        with _blaming(self._document, ("trace", "accelerator")):
+        self, trace: Trace, domains: Sequence[tuple[Shape, Carve]], others: Sequence[SimulatedJob]
+    ) -> tuple[list[SimulatedJob], TraceSummary]:
+        with _errors_at(self._document, ("trace", "accelerator")):
             shapes = servable_shapes(trace.accelerator, self._catalogue, domains)
-        with _blaming(self._document, ("trace", "spec")):
+        with _errors_at(self._document, ("trace", "spec")):
             if own := sorted({"accelerator", "slices", "minSlices"} & trace.spec.keys()):
                 raise InputError(f"cannot give {own[0]}: each row of the trace gives its job's size")
             written = validate(SchedulingSpec, {**trace.spec, "accelerator": shapes[0].name})
@@ -272,14 +277,14 @@ class _Planner:
             raise self._document.error(("failures", "perThousandHostDays"), problem)
         return faults
 
-    def _check_events(self, jobs: Sequence[PlannedJob]) -> None:
+    def _check_events(self, jobs: Sequence[SimulatedJob]) -> None:
         specs = {job.spec.name: job.spec for job in jobs}
         for index, event in enumerate(self._scenario.events):
             target, path = event.target, ("events", index, event.kind)
             spec = specs.get(target.job)
             if spec is None:
-                mend = f"name one, such as {quoted(next(iter(specs)))}" if specs else "add it there"
-                problem = f"{quoted(target.job)} is not one of the `jobs`; {mend}"
+                advice = f"name one, such as {quoted(next(iter(specs)))}" if specs else "add it there"
+                problem = f"{quoted(target.job)} is not one of the `jobs`; {advice}"
                 raise self._document.error((*path, "job"), problem)
             for key, place, count in (
                 ("slice", target.slice, spec.slices),

@@ -184,7 +184,7 @@ class Costs(Model):
     checkpoint: Seconds = 5
 
 
-class Scenario(CatalogueExtension):
+class ScenarioFile(CatalogueExtension):
     version: int = 1
     description: str = ""
     duration: Seconds | None = Field(None, gt=0)

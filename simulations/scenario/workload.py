@@ -13,7 +13,7 @@ from sliceway.topology.shape import Carve, Shape
 
 
 @dataclass(frozen=True, slots=True)
-class PlannedJob:
+class SimulatedJob:
     spec: JobSpec  # its name is unique, and is the job's id in the core
     submit_at: float
     work: float  # seconds at full size
@@ -26,7 +26,7 @@ class PlannedJob:
 
 
 @dataclass(frozen=True, slots=True)
-class TraceAccount:
+class TraceSummary:
     """What reading the trace changed. Amounts are chip-seconds."""
 
     jobs: int
@@ -67,7 +67,7 @@ def _serves(domain: Shape, carve: Carve, shape: Shape) -> bool:
 
 def jobs_from_trace(
     trace: JobTrace, shapes: Sequence[Shape], shared: JobSpec, queues: Mapping[str, str], taken: set[str]
-) -> tuple[list[PlannedJob], TraceAccount]:
+) -> tuple[list[SimulatedJob], TraceSummary]:
     """`queues` has the scenario's queues by their names in lower case; `taken`, its jobs' names."""
     sizes = {chips: _slices_for(chips, shapes) for chips in {row.chips for row in trace.jobs}}
     jobs = []
@@ -86,9 +86,9 @@ def jobs_from_trace(
             priority=row.priority or 0,
             time_limit=row.time_limit or shared.time_limit,
         )
-        jobs.append(PlannedJob(spec, row.submit_at, row.work, traced=True))
+        jobs.append(SimulatedJob(spec, row.submit_at, row.work, traced=True))
     extra = [(job.chips - row.chips, row.work) for job, row in zip(jobs, trace.jobs, strict=True)]
-    return jobs, TraceAccount(
+    return jobs, TraceSummary(
         jobs=len(jobs),
         rounded=sum(chips > 0 for chips, _ in extra),
         skipped=dict(trace.skipped),

@@ -28,7 +28,7 @@ def remarks(sweep: Sweep) -> list[str]:
     return list(dict.fromkeys(tables.assumptions(point.costs) for point in sweep.points))
 
 
-def grid(sweep: Sweep) -> tables.Grid:
+def table(sweep: Sweep) -> tables.Table:
     paths, metrics = list(sweep.points[0].values), _telling_metrics(sweep)
     last_words = [path.rpartition(".")[2] for path in paths]
     if len(set(last_words)) == len(paths):
@@ -41,7 +41,7 @@ def grid(sweep: Sweep) -> tables.Grid:
         ]
         for point in sweep.points
     ]
-    return tables.Grid(
+    return tables.Table(
         "Sweep", [*paths, "policy", *(_SHOWN[each][0] for each in metrics)], rows, len(paths) + 1
     )
 
@@ -63,7 +63,7 @@ def to_csv(sweep: Sweep) -> str:
 
 def to_html(sweep: Sweep) -> str:
     figures = [_chart(sweep, metric) for metric in _telling_metrics(sweep)]
-    return page(sweep.scenario, heading(sweep), [*figures[:1], grid(sweep), *figures[1:]], remarks(sweep))
+    return page(sweep.scenario, heading(sweep), [*figures[:1], table(sweep), *figures[1:]], remarks(sweep))
 
 
 def _telling_metrics(sweep: Sweep) -> list[str]:

@@ -9,9 +9,9 @@ from itertools import product
 
 from sliceway.api.errors import InputError, quoted
 from sliceway.simulations.engine.driver import simulate
-from sliceway.simulations.results.schema import Record
+from sliceway.simulations.results.schema import JsonObject
 from sliceway.simulations.results.stats import margin, percentile
-from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_scenario
 from sliceway.simulations.sweep.parallel import map_locally, map_on_ray
 
 MAX_POINTS = 1000
@@ -20,19 +20,19 @@ MAX_RUNS = 100_000
 Figures = dict[str, float | None]
 
 
-class Estimate(Record):
+class Estimate(JsonObject):
     mean: float | None
     ci95: float | None  # half the interval's width
 
 
-class Point(Record):
+class Point(JsonObject):
     values: dict[str, str]
     policy: str
     costs: dict[str, float]
     metrics: dict[str, Estimate]
 
 
-class Sweep(Record):
+class Sweep(JsonObject):
     version: int
     scenario: str
     seeds: list[int]
@@ -41,7 +41,7 @@ class Sweep(Record):
 
 @dataclass(frozen=True, slots=True)
 class _Run:
-    plan: ResolvedScenario  # with its files already read, since a Ray worker does not have them
+    resolved: ResolvedScenario  # with its files already read, since a Ray worker does not have them
     policy: str
     check: bool
 
@@ -63,11 +63,11 @@ def run_sweep(
     if count > MAX_POINTS or count * len(policies) * seeds > MAX_RUNS:
         raise InputError(f"--sweep: the limits are {MAX_POINTS:,} combinations and {MAX_RUNS:,} runs")
     settings = [dict(zip(parsed, values, strict=True)) for values in product(*parsed.values())]
-    plans = [load_plan(scenario, [*overrides, *map("=".join, each.items())]) for each in settings]
-    points = list(product(zip(settings, plans, strict=True), policies))
+    variants = [load_scenario(scenario, [*overrides, *map("=".join, each.items())]) for each in settings]
+    points = list(product(zip(settings, variants, strict=True), policies))
     runs = [
-        _Run(replace(plan, seed=plan.seed + offset), policy, check)
-        for (_, plan), policy in points
+        _Run(replace(resolved, seed=resolved.seed + offset), policy, check)
+        for (_, resolved), policy in points
         for offset in range(seeds)
     ]
     figures: list[Figures] = []
@@ -76,11 +76,11 @@ def run_sweep(
         progress(len(figures) / len(runs))
     return Sweep(
         version=1,
-        scenario=plans[0].name,
-        seeds=[run.plan.seed for run in runs[:seeds]],
+        scenario=variants[0].name,
+        seeds=[run.resolved.seed for run in runs[:seeds]],
         points=[
-            Point(values, policy, plan.costs.to_json(), _estimates(figures[index * seeds :][:seeds]))
-            for index, ((values, plan), policy) in enumerate(points)
+            Point(values, policy, resolved.costs.to_json(), _estimates(figures[index * seeds :][:seeds]))
+            for index, ((values, resolved), policy) in enumerate(points)
         ],
     )
 
@@ -102,17 +102,17 @@ def _parse_axes(axes: Sequence[str]) -> dict[str, list[str]]:
 
 def _split_outside_brackets(text: str) -> list[str]:
     values, depth = [""], 0
-    for slice_ in re.split(r"([][{},])", text):
-        depth += (slice_ in ("[", "{")) - (slice_ in ("]", "}"))
-        if slice_ == "," and depth == 0:
+    for token in re.split(r"([][{},])", text):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and depth == 0:
             values.append("")
         else:
-            values[-1] += slice_
+            values[-1] += token
     return [value.strip() for value in values]
 
 
 def _measure(run: _Run) -> Figures:
-    result = simulate(run.plan, run.policy, check=run.check)
+    result = simulate(run.resolved, run.policy, check=run.check)
     waits = sorted(job.wait for job in result.jobs if job.wait is not None)
     return {
         "goodput": result.fleet.goodput,

@@ -10,7 +10,7 @@ from dateutil import parser as dates
 
 from sliceway.api.durations import MAX_DURATION, parse_duration
 from sliceway.api.errors import InputError, quoted
-from sliceway.simulations.traces.csv_table import Column, Row, Table
+from sliceway.simulations.traces.csv_table import Column, CsvTable, Row
 
 # Numbers past three years are taken for Unix times, and times are then counted from the earliest.
 EPOCH_THRESHOLD = 1e8
@@ -27,10 +27,10 @@ _NUMBER = {
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
 
 
-class Cells:
+class CellParser:
     """Reads cells of one table. Each method returns None for a cell that is empty or says so."""
 
-    def __init__(self, table: Table, unit: float | None = None) -> None:
+    def __init__(self, table: CsvTable, unit: float | None = None) -> None:
         self._table = table
         self._unit = unit
 

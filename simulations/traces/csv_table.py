@@ -49,7 +49,7 @@ class Row:
         return self.cells[column.index].strip() if column.index < len(self.cells) else ""
 
 
-def squeezed(heading: str) -> str:
+def normalized(heading: str) -> str:
     """A heading without its case, spaces and punctuation."""
     return "".join(filter(str.isalnum, heading)).lower()
 
@@ -61,13 +61,13 @@ def split_unit(heading: str) -> tuple[str, float | None]:
         words = _WORDS.findall(words[0])
     words = [word.lower() for word in words]
     if len(words) < 2 or words[-1] not in UNITS:
-        return squeezed(heading), None
+        return normalized(heading), None
     name = words[:-2] if len(words) > 2 and words[-2] == "in" else words[:-1]
     return "".join(name), UNITS[words[-1]]
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     path: Path
     headings: Sequence[str]
     rows: Sequence[Row]
@@ -75,7 +75,7 @@ class Table:
     row_word: str = "line"
 
     def find(self, names: Iterable[str]) -> Column | None:
-        """The column with the earliest of these squeezed names."""
+        """The column with the earliest of these normalized names."""
         for name in names:
             found = [
                 Column(index, heading.strip(), None if name == whole else unit)
@@ -91,9 +91,9 @@ class Table:
                 return Column(found[0].index, found[0].heading, found[0].unit or self._unit_of(found[0]))
         return None
 
-    def missing(self, what: str, mend: str) -> InputError:
+    def missing(self, what: str, advice: str) -> InputError:
         headings = ", ".join(quoted(each.strip(), 30) for each in self.headings[:30] if each.strip())
-        return InputError(f"{self.path}: no column gives {what}; {mend}. Its columns are {headings}")
+        return InputError(f"{self.path}: no column gives {what}; {advice}. Its columns are {headings}")
 
     def error(self, row: Row, column: Column, problem: str) -> InputError:
         return InputError(
@@ -102,13 +102,13 @@ class Table:
 
     @cached_property
     def _parsed_headings(self) -> list[tuple[str, str, str, float | None]]:
-        return [(heading, squeezed(heading), *split_unit(heading)) for heading in self.headings]
+        return [(heading, normalized(heading), *split_unit(heading)) for heading in self.headings]
 
     def _unit_of(self, column: Column) -> float | None:
         return self._parsed_headings[column.index][3]
 
 
-def read_table(path: Path, text: str, known: Collection[str]) -> Table:
+def read_table(path: Path, text: str, known: Collection[str]) -> CsvTable:
     """The header is the early line with the most `known` names, which passes over any title."""
     lines = text.split("\n", _LINES_ABOVE_HEADER)
     if not text.strip():
@@ -128,7 +128,7 @@ def read_table(path: Path, text: str, known: Collection[str]) -> Table:
                 f"{path}, line {row.line}: has {len(row.cells)} cells, but the header has {len(headings)}; "
                 f"put quotes round a value that holds {delimiter!r}"
             )
-    return Table(path, headings, rows, delimiter)
+    return CsvTable(path, headings, rows, delimiter)
 
 
 def _header_candidates(lines: Sequence[str], known: Collection[str]) -> Iterator[tuple[int, int, int, str]]:
@@ -136,7 +136,7 @@ def _header_candidates(lines: Sequence[str], known: Collection[str]) -> Iterator
     for number, line in enumerate(lines):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            hits = sum(squeezed(cell) in known or split_unit(cell)[0] in known for cell in cells)
+            hits = sum(normalized(cell) in known or split_unit(cell)[0] in known for cell in cells)
             if delimiter == " ":
                 # Prose splits on spaces too, so such a header must be mostly known names.
                 spaced = 2 * hits > len(cells) and not any(other in line for other in _DELIMITERS[:-1])

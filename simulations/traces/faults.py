@@ -8,8 +8,8 @@ from pathlib import Path
 
 from sliceway.api.errors import InputError, quoted
 from sliceway.inputs.text import read_text
-from sliceway.simulations.traces.cell_parsing import EPOCH_THRESHOLD, Cells
-from sliceway.simulations.traces.csv_table import MAX_ROWS, Column, Row, Table, read_table, squeezed
+from sliceway.simulations.traces.cell_parsing import EPOCH_THRESHOLD, CellParser
+from sliceway.simulations.traces.csv_table import MAX_ROWS, Column, CsvTable, Row, normalized, read_table
 
 MAX_TRACE_MEGABYTES = 50
 
@@ -48,10 +48,10 @@ def read_fault_trace(path: Path, unit: float | None = None) -> FaultTrace:
     if start is None:
         raise table.missing("the time of a fault", "call it `start`")
     # The InfiniteHBD trace has these fields, and counts in days without saying so.
-    if unit is None and {"nodeid", "eventtime", "eventtype"} <= set(map(squeezed, table.headings)):
+    if unit is None and {"nodeid", "eventtime", "eventtype"} <= set(map(normalized, table.headings)):
         unit = 86400
     skipped: Counter[str] = Counter()
-    faults = sorted(_faults(table, Cells(table, unit), host, start, skipped), key=lambda fault: fault.at)
+    faults = sorted(_faults(table, CellParser(table, unit), host, start, skipped), key=lambda fault: fault.at)
     if not faults:
         raise InputError(f"{path}: has no row with both a host and the time of a fault")
     if (first := faults[0].at) > EPOCH_THRESHOLD:
@@ -60,7 +60,7 @@ def read_fault_trace(path: Path, unit: float | None = None) -> FaultTrace:
 
 
 def _faults(
-    table: Table, cells: Cells, host: Column, start: Column, skipped: Counter[str]
+    table: CsvTable, cells: CellParser, host: Column, start: Column, skipped: Counter[str]
 ) -> Iterator[TracedFault]:
     timed = []
     for row in table.rows:
@@ -85,12 +85,12 @@ def _faults(
 
 
 def _paired(
-    table: Table, timed: list[tuple[float, Row]], host: Column, kind: Column, skipped: Counter[str]
+    table: CsvTable, timed: list[tuple[float, Row]], host: Column, kind: Column, skipped: Counter[str]
 ) -> Iterator[TracedFault]:
     """Each end closes its host's oldest open fault, since a host that is down can fail again."""
     open_since: defaultdict[str, deque[float]] = defaultdict(deque)
-    for at, row in sorted(timed, key=lambda each: (each[0], squeezed(each[1][kind]) in _ENDS)):
-        word, name = squeezed(row[kind]), row[host]
+    for at, row in sorted(timed, key=lambda each: (each[0], normalized(each[1][kind]) in _ENDS)):
+        word, name = normalized(row[kind]), row[host]
         if word in _STARTS:
             open_since[name].append(at)
         elif word not in _ENDS:
@@ -104,7 +104,7 @@ def _paired(
         yield from (TracedFault(since, name, None) for since in starts)
 
 
-def _json_table(path: Path, text: str) -> Table:
+def _json_table(path: Path, text: str) -> CsvTable:
     """An array of objects, such an array under a key, or one object a line."""
     try:
         try:
@@ -127,7 +127,7 @@ def _json_table(path: Path, text: str) -> Table:
         Row(number, [_cell(record.get(key)) for key in keys])
         for number, record in enumerate(records, start=1)
     ]
-    return Table(path, keys, rows, row_word="record")
+    return CsvTable(path, keys, rows, row_word="record")
 
 
 def _cell(value: object) -> str:

@@ -9,12 +9,12 @@ from pathlib import Path
 from sliceway.api.durations import MAX_DURATION
 from sliceway.api.errors import InputError, quoted
 from sliceway.inputs.text import read_text
-from sliceway.simulations.traces.cell_parsing import EPOCH_THRESHOLD, Cells
-from sliceway.simulations.traces.csv_table import MAX_ROWS, Column, Row, Table, read_table, squeezed
+from sliceway.simulations.traces.cell_parsing import EPOCH_THRESHOLD, CellParser
+from sliceway.simulations.traces.csv_table import MAX_ROWS, Column, CsvTable, Row, normalized, read_table
 
 MAX_TRACE_MEGABYTES = 200
 
-# Squeezed headings, the likeliest first.
+# Normalized headings, the likeliest first.
 USUAL_NAMES = {
     field: names.split()
     for field, names in {
@@ -78,7 +78,7 @@ def read_job_trace(
         table = _swf_table(path, text)
     else:
         known = {name for names in USUAL_NAMES.values() for name in names}
-        known.update(squeezed(term) for product in mapped.values() for term in product.split("*"))
+        known.update(normalized(term) for product in mapped.values() for term in product.split("*"))
         table = read_table(path, text, known)
     reader = _JobReader(table, mapped, unit)
     jobs = reader.jobs()
@@ -102,11 +102,11 @@ class _Product:
 
 
 class _JobReader:
-    def __init__(self, table: Table, mapped: Mapping[str, str], unit: float | None) -> None:
+    def __init__(self, table: CsvTable, mapped: Mapping[str, str], unit: float | None) -> None:
         self.skipped: Counter[str] = Counter()
         self.skipped_chip_seconds = 0.0
         self._table = table
-        self._cells = Cells(table, unit)
+        self._cells = CellParser(table, unit)
         self._fields = {field: self._product(field, text) for field, text in mapped.items()}
         taken = {column.index for product in self._fields.values() for column in product.columns}
         for field, names in USUAL_NAMES.items():
@@ -173,13 +173,13 @@ class _JobReader:
     def _product(self, field: str, text: str) -> _Product:
         columns, factor = [], 1.0
         for term in text.split("*"):
-            if column := self._table.find([squeezed(term)]):
+            if column := self._table.find([normalized(term)]):
                 columns.append(column)
                 continue
             try:
                 factor *= float(term)
             except ValueError:
-                raise self._table.missing(quoted(term.strip()), f"mend trace.columns.{field}") from None
+                raise self._table.missing(quoted(term.strip()), f"correct trace.columns.{field}") from None
         if not columns or not 0 < factor < math.inf:
             raise self._table.missing(quoted(text), f"name one in trace.columns.{field}")
         return _Product(tuple(columns), factor)
@@ -202,7 +202,7 @@ class _JobReader:
             raise self._table.missing("durations", "name it, as in `columns: {work: steps * 0.5}`")
 
 
-def _swf_table(path: Path, text: str) -> Table:
+def _swf_table(path: Path, text: str) -> CsvTable:
     rows = []
     for number, line in enumerate(text.split("\n"), start=1):
         fields = line.partition(";")[0].split()
@@ -217,4 +217,4 @@ def _swf_table(path: Path, text: str) -> Table:
         rows.append(Row(number, [*fields[: len(_SWF_HEADINGS)], fields[_SWF_QUEUE].removeprefix("-1")]))
         if len(rows) > MAX_ROWS:
             raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows")
-    return Table(path, (*_SWF_HEADINGS, "queue"), rows)
+    return CsvTable(path, (*_SWF_HEADINGS, "queue"), rows)

@@ -7,7 +7,7 @@ from typing import Any
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.results.history import History
 from sliceway.simulations.results.schema import Result
-from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_scenario
 
 
 def job(name: str = "a", work: Any = "1h", accelerator: str = "v5e-16", **fields: Any) -> dict[str, Any]:
@@ -26,13 +26,13 @@ def write_scenario(folder: Path, **scenario: Any) -> Path:
     return path
 
 
-def plan_of(folder: Path, **scenario: Any) -> ResolvedScenario:
-    return load_plan(write_scenario(folder, **scenario))
+def scenario_of(folder: Path, **scenario: Any) -> ResolvedScenario:
+    return load_scenario(write_scenario(folder, **scenario))
 
 
 def run(folder: Path, policy: str = "sliceway", history: History | None = None, **scenario: Any) -> Result:
     """With the invariants checked."""
-    return simulate(plan_of(folder, **scenario), policy, check=True, history=history)
+    return simulate(scenario_of(folder, **scenario), policy, check=True, history=history)
 
 
 def spent(result: Result, index: int = 0) -> dict[str, float]:

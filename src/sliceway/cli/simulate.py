@@ -14,12 +14,12 @@ from rich.progress import Progress
 
 from sliceway.api.errors import InputError, quoted
 from sliceway.simulations.engine import driver
-from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.report import terminal
 from sliceway.simulations.results.history import History
 from sliceway.simulations.results.schema import to_json
 from sliceway.simulations.scenario.bundled import bundled_scenarios
-from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_scenario
 from sliceway.simulations.sweep.run import Sweep, run_sweep
 
 
@@ -86,7 +86,7 @@ def simulate(
             )
         _show_sweep(swept, as_json, csv, report)
     else:
-        _run(load_plan(scenario, overrides), policies, check, as_json, report)
+        _run(load_scenario(scenario, overrides), policies, check, as_json, report)
 
 
 def _list_scenarios(as_json: bool) -> None:
@@ -99,21 +99,21 @@ def _list_scenarios(as_json: bool) -> None:
 
 
 def _policies(policy: str | None, compare: bool) -> list[str]:
-    if policy is not None and policy not in CONTENDERS:
-        raise InputError(f"--policy: {quoted(policy)} is unknown; the policies are {', '.join(CONTENDERS)}")
+    if policy is not None and policy not in PROFILES:
+        raise InputError(f"--policy: {quoted(policy)} is unknown; the policies are {', '.join(PROFILES)}")
     if policy is not None and compare:
         raise InputError("--compare runs every policy; leave out --policy")
-    return list(CONTENDERS) if compare else [policy or "sliceway"]
+    return list(PROFILES) if compare else [policy or "sliceway"]
 
 
 def _run(
-    plan: ResolvedScenario, policies: Sequence[str], check: bool, as_json: bool, report: Path | None
+    scenario: ResolvedScenario, policies: Sequence[str], check: bool, as_json: bool, report: Path | None
 ) -> None:
     results, histories = [], [History() for _ in policies]
     for policy, history in zip(policies, histories, strict=True):
         with _progress_bar(policy) as progress:
             kept = history if report else None
-            results.append(driver.simulate(plan, policy, check=check, history=kept, progress=progress))
+            results.append(driver.simulate(scenario, policy, check=check, history=kept, progress=progress))
     if as_json:
         _print_json(results[0] if len(results) == 1 else {"version": 1, "runs": results})
     else:
@@ -131,7 +131,7 @@ def _show_sweep(sweep: Sweep, as_json: bool, csv: Path | None, report: Path | No
         _print_json(sweep)
     else:
         console = Console()
-        terminal.print_grid(console, output.grid(sweep))
+        terminal.print_table(console, output.table(sweep))
         caption = f"{sweep.scenario}, simulated: {output.heading(sweep)}."
         terminal.print_lines(console, [caption, *output.remarks(sweep)])
     if csv:

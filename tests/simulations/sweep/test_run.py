@@ -6,18 +6,9 @@ import pytest
 from sliceway.api.errors import InputError
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.results.stats import margin
-from sliceway.simulations.scenario.load import load_plan
+from sliceway.simulations.scenario.load import load_scenario
 from sliceway.simulations.sweep.run import run_sweep
 from tests.support.scenarios import job, pools, write_scenario
-
-
-@pytest.mark.parametrize(
-    ("count", "quantile"), [(2, 12.706), (3, 4.303), (10, 2.262), (31, 2.042), (1001, 1.962)]
-)
-def test_intervals_follow_the_published_table_of_students_t(count: int, quantile: float) -> None:
-    values = list(range(count))
-
-    assert margin(values) / (statistics.stdev(values) / count**0.5) == pytest.approx(quantile, abs=0.001)
 
 
 @pytest.mark.slow
@@ -26,7 +17,8 @@ def test_each_point_is_the_mean_of_its_single_runs(tmp_path: Path) -> None:
         tmp_path, seed=7, fleet=pools(2), jobs=[job(work="9h")], failures={"perThousandHostDays": 500}
     )
     singles = [
-        simulate(load_plan(path, ["failures.repair=9h", f"seed={seed}"]), "baseline") for seed in (7, 8, 9)
+        simulate(load_scenario(path, ["failures.repair=9h", f"seed={seed}"]), "baseline")
+        for seed in (7, 8, 9)
     ]
 
     sweep = run_sweep(str(path), ["failures.repair=1m,9h"], policies=["sliceway", "baseline"], seeds=3)

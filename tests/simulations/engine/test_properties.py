@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.results.history import Evicted, History
 from sliceway.simulations.results.schema import to_json
-from tests.support.scenarios import job, plan_of
+from tests.support.scenarios import job, scenario_of
 
 # Set this to a few thousand after changing the core.
 SEEDS = int(os.environ.get("PROPERTY_SEEDS", "120"))
@@ -95,8 +95,8 @@ def random_scenario(seed: int) -> dict[str, Any]:
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_random_scenario_settles_and_its_books_add_up(seed: int, tmp_path: Path) -> None:
-    plan, history = plan_of(tmp_path, **random_scenario(seed)), History()
-    policy = "sliceway" if seed % 4 else list(CONTENDERS)[1 + seed // 4 % 2]
+    plan, history = scenario_of(tmp_path, **random_scenario(seed)), History()
+    policy = "sliceway" if seed % 4 else list(PROFILES)[1 + seed // 4 % 2]
 
     result = simulate(plan, policy, check=True, history=history)
 
@@ -124,12 +124,14 @@ def simulate_each_waiting_job_alone(seed: int, folder: Path, policy: str, jobs: 
     """The names of those that start when they have the fleet to themselves, without faults."""
     scenario = {**random_scenario(seed), "events": [], "failures": None}
     waiting = [entry for entry, each in zip(scenario["jobs"], jobs, strict=True) if each.phase == "Queued"]
-    alone = (simulate(plan_of(folder, **{**scenario, "jobs": [entry]}), policy).jobs[0] for entry in waiting)
+    alone = (
+        simulate(scenario_of(folder, **{**scenario, "jobs": [entry]}), policy).jobs[0] for entry in waiting
+    )
     return [each.name for each in alone if each.started_at is not None]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_random_scenario_repeats_exactly(seed: int, tmp_path: Path) -> None:
-    plan = plan_of(tmp_path, **random_scenario(seed))
+    plan = scenario_of(tmp_path, **random_scenario(seed))
 
     assert to_json(simulate(plan)) == to_json(simulate(plan, check=True, history=History()))

@@ -9,7 +9,7 @@ import pytest
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler.placement import select
 from sliceway.scheduler.policy import Policy
-from sliceway.simulations.engine.baselines import CONTENDERS
+from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.results.history import Evicted, History, Placed
 from tests.support.scenarios import job, pools, run, spent
 
@@ -212,7 +212,7 @@ def test_the_check_catches_a_policy_that_gives_chips_twice(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     careless = Policy(place=lambda offers, count, group, near: select.place(offers, 1, group, near) * count)
-    monkeypatch.setitem(CONTENDERS, "sliceway", replace(CONTENDERS["sliceway"], policy=careless))
+    monkeypatch.setitem(PROFILES, "sliceway", replace(PROFILES["sliceway"], policy=careless))
 
     with pytest.raises(SlicewayError, match=r"an invariant broke .* twice"):
         run(tmp_path, fleet=pools(2), jobs=[job(slices=2)])

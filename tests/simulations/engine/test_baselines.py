@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from sliceway.simulations.engine.baselines import CONTENDERS, fill
+from sliceway.simulations.engine.baselines import PROFILES, fill
 from sliceway.simulations.results.history import History
 from tests.support.scenarios import job, pools, run, spent
 
@@ -50,7 +50,7 @@ def test_a_baseline_reserves_nothing(policy: str, big_starts: int, tmp_path: Pat
 
 
 def test_every_policy_meets_the_same_faults(tmp_path: Path) -> None:
-    histories = {policy: History() for policy in CONTENDERS}
+    histories = {policy: History() for policy in PROFILES}
     scenario = {
         "duration": "2d",
         "fleet": pools(6),

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import InputError
-from sliceway.simulations.scenario.load import ResolvedScenario, load_plan
+from sliceway.simulations.scenario.load import ResolvedScenario, load_scenario
 from tests.support.scenarios import job, pools, run
 
 SCENARIO = """\
@@ -33,7 +33,7 @@ spec:
 
 def load(folder: Path, text: str, *overrides: str) -> ResolvedScenario:
     (folder / "s.yaml").write_text(text, encoding="utf-8")
-    return load_plan(folder / "s.yaml", overrides)
+    return load_scenario(folder / "s.yaml", overrides)
 
 
 @pytest.mark.parametrize(

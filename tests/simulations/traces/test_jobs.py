@@ -5,7 +5,7 @@ import pytest
 
 from sliceway.api.errors import InputError
 from sliceway.simulations.traces.jobs import TracedJob, read_job_trace
-from tests.support.scenarios import job, plan_of, pools, run
+from tests.support.scenarios import job, pools, run, scenario_of
 
 PLAIN = "job_id,submit_time,duration,num_gpus\na,0,5400,8\nb,1200,90.5,1024\n"
 JOBS = [TracedJob("a", 0, 5400, 8), TracedJob("b", 1200, 90.5, 1024)]
@@ -101,7 +101,7 @@ def test_a_size_becomes_slices_that_the_fleet_serves(
     (tmp_path / "jobs.csv").write_text(f"submit,duration,chips\n0,60,{chips}")
 
     spec = (
-        plan_of(tmp_path, fleet=pools(1, domain), trace={"file": "jobs.csv", "accelerator": accelerator})
+        scenario_of(tmp_path, fleet=pools(1, domain), trace={"file": "jobs.csv", "accelerator": accelerator})
         .jobs[0]
         .spec
     )
