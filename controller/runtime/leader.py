@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from sliceway.controller.cluster.nodes import Nodes
-from sliceway.controller.cluster.priority_classes import Priorities, PriorityClass
 from sliceway.controller.cluster.queues import QueueObject, Queues
 from sliceway.controller.config import Config
 from sliceway.controller.context import Context
@@ -21,6 +20,7 @@ from sliceway.controller.runtime.work_queue import FairWorkQueue
 from sliceway.kube import paths
 from sliceway.kube.client import Client
 from sliceway.kube.objects import Node, Pod
+from sliceway.kube.priority_classes import Priorities, PriorityClass
 from sliceway.kube.watch import Watch
 from sliceway.scheduler.core import Scheduler
 

@@ -162,6 +162,7 @@ spec:
                     type: array
                     items:
                       type: string
+                    maxItems: 10000
                     minItems: 1
                   cacheDir:
                     description: A folder that the compile pod and the workers share, for compiled programs.
@@ -175,6 +176,7 @@ spec:
                   nodeSelector:
                     description: Where the compile pod may run.
                     type: object
+                    maxProperties: 1000
                     additionalProperties:
                       type: string
                   timeout:

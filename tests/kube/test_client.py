@@ -210,6 +210,7 @@ def test_an_object_that_does_not_decode_is_reported_and_the_rest_arrive(module_c
 
 def test_a_watch_that_is_cut_off_in_a_burst_resumes_without_a_pause(module_cluster, monkeypatch):
     monkeypatch.setattr("sliceway.kube.watch._FIRST_BACKOFF", 3600)
+    monkeypatch.setattr("sliceway.kube.watch._LONGEST_BACKOFF", 3600)
 
     async def work(client):
         seen, whole = [], client.stream

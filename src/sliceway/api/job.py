@@ -7,9 +7,10 @@ template, commands and folders. `MultisliceJobSpec` requires them.
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from sliceway.api.errors import InputError, quoted
+from sliceway.api.limits import check_depth
 from sliceway.api.model import (
     ByteSize,
     Interval,
@@ -26,6 +27,8 @@ from sliceway.api.status import MultisliceJobStatus as MultisliceJobStatus
 MAX_SLICES = 100_000
 MAX_RESTARTS = 1_000_000
 MAX_STEPS_BETWEEN_SAVES = 10**9
+MAX_COMMAND_WORDS = 10_000
+MAX_SELECTOR_LABELS = 1000
 
 # The API server refuses a change to any other field of the spec.
 MUTABLE_FIELDS = (
@@ -44,7 +47,8 @@ JOB_NAME_RULE = (
 )
 
 _Path = Annotated[str, Field(min_length=1, max_length=1024)]
-_Command = Annotated[list[str], Field(min_length=1)]
+_Command = Annotated[list[str], Field(min_length=1, max_length=MAX_COMMAND_WORDS)]
+_Untyped = Annotated[dict[str, Any], AfterValidator(check_depth)]
 
 
 def check_job_name(name: str) -> None:
@@ -53,7 +57,7 @@ def check_job_name(name: str) -> None:
 
 
 class Ray(Model):
-    runtime_env: dict[str, Any] | None = Field(None, description="The driver's Ray runtime environment.")
+    runtime_env: _Untyped | None = Field(None, description="The driver's Ray runtime environment.")
 
 
 class SchedulingCompile(Model):
@@ -61,10 +65,12 @@ class SchedulingCompile(Model):
     cache_dir: _Path | None = Field(
         None, description="A folder that the compile pod and the workers share, for compiled programs."
     )
-    resources: dict[str, Any] | None = Field(
+    resources: _Untyped | None = Field(
         None, description="The compile container's requests and limits, as in a pod."
     )
-    node_selector: dict[str, str] | None = Field(None, description="Where the compile pod may run.")
+    node_selector: dict[str, str] | None = Field(
+        None, max_length=MAX_SELECTOR_LABELS, description="Where the compile pod may run."
+    )
     timeout: PositiveDuration = Field("1h", description="A compile that takes longer has failed.")
     on_failure: Literal["Fail", "Continue"] = Field(
         "Fail", description="Fail the job, or Continue and let the workers compile."
@@ -267,7 +273,7 @@ class SchedulingSpec(Model):
         None, description="How to see progress in a program without the helper."
     )
     recovery: Recovery = Field(default_factory=Recovery, description="What happens when an attempt fails.")
-    template: dict[str, Any] | None = None
+    template: _Untyped | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -285,7 +291,7 @@ class SchedulingSpec(Model):
 class MultisliceJobSpec(SchedulingSpec):
     compile: Compile | None = Field(None, description=_COMPILE)
     checkpoint: Checkpoint | None = Field(None, description=_CHECKPOINT)
-    template: dict[str, Any] = Field(
+    template: _Untyped = Field(
         description="The pod template for every host. Containers that request chips are the workers; "
         "if none does, the first is, and its chips are filled in."
     )

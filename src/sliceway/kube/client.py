@@ -23,6 +23,7 @@ from yarl import URL
 
 from sliceway.api.errors import InputError
 from sliceway.kube import credentials
+from sliceway.kube.decoding import decode
 from sliceway.kube.errors import ApiError, from_reply
 
 __all__ = ["ApiError", "Client", "Json", "connect"]
@@ -84,14 +85,15 @@ class _Connection:
             self.good_until = time.monotonic() + 10
             try:
                 fresh = await asyncio.to_thread(self._reload)
-                if fresh.server != stale.server:  # the user has switched context; we stay
+                if fresh.server != stale.server:  # the user has switched context; keep to the first cluster
                     return
                 if fresh.tls_files != stale.tls_files:
                     self.own_tls = fresh.tls(with_certificate=True)
             except InputError as error:
                 log.warning("keeping the old credentials: %s", error)
                 return
-            self.credentials, self.good_until = fresh, fresh.good_until
+            self.credentials = fresh
+            self.good_until = fresh.good_until
 
 
 class Client:
@@ -100,9 +102,9 @@ class Client:
         self._token: str | None = None
         self.server = connection.credentials.server
         self.namespace = connection.credentials.namespace
-        # Told the verb and the HTTP status (0 for no answer) of every try.
+        # Called with the verb and the HTTP status (0 for no answer) of every try.
         self.on_request: Callable[[str, int], None] | None = None
-        # Called just before every try of a write, which it can forbid by raising.
+        # Called just before every try of a write. It can forbid the write by raising.
         self.before_write: Callable[[], None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -202,7 +204,7 @@ class Client:
         if type is bytes:
             return reply
         try:
-            return msgspec.json.decode(reply, type=type)
+            return decode(reply, type)
         except msgspec.DecodeError as error:
             raise ApiError(0, "BadReply", f"cannot understand the reply to {verb} {path}: {error}") from error
 
@@ -216,9 +218,11 @@ class Client:
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         """A successful response whose body is still unread."""
-        connection, own = self._connection, self._token is None
+        connection = self._connection
+        own = self._token is None
         url = URL(self.server + path + _query(params), encoded=True)
-        throttled, reauthenticated = 0, False
+        throttled = 0
+        reauthenticated = False
         while True:
             if own and time.monotonic() > connection.good_until:
                 await connection.refresh(connection.credentials)

@@ -3,6 +3,10 @@
 import msgspec
 
 from sliceway.api.errors import SlicewayError
+from sliceway.kube.decoding import decode
+
+# The API server passes on etcd's and gRPC's refusals of a large object as plain internal errors.
+_TOO_LARGE = ("etcdserver: request is too large", "message larger than max")
 
 
 class ApiError(SlicewayError):
@@ -17,7 +21,12 @@ class ApiError(SlicewayError):
     @property
     def transient(self) -> bool:
         """Whether the same request may succeed later."""
-        return self.status in (0, 429) or self.status >= 500
+        return self.status in (0, 429) or (self.status >= 500 and not self.too_large)
+
+    @property
+    def too_large(self) -> bool:
+        """Whether the object would exceed the size that the cluster can store."""
+        return self.status == 413 or (self.status == 500 and any(each in self.message for each in _TOO_LARGE))
 
 
 class _Status(msgspec.Struct):
@@ -28,7 +37,7 @@ class _Status(msgspec.Struct):
 
 def from_reply(status: int, body: bytes) -> ApiError:
     try:
-        reply = msgspec.json.decode(body, type=_Status)
+        reply = decode(body, _Status)
     except msgspec.DecodeError:  # a proxy's page, or the server's plain "404 page not found"
         reply = _Status(message=body[:500].decode(errors="replace").strip())
     return ApiError(status or reply.code, reply.reason, reply.message or f"HTTP status {status}")

@@ -20,8 +20,14 @@ from sliceway.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 
+# A Lease that claims to last longer than this, and than our own would, is waited for only this long.
+_LONGEST_WAIT = 600
+_LARGEST_EPOCH = 2**31 - 1  # leaseTransitions is an int32
+
 
 class Lease:
+    """One candidate's side of the election: `acquire`, then `keep`, then `release`."""
+
     def __init__(
         self,
         client: Client,
@@ -38,13 +44,14 @@ class Lease:
         self.epoch = 0
         # A fence asks whether the lease is held, so it cannot apply to the writes that get it.
         self._client = client.unfenced()
-        self._namespace, self._name = namespace, name
+        self._namespace = namespace
+        self._name = name
         self._path = paths.leases(namespace, name)
         self._duration = duration
         self._renew_deadline = renew_deadline or duration * 0.8
         self._retry = retry or duration / 8
         self._held_until = -math.inf
-        self._observed: Json | None = None  # the last record of another's that we saw
+        self._observed: Json | None = None  # the Lease's spec when we last read it
         self._observed_at = 0.0
 
     @property
@@ -79,7 +86,7 @@ class Lease:
             except TimeoutError:
                 break
             except ApiError as error:
-                if error.status in (404, 422):  # deleted, or another's
+                if error.status in (404, 422):  # it was deleted, or another candidate holds it
                     break
                 log.warning("cannot renew the lease %s: %s", self._name, error)
             else:
@@ -108,11 +115,13 @@ class Lease:
             self._observed, self._observed_at = lease.get("spec"), time.monotonic()
         # If the Lease was deleted, its last holder may not know yet, and its epoch must still be passed.
         spec = self._observed or {}
-        expiry = self._observed_at + spec.get("leaseDurationSeconds", self._duration)
+        claimed = spec.get("leaseDurationSeconds", self._duration)
+        expiry = self._observed_at + min(claimed, max(_LONGEST_WAIT, self._duration))
         if spec.get("holderIdentity") not in (None, "", self.identity) and time.monotonic() < expiry:
             return False
 
-        epoch = max(self.epoch, spec.get("leaseTransitions", 0)) + 1
+        epoch = max(self.epoch, spec.get("leaseTransitions", 0)) % _LARGEST_EPOCH + 1
+        lease["metadata"].pop("managedFields", None)  # the server keeps its own, and ours may have been cut
         lease["spec"] = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._duration),
@@ -125,7 +134,8 @@ class Lease:
             await self._client.replace(self._path, lease, type=bytes)
         else:
             await self._client.create(paths.leases(self._namespace), lease, type=bytes)
-        self.epoch, self._held_until = epoch, began + self._renew_deadline
+        self.epoch = epoch
+        self._held_until = began + self._renew_deadline
         return self.held
 
     async def _update_own(self, fields: dict[str, str]) -> None:

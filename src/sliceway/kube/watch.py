@@ -11,7 +11,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from sliceway import backoff
 from sliceway.kube.client import Client, Param
+from sliceway.kube.decoding import decode
 from sliceway.kube.errors import ApiError, from_reply
 
 T = TypeVar("T")
@@ -19,7 +21,10 @@ Key = tuple[str, str]  # namespace ("" if it has none) and name
 
 log = logging.getLogger(__name__)
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
+_FIRST_BACKOFF = 0.1
+_LONGEST_BACKOFF = 5.0
+# After this many watches in a row that end at once with no events, the collection is listed again.
+_MOST_EMPTY_WATCHES = 6
 # How many objects are handled before other tasks get a turn.
 _BATCH = 200
 
@@ -46,8 +51,8 @@ class _Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
+# An event or a page has been through `decode`, so the objects inside it are not too deep.
 _decode_identity = msgspec.json.Decoder(_Identified).decode
-_decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Watch(Generic[T]):
@@ -55,6 +60,7 @@ class Watch(Generic[T]):
 
     `params` are selectors: `labelSelector`, `fieldSelector`. An object that does not decode as `type` is
     logged, passed to `on_undecodable` with its JSON, and otherwise treated as if that version had not come.
+    Objects that are nested too deeply or have impossible times do decode: see `kube.decoding`.
     """
 
     def __init__(
@@ -75,16 +81,22 @@ class Watch(Generic[T]):
         self.objects: dict[Key, T] = {}  # already up to date when a callback runs
         self.synced = asyncio.Event()  # set once the first list has been delivered
         self.error: ApiError | None = None  # why the watch is behind, while it is
-        self._client, self._path, self._params = client, path, params
-        self._on_change, self._on_delete, self._on_undecodable = on_change, on_delete, on_undecodable
-        self._page_size, self._silence = page_size, silence
-        self._decode = msgspec.json.Decoder(type).decode
+        self._client = client
+        self._path = path
+        self._params = params
+        self._on_change = on_change
+        self._on_delete = on_delete
+        self._on_undecodable = on_undecodable
+        self._page_size = page_size
+        self._silence = silence
+        self._type = type
+        self._decoder = msgspec.json.Decoder(type)
         self._seen: dict[Key, _Metadata] = {}
         self._version: str | None = None  # where to resume; None means list first
 
     async def run(self) -> None:
         """Runs until cancelled. Running it again resumes where it stopped."""
-        backoff = _FIRST_BACKOFF
+        failures = 0
         while True:
             began = time.monotonic()
             try:
@@ -94,10 +106,10 @@ class Watch(Generic[T]):
                 await self._follow()
                 # A busy server cuts off a watcher that is a few events behind. Pausing makes it worse.
                 if self._version != resumed_from:
-                    backoff = _FIRST_BACKOFF
+                    failures = 0
                     continue
-                if backoff == _LONGEST_BACKOFF and time.monotonic() - began < _LONGEST_BACKOFF:
-                    # As when a proxy loses the error that says so.
+                if failures >= _MOST_EMPTY_WATCHES and time.monotonic() - began < _LONGEST_BACKOFF:
+                    # The version has probably expired, and a proxy has lost the error that says so.
                     raise ApiError(410, "Expired", "the watch keeps ending at once, with no events")
             except ApiError as error:
                 # 504 is a version from the future, as after etcd has been restored.
@@ -107,9 +119,9 @@ class Watch(Generic[T]):
                     log.warning("watch of %s interrupted: %s", self._path, error)
                 self.error = error
             if time.monotonic() - began > _LONGEST_BACKOFF:
-                backoff = _FIRST_BACKOFF
-            await asyncio.sleep(backoff * random.uniform(0.5, 1))
-            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+                failures = 0
+            failures += 1
+            await asyncio.sleep(backoff.delay(failures, _FIRST_BACKOFF, _LONGEST_BACKOFF, random.random()))
 
     async def list(self) -> None:
         """Brings the collection up to date once. A later `run` watches from there."""
@@ -131,7 +143,8 @@ class Watch(Generic[T]):
             self._deleted(key)
             if count % _BATCH == 0:
                 await asyncio.sleep(0)
-        self._version, self.error = page.metadata.resource_version, None
+        self._version = page.metadata.resource_version
+        self.error = None
         self.synced.set()
 
     async def _follow(self) -> None:
@@ -161,7 +174,7 @@ class Watch(Generic[T]):
 
     def _handle(self, line: bytes) -> None:
         try:
-            event = _decode_event(line)
+            event = decode(line, _Event)
             if event.type == "ERROR":
                 raise from_reply(0, bytes(event.object))
             metadata = _decode_identity(event.object).metadata
@@ -173,7 +186,8 @@ class Watch(Generic[T]):
             self._deleted((metadata.namespace, metadata.name), event.object)
         elif event.type != "BOOKMARK":
             self._changed(metadata, event.object)
-        self._version, self.error = metadata.resource_version, None
+        self._version = metadata.resource_version
+        self.error = None
 
     def _changed(self, metadata: _Metadata, raw: msgspec.Raw) -> None:
         key = (metadata.namespace, metadata.name)
@@ -202,6 +216,12 @@ class Watch(Generic[T]):
         except msgspec.DecodeError:
             last = known
         self._call(self._on_delete, last)
+
+    def _decode(self, raw: msgspec.Raw) -> T:
+        try:
+            return self._decoder.decode(raw)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return decode(raw, self._type)  # slower, but it repairs what can be repaired
 
     def _call(self, callback: Callable[..., object], *arguments: object) -> None:
         try:
