@@ -14,5 +14,6 @@ class NodeInfo:
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     conditions: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # type -> (status, reason)
+    ready_message: str = ""  # the message of the Ready condition
     capacity: Mapping[str, str] = field(default_factory=dict)
     allocatable: Mapping[str, str] = field(default_factory=dict)

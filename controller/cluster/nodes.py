@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from sliceway.api.errors import InputError
@@ -22,9 +23,12 @@ class Nodes:
         self.not_understood: dict[str, str] = {}
         self._catalogue, self._driver = catalogue, driver
         self._foreign: dict[str, dict[str, Counter[str]]] = {}  # by node and pod UID
+        self._ready: set[str] = set()
+        self._when_down: dict[str, dict[str, Callable[[], None]]] = {}
 
     def changed(self, node: Node) -> None:
         name, before = node.metadata.name, self.hosts.get(node.metadata.name)
+        self._set_ready(name, any(c.type == "Ready" and c.status == "True" for c in node.status.conditions))
         try:
             host = read_host(node_info(node), self._catalogue)
         except UnknownNode as error:
@@ -43,12 +47,28 @@ class Nodes:
             self._publish(name)
 
     def removed(self, node: Node) -> None:
+        self._set_ready(node.metadata.name, False)
         self.not_understood.pop(node.metadata.name, None)
         if self.hosts.pop(node.metadata.name, None):
             self._driver.tell(HostRemoved(node.metadata.name))
 
     def is_down(self, name: str) -> bool:
         return name not in self.hosts or self.hosts[name].health is Health.FAILED
+
+    def is_ready(self, name: str) -> bool:
+        return name in self._ready
+
+    def when_down(self, name: str, pod_uid: str, callback: Callable[[], None]) -> None:
+        """Call back if the node stops being Ready while that pod is on it."""
+        self._when_down.setdefault(name, {})[pod_uid] = callback
+
+    def _set_ready(self, name: str, ready: bool) -> None:
+        if ready:
+            self._ready.add(name)
+        elif name in self._ready:
+            self._ready.remove(name)
+            for callback in list(self._when_down.get(name, {}).values()):
+                callback()
 
     def count_pod(self, pod: Pod) -> None:
         """Counts a pod that no slice accounts for against its node, for as long as it holds anything."""
@@ -66,6 +86,7 @@ class Nodes:
 
     def forget_pod(self, pod: Pod) -> None:
         node = pod.spec.node_name
+        self._when_down.get(node, {}).pop(pod.metadata.uid, None)
         if self._foreign.get(node, {}).pop(pod.metadata.uid, None) is not None:
             if not self._foreign[node]:
                 del self._foreign[node]

@@ -56,6 +56,10 @@ def pod_name(job: ResolvedJob, serial: int, host_index: int, host: str) -> str:
     return f"{job.name}-{serial}-{host_index}-{job.suffix(host)}"
 
 
+def compile_pod_name(job: ResolvedJob, slices: int, replacement: int = 0) -> str:
+    return f"{job.name}-compile-{slices}-{job.suffix(str(replacement or ''))}"
+
+
 def service_name(job: ResolvedJob, slice_index: int) -> str:
     return f"{job.name}-{slice_index}-{job.suffix()}"
 
@@ -134,7 +138,7 @@ class PodFactory:
             annotations[names.CHECKPOINT_FOLDER_ANNOTATION] = self.checkpoint_folder
         return self._pod(params.name, labels, annotations, spec)
 
-    def compile_pod(self, slices: int) -> Json:
+    def compile_pod(self, slices: int, name: str = "") -> Json:
         job, wanted = self.job, self.job.spec.compile
         assert wanted is not None
         spec = self._common_spec(with_agent=True)
@@ -149,7 +153,7 @@ class PodFactory:
         container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *command]
         container["resources"] = wanted.resources or {}
         spec |= {"containers": [container], "nodeSelector": wanted.node_selector or {}}
-        name = f"{job.name}-compile-{slices}-{job.suffix()}"
+        name = name or compile_pod_name(job, slices)
         return self._pod(name, {}, {COMPILE_ANNOTATION: str(slices)}, spec)
 
     def _pod(self, name: str, labels: dict[str, str], annotations: dict[str, str], spec: Json) -> Json:

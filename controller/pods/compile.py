@@ -1,0 +1,168 @@
+"""A job's compile pods. They take no chips, and kube-scheduler places them."""
+
+import asyncio
+import itertools
+from functools import partial
+
+from sliceway import backoff
+from sliceway.controller.context import Context
+from sliceway.controller.pods import slot as pod_status
+from sliceway.controller.pods import specs
+from sliceway.controller.pods.specs import PodFactory
+from sliceway.controller.runtime.work_queue import ignore_gone
+from sliceway.kube import paths
+from sliceway.kube.client import ApiError
+from sliceway.kube.objects import Pod, Terminated
+from sliceway.scheduler import JobView, events
+
+LONGEST_ERROR = 2000
+FIRST_RETRY_SECONDS = 1
+LONGEST_RETRY_SECONDS = 60
+# A container that ends with one of these was lost with its node.
+_LOST_WITH_NODE = ("Unknown", "ContainerStatusUnknown")
+
+
+def size_of(pod: Pod) -> int | None:
+    """The number of slices that a pod compiles for, or None if it is no compile pod."""
+    text = pod.metadata.annotations.get(specs.COMPILE_ANNOTATION, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
+class CompilePods:
+    """Keeps one pod compiling the size that the core asks for, and tells the core how it ends.
+
+    Only the compile command's own exit decides the result. A pod that is deleted, evicted or on a node that
+    is down is replaced under a new name, because a dead node never lets go of the old one.
+    """
+
+    def __init__(self, context: Context, factory: PodFactory) -> None:
+        self._context = context
+        self._factory = factory
+        self._job_id = factory.job.uid
+        self._compiling: int | None = None  # as of the last view
+        self._requested: int | None = None  # by the last Compile action
+        self._pods: dict[str, Pod] = {}  # by name
+        self._creating: str | None = None  # the name of a pod that the watch has not shown yet
+        self._deleted: set[str] = set()  # by UID
+        self._replacements = 0
+        self._delay_reason = ""
+
+    def update(self, view: JobView) -> None:
+        """Follow the job, and delete the pods that it no longer needs.
+
+        The full size's pod and any that failed stay for their logs.
+        """
+        self._compiling = view.compiling
+        for pod in self._pods.values():
+            size = size_of(pod)
+            worth_keeping = pod.finished and (size == view.spec.slices or pod.status.phase == "Failed")
+            if size != view.compiling and not worth_keeping:
+                self._delete(pod)
+
+    def compile(self, size: int) -> None:
+        """Carry out a Compile action."""
+        if size != self._requested:
+            self._creating = None
+            self._replacements = 0
+        self._compiling = self._requested = size
+        self._reconcile()
+
+    def pod_changed(self, size: int, pod: Pod) -> None:
+        self._pods[pod.metadata.name] = pod
+        if pod.metadata.name == self._creating:
+            self._creating = None
+        if pod.spec.node_name and not pod.finished:
+            self._context.nodes.when_down(pod.spec.node_name, pod.metadata.uid, self._reconcile)
+        if size == self._requested:
+            self._reconcile()
+
+    def pod_deleted(self, size: int, pod: Pod) -> None:
+        self._pods.pop(pod.metadata.name, None)
+        self._deleted.discard(pod.metadata.uid)
+        if pod.metadata.name == self._creating:
+            self._creating = None
+        if size == self._requested:
+            self._reconcile()
+
+    def _reconcile(self) -> None:
+        size = self._requested
+        if size is None or size != self._compiling:
+            return
+        pods = [pod for pod in self._pods.values() if size_of(pod) == size]
+        if any(pod.status.phase == "Succeeded" and not pod.metadata.deletion_timestamp for pod in pods):
+            self._finish(size, "")
+        elif end := next(filter(None, map(_own_failure, pods)), None):
+            self._finish(
+                size, f"exit code {end.exit_code}: {end.message.strip()[-LONGEST_ERROR:] or end.reason}"
+            )
+        elif live := [pod for pod in pods if self._is_live(pod)]:
+            self._report_delay(pod_status.obstacle(live[-1]) or "")
+        elif self._creating is None:
+            self._start_pod(size, pods)
+
+    def _is_live(self, pod: Pod) -> bool:
+        return not (pod.finished or pod.metadata.deletion_timestamp or self._is_on_dead_node(pod))
+
+    def _is_on_dead_node(self, pod: Pod) -> bool:
+        return bool(pod.spec.node_name) and not self._context.nodes.is_ready(pod.spec.node_name)
+
+    def _start_pod(self, size: int, lost: list[Pod]) -> None:
+        for pod in lost:
+            if pod.finished:  # one on a dead node is left, since the node may come back and finish first
+                self._report_delay(
+                    f"pod {pod.metadata.name}: {pod.status.message or pod.status.reason}"[:500]
+                )
+                self._delete(pod)
+        names = (specs.compile_pod_name(self._factory.job, size, number) for number in itertools.count())
+        name = self._creating = next(name for name in names if name not in self._pods)
+        # The first replacement starts at once. A pod that every node rejects must not be made in a loop.
+        seconds = backoff.delay(max(0, self._replacements - 1), FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        self._replacements += 1
+        write = partial(self._create, size, name)
+        asyncio.get_running_loop().call_later(seconds, self._context.writer.submit, self._job_id, write)
+
+    def _finish(self, size: int, error: str) -> None:
+        self._report_delay("")
+        self._requested = None
+        self._context.driver.tell(events.Compiled(self._job_id, size, error))
+
+    def _report_delay(self, reason: str) -> None:
+        if reason != self._delay_reason:
+            self._delay_reason = reason
+            self._context.driver.tell(events.StartDelayed(self._job_id, reason))
+
+    def _delete(self, pod: Pod) -> None:
+        uid = pod.metadata.uid
+        if uid not in self._deleted:
+            self._deleted.add(uid)
+            path = paths.pods(pod.metadata.namespace, pod.metadata.name)
+            self._context.writer.submit(
+                self._job_id, lambda: ignore_gone(self._context.client.delete(path, uid))
+            )
+
+    async def _create(self, size: int, name: str) -> None:
+        if name != self._creating:
+            return
+        if size != self._compiling:
+            self._creating = None
+            return
+        try:
+            path = paths.pods(self._factory.job.namespace)
+            await self._context.client.create(path, self._factory.compile_pod(size, name), type=bytes)
+        except ApiError as error:
+            refusal = f"the API server refused the compile pod: {error.message}"
+            if error.status in (400, 422):
+                self._finish(size, refusal)
+            elif error.status != 409:
+                self._report_delay("" if error.transient else refusal)
+                raise
+
+
+def _own_failure(pod: Pod) -> Terminated | None:
+    """The container's exit that failed the pod, unless the cluster ended it."""
+    status = pod.status
+    disrupted = status.reason or any(each.type == "DisruptionTarget" for each in status.conditions)
+    if status.phase != "Failed" or disrupted or pod.metadata.deletion_timestamp:
+        return None
+    ends = (each.state.terminated for each in (*status.container_statuses, *status.init_container_statuses))
+    return next((end for end in ends if end and end.exit_code and end.reason not in _LOST_WITH_NODE), None)
