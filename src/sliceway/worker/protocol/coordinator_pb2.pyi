@@ -132,7 +132,7 @@ class Timing(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., step: _Optional[int] = ..., own_seconds: _Optional[float] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("attempt", "step", "step_seconds", "can_save", "save_seconds", "memory_step", "memory_seconds")
+    __slots__ = ("attempt", "step", "step_seconds", "can_save", "save_seconds", "memory_step", "memory_seconds", "can_park")
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +140,7 @@ class Progress(_message.Message):
     SAVE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_STEP_FIELD_NUMBER: _ClassVar[int]
     MEMORY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CAN_PARK_FIELD_NUMBER: _ClassVar[int]
     attempt: int
     step: int
     step_seconds: float
@@ -147,7 +148,8 @@ class Progress(_message.Message):
     save_seconds: float
     memory_step: int
     memory_seconds: float
-    def __init__(self, attempt: _Optional[int] = ..., step: _Optional[int] = ..., step_seconds: _Optional[float] = ..., can_save: _Optional[bool] = ..., save_seconds: _Optional[float] = ..., memory_step: _Optional[int] = ..., memory_seconds: _Optional[float] = ...) -> None: ...
+    can_park: bool
+    def __init__(self, attempt: _Optional[int] = ..., step: _Optional[int] = ..., step_seconds: _Optional[float] = ..., can_save: _Optional[bool] = ..., save_seconds: _Optional[float] = ..., memory_step: _Optional[int] = ..., memory_seconds: _Optional[float] = ..., can_park: _Optional[bool] = ...) -> None: ...
 
 class Checkpoints(_message.Message):
     __slots__ = ("attempt", "scan", "known", "committed", "problem", "trouble")
@@ -270,7 +272,7 @@ class Standby(_message.Message):
     def __init__(self, env: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class MemoryPlan(_message.Message):
-    __slots__ = ("secret", "plan", "resume", "sources", "local_source", "keeper", "same_layout", "distrust_own")
+    __slots__ = ("secret", "plan", "resume", "sources", "local_source", "keeper", "same_layout", "distrust_own", "blocking")
     SECRET_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
@@ -279,6 +281,7 @@ class MemoryPlan(_message.Message):
     KEEPER_FIELD_NUMBER: _ClassVar[int]
     SAME_LAYOUT_FIELD_NUMBER: _ClassVar[int]
     DISTRUST_OWN_FIELD_NUMBER: _ClassVar[int]
+    BLOCKING_FIELD_NUMBER: _ClassVar[int]
     secret: str
     plan: SavePlan
     resume: MemoryStep
@@ -287,7 +290,8 @@ class MemoryPlan(_message.Message):
     keeper: str
     same_layout: bool
     distrust_own: bool
-    def __init__(self, secret: _Optional[str] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ..., resume: _Optional[_Union[MemoryStep, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., local_source: _Optional[str] = ..., keeper: _Optional[str] = ..., same_layout: _Optional[bool] = ..., distrust_own: _Optional[bool] = ...) -> None: ...
+    blocking: bool
+    def __init__(self, secret: _Optional[str] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ..., resume: _Optional[_Union[MemoryStep, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., local_source: _Optional[str] = ..., keeper: _Optional[str] = ..., same_layout: _Optional[bool] = ..., distrust_own: _Optional[bool] = ..., blocking: _Optional[bool] = ...) -> None: ...
 
 class MemoryStep(_message.Message):
     __slots__ = ("attempt", "step")
