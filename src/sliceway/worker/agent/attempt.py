@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from sliceway.worker import protocol
-from sliceway.worker.agent import checkpoints, stack_dump
 from sliceway.worker.agent.async_wait import happens, in_thread, until
+from sliceway.worker.agent.checkpoints import scan as checkpoints
 from sliceway.worker.agent.expansion import expand, with_template
-from sliceway.worker.agent.output import STDERR, STDOUT, Console, Output
-from sliceway.worker.agent.processes import Children, Group
+from sliceway.worker.agent.output.pipes import STDERR, STDOUT, Console, Output
+from sliceway.worker.agent.processes import stack_dump
+from sliceway.worker.agent.processes.children import Children, Group
 from sliceway.worker.agent.save_votes import Saves
 from sliceway.worker.agent.session import Session
 from sliceway.worker.helper.control_file import ENV_FOLDER

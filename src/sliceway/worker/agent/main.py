@@ -13,11 +13,11 @@ from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 
 from sliceway.worker import bundle, protocol
-from sliceway.worker.agent import checkpoints
 from sliceway.worker.agent.async_wait import in_thread, until
 from sliceway.worker.agent.attempt import Attempt
-from sliceway.worker.agent.output import STDERR, Console
-from sliceway.worker.agent.processes import Children
+from sliceway.worker.agent.checkpoints import scan as checkpoints
+from sliceway.worker.agent.output.pipes import STDERR, Console
+from sliceway.worker.agent.processes.children import Children
 from sliceway.worker.agent.session import Session, open_channel
 from sliceway.worker.protocol import coordinator_pb2 as pb
 

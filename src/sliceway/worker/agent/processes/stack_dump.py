@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from sliceway.worker.agent.processes import descendants
+from sliceway.worker.agent.processes.children import descendants
 from sliceway.worker.helper.control_file import STACKS_PREFIX, STACKS_SIGNAL
 
 SECONDS = 3.0

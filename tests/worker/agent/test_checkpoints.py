@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sliceway.worker.agent.checkpoints import scan
+from sliceway.worker.agent.checkpoints.scan import scan
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 STAMPED = json.dumps({"commit_timestamp_nsecs": 1})
@@ -92,7 +92,8 @@ def scan_in_process(folders, env, preamble=""):
     program = f"""
 import json, sys
 {preamble}
-from sliceway.worker import checkpoints, coordinator_pb2 as pb
+from sliceway.worker.agent.checkpoints import scan as checkpoints
+from sliceway.worker.protocol import coordinator_pb2 as pb
 scans = [checkpoints.scan(pb.CheckpointLayout(dir=folder, format="Orbax")) for folder in sys.argv[1:]]
 print(json.dumps([found.problem or [c.path for c in found.committed] for found in scans]))
 """

@@ -19,7 +19,7 @@ from tests.support.agents import PATIENCE
 from tests.support.cluster import wait_for
 
 
-class ControlState:
+class AgentSide:
     """The agent's side, with this process as the worker."""
 
     def __init__(self):
@@ -45,7 +45,7 @@ class ControlState:
 @pytest.fixture
 def control(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    control = ControlState()
+    control = AgentSide()
     monkeypatch.setenv(ENV_FOLDER, control.saves.folder)
     monkeypatch.setattr(steps, "_client", steps._connect())
     yield control

@@ -1,0 +1,1 @@
+"""Finding the committed checkpoints in a folder or a bucket."""

@@ -1,0 +1,1 @@
+"""Passing on the output of the worker, and reading steps from it."""
