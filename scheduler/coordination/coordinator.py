@@ -1,0 +1,422 @@
+"""One job's coordinator: the scheduler's actions become orders to agents, and reports become events.
+
+It does no I/O. The driver calls a method with the time, then collects the results with `take`, and calls
+`advance` at `next_deadline`. Orders go to connections, which the driver numbers. The coordinator holds what
+each agent should be doing, and sends that again whenever the agent reconnects.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+
+from sliceway.scheduler import actions as act
+from sliceway.scheduler import events as ev
+from sliceway.scheduler.coordination import orders, reports
+from sliceway.scheduler.coordination.attempt import AttemptTracker, copies_in
+from sliceway.scheduler.coordination.listing import CheckpointLister
+from sliceway.scheduler.coordination.members import Agent, Member
+from sliceway.scheduler.coordination.outbox import Outbox
+from sliceway.scheduler.coordination.reports import Listing, PodKey
+from sliceway.scheduler.coordination.roster import Roster
+from sliceway.scheduler.coordination.stack_dumps import StackDumps
+from sliceway.scheduler.coordination.stops import StopBarrier, WrittenOff
+from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.model.slices import SlicePhase, SliceView
+from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.views import JobView
+
+# How long an agent has to list the checkpoints: before an attempt, and once more when it has ended.
+LISTING_SECONDS = 90
+LAST_LISTING_SECONDS = 5
+LONGEST_REASON = 2000
+
+
+class Coordinator:
+    def __init__(self, job: JobView, workers_per_pod: int, written_off: WrittenOff) -> None:
+        """A job that already has pods, as after a change of leader, expects their agents to come back."""
+        self.stacks = StackDumps()
+        self._job = job
+        self._has_agents = job.spec.restarts_in_place
+        self._workers_per_pod = workers_per_pod
+        self._written_off = written_off
+        self._now = 0.0
+        self._outbox = Outbox(job.id)
+        self._roster = Roster(self._outbox, workers_per_pod)
+        self._lister = CheckpointLister(self._outbox)
+        self._agents: dict[int, Agent] = {}  # by connection
+        self._attempt: AttemptTracker | None = None
+        self._stop: act.Stop | None = None  # until the next attempt starts
+        self._barrier: StopBarrier[Member] | None = None  # until that stop is confirmed
+        self._spares: set[int] = set()  # slice ids
+        self._without_memory: set[Agent] = set()
+        for slice_ in job.slices + job.spares + job.leaving:
+            if slice_.phase is not SlicePhase.NONE:
+                for member in self._roster.add(slice_, was_ready=slice_.phase is SlicePhase.READY):
+                    if self._has_agents:
+                        self._roster.lost_contact(member)
+
+    def take(self) -> tuple[list[ev.Event], list[orders.Send]]:
+        """The events for the scheduler and the orders for agents, since the last call."""
+        outbox = self._outbox
+        taken = outbox.events, outbox.sends
+        outbox.events, outbox.sends = [], []
+        return taken
+
+    def next_deadline(self) -> float | None:
+        deadlines = (self._lister.deadline, *(self._attempt.deadlines if self._attempt else ()))
+        return min([each for each in deadlines if each is not None], default=None)
+
+    def advance(self, now: float) -> None:
+        self._now = now
+        self._lister.advance(now)
+        if self._attempt:
+            self._attempt.advance(now)
+
+    def has_connection(self, pod: PodKey) -> bool:
+        member = self._roster.members.get(pod)
+        return member is not None and any(agent.connection is not None for agent in member.agents)
+
+    # From the scheduler.
+
+    def perform(self, job: JobView, actions: Iterable[act.Action], now: float) -> None:
+        """Carries out the actions that led to this view of the job. Those not about workers are ignored."""
+        self._job, self._now = job, now
+        if self._attempt:
+            self._attempt.job = job
+        for action in actions:
+            match action:
+                case act.Launch():
+                    self._launch(action.slices)
+                case act.Release():
+                    self._release(action.slices)
+                case act.ListCheckpoints():
+                    self._list_checkpoints(action.attempt)
+                case act.Start():
+                    self._start(action)
+                case act.Save() if self._attempt and self._attempt.number == action.attempt:
+                    self._attempt.storage_saves.save_last(job.unrestorable, now)
+                case act.Stop():
+                    self._order_stop(action)
+                case act.GiveUpStop():
+                    self._give_up_stop(action.attempt)
+        if job.spec.standby:
+            self._prepare_spares()
+        if self._barrier:
+            self._barrier.review()
+            self._report_if_stopped()
+
+    def _launch(self, slices: Iterable[SliceView]) -> None:
+        for slice_ in slices:
+            # What befell a pod that carries over from a swapped slice was told of the old slice.
+            for member in self._roster.launch(slice_):
+                self._read_status(member)
+
+    def _release(self, slices: Iterable[SliceView]) -> None:
+        if self._job.finished and self._attempt:
+            self._attempt.end()
+        for member in self._roster.release(slices):
+            self._finish(member.agents)
+            self._review_stop(member)
+            for agent in member.agents:
+                self._note_memory_problem(agent, "")
+
+    def _finish(self, agents: list[Agent]) -> None:
+        """A finished job's pods stay for their logs, so their agents must exit by themselves."""
+        if self._job.finished and not self._job.deleted:
+            self._outbox.send(agents, orders.Finish(int(self._job.stage is not Stage.SUCCEEDED)))
+
+    def _prepare_spares(self) -> None:
+        known, self._spares = self._spares, {spare.id for spare in self._job.spares}
+        for spare in self._job.spares:
+            if spare.id not in known:
+                self._outbox.send(self._agents_of([spare]), orders.Standby())
+
+    def _agents_of(self, slices: Iterable[SliceView]) -> list[Agent]:
+        return [agent for slice_ in slices for member in self._roster.of(slice_) for agent in member.agents]
+
+    # Starting.
+
+    def _list_checkpoints(self, attempt: int) -> None:
+        answer = partial(self._report_checkpoints, attempt)
+        if self._job.spec.checkpoints and self._has_agents:
+            self._lister.ask(self._listers(), self._now + LISTING_SECONDS, answer)
+        else:
+            answer(Listing(attempt, 0, None if self._job.spec.checkpoints else ()))
+
+    def _listers(self) -> list[Agent]:
+        agents = self._agents_of(self._job.slices[:4])
+        return [agent for agent in agents if self._is_reachable(agent)]
+
+    def _is_reachable(self, agent: Agent) -> bool:
+        member = agent.pod
+        return agent.connection is not None and not self._written_off(member.slice_id, member.key.host)
+
+    def _report_checkpoints(self, attempt: int, listing: Listing | None) -> None:
+        found = listing or Listing(attempt, 0, None, (), ev.FolderTrouble.NO_ANSWER, "no agent answered")
+        memory = self._survey_memory() if self._job.spec.memory else ()
+        self._outbox.tell(
+            ev.CheckpointsListed(
+                self._job.id, attempt, found.steps, found.paths, found.trouble, found.problem, memory
+            )
+        )
+
+    def _survey_memory(self) -> tuple[ev.MemoryStep, ...]:
+        job = self._job
+        ready_spares = tuple(spare for spare in job.spares if spare.phase is SlicePhase.READY)
+        agents = self._agents_of((job.slices + ready_spares)[: job.spec.slices])
+        copies = copies_in(agents)
+        if disagreement := copies.disagreement():
+            step, odd = disagreement
+            hosts = {agent.pod.key.host: None for agent in agents if agent.endpoint in odd}
+            self._outbox.tell(ev.ReplicasDiffer(job.id, step.step, tuple(hosts)))
+        return copies.whole_steps(len(agents))
+
+    def _start(self, action: act.Start) -> None:
+        for agent in self._attempt.agents if self._attempt else ():
+            agent.rank = None
+        slices = [self._roster.of(slice_) for slice_ in action.slices]
+        self._stop = self._barrier = None
+        self._attempt = AttemptTracker(self._outbox, self._job, action, slices)
+        self._attempt.begin()
+        # A worker without an agent may have ended already, and after a change of leader so may any.
+        if not self._has_agents:
+            for members in slices:
+                for member in members:
+                    self._read_status(member)
+        for agent in self._attempt.agents:
+            if agent.state.attempt == action.attempt:
+                self._read_state(agent)
+
+    # Stopping.
+
+    def _order_stop(self, action: act.Stop) -> None:
+        if self._attempt:
+            self._attempt.end()
+        self._stop = action
+        self._barrier = barrier = StopBarrier(self._written_off)
+        if self._has_agents:  # otherwise the workers stop when their pods are released
+            busy = [agent for agent in self._agents.values() if agent.busy]
+            self._outbox.send(busy, orders.Stop(action.attempt, action.grace, action.dump_stacks))
+            for member in self._roster.members.values():
+                _place_at(barrier, member)
+
+    def _review_stop(self, member: Member) -> None:
+        if self._barrier and member in self._barrier:
+            _place_at(self._barrier, member)
+            self._report_if_stopped()
+
+    def _report_if_stopped(self) -> None:
+        if self._stop and self._barrier and self._barrier.confirmed:
+            self._barrier = None
+            self._after_last_listing(ev.Stopped(self._job.id, self._stop.attempt))
+
+    def _give_up_stop(self, attempt: int) -> None:
+        for member in self._barrier.awaited if self._barrier else ():
+            why = f"the worker in {member.title} did not stop"
+            self._outbox.tell(ev.SliceLost(self._job.id, member.slice_id, why, rejected_by=member.key.host))
+        self._barrier = None
+        self._outbox.tell(ev.Stopped(self._job.id, attempt))
+
+    def _after_last_listing(self, event: ev.Event) -> None:
+        """Looks for saves that finished at the last moment, so that their work is not booked as lost."""
+        attempt = self._attempt
+
+        def tell(listing: Listing | None) -> None:
+            if attempt and listing:
+                attempt.listed(listing)
+            self._outbox.tell(event)
+
+        if attempt and self._job.spec.memory:
+            whole = copies_in(attempt.agents).whole_steps(len(attempt.agents))
+            if whole and whole[-1].attempt == attempt.number:
+                attempt.saved_in_memory(whole[-1].step)
+        listers = self._listers() if attempt and self._job.spec.checkpoints else []
+        self._lister.ask(listers, self._now + LAST_LISTING_SECONDS, tell)
+
+    # From the pod watch.
+
+    def pod_changed(self, pod: PodKey, status: reports.PodStatus, now: float) -> None:
+        self._now = now
+        if member := self._roster.members.get(pod):
+            member.status = status
+            member.address = member.address or status.address
+            self._read_status(member)
+            self._review_stop(member)
+
+    def pod_deleted(self, pod: PodKey, now: float) -> None:
+        self._now = now
+        if member := self._roster.members.get(pod):
+            if not member.released:
+                self._outbox.tell(ev.SliceLost(self._job.id, member.slice_id, f"{member.title} was deleted"))
+            member.status = None
+            member.deleted = True
+            self._roster.set_silent(member, False)
+            for agent in member.agents:
+                # If the pod was forced out of the API, nothing else may ever tell this worker to stop.
+                self._outbox.send([agent], orders.Stop(agent.started))
+            self._review_stop(member)
+
+    def forget(self, pod: PodKey) -> None:
+        """A released pod holds no chips any more. Its agents are still heard until they disconnect."""
+        self._roster.members.pop(pod, None)
+
+    def _read_status(self, member: Member) -> None:
+        status, job = member.status, self._job.id
+        if status is None or member.released:
+            return
+        if lost := status.disruption:
+            rejected_by = member.key.host if lost.rejected else ""
+            graceful = lost.in_grace_period and member.connected
+            self._outbox.tell(ev.SliceLost(job, member.slice_id, lost.reason, rejected_by, graceful=graceful))
+        elif not status.pending:
+            self._read_exits(member, status)
+
+    def _read_exits(self, member: Member, status: reports.PodStatus) -> None:
+        attempt = self._attempt if self._attempt and not self._attempt.ended else None
+        for agent, end in zip(member.agents, status.exits, strict=False):
+            if end and attempt:
+                # An agent never ends by itself, so its container's end is a crash whatever the code.
+                output = end.message or ("out of memory" if end.reason == "OOMKilled" else "")
+                self._exited(attempt, agent, end.code or int(self._has_agents), output, end.at)
+        ended = next((end for end in status.exits if end), None)
+        if ended and self._has_agents:
+            why = f"its container exited with code {ended.code} ({ended.reason}): {ended.message.strip()}"
+        elif not ended and status.failed_start:
+            why = status.failed_start
+        else:
+            self._roster.set_ready(member, member.connected or not self._has_agents)
+            return
+        if attempt:
+            attempt.report_crash()
+        reason = f"pod {status.name}: {why}"[:LONGEST_REASON]
+        self._outbox.tell(ev.SliceLost(self._job.id, member.slice_id, reason, own_fault=True))
+
+    def _exited(self, attempt: AttemptTracker, agent: Agent, code: int, output: str, at: float) -> None:
+        was_complete = attempt.completed
+        attempt.exited(agent, code, output, at, self._now)
+        if attempt.completed and not was_complete:
+            self._after_last_listing(ev.Completed(self._job.id, attempt.number))
+
+    # From agents.
+
+    def connected(self, connection: int, hello: reports.Hello, now: float) -> bool:
+        """Returns False, and does nothing, if the worker is not in the job's placement."""
+        member = self._roster.members.get(hello.pod)
+        if member is None or hello.worker >= self._workers_per_pod:
+            return False
+        self._now = now
+        agent = member.agents[hello.worker]
+        if agent.connection is not None:
+            self._outbox.send([agent], orders.HangUp())
+            self._drop_connection(agent)
+        self._agents[connection] = agent
+        member.address = hello.address
+        agent.connection = connection
+        agent.started = hello.state.attempt
+        agent.undecided = hello.undecided
+        agent.committed = hello.committed
+        self._store_state(agent, hello.state)
+        self._send_desired_state(agent)
+        if member.connected:
+            self._roster.set_silent(member, False)
+            self._roster.set_ready(member, True)
+        self._read_state(agent)
+        return True
+
+    def _send_desired_state(self, agent: Agent) -> None:
+        if self._stop and agent.busy:
+            self._outbox.send([agent], orders.Stop(agent.started, self._stop.grace))
+        if agent.pod.released:
+            self._finish([agent])
+        elif self._attempt and agent.rank is not None:
+            self._attempt.connected(agent)
+        elif agent.pod.slice_id in self._spares:
+            self._outbox.send([agent], orders.Standby())
+
+    def disconnected(self, connection: int, now: float) -> None:
+        self._now = now
+        if agent := self._agents.get(connection):
+            self._drop_connection(agent)
+            self._roster.lost_contact(agent.pod)
+            self._review_stop(agent.pod)
+
+    def _drop_connection(self, agent: Agent) -> None:
+        assert agent.connection is not None
+        del self._agents[agent.connection]
+        agent.connection = None
+        self._lister.disconnected(agent)
+        if self._attempt and agent.rank is not None:
+            self._attempt.disconnected(agent, self._now)
+
+    def received(self, connection: int, report: reports.Report, now: float) -> None:
+        self._now = now
+        agent, attempt = self._agents.get(connection), self._attempt
+        match report:
+            case _ if agent is None:
+                pass
+            case reports.AgentState():
+                self._store_state(agent, report)
+                self._read_state(agent)
+            case reports.Listing() if report.request:
+                self._lister.answered(agent, report)
+            case _ if attempt is None or agent.rank is None or report.attempt != attempt.number:
+                pass
+            case reports.Listing():
+                # Once the stop is confirmed, a listing would be taken for the next attempt's.
+                if self._stop is None or self._barrier:
+                    attempt.listed(report)
+            case reports.Progress():
+                attempt.progressed(agent, report, now)
+            case reports.Vote():
+                attempt.voted(agent, report, now)
+            case reports.Timing():
+                attempt.timed(agent, report, now)
+            case reports.WantSources():
+                attempt.wants_sources(agent)
+
+    def _store_state(self, agent: Agent, state: reports.AgentState) -> None:
+        agent.state = state
+        if state.memory and not agent.pod.released:
+            agent.inventory = state.memory
+            self._note_memory_problem(agent, state.memory.problem)
+
+    def _note_memory_problem(self, agent: Agent, problem: str) -> None:
+        had_problems = bool(self._without_memory)
+        if problem:
+            self._without_memory.add(agent)
+        else:
+            self._without_memory.discard(agent)
+        if had_problems != bool(self._without_memory):
+            message = f"on host {agent.pod.key.host}: {problem}"[:LONGEST_REASON] if problem else ""
+            self._outbox.tell(ev.Warned(self._job.id, WarningReason.MEMORY_CHECKPOINTS_OFF, message))
+
+    def _read_state(self, agent: Agent) -> None:
+        state, member, attempt, job = agent.state, agent.pod, self._attempt, self._job.id
+        if state.stacks and state.attempt == self._job.attempt:
+            rank = "?" if agent.rank is None else agent.rank
+            self.stacks.add(state.attempt, f"--- rank {rank} on {member.key.host}\n", state.stacks)
+        if state.terminating and not member.released:
+            graceful = state.running and not state.exited
+            self._outbox.tell(
+                ev.SliceLost(job, member.slice_id, f"{member.title} was told to end", graceful=graceful)
+            )
+        elif attempt and state.attempt == attempt.number:
+            if state.memory and state.memory.failure and not state.asked:
+                why = f"rank {agent.rank} on {member.key.host}: {state.memory.failure}"
+                self._outbox.tell(ev.RestoreFailed(job, attempt.number, why[:LONGEST_REASON]))
+            elif state.exited and state.asked and not attempt.ended and self._job.stage is Stage.RUNNING:
+                self._outbox.tell(
+                    ev.SliceLost(job, member.slice_id, f"the worker in {member.title} was stopped")
+                )
+            elif state.exited and not state.asked and (state.exit_code or not state.running):
+                self._exited(attempt, agent, state.exit_code, state.output, state.exited_at)
+        self._review_stop(member)
+
+
+def _place_at(barrier: StopBarrier[Member], member: Member) -> None:
+    """Tells the barrier whether a worker may still run in this pod."""
+    if any(agent.busy for agent in member.agents):
+        barrier.busy(member)
+    elif member.connected or member.released or member.status is None or member.status.finished:
+        barrier.idle(member)
+    else:
+        barrier.unreachable(member, member.slice_id, member.key.host)

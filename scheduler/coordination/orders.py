@@ -1,0 +1,129 @@
+"""What the coordinator tells agents. `coordinator.proto` says how an agent obeys each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sliceway.scheduler.events import MemoryStep
+
+
+class SavePlan(NamedTuple):
+    step: int
+    every: int = 0  # 0: only once
+    last: bool = False  # the gang is about to be stopped
+
+
+class Source(NamedTuple):
+    """An agent that holds a set of shards."""
+
+    address: str  # with its port
+    shard_set: str
+
+
+class Peer(NamedTuple):
+    host: str
+    address: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class AttemptLayout:
+    """What all the workers of one attempt share."""
+
+    attempt: int
+    slices: tuple[tuple[Peer, ...], ...]
+    resume_step: int | None  # in storage
+    resume_path: str
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryOrder:
+    """One worker's part in saving to memory and resuming from it."""
+
+    plan: SavePlan
+    keeper: str  # the agent that is to keep this rank's own state
+    resume: MemoryStep | None = None
+    sources: tuple[Source, ...] = ()
+    local_source: str = ""  # the agent that kept this rank's own state
+    same_layout: bool = False
+    distrust_own: bool = False  # its own copy differs from most of its replicas
+
+
+class WorkerStart(NamedTuple):
+    host_index: int
+    worker: int
+    reports: bool  # every step, and not only its first
+    watches: bool  # the checkpoint folder
+    memory: MemoryOrder | None
+
+
+@dataclass(frozen=True, slots=True)
+class StartSlice:
+    """Starts workers of one slice. There is one `WorkerStart` for each connection that it is sent to."""
+
+    layout: AttemptLayout
+    index: int
+    workers: tuple[WorkerStart, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    attempt: int
+    grace: float = 0
+    dump_stacks: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ListCheckpoints:
+    request: int
+
+
+@dataclass(frozen=True, slots=True)
+class Propose:
+    attempt: int
+    proposal: int
+    plan: SavePlan
+    memory: bool  # the plan is for saves to memory, and not to storage
+
+
+@dataclass(frozen=True, slots=True)
+class Decide:
+    attempt: int
+    proposal: int
+    commit: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Follow:
+    """Report every step from now on."""
+
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    attempt: int
+    sources: tuple[Source, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Standby:
+    """Start a process that waits, already imported, for this spare slice to join the gang."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    exit_code: int
+
+
+@dataclass(frozen=True, slots=True)
+class HangUp:
+    """End the connection, because a newer one speaks for the same worker."""
+
+
+Order = StartSlice | Stop | ListCheckpoints | Propose | Decide | Follow | Sources | Standby | Finish | HangUp
+
+
+class Send(NamedTuple):
+    """An order may be lost with its connection. An agent that reconnects is told again what it needs."""
+
+    to: tuple[int, ...]  # connections, as the driver numbered them
+    order: Order
