@@ -4,23 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sliceway.scheduler.events import HostChanged
+from sliceway.scheduler import events
 from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.topology.host import Health, Host
 
 
 class NodeModel:
-    """A host can fail while it is down, so faults are counted, and it is back after the last."""
+    """Fails and repairs hosts. One can fail again while it is down, and is back after its last repair."""
 
     def __init__(
         self,
         hosts: Sequence[Host],
         detect: float,
         clock: EventQueue,
-        tell: Callable[[HostChanged], None],
+        tell: Callable[[events.HostChanged], None],
         on_death: Callable[[str], None],
     ) -> None:
-        self.undetected = Counter[str]()
+        self.undetected = Counter[str]()  # the dead hosts that the core does not know of yet
         self._hosts = {host.name: host for host in hosts}
         self._detect = detect
         self._clock = clock
@@ -43,12 +43,14 @@ class NodeModel:
         self._clock.after(max(repair, self._detect), self._count, self._known_faults, host, -1)
 
     def give_notice(self, host: str, warning: float, repair: float) -> None:
+        """Marks the host as draining now, and fails it after the warning."""
         self._count(self._notices, host, 1)
         self._clock.last_at(self._clock.now + warning, self.fail, host, repair)
         back_at = self._clock.now + warning + max(repair, self._detect)
         self._clock.last_at(back_at, self._count, self._notices, host, -1)
 
     def availability(self) -> float:
+        """The share of host time so far without a fault."""
         now = self._clock.now
         down = self._down_seconds - sum(max(0, until - now) for until in self._down_until.values())
         return 1 - down / (now * len(self._hosts)) if now else 1
@@ -66,4 +68,4 @@ class NodeModel:
             host = replace(host, health=Health.FAILED, reason="hardware fault")
         elif self._notices[name]:
             host = replace(host, health=Health.DRAINING, reason="maintenance notice")
-        self._tell(HostChanged(host))
+        self._tell(events.HostChanged(host))

@@ -1,23 +1,24 @@
-"""When a run ends: at its duration, or else once every job has ended or can never get anywhere."""
+"""When a run ends: at its duration, or else once every job has finished or can never start."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
 from sliceway.api.durations import MAX_DURATION
-from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.events import HostChanged, QueueChanged, Submitted
-from sliceway.scheduler.model.stages import Stage
-from sliceway.simulations.results.accounting import Meter
+from sliceway.scheduler import FINAL, Reason, Scheduler, Stage, events
+from sliceway.simulations.results.accounting import Meter, summary_of
 from sliceway.simulations.scenario.load import MAX_FAULTS, ResolvedScenario
 
-# Random faults never run out, and some jobs never finish under them.
+# Random faults never run out, and some jobs never finish under them. So a run without a duration stops
+# after this many faults in a row during which no job saved or finished.
 FUTILE_FAULTS = 1000
 
-_FINAL_REASONS = ("QueueUnavailable", "OverLimit", "DoesNotFit")
+_PERMANENT_REASONS = (Reason.QUEUE_UNAVAILABLE, Reason.OVER_LIMIT, Reason.DOES_NOT_FIT)
 
 
 class StopCondition:
+    """Decides when the run is over, and estimates how far it has come."""
+
     def __init__(self, scenario: ResolvedScenario, scheduler: Scheduler, meter: Meter) -> None:
         self.notes: list[str] = []
         self._scenario = scenario
@@ -33,22 +34,24 @@ class StopCondition:
             self._futile_faults += 1
 
     def share_done(self, unfinished: Collection[str], now: float) -> float:
+        """For the progress bar: by time if there is a duration, else by jobs, or by work if they are few."""
+        jobs = self._scenario.jobs
         if self._scenario.duration is not None:
             return now / self._scenario.duration
-        if len(self._scenario.jobs) > 100:
-            return (len(self._scheduler.jobs) - len(unfinished)) / len(self._scenario.jobs)
-        jobs = [(self._scheduler.jobs.get(each.spec.name), each.work) for each in self._scenario.jobs]
-        shares = [
-            1 if job.finished else job.ledger.kept_work(now) / max(1, work) for job, work in jobs if job
-        ]
-        return sum(shares) / len(jobs)
+        if len(jobs) > 100:
+            return (self._scheduler.job_count() - len(unfinished)) / len(jobs)
+        done = 0.0
+        for job in jobs:
+            if summary := self._scheduler.summary(job.spec.name, now):
+                done += 1 if summary.stage in FINAL else summary.kept_work / max(1, job.work)
+        return done / len(jobs)
 
-    def has_come(self, unfinished: Collection[str], now: float) -> bool:
+    def is_met(self, unfinished: Collection[str], now: float) -> bool:
         if self._scenario.duration is not None:
             return now >= self._scenario.duration
         if now > MAX_DURATION or self._meter.drawn_faults > MAX_FAULTS:
             return self._give_up(f"at the limit of 100 years or {MAX_FAULTS:,} faults")
-        if len(self._scheduler.jobs) < len(self._scenario.jobs):
+        if self._scheduler.job_count() < len(self._scenario.jobs):
             return False
         if not self._meter.held and all(self._can_never_start(name, now) for name in unfinished):
             return True
@@ -61,19 +64,20 @@ class StopCondition:
         return True
 
     def _can_never_start(self, name: str, now: float) -> bool:
-        job = self._scheduler.jobs[name]
-        if job.stage is not Stage.QUEUED:
-            return job.stage is Stage.SUSPENDED
-        if name not in self._unbroken.jobs:
-            self._unbroken.handle(Submitted(name, replace(job.spec, precompiles=False)), now)
-        return self._unbroken.explain(name, now).reason in _FINAL_REASONS
+        stage = self._scheduler.stage(name)
+        if stage is not Stage.QUEUED:
+            return stage is Stage.SUSPENDED
+        if not self._without_faults.knows(name):
+            spec = replace(summary_of(self._scheduler, name, now).spec, precompiles=False)
+            self._without_faults.handle(events.Submitted(name, spec), now)
+        return self._without_faults.explain(name, now).reason in _PERMANENT_REASONS
 
     @cached_property
-    def _unbroken(self) -> Scheduler:
-        """The same fleet without faults, for asking whether repairs would help a job. It never decides."""
+    def _without_faults(self) -> Scheduler:
+        """The same fleet with every host healthy, to ask whether repairs would let a job start."""
         scheduler = Scheduler()
         for host in self._scenario.hosts:
-            scheduler.handle(HostChanged(host), 0)
+            scheduler.handle(events.HostChanged(host), 0)
         for queue in self._scenario.queues:
-            scheduler.handle(QueueChanged(queue), 0)
+            scheduler.handle(events.QueueChanged(queue), 0)
         return scheduler

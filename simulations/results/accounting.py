@@ -4,11 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler import Activity, JobSpec, JobSummary, Scheduler, Stage
 from sliceway.simulations.results.schema import (
     FaultTraceResult,
     FleetResult,
@@ -25,7 +23,7 @@ from sliceway.simulations.scenario.workload import SimulatedJob, TraceSummary
 
 HOUR = 3600
 _ACTIVITIES = {activity: activity.value for activity in Activity}
-_SETBACKS = (
+_UNPRODUCTIVE = (
     Activity.LOST,
     Activity.SAVING,
     Activity.STARTING,
@@ -35,29 +33,77 @@ _SETBACKS = (
 )
 
 
+class _QueueUse(NamedTuple):
+    chips: int  # held now
+    since: float
+    chip_seconds: float  # held before `since`
+
+    def until(self, now: float) -> float:
+        return self.chip_seconds + self.chips * (now - self.since)
+
+
 @dataclass(slots=True)
 class Meter:
+    """Counts what the core's ledgers do not: the chips that pods hold, and faults."""
+
     held: int = 0
     drawn_faults: int = 0
     scripted_faults: int = 0
+    started: set[str] = field(default_factory=set)  # the jobs that have had chips
     # Chip-seconds that jobs spent in each activity before they first had chips.
     before_start: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
-    _started: set[str] = field(default_factory=set)
-    _queues: dict[str, tuple[int, float, float]] = field(default_factory=dict)  # chips, since, chip-seconds
+    _queues: dict[str, _QueueUse] = field(default_factory=dict)
 
-    def hold(self, job: Job, slices: int, now: float) -> None:
-        """The job has pods on this many more slices, or fewer."""
-        spec, chips = job.spec, slices * job.spec.shape.chips
-        held, since, total = self._queues.get(spec.queue, (0, now, 0))
-        self._queues[spec.queue] = (held + chips, now, total + held * (now - since))
+    def note_start(self, job: JobSummary) -> None:
+        """The job gets its first chips."""
+        self.started.add(job.id)
+        _add_chip_seconds(self.before_start, job)
+
+    def hold(self, spec: JobSpec, slices: int, now: float) -> None:
+        """The job has pods on this many more slices, or fewer if the number is negative."""
+        chips = slices * spec.shape.chips
+        use = self._queues.get(spec.queue) or _QueueUse(0, now, 0)
+        self._queues[spec.queue] = _QueueUse(use.chips + chips, now, use.until(now))
         self.held += chips
-        if job.id not in self._started:
-            self._started.add(job.id)
-            for activity, seconds in job.ledger.seconds.items():
-                self.before_start[activity] += seconds * spec.slices * spec.shape.chips
 
     def chip_seconds(self, now: float) -> dict[str, float]:
-        return {queue: total + held * (now - since) for queue, (held, since, total) in self._queues.items()}
+        """By queue."""
+        return {queue: use.until(now) for queue, use in self._queues.items()}
+
+
+@dataclass(slots=True)
+class _Totals:
+    """Sums over all jobs, in chip-seconds at each job's full size."""
+
+    kept: float = 0
+    spent: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
+    traced_completed: list[float] = field(default_factory=list)
+    traced_unfinished: list[float] = field(default_factory=list)
+
+    def add(self, simulated: SimulatedJob, job: JobSummary | None) -> None:
+        kept = job.kept_work if job else 0
+        if job and job.started_at is not None:
+            self.kept += simulated.chips * kept
+            _add_chip_seconds(self.spent, job)
+        if simulated.traced:
+            # A job that succeeded adds nothing unfinished, so work that its ledger missed breaks the sum.
+            self.traced_completed.append(simulated.chips * kept)
+            if not job or job.stage is not Stage.SUCCEEDED:
+                self.traced_unfinished.append(simulated.chips * (simulated.work - kept))
+
+
+def _add_chip_seconds(sums: defaultdict[Activity, float], job: JobSummary) -> None:
+    chips = job.spec.slices * job.spec.shape.chips
+    for activity, seconds in job.seconds.items():
+        if seconds:
+            sums[activity] += chips * seconds
+
+
+def summary_of(scheduler: Scheduler, name: str, now: float) -> JobSummary:
+    """For a job that has been submitted. The simulator deletes none, so the core still knows it."""
+    summary = scheduler.summary(name, now)
+    assert summary is not None
+    return summary
 
 
 def result_of(
@@ -69,7 +115,15 @@ def result_of(
     notes: list[str],
     end: float,
 ) -> Result:
-    jobs = [_job_result(simulated, scheduler, end) for simulated in scenario.jobs]
+    """The result of a run that ended at `end`."""
+    jobs = []
+    totals = _Totals()
+    for simulated in scenario.jobs:
+        name = simulated.spec.name
+        job = scheduler.summary(name, end)
+        message = scheduler.explain(name, end).message if job else "the run ended before its submitAt"
+        jobs.append(_job_result(simulated, job, message))
+        totals.add(simulated, job)
     return Result(
         version=1,
         scenario=scenario.name,
@@ -77,17 +131,17 @@ def result_of(
         seed=scenario.seed,
         duration=_tidy(end),
         costs={name: float(seconds) for name, seconds in scenario.costs.to_json().items()},
-        fleet=_fleet_result(scenario, scheduler, meter, availability, end),
+        fleet=_fleet_result(scenario, totals, meter, availability, end),
         queues=_queue_results(scenario, jobs, meter.chip_seconds(end)),
         jobs=jobs,
-        trace=_trace_result(scenario.trace, scenario.jobs, scheduler, end) if scenario.trace else None,
+        trace=_trace_result(scenario.trace, totals) if scenario.trace else None,
         fault_trace=_fault_trace_result(scenario, meter.drawn_faults, end),
         notes=notes,
     )
 
 
 def _tidy(number: float) -> float:
-    """Without the noise of floating-point sums, and never -0."""
+    """Rounds away the noise of floating-point sums, and turns -0 into 0."""
     return round(number, 6) + 0.0
 
 
@@ -95,46 +149,37 @@ def _maybe(number: float | None) -> float | None:
     return None if number is None else _tidy(number)
 
 
-def _totals(job: Job, end: float) -> dict[Activity, float]:
-    # A closed ledger needs no adding up, which counts with a hundred thousand jobs.
-    return job.ledger.seconds if job.finished else job.ledger.totals(end)
-
-
-def _job_result(simulated: SimulatedJob, scheduler: Scheduler, end: float) -> JobResult:
-    name, training = simulated.spec.name, simulated.training
-    job = scheduler.jobs.get(name)
-    totals = _totals(job, end) if job else {}
-    goodput = job.goodput(end) if job else None
+def _job_result(simulated: SimulatedJob, job: JobSummary | None, message: str) -> JobResult:
+    training = simulated.training
+    seconds = job.seconds if job else {}
+    goodput = job.goodput if job else None
     tokens = goodput * training.tokens / simulated.work if training and goodput is not None else None
     return JobResult(
-        name=name,
+        name=simulated.spec.name,
         queue=simulated.spec.queue,
         chips=simulated.chips,
         phase=job.phase.value if job else "NotSubmitted",
-        message=scheduler.explain(name, end).message if job else "the run ended before its submitAt",
+        message=message,
         submitted_at=_maybe(job.submitted_at) if job else None,
         started_at=_maybe(job.started_at) if job else None,
         finished_at=_maybe(job.finished_at) if job else None,
         restarts=job.restarts if job else 0,
         preemptions=job.preemptions if job else 0,
         goodput=_maybe(goodput),
-        seconds={word: _tidy(totals[each]) if each in totals else 0.0 for each, word in _ACTIVITIES.items()},
+        seconds={
+            word: _tidy(seconds[each]) if seconds.get(each) else 0.0 for each, word in _ACTIVITIES.items()
+        },
         flops_per_second=6 * training.parameters * tokens if training and tokens is not None else None,
         tokens_per_second=_maybe(tokens),
     )
 
 
 def _fleet_result(
-    scenario: ResolvedScenario, scheduler: Scheduler, meter: Meter, availability: float, end: float
+    scenario: ResolvedScenario, totals: _Totals, meter: Meter, availability: float, end: float
 ) -> FleetResult:
-    kept, spent = 0.0, defaultdict[Activity, float](float)
-    for job in scheduler.jobs.values():
-        if job.started_at is not None:
-            size = job.spec.slices * job.spec.shape.chips
-            kept += size * job.ledger.kept_work(end)
-            for activity, seconds in _totals(job, end).items():
-                spent[activity] += size * seconds
-    unproductive = {each.value: spent[each] - meter.before_start[each] for each in _SETBACKS}
+    kept = totals.kept
+    spent = totals.spent
+    unproductive = {each.value: spent[each] - meter.before_start[each] for each in _UNPRODUCTIVE}
     unproductive["shrunk"] = spent[Activity.PRODUCTIVE] - kept
     since_start = kept + sum(unproductive.values())
     chips = sum(host.domain.chips_per_host for host in scenario.hosts)
@@ -176,29 +221,19 @@ def _queue_results(
     ]
 
 
-def _trace_result(
-    account: TraceSummary, jobs: Sequence[SimulatedJob], scheduler: Scheduler, end: float
-) -> TraceResult:
-    """A job that succeeded has nothing unfinished, so the sum holds only if the ledgers saw all its work."""
-    completed, unfinished = [], []
-    for simulated in (each for each in jobs if each.traced):
-        job = scheduler.jobs.get(simulated.spec.name)
-        kept = job.ledger.kept_work(end) if job else 0
-        completed.append(simulated.chips * kept)
-        if not job or job.stage is not Stage.SUCCEEDED:
-            unfinished.append(simulated.chips * (simulated.work - kept))
+def _trace_result(trace: TraceSummary, totals: _Totals) -> TraceResult:
     return TraceResult(
-        rows=account.jobs + sum(account.skipped.values()),
-        jobs=account.jobs,
-        rounded=account.rounded,
-        skipped=dict(account.skipped),
-        columns=dict(account.columns),
+        rows=trace.jobs + sum(trace.skipped.values()),
+        jobs=trace.jobs,
+        rounded=trace.rounded,
+        skipped=dict(trace.skipped),
+        columns=dict(trace.columns),
         chip_hours=TraceChipHours(
-            read=_tidy(account.read / HOUR),
-            skipped=_tidy(account.left_out / HOUR),
-            rounding=_tidy(account.rounding / HOUR),
-            completed=_tidy(math.fsum(completed) / HOUR),
-            unfinished=_tidy(math.fsum(unfinished) / HOUR),
+            read=_tidy(trace.read / HOUR),
+            skipped=_tidy(trace.left_out / HOUR),
+            rounding=_tidy(trace.rounding / HOUR),
+            completed=_tidy(math.fsum(totals.traced_completed) / HOUR),
+            unfinished=_tidy(math.fsum(totals.traced_unfinished) / HOUR),
         ),
     )
 

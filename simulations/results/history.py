@@ -3,13 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.stages import Phase
+from sliceway.scheduler import JobSummary, Phase
 
 
 @dataclass(frozen=True, slots=True)
 class Placed:
+    """Pods were launched on these slices."""
+
     at: float
     job: str
     slices: tuple[tuple[str, ...], ...]  # each one's hosts, in rank order
@@ -24,6 +24,8 @@ class Evicted:
 
 @dataclass(frozen=True, slots=True)
 class Incident:
+    """Something went wrong on a host."""
+
     at: float
     kind: str  # fault, notice, crash or hang
     host: str
@@ -31,17 +33,18 @@ class Incident:
 
 @dataclass(slots=True)
 class History:
+    """A run's decisions, faults and changes of phase, each in time order."""
+
     decisions: list[Placed | Evicted] = field(default_factory=list)  # in the core's order
     incidents: list[Incident] = field(default_factory=list)
     phases: defaultdict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
     held_chips: list[tuple[float, int]] = field(default_factory=list)
 
-    def note_phase(self, job: Job, now: float) -> None:
+    def note_phase(self, job: JobSummary, now: float) -> None:
         """A job counts as Running only once it trains, so that a restart shows at its whole length."""
         phase = job.phase
-        if phase is Phase.RUNNING and job.ledger.activity not in (Activity.PRODUCTIVE, Activity.SAVING):
-            is_first = job.attempt == 1 and job.ledger.activity is not Activity.LOST
-            phase = Phase.STARTING if is_first else Phase.RECOVERING
+        if phase is Phase.RUNNING and not job.progressed:
+            phase = Phase.STARTING if job.attempt == 1 else Phase.RECOVERING
         changes = self.phases[job.id]
         if not changes or changes[-1][1] != phase:
             changes.append((now, phase.value))

@@ -3,7 +3,14 @@
 import math
 import statistics
 from collections.abc import Sequence
-from functools import cache
+
+# Student's t at two-sided 95% confidence, for 1 to 30 degrees of freedom.
+_STUDENTS_T = (
+    *(12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228),
+    *(2.201, 2.179, 2.160, 2.145, 2.131, 2.120, 2.110, 2.101, 2.093, 2.086),
+    *(2.080, 2.074, 2.069, 2.064, 2.060, 2.056, 2.052, 2.048, 2.045, 2.042),
+)
+_NORMAL = 1.960  # its limit
 
 
 def percentile(ordered: Sequence[float], share: float) -> float | None:
@@ -11,7 +18,8 @@ def percentile(ordered: Sequence[float], share: float) -> float | None:
     if not ordered:
         return None
     place = share * (len(ordered) - 1)
-    below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
+    below = ordered[math.floor(place)]
+    above = ordered[math.ceil(place)]
     return below + (above - below) * (place % 1)
 
 
@@ -19,25 +27,11 @@ def margin(values: Sequence[float]) -> float | None:
     """Half the width of the 95% confidence interval of their mean. One value has none."""
     if len(values) < 2:
         return None
-    return _student_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    return _students_t(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
 
 
-@cache
-def _student_quantile(freedom: int) -> float:
-    """Found by bisection, since SciPy is too large a dependency for one number."""
-    low, high = 0.0, math.pi / 2
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _coverage(middle, freedom) < 0.95 else (low, middle)
-    return math.sqrt(freedom) * math.tan(low)
-
-
-def _coverage(angle: float, freedom: int) -> float:
-    """P(|t| < sqrt(freedom) * tan(angle)), by the finite series for whole degrees of freedom."""
-    odd = freedom % 2
-    term, total = math.cos(angle) ** odd, 0.0
-    for power in range(odd, freedom - 1, 2):
-        total += term
-        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
-    total *= math.sin(angle)
-    return (angle + total) * 2 / math.pi if odd else total
+def _students_t(freedom: int) -> float:
+    """Past the table, it is interpolated in 1 / freedom, which is right to 0.001."""
+    if freedom <= len(_STUDENTS_T):
+        return _STUDENTS_T[freedom - 1]
+    return _NORMAL + (_STUDENTS_T[-1] - _NORMAL) * len(_STUDENTS_T) / freedom

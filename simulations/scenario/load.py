@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sliceway.api.durations import MAX_DURATION
+from sliceway.api.durations import MAX_DURATION, format_duration
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import SchedulingSpec
 from sliceway.api.names import JOB_KIND
 from sliceway.api.validation import Location, validate
 from sliceway.inputs.document import Document, read_documents
-from sliceway.scheduler.model.from_api import job_spec, queue_spec
-from sliceway.scheduler.model.spec import JobSpec, QueueSpec
+from sliceway.scheduler import JobSpec, QueueSpec, job_spec, queue_spec
 from sliceway.simulations.scenario.bundled import find_scenario
 from sliceway.simulations.scenario.faults import RandomFaults, ReplayedFaults
 from sliceway.simulations.scenario.schema import (
@@ -220,12 +219,32 @@ class _Resolver:
         return list(jobs.values())
 
     def _spec(self, name: str, written: SchedulingSpec, priority: int) -> JobSpec:
-        """A modelled program uses the helper, so it saves when told to. Its record stays for the result."""
+        """A modelled program reports its steps and saves when it is told to. Its job is never deleted."""
         spec = job_spec(name, written, self._catalogue, priority=priority)
         interval = spec.checkpoint_interval or ("auto" if spec.checkpoints else None)
         if interval is not None and interval != "auto" and interval < 1:
             raise InputError("checkpoint.interval must be at least 1s")
-        return replace(spec, checkpoint_interval=interval, shows_progress=False, ttl=None)
+        return replace(
+            spec,
+            checkpoint_interval=interval,
+            start_timeout=self._start_timeout(spec),
+            shows_progress=True,
+            ttl=None,
+        )
+
+    def _start_timeout(self, spec: JobSpec) -> float:
+        """Assumed costs must not make every attempt time out, so a shorter startTimeout is raised."""
+        costs = self._scenario.costs
+        start_up = costs.worker_start + costs.compile + costs.restore
+        if start_up < spec.start_timeout:
+            return spec.start_timeout
+        note = (
+            f"An attempt can take {format_duration(start_up)} to start, which a recovery.startTimeout of "
+            f"{format_duration(spec.start_timeout)} would not allow on a cluster. The simulation allows it."
+        )
+        if note not in self._notes:
+            self._notes.append(note)
+        return start_up + 1
 
     def _work(self, work: Training | float | None, spec: JobSpec) -> float:
         if work is None:

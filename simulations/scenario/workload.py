@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sliceway.api.errors import InputError
-from sliceway.scheduler.model.spec import JobSpec
+from sliceway.scheduler import JobSpec
 from sliceway.simulations.scenario.schema import Training
 from sliceway.simulations.traces.jobs import JobTrace
 from sliceway.topology.catalogue import Catalogue
