@@ -1,4 +1,4 @@
-"""What the parts of one term as leader share."""
+"""What the parts of the controller share during one term as leader."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -8,6 +8,7 @@ from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.config import Config
 from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.driver import Driver
+from sliceway.controller.runtime.error_guard import ErrorGuard
 from sliceway.controller.runtime.event_recorder import EventRecorder
 from sliceway.controller.runtime.metrics import Metrics
 from sliceway.controller.runtime.work_queue import FairWorkQueue
@@ -15,30 +16,33 @@ from sliceway.kube.client import Client
 from sliceway.topology.catalogue import Catalogue
 
 
-class LeadershipLost(Exception):
-    """Another controller leads, or may."""
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
+    """Built once for each term, in `runtime.leader`, and dropped when the term ends."""
+
     config: Config
     catalogue: Catalogue
     client: Client
     identity: CoordinatorCredentials
-    epoch: int
+    epoch: int  # the Lease's count of leaders
+    guard: ErrorGuard
     driver: Driver
     nodes: Nodes
     writer: FairWorkQueue
     recorder: EventRecorder
     metrics: Metrics
     status_writes: asyncio.Semaphore
-    recovery_writes: asyncio.Semaphore  # apart, so that a recovery never waits behind a burst of admissions
+    recovery_writes: asyncio.Semaphore  # separate, so that a recovery never waits behind many admissions
     tasks: asyncio.TaskGroup
 
-    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None] | None:
-        """Run it until the term ends. Callbacks may still arrive after that, and start nothing."""
+    def spawn(self, work: Coroutine[None, None, None], job: str | None = None) -> asyncio.Task[None] | None:
+        """Run `work`, guarded, for the job with this UID. After the term has ended, this starts nothing."""
+        guarded = self.guard.run(work, job)
         try:
-            return self.tasks.create_task(work)
+            task = self.tasks.create_task(guarded)
         except RuntimeError:
+            guarded.close()
             work.close()
             return None
+        task.add_done_callback(lambda _: work.close())  # it may be cancelled before it starts
+        return task

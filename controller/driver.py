@@ -4,30 +4,47 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from sliceway.controller.runtime.poison_jobs import attribute
+from sliceway.controller.runtime.error_guard import ErrorGuard
+from sliceway.scheduler import Scheduler, TakeoverError
+from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action
-from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.events import Event
 
 # Events this close together count as one instant.
 INSTANT = 0.005
+# The driver reads the clock this often. A longer gap than STALL_SECONDS means that the process was frozen.
+HEARTBEAT_SECONDS = 0.25
+STALL_SECONDS = 0.75
 
 
 class Driver:
-    def __init__(self, core: Scheduler, deliver: Callable[[list[Action], list[str]], None]) -> None:
-        self.core = core
-        # Set if the core raises. Its state can then not be trusted, and must be rebuilt from the API.
-        self.broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    """Passes events to the core, and its actions and the UIDs of changed jobs to `deliver`."""
+
+    def __init__(
+        self, core: Scheduler, deliver: Callable[[list[Action], list[str]], None], guard: ErrorGuard
+    ) -> None:
+        self._core = core
         self._deliver = deliver
+        self._guard = guard
         self._actions: list[Action] = []
         self._timer: asyncio.TimerHandle | None = None
         self._undecided = False
         self._started = False
+        self._awake_at = time.time()
+        self._new_specs: set[str] = set()  # the jobs submitted, edited or released since the last decision
+
+    @property
+    def core(self) -> Scheduler:
+        """For reading. The core first learns of any stall, because every call moves its clock on."""
+        self._now()
+        return self._core
 
     def start(self, actions: list[Action]) -> None:
-        """Nothing is decided before this, while the lists are still coming in."""
-        self._started, self._undecided = True, True
-        self._actions[:0] = actions  # the rebuilding came before whatever has been told since
+        """Begin deciding, once the core has been rebuilt. `actions` are those of the rebuilding."""
+        self._started = True
+        self._undecided = True
+        self._actions[:0] = actions
+        self._awake_at = time.time()
+        self._heartbeat()
         self.decide()
 
     def stop(self) -> None:
@@ -35,41 +52,64 @@ class Driver:
         if self._timer:
             self._timer.cancel()
 
-    def tell(self, event: Event) -> None:
-        try:
-            self._actions += self.core.handle(event, time.time())
-        except Exception as error:
-            if job := getattr(event, "job", None):
-                attribute(error, job)
-            self._break(error)
-        if self._started and not self._undecided:
-            self._undecided = True
-            self._wake_in(INSTANT)
+    def tell(self, event: ev.Event) -> None:
+        """Give the core an event. It decides an instant later, together with any others."""
+        if isinstance(event, ev.Submitted | ev.Edited | ev.AdmissionGated):
+            self._new_specs.add(event.job)
+        self._handle(event, self._now())
 
     def decide(self) -> None:
         """Decide now if any event awaits it."""
         if self._undecided:
             self._tick()
 
-    def _tick(self) -> None:
-        if not self._started:
-            return
-        self._undecided = False
+    def _handle(self, event: ev.Event, now: float) -> None:
         try:
-            now = time.time()
-            actions, self._actions = [*self._actions, *self.core.advance(now), *self.core.decide(now)], []
-            if (deadline := self.core.next_deadline()) is not None:
-                self._wake_in(deadline - now)
-            self._deliver(actions, self.core.take_changed())
+            self._actions += self._core.handle(event, now)
         except Exception as error:
-            self._break(error)
+            if not (job := getattr(event, "job", None)):
+                raise  # the caller's guard knows which node or queue this was about
+            self._guard.fail(error, job)
+        if self._started and not self._undecided:
+            self._undecided = True
+            self._wake_in(INSTANT)
+
+    def _now(self) -> float:
+        """The time, after telling the core if this process has just been frozen.
+
+        Agents' reports from that time are still unread, so the core must not take the silence for a hang.
+        """
+        now = time.time()
+        gap = now - self._awake_at
+        self._awake_at = now
+        if gap > STALL_SECONDS and self._started:
+            self._handle(ev.Stalled(gap), now)
+        return now
+
+    def _heartbeat(self) -> None:
+        if self._started:
+            self._now()
+            self._guard.call_later(HEARTBEAT_SECONDS, self._heartbeat)
+
+    def _tick(self) -> None:
+        if not self._started or self._guard.failed.done():
+            return
+        try:
+            now = self._now()
+            self._undecided = False
+            actions = [*self._actions, *self._core.advance(now), *self._core.decide(now)]
+            self._actions = []
+            if (deadline := self._core.next_deadline()) is not None:
+                self._wake_in(deadline - now)
+            self._deliver(actions, self._core.take_changed())
+        except TakeoverError as error:
+            self._guard.fail(error, error.job)
+        except Exception as error:
+            # The error names no job. If just one has brought the core something new, it is the suspect.
+            self._guard.fail(error, self._new_specs.pop() if len(self._new_specs) == 1 else None)
+        self._new_specs.clear()
 
     def _wake_in(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._tick)
-
-    def _break(self, error: Exception) -> None:
-        self.stop()
-        if not self.broken.done():
-            self.broken.set_exception(error)
+        self._timer = self._guard.call_later(seconds, self._tick)

@@ -1,12 +1,11 @@
 """Queue resources: their specs go to the core, and their use comes back as status."""
 
 import asyncio
-from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
+from sliceway import scheduler
 from sliceway.api import names
 from sliceway.api.errors import InputError
 from sliceway.api.queue import QueueSpec, QueueStatus
@@ -16,11 +15,10 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Json
 from sliceway.kube.objects import Metadata, PartialObject
 from sliceway.scheduler.events import QueueChanged, QueueRemoved
-from sliceway.scheduler.model import from_api
-from sliceway.scheduler.model import spec as core
-from sliceway.scheduler.model.stages import Stage
 
 STATUS_SECONDS = 1
+REFUSED_RETRY_SECONDS = 30
+CONCURRENT_WRITES = 4
 
 
 class QueueObject(PartialObject, frozen=True):
@@ -30,30 +28,20 @@ class QueueObject(PartialObject, frozen=True):
 
 
 class Queues:
+    """Tells the core of each Queue's terms, and keeps each Queue's status up to date."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queues: dict[str, QueueObject] = {}
+        self._writing: set[str] = set()
+        self._turns = asyncio.Semaphore(CONCURRENT_WRITES)
 
     def changed(self, queue: QueueObject) -> None:
-        name, catalogue = queue.metadata.name, self._context.catalogue
-        before, self._queues[name] = self._queues.get(name), queue
-        if before and before.spec == queue.spec:
-            return
-        try:
-            spec = from_api.queue_spec(name, validate(QueueSpec, queue.spec, "spec"), catalogue)
-        except InputError as error:
-            # A mistyped limit must not read as no limit, nor a mistyped quota as leave to reclaim its
-            # jobs' chips. So it keeps its last good terms, and admits nobody.
-            about = {
-                "apiVersion": names.API_VERSION,
-                "kind": names.QUEUE_KIND,
-                "name": name,
-                "uid": queue.metadata.uid,
-            }
-            self._context.recorder.record(about, "Invalid", str(error), warning=True)
-            last = self._context.driver.core.state.accounts.queues.get(name) or core.QueueSpec(name)
-            spec = replace(last, problem=str(error))
-        self._context.driver.tell(QueueChanged(spec))
+        name = queue.metadata.name
+        before = self._queues.get(name)
+        self._queues[name] = queue
+        if before is None or before.spec != queue.spec:
+            self._context.driver.tell(QueueChanged(self._terms(queue)))
 
     def removed(self, queue: QueueObject) -> None:
         self._queues.pop(queue.metadata.name, None)
@@ -61,21 +49,44 @@ class Queues:
 
     async def report_use(self) -> None:
         while True:
-            jobs = self._context.driver.core.jobs.values() if self._queues else ()
-            running = Counter(job.spec.queue for job in jobs if job.slices)
-            waiting = Counter(job.spec.queue for job in jobs if job.stage in (Stage.QUEUED, Stage.COMPILING))
-            for name, queue in list(self._queues.items()):
-                accounts = self._context.driver.core.state.accounts.of_queue(name)
+            views = self._context.driver.core.queues() if self._queues else {}
+            for name, queue in self._queues.items():
+                view = views[name]
                 status = QueueStatus(
-                    used={family: each.used for family, each in accounts.items() if each.used},
-                    borrowed={family: each.borrowed for family, each in accounts.items() if each.borrowed},
-                    running=running[name],
-                    waiting=waiting[name],
+                    used=dict(view.used),
+                    borrowed=dict(view.borrowed),
+                    running=view.running,
+                    waiting=view.waiting,
                 ).to_json()
-                if status != queue.status:
-                    patch = [{"op": "add", "path": "/status", "value": status}]
-                    with suppress(ApiError):  # the next round tries again
-                        await self._context.client.patch(
-                            paths.queues(name, "status"), patch, "json", type=bytes
-                        )
+                if status != queue.status and name not in self._writing:
+                    self._writing.add(name)
+                    self._context.spawn(self._write(name, status))
             await asyncio.sleep(STATUS_SECONDS)
+
+    def _terms(self, queue: QueueObject) -> scheduler.QueueSpec:
+        """An invalid queue keeps its last valid terms, and admits no more jobs.
+
+        Otherwise a mistyped limit would read as no limit, and a mistyped quota would let other queues
+        reclaim its jobs' chips.
+        """
+        context = self._context
+        name = queue.metadata.name
+        try:
+            return scheduler.queue_spec(name, validate(QueueSpec, queue.spec, "spec"), context.catalogue)
+        except InputError as error:
+            kind = {"apiVersion": names.API_VERSION, "kind": names.QUEUE_KIND}
+            about = kind | {"name": name, "uid": queue.metadata.uid}
+            context.recorder.record(about, "Invalid", str(error), warning=True)
+            last = context.driver.core.queue_spec(name) or scheduler.QueueSpec(name)
+            return replace(last, problem=str(error))
+
+    async def _write(self, name: str, status: Json) -> None:
+        """Each queue has its own task, so that a write that is slow or refused delays no other queue's."""
+        patch = [{"op": "add", "path": "/status", "value": status}]
+        try:
+            async with self._turns:
+                await self._context.client.patch(paths.queues(name, "status"), patch, "json", type=bytes)
+        except ApiError as error:
+            if not error.transient and error.status != 404:
+                await asyncio.sleep(REFUSED_RETRY_SECONDS)
+        self._writing.discard(name)

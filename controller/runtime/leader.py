@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+from sliceway.api import names
 from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.cluster.queues import QueueObject, Queues
 from sliceway.controller.config import Config
 from sliceway.controller.context import Context
-from sliceway.controller.coordinator import credentials as identities
-from sliceway.controller.coordinator import service
+from sliceway.controller.coordinator import credentials, service
 from sliceway.controller.driver import Driver
 from sliceway.controller.jobs.controller import JobController
 from sliceway.controller.jobs.status_writer import JobObject
+from sliceway.controller.runtime.error_guard import ErrorGuard, ErrorHistory
 from sliceway.controller.runtime.event_recorder import EventRecorder
 from sliceway.controller.runtime.metrics import Metrics
 from sliceway.controller.runtime.work_queue import FairWorkQueue
@@ -22,98 +23,145 @@ from sliceway.kube.client import Client
 from sliceway.kube.objects import Node, Pod
 from sliceway.kube.priority_classes import Priorities, PriorityClass
 from sliceway.kube.watch import Watch
-from sliceway.scheduler.core import Scheduler
+from sliceway.scheduler import Scheduler, TakeoverError
+from sliceway.scheduler.actions import Action
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+Watched = JobObject | Pod | Node | QueueObject | PriorityClass
+T = TypeVar("T", JobObject, Pod, Node, QueueObject, PriorityClass)
 CONCURRENT_STATUS_WRITES = 16
 
 
 async def lead(
-    config: Config,
-    client: Client,
-    epoch: int,
-    metrics: Metrics,
-    serving: asyncio.Event,
-    skipped: Collection[str],
+    config: Config, client: Client, epoch: int, metrics: Metrics, serving: asyncio.Event, errors: ErrorHistory
 ) -> None:
-    """Runs until it is cancelled, or raises."""
-    identity = await identities.load_or_create(client, config.namespace)
-    catalogue, priorities, rebuilt = config.catalogue(), Priorities(), False
-    driver = Driver(Scheduler(config.settings()), lambda actions, changed: jobs.deliver(actions, changed))
+    """Runs until it is cancelled, or raises. `serving` is set once agents can connect."""
+    identity = await credentials.load_or_create(client, config.namespace)
+    catalogue = config.catalogue()
+    guard = ErrorGuard(errors)
 
-    def once_rebuilt(callback: Callable[[T], None]) -> Callable[[T], None]:
-        return lambda thing: callback(thing) if rebuilt else None
+    def deliver(actions: list[Action], changed: list[str]) -> None:
+        term.jobs.deliver(actions, changed)
 
-    def reprioritise(change: Callable[[PriorityClass], None]) -> Callable[[PriorityClass], None]:
-        def apply(priority: PriorityClass) -> None:
-            change(priority)
-            jobs.priorities_changed()
-
-        return apply
-
+    driver = Driver(Scheduler(config.settings()), deliver, guard)
     try:
         async with asyncio.TaskGroup() as tasks:
-            nodes, writer, recorder = (
-                Nodes(catalogue, driver),
-                FairWorkQueue(config.concurrent_writes),
-                EventRecorder(client),
-            )
-            status_writes = asyncio.Semaphore(CONCURRENT_STATUS_WRITES)
-            recovery_writes = asyncio.Semaphore(CONCURRENT_STATUS_WRITES)
             context = Context(
-                config,
-                catalogue,
-                client,
-                identity,
-                epoch,
-                driver,
-                nodes,
-                writer,
-                recorder,
-                metrics,
-                status_writes,
-                recovery_writes,
-                tasks,
+                config=config,
+                catalogue=catalogue,
+                client=client.fenced(guard.check),
+                identity=identity,
+                epoch=epoch,
+                guard=guard,
+                driver=driver,
+                nodes=Nodes(catalogue, driver),
+                writer=FairWorkQueue(config.concurrent_writes, guard),
+                recorder=EventRecorder(client),
+                metrics=metrics,
+                status_writes=asyncio.Semaphore(CONCURRENT_STATUS_WRITES),
+                recovery_writes=asyncio.Semaphore(CONCURRENT_STATUS_WRITES),
+                tasks=tasks,
             )
-            jobs, queues = JobController(context, priorities), Queues(context)
-            job_watch = Watch(
-                client, paths.jobs(), JobObject, once_rebuilt(jobs.changed), once_rebuilt(jobs.removed)
-            )
-            pod_watch = Watch(
-                client, paths.pods(), Pod, once_rebuilt(jobs.pod_changed), once_rebuilt(jobs.pod_removed)
-            )
-            watches: list[Watch[Any]] = [
-                job_watch,
-                pod_watch,
-                Watch(client, paths.nodes(), Node, nodes.changed, nodes.removed),
-                Watch(client, paths.queues(), QueueObject, queues.changed, queues.removed),
-                Watch(
-                    client,
-                    paths.priority_classes(),
-                    PriorityClass,
-                    reprioritise(priorities.changed),
-                    reprioritise(priorities.removed),
-                ),
-            ]
-            for watch in watches:
-                tasks.create_task(watch.run())
-            for watch in watches:
-                await watch.synced.wait()
-
-            jobs.take_over(list(job_watch.objects.values()), list(pod_watch.objects.values()), skipped)
-            rebuilt, metrics.core = True, driver.core
-            agents = service.serve(config.coordinator.listen, identity, jobs.group, serving)
-            for work in (agents, writer.run(), recorder.run(), jobs.sweep(), queues.report_use()):
-                tasks.create_task(work)
-            log.info(
-                "leading, in epoch %d, with %d hosts and %d jobs",
-                epoch,
-                len(nodes.hosts),
-                len(driver.core.jobs),
-            )
-            await driver.broken
+            term = _Term(context)
+            context.spawn(term.start(serving))
+            await guard.failed
     finally:
         driver.stop()
-        metrics.core = None
+        metrics.driver = None
+
+
+class _Term:
+    """Connects the watches to the parts of the controller, and starts those in order."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._priorities = Priorities()
+        self._queues = Queues(context)
+        self.jobs = JobController(context, self._priorities)
+        self._rebuilt = False
+
+    async def start(self, serving: asyncio.Event) -> None:
+        context = self._context
+        jobs = self.jobs
+
+        # 1. List everything. Nodes, queues and priority classes reach the core as they arrive.
+        job_watch = self._watch(paths.jobs(), JobObject, jobs.changed, jobs.removed)
+        pod_watch = self._watch(paths.pods(), Pod, jobs.pod_changed, jobs.pod_removed)
+        watches: list[Watch[Any]] = [
+            job_watch,
+            pod_watch,
+            self._watch(paths.nodes(), Node, context.nodes.changed, context.nodes.removed),
+            self._watch(paths.queues(), QueueObject, self._queues.changed, self._queues.removed),
+            self._watch(paths.priority_classes(), PriorityClass, self._class_changed, self._class_removed),
+        ]
+        for watch in watches:
+            context.spawn(watch.run())
+        for watch in watches:
+            await watch.synced.wait()
+
+        # 2. Rebuild the jobs from their records and their pods.
+        listed = self._trusted(job_watch)
+        skipped = {job.metadata.uid for job in listed if context.guard.history.is_skipped(job.metadata.uid)}
+        try:
+            jobs.take_over(listed, self._trusted(pod_watch), skipped)
+        except TakeoverError as error:
+            context.guard.fail(error, error.job)
+        context.guard.check()
+        self._rebuilt = True
+
+        # 3. Serve.
+        context.metrics.driver = context.driver
+        context.spawn(service.serve(context.config.coordinator.listen, context.identity, jobs.group, serving))
+        for work in (context.writer.run(), context.recorder.run(), jobs.sweep(), self._queues.report_use()):
+            context.spawn(work)
+        log.info(
+            "leading, in epoch %d, with %d hosts and %d jobs",
+            context.epoch,
+            len(context.nodes.hosts),
+            context.driver.core.job_count(),
+        )
+
+    def _watch(
+        self, path: str, kind: type[T], changed: Callable[[T], None], removed: Callable[[T], None]
+    ) -> Watch[T]:
+        """A watch whose callbacks are guarded. Jobs and pods are passed on only after the rebuilding."""
+        needs_rebuilding = kind in (JobObject, Pod)
+
+        def guarded(callback: Callable[[T], None]) -> Callable[[T], None]:
+            def call(thing: T) -> None:
+                if (self._rebuilt or not needs_rebuilding) and self._is_trusted(thing):
+                    with self._context.guard.working_for(self._suspect(thing)):
+                        callback(thing)
+
+            return call
+
+        return Watch(self._context.client, path, kind, guarded(changed), guarded(removed))
+
+    def _trusted(self, watch: Watch[T]) -> list[T]:
+        return [thing for thing in watch.objects.values() if self._is_trusted(thing)]
+
+    def _is_trusted(self, thing: Watched) -> bool:
+        history = self._context.guard.history
+        if isinstance(thing, JobObject):
+            return not history.is_ignored(thing.metadata.uid)
+        return not history.is_skipped(_subject(thing))
+
+    def _suspect(self, thing: Watched) -> str:
+        """Whom an error counts against. Skipping one pod of a job would only get the pod replaced."""
+        job = thing.metadata.labels.get(names.JOB_UID_LABEL) if isinstance(thing, Pod) else None
+        return job if job and self._context.driver.core.knows(job) else _subject(thing)
+
+    def _class_changed(self, priority: PriorityClass) -> None:
+        self._priorities.changed(priority)
+        self.jobs.priorities_changed()
+
+    def _class_removed(self, priority: PriorityClass) -> None:
+        self._priorities.removed(priority)
+        self.jobs.priorities_changed()
+
+
+def _subject(thing: Watched) -> str:
+    """A skipped queue gets another chance when its spec is edited."""
+    metadata = thing.metadata
+    return f"{metadata.uid}/{metadata.generation}" if isinstance(thing, QueueObject) else metadata.uid

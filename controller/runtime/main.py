@@ -3,29 +3,36 @@
 import asyncio
 import gc
 import logging
+import random
 import resource
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from sliceway import backoff
+from sliceway.api import names
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import SlicewayError
 from sliceway.controller.config import Config
-from sliceway.controller.context import LeadershipLost
 from sliceway.controller.runtime import agent_image, json_logs, leader
+from sliceway.controller.runtime.error_guard import ErrorHistory, LeadershipLost
 from sliceway.controller.runtime.metrics import Metrics
-from sliceway.controller.runtime.poison_jobs import PoisonJobTracker
-from sliceway.controller.runtime.work_queue import pause
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect
 from sliceway.kube.lease import Lease
 
 log = logging.getLogger(__name__)
 
-LEASE = "sliceway-controller"
+LEASE = names.CONTROLLER
+FIRST_RETRY_SECONDS = 0.2
+LONGEST_RETRY_SECONDS = 30
+LONGEST_LISTEN_RETRY_SECONDS = 5
+# A term that lasted this long was healthy, so the error that ended it does not lengthen the back-off.
+HEALTHY_TERM_SECONDS = 60
 
 
 def run(config: Config, kubeconfig: Path | None, context: str | None) -> None:
@@ -50,11 +57,18 @@ async def _until_told_to_stop(config: Config, kubeconfig: Path | None, context: 
 
 
 class Manager:
+    """Runs for the Lease, leads for a term whenever it wins, and serves probes and metrics throughout."""
+
     def __init__(self, config: Config, client: Client) -> None:
-        self._config, self._client, self._metrics = config, client, Metrics()
+        self._config = config
+        self._client = client
+        self._metrics = Metrics()
         self._lease = Lease(client, config.namespace, LEASE, duration=parse_duration(config.lease.duration))
-        self._serving, self._troubles = asyncio.Event(), PoisonJobTracker()
-        client.on_request, client.before_write = self._metrics.count_request, self._fence
+        self._serving = asyncio.Event()
+        self._errors = ErrorHistory()
+        self._metrics.skipped_objects.set_function(self._errors.count_skipped)
+        client.on_request = self._metrics.count_request
+        client.before_write = self._fence
 
     async def serve(self) -> None:
         probes = asyncio.create_task(self._serve_probes())
@@ -62,35 +76,32 @@ class Manager:
         try:
             while True:
                 epoch = await self._lease.acquire()
-                failures = failures + 1 if await self._lead(epoch) else 0
+                began = time.monotonic()
+                failed = await self._lead(epoch)
+                failures = failures + 1 if failed and time.monotonic() < began + HEALTHY_TERM_SECONDS else 0
                 await self._lease.release()
-                await asyncio.sleep(pause(failures + 1, longest=30))
+                await asyncio.sleep(
+                    backoff.delay(failures + 1, FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, random.random())
+                )
         finally:
             probes.cancel()
             if self._lease.held:
                 await self._lease.release()
 
     async def _lead(self, epoch: int) -> bool:
-        """Returns whether the term ended through a fault of the controller's own."""
+        """Returns whether the term ended with an internal error."""
         failed = False
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(
-                    leader.lead(
-                        self._config,
-                        self._client,
-                        epoch,
-                        self._metrics,
-                        self._serving,
-                        self._troubles.skipped,
-                    )
+                    leader.lead(self._config, self._client, epoch, self._metrics, self._serving, self._errors)
                 )
                 await self._lease.keep()
                 raise LeadershipLost("the lease ran out")
         except* (LeadershipLost, SlicewayError) as errors:
             log.warning("no longer leading: %s", _first(errors))
-        except* Exception as errors:
-            self._troubles.learn_from(errors)
+        except* Exception:
+            self._metrics.internal_errors.inc()
             log.exception("starting afresh from the API after an internal error")
             failed = True
         self._serving.clear()
@@ -140,7 +151,8 @@ class Manager:
                     log.warning(
                         "cannot serve metrics on %s yet: %s", self._config.metrics.listen, error.strerror
                     )
-                await asyncio.sleep(pause(tries := tries + 1))
+                tries += 1
+                await asyncio.sleep(backoff.delay(tries, FIRST_RETRY_SECONDS, LONGEST_LISTEN_RETRY_SECONDS))
 
 
 def _first(error: BaseException) -> BaseException:

@@ -4,23 +4,24 @@ import time
 from collections import Counter as Tally
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.placement.fleet import Fleet
-from sliceway.topology.host import Health
+from sliceway.controller.driver import Driver
+from sliceway.kube.client import Json
+from sliceway.scheduler import FleetView, JobView
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
-CHIP_STATES = ("held", "free", "foreign", "unavailable")
+_JOB_LABELS = ["namespace", "name"]
 
 
 class Metrics(Collector):
+    """All of the process's metrics. Counters and histograms outlive a term; the gauges are the leader's."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
-        self.core: Scheduler | None = None  # while leading
+        self.driver: Driver | None = None  # while leading
         self._requests = Counter(
             "sliceway_api_requests",
             "Requests to the API server; code 0 is no answer.",
@@ -29,6 +30,12 @@ class Metrics(Collector):
         )
         self._errors = Counter(
             "sliceway_api_errors", "Requests that were throttled, failed or got no answer.", registry=registry
+        )
+        self.internal_errors = Counter(
+            "sliceway_internal_errors", "Unexpected errors, each of which ended a term.", registry=registry
+        )
+        self.skipped_objects = Gauge(
+            "sliceway_skipped_objects", "Objects skipped for causing internal errors.", registry=registry
         )
         self.waits = Histogram(
             "sliceway_wait_seconds",
@@ -43,6 +50,18 @@ class Metrics(Collector):
             buckets=_SECONDS,
             registry=registry,
         )
+        self._attempts = Counter(
+            "sliceway_attempts",
+            "Attempts started, by where they resumed from: Memory, Storage or None.",
+            ["resume_source"],
+            registry=registry,
+        )
+        self._lost_steps = Counter(
+            "sliceway_lost_steps", "Steps that had to be made again.", registry=registry
+        )
+        self._lost_seconds = Counter(
+            "sliceway_lost_seconds", "Work that was not saved when its attempt ended.", registry=registry
+        )
         self._counters: dict[tuple[str, int], Counter] = {}
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -54,54 +73,73 @@ class Metrics(Collector):
         if status in (0, 429) or status >= 500:
             self._errors.inc()
 
+    def count_attempts(self, before: Json, status: Json) -> None:
+        """Count what a newly stored status says of the job's attempts, beyond what the last one said."""
+        earlier = {attempt["number"]: attempt for attempt in before.get("attempts") or ()}
+        for attempt in status.get("attempts") or ():
+            known = earlier.get(attempt["number"], {})
+            if not known:
+                self._attempts.labels(attempt.get("resumeSource", "None")).inc()
+            for counter, key in ((self._lost_steps, "lostSteps"), (self._lost_seconds, "lostSeconds")):
+                counter.inc(max(0, (attempt.get(key) or 0) - (known.get(key) or 0)))
+
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
-            "sliceway_leader", "1 on the leader, which alone has the gauges.", self.core is not None
+            "sliceway_leader", "1 on the leader, which alone has the gauges.", self.driver is not None
         )
-        if self.core:
-            yield _chips(self.core.state.fleet)
-            yield GaugeMetricFamily(
-                "sliceway_quarantined_hosts", "Hosts in quarantine.", len(self.core.state.quarantined)
-            )
-            yield from _jobs([job for job in self.core.jobs.values() if not job.deleted], time.time())
+        if self.driver:
+            core = self.driver.core
+            yield from _fleet(core.fleet())
+            jobs = [job for job in core.list_jobs(time.time()) if not job.deleted]
+            yield _jobs_by_phase(jobs)
+            yield from _each_job([job for job in jobs if job.started_at is not None and not job.finished])
 
 
-def _chips(fleet: Fleet) -> Metric:
-    gauge = GaugeMetricFamily("sliceway_chips", "Chips by state.", labels=["family", "state"])
-    tally = Tally[tuple[str, str]]()
-    for domain in fleet.domains.values():
-        family, free = domain.info.family, domain.free()
-        for name, host in domain.hosts.items():
-            held = max(domain.booked.get(name, 0), domain.occupied.get(name, 0))
-            # The pods that a failed host seems to have are only waiting to be deleted.
-            foreign = 0 if host.health is Health.FAILED else host.foreign_chips
-            counts = [held, max(0, free[name]), foreign]
-            counts.append(max(0, host.domain.chips_per_host - sum(counts)))
-            for state, count in zip(CHIP_STATES, counts, strict=True):
-                tally[family, state] += count
-    for labels, count in sorted(tally.items()):
+def _fleet(fleet: FleetView) -> Iterator[Metric]:
+    chips = GaugeMetricFamily("sliceway_chips", "Chips by state.", labels=["family", "state"])
+    for family, counts in sorted(fleet.chips.items()):
+        for state, count in sorted(counts._asdict().items()):
+            chips.add_metric([family, state], count)
+    yield chips
+    yield GaugeMetricFamily("sliceway_quarantined_hosts", "Hosts in quarantine.", len(fleet.quarantined))
+
+
+def _jobs_by_phase(jobs: list[JobView]) -> Metric:
+    gauge = GaugeMetricFamily("sliceway_jobs", "Jobs by queue and phase.", labels=["queue", "phase"])
+    for labels, count in sorted(Tally((job.queue, job.phase.value) for job in jobs).items()):
         gauge.add_metric(labels, count)
     return gauge
 
 
-def _jobs(jobs: list[Job], now: float) -> Iterator[Metric]:
-    by_phase = GaugeMetricFamily("sliceway_jobs", "Jobs by queue and phase.", labels=["queue", "phase"])
-    for labels, count in sorted(Tally((job.spec.queue, job.phase.value) for job in jobs).items()):
-        by_phase.add_metric(labels, count)
-    own = ["namespace", "name"]
+def _each_job(jobs: list[JobView]) -> Iterator[Metric]:
     goodput = GaugeMetricFamily(
-        "sliceway_job_goodput", "Kept work over the time since first chips.", labels=own
+        "sliceway_job_goodput", "Kept work over the time since first chips.", labels=_JOB_LABELS
     )
     seconds = GaugeMetricFamily(
-        "sliceway_job_seconds", "A job's time by activity.", labels=[*own, "activity"]
+        "sliceway_job_seconds", "A job's time by activity.", labels=[*_JOB_LABELS, "activity"]
     )
-    restarts = CounterMetricFamily("sliceway_job_restarts", "Faults that the job outlived.", labels=own)
+    restarts = CounterMetricFamily(
+        "sliceway_job_restarts", "Faults that the job outlived.", labels=_JOB_LABELS
+    )
+    memory_step = GaugeMetricFamily(
+        "sliceway_job_memory_step", "The newest step that memory could give.", labels=_JOB_LABELS
+    )
+    stragglers = GaugeMetricFamily(
+        "sliceway_job_straggler_ratio",
+        "A slow host's own part of a step, over that of its peers.",
+        labels=[*_JOB_LABELS, "host"],
+    )
     for job in jobs:
-        if job.started_at is not None and not job.finished:
-            name = [job.spec.namespace, job.spec.name]
-            restarts.add_metric(name, job.restarts)
-            if job.shows_goodput:
-                goodput.add_metric(name, job.goodput(now) or 0)
-            for activity, total in job.ledger.totals(now).items():
-                seconds.add_metric([*name, activity.value], total)
-    yield from (by_phase, goodput, seconds, restarts)
+        name = [job.spec.namespace, job.spec.name]
+        restarts.add_metric(name, job.restarts)
+        if job.goodput is not None:
+            goodput.add_metric(name, job.goodput)
+        for activity, total in job.seconds.items():
+            seconds.add_metric([*name, activity.value], total)
+        if job.memory_step is not None:
+            memory_step.add_metric(name, job.memory_step)
+        # A host may have several slow workers; its slowest is reported.
+        slowest = {each.host: each.ratio for each in sorted(job.stragglers, key=lambda each: each.ratio)}
+        for host, ratio in slowest.items():
+            stragglers.add_metric([*name, host], ratio)
+    yield from (goodput, seconds, restarts, memory_step, stragglers)

@@ -1,37 +1,42 @@
-"""Pod writes, a bounded number at a time and in turns between jobs, so that a huge launch delays nobody."""
+"""Writes to pods and nodes. Jobs take turns, so that a huge launch does not delay other jobs."""
 
 import asyncio
 import logging
 import random
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from sliceway.controller.runtime.poison_jobs import working_for
+from sliceway import backoff
+from sliceway.controller.runtime.error_guard import ErrorGuard
 from sliceway.kube.client import ApiError
 
 log = logging.getLogger(__name__)
 
 Write = Callable[[], Awaitable[object]]
-LONGEST_PAUSE = 5.0
+FIRST_RETRY_SECONDS = 0.1
+LONGEST_RETRY_SECONDS = 5.0
+LONGEST_REFUSED_RETRY_SECONDS = 60.0
+# After a transient error the server may be overloaded, so the worker rests before its next write.
+REST_SECONDS = 0.2
 
 
-def pause(tries: int, longest: float = LONGEST_PAUSE) -> float:
-    """How long to wait before trying again."""
-    return min(longest, 0.1 * 2.0 ** min(tries, 20)) * random.uniform(0.75, 1)
+def pause(tries: int, longest: float = LONGEST_RETRY_SECONDS) -> float:
+    return backoff.delay(tries + 1, FIRST_RETRY_SECONDS, longest, random.random())
 
 
 class FairWorkQueue:
     """A write that raises ApiError is tried again, so each must check that it is still wanted."""
 
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, guard: ErrorGuard) -> None:
         self._concurrency = concurrency
+        self._guard = guard
         self._waiting: OrderedDict[str, deque[tuple[Write, int]]] = OrderedDict()
         self._available = asyncio.Semaphore(0)
 
     def submit(self, owner: str, write: Write, tries: int = 0) -> None:
-        if owner not in self._waiting:
-            self._waiting[owner] = deque()
-        self._waiting[owner].append((write, tries))
+        """`owner` is a job's UID, or empty for a write that is no job's."""
+        self._waiting.setdefault(owner, deque()).append((write, tries))
         self._available.release()
 
     async def run(self) -> None:
@@ -48,22 +53,24 @@ class FairWorkQueue:
                 self._waiting.move_to_end(owner)
             else:
                 del self._waiting[owner]
-            try:
-                with working_for(owner):
-                    await write()
-            except ApiError as error:
-                if not error.transient:
-                    log.warning("a write was refused: %s", error, extra={"jobUid": owner})
-                delay = pause(tries, LONGEST_PAUSE if error.transient else 60)
-                asyncio.get_running_loop().call_later(delay, self.submit, owner, write, tries + 1)
-                if error.transient:
-                    await asyncio.sleep(
-                        pause(1)
-                    )  # the server is struggling, and the next write would fail too
+            with self._guard.working_for(owner):
+                await self._try(owner, write, tries + 1)
+
+    async def _try(self, owner: str, write: Write, tries: int) -> None:
+        try:
+            await write()
+        except ApiError as error:
+            if not error.transient:
+                log.warning("a write was refused: %s", error, extra={"jobUid": owner})
+            longest = LONGEST_RETRY_SECONDS if error.transient else LONGEST_REFUSED_RETRY_SECONDS
+            delay = backoff.delay(tries, FIRST_RETRY_SECONDS, longest, random.random())
+            self._guard.call_later(delay, partial(self.submit, owner, write, tries))
+            if error.transient:
+                await asyncio.sleep(REST_SECONDS)
 
 
 async def ignore_gone(write: Awaitable[object]) -> bool:
-    """False if the object has gone, or another has taken its name."""
+    """Await a request. Returns False if its object has gone (404), or another has taken its name (409)."""
     try:
         await write
     except ApiError as error:

@@ -1,8 +1,8 @@
 """The status of a MultisliceJob. Only the controller writes it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from sliceway.api.model import StatusModel, Time
 
@@ -110,3 +110,15 @@ class MultisliceJobStatus(StatusModel):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     placement: str | None = Field(None, description="The controller's own record. Its format is private.")
+
+
+def readable(status: object) -> dict[str, Any]:
+    """A stored status without the fields that do not validate, such as those that somebody has forged."""
+    if not isinstance(status, dict):
+        return {}
+    try:
+        MultisliceJobStatus.model_validate(status)
+    except ValidationError as error:
+        damaged = {problem["loc"][0] for problem in error.errors(include_url=False)}
+        return {key: value for key, value in status.items() if key not in damaged}
+    return status

@@ -125,6 +125,18 @@ class Client:
         other._token = token
         return other
 
+    def fenced(self, check: Callable[[], None]) -> "Client":
+        """A client on the same pool whose writes must pass `check` as well as `before_write`."""
+
+        def both() -> None:
+            check()
+            if self.before_write:
+                self.before_write()
+
+        other = copy.copy(self)
+        other.before_write = both
+        return other
+
     def unfenced(self) -> "Client":
         """A client on the same pool whose writes skip `before_write`."""
         other = copy.copy(self)
