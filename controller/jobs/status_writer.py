@@ -145,7 +145,7 @@ class StatusWriter:
         """Learn the job's current resourceVersion. Returns False if the job has gone.
 
         If somebody else has written the record, the Lease says whether that was a newer leader, and this
-        one must step down. Any other writer's record is overwritten: a deposed leader cannot have acted on it.
+        one must step down. Any other record is overwritten: an older leader cannot have acted on its own.
         """
         context = self._context
         try:

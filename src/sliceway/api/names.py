@@ -40,6 +40,9 @@ DRAIN_ANNOTATION = f"{GROUP}/drain"  # its value is the reason
 QUARANTINE_ANNOTATION = f"{GROUP}/quarantined-until"  # its value is an RFC 3339 time
 STRIKES_ANNOTATION = f"{GROUP}/strikes"  # private: the faults held against the node, kept across leaders
 
+_EARLIEST_TIME = datetime(1, 1, 2, tzinfo=UTC).timestamp()
+_LATEST_TIME = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
+
 
 def format_time(unix: float) -> str:
     """RFC 3339 in UTC, to the second, as Kubernetes writes times."""
@@ -47,7 +50,7 @@ def format_time(unix: float) -> str:
 
 
 def parse_time(text: str) -> float:
-    """Unix seconds from an RFC 3339 time."""
+    """Unix seconds from an RFC 3339 time, kept within the years that `format_time` can write."""
     try:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
@@ -55,4 +58,4 @@ def parse_time(text: str) -> float:
     # Without an offset the answer would depend on this machine's time zone.
     if moment is None or moment.tzinfo is None:
         raise InputError(f"{quoted(text)} is not an RFC 3339 time, such as 2026-01-31T12:00:00Z")
-    return moment.timestamp()
+    return min(max(moment.timestamp(), _EARLIEST_TIME), _LATEST_TIME)

@@ -65,10 +65,52 @@ class Resources(PartialObject, frozen=True):
     limits: dict[str, str] = field(default_factory=dict)
 
 
+class Port(PartialObject, frozen=True):
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
 class Container(PartialObject, frozen=True):
     name: str = ""
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""  # "Always" makes an init container a sidecar
+    ports: tuple[Port, ...] = ()
+
+
+class Expression(PartialObject, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(PartialObject, frozen=True):
+    match_labels: dict[str, str] = field(default_factory=dict)
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodAffinityTerm(PartialObject, frozen=True):
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class WeightedTerm(PartialObject, frozen=True):
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
+class PodAffinity(PartialObject, frozen=True):
+    required: tuple[PodAffinityTerm, ...] = field(
+        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    preferred: tuple[WeightedTerm, ...] = field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Affinity(PartialObject, frozen=True):
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
 
 
 class PodSpec(PartialObject, frozen=True):
@@ -78,6 +120,9 @@ class PodSpec(PartialObject, frozen=True):
     init_containers: tuple[Container, ...] = ()
     overhead: dict[str, str] = field(default_factory=dict)
     active_deadline_seconds: int | None = None
+    resources: Resources | None = None
+    priority_class_name: str = ""
+    affinity: Affinity | None = None
 
 
 class Waiting(PartialObject, frozen=True):
@@ -137,6 +182,7 @@ def node_info(node: Node) -> NodeInfo:
         taints=tuple(host.Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints),
         unschedulable=node.spec.unschedulable,
         conditions={each.type: (each.status, each.reason) for each in node.status.conditions},
+        ready_message=next((each.message for each in node.status.conditions if each.type == "Ready"), ""),
         capacity=node.status.capacity,
         allocatable=node.status.allocatable,
     )
