@@ -1,0 +1,13 @@
+"""In-memory checkpoints, as the agent sees them: it keeps, lists, serves and fetches what workers save.
+
+    tier.py     follows the coordinator's orders, and answers requests
+    store.py    what this agent holds: its worker's slots, and other ranks' local state
+    server.py   the port on which it serves its job
+    fetch.py    copies a peer's slots while the worker starts
+
+`sliceway.worker.helper.memory` has the formats and the protocol.
+"""
+
+from sliceway.worker.agent.memory.tier import MemoryTier
+
+__all__ = ["MemoryTier"]
