@@ -74,28 +74,42 @@ KUEUE = Policy(
 
 @dataclass(frozen=True, slots=True)
 class PolicyProfile:
+    """A policy, and which of a job's features the system that it models has."""
+
     policy: Policy
     is_sliceway: bool = False
     restarts_in_place: bool = True
     caches_compiles: bool = False  # whether only a job's first attempt compiles
+    # Whether in-memory checkpoints lie on the nodes and outlive pods, as with GKE's multi-tier checkpointing.
+    keeps_memory_on_nodes: bool = False
 
     def adapt(self, spec: JobSpec) -> JobSpec:
-        """The job without the features that this contender lacks."""
+        """The job without the features that this system lacks."""
         if self.is_sliceway:
             return spec
-        in_place = self.restarts_in_place and spec.restarts_in_place
-        return replace(spec, min_slices=None, spare_slices=0, precompiles=False, restarts_in_place=in_place)
+        if spec.memory and not self.keeps_memory_on_nodes:
+            # The job's interval for storage counts on memory, and nobody would keep it without.
+            spec = replace(spec, memory=None, checkpoints=True, checkpoint_interval="auto")
+        return replace(
+            spec,
+            min_slices=None,
+            spare_slices=0,
+            precompiles=False,
+            standby=False,
+            restarts_in_place=self.restarts_in_place and spec.restarts_in_place,
+        )
 
     def configure(self, settings: Settings) -> Settings:
+        """Only Sliceway quarantines hosts."""
         return settings if self.is_sliceway else replace(settings, strikes=math.inf)
 
     def saves_on_request(self, spec: JobSpec) -> bool:
-        """The request travels through the agent."""
+        """Whether the job saves before a planned stop. Only Sliceway's agent can ask it to."""
         return self.is_sliceway and spec.checkpoints and spec.restarts_in_place
 
 
 PROFILES = {
     "sliceway": PolicyProfile(Policy(), is_sliceway=True),
     "baseline": PolicyProfile(KUEUE, restarts_in_place=False),
-    "baseline-tuned": PolicyProfile(KUEUE, caches_compiles=True),
+    "baseline-tuned": PolicyProfile(KUEUE, caches_compiles=True, keeps_memory_on_nodes=True),
 }

@@ -3,10 +3,12 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from sliceway.api.durations import format_duration
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler import FINAL, InvariantError, Scheduler, Settings, actions, events
+from sliceway.scheduler.coordination import FirstCrash, StopBarrier
 from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.simulations.engine.nodes import NodeModel
@@ -53,6 +55,8 @@ class _Simulation:
         self._meter = Meter()
         self._stop_condition = StopCondition(scenario, self._scheduler, self._meter)
         self._workloads: dict[str, WorkloadModel] = {}  # of the jobs that have not finished
+        self._stops: dict[actions.Stop, StopBarrier[tuple[int, str]]] = {}  # those not confirmed yet
+        self._crashes: dict[str, FirstCrash] = {}  # of this instant, by job
         self._actions: deque[actions.Action] = deque()
         self._notes: list[str] = []
         # Checking the invariants walks the whole fleet, so it is skipped while gangs only train and save.
@@ -104,6 +108,8 @@ class _Simulation:
         for _ in range(_ROUNDS_TO_SETTLE + 10 * len(self._scenario.jobs)):
             clock.run_due()
             self._carry_out(scheduler.advance(now))
+            if self._stops:
+                self._review_stops()
             if clock.has_due():
                 continue
             decided = scheduler.decide(now)
@@ -161,10 +167,12 @@ class _Simulation:
             case actions.Release():
                 self._release(action)
             case actions.Stop():
-                self._workloads[action.job].stop()
-                self._tell(events.Stopped(action.job, action.attempt))
+                self._stop(action)
+            case actions.GiveUpStop():
+                self._give_up_stop(action)
             case actions.ListCheckpoints():
-                self._tell(self._workloads[action.job].list_checkpoints(action.attempt))
+                workload = self._workloads[action.job]
+                self._tell(workload.list_checkpoints(action.attempt, self._nodes.failed_since))
             case actions.Save():
                 self._workloads[action.job].save()
             case actions.Compile():
@@ -196,19 +204,55 @@ class _Simulation:
             self._history.decisions.append(Placed(now, order.job, hosts))
 
     def _pods_started(self, order: actions.Launch) -> None:
+        if workload := self._workloads.get(order.job):
+            workload.pods_ready(order.slices)
         for each in order.slices:
             self._tell(events.SliceReady(order.job, each.id))
 
     def _release(self, order: actions.Release) -> None:
-        self._meter.hold(self._workloads[order.job].spec, -len(order.slices), self._clock.now)
+        workload = self._workloads[order.job]
+        workload.release(order.slices)
+        self._meter.hold(workload.spec, -len(order.slices), self._clock.now)
         for each in order.slices:
             self._tell(events.SliceGone(order.job, each.id))
 
     def _start(self, order: actions.Start) -> None:
         workload = self._workloads[order.job]
+        if workload.attempt:
+            self._meter.note_resume(order)
+        if order.memory_step is not None:
+            self._stop_condition.note_progress()
         workload.start(order)
         if any(order.job in self._scheduler.gangs_on(host) for host in self._nodes.undetected):
             workload.stall()
+
+    def _stop(self, order: actions.Stop) -> None:
+        """Workers stop at once, but an agent on a host that has died unnoticed cannot say so."""
+        workload = self._workloads[order.job]
+        workload.stop()
+        barrier = StopBarrier[tuple[int, str]](partial(self._scheduler.is_written_off, order.job))
+        dead = {host for host in self._nodes.undetected if order.job in self._scheduler.gangs_on(host)}
+        for each in workload.slices if dead else ():
+            for host in sorted(dead.intersection(each.hosts)):
+                barrier.unreachable((each.id, host), each.id, host)
+        if barrier.confirmed:
+            self._tell(events.Stopped(order.job, order.attempt))
+        else:
+            self._stops[order] = barrier
+
+    def _review_stops(self) -> None:
+        for order, barrier in list(self._stops.items()):
+            barrier.review()
+            if barrier.confirmed:
+                del self._stops[order]
+                self._tell(events.Stopped(order.job, order.attempt))
+
+    def _give_up_stop(self, order: actions.GiveUpStop) -> None:
+        for stop in [stop for stop in self._stops if stop.job == order.job]:
+            for slice_id, host in self._stops.pop(stop).awaited:
+                reason = f"the worker on {host} did not stop"
+                self._tell(events.SliceLost(order.job, slice_id, reason, rejected_by=host))
+        self._tell(events.Stopped(order.job, order.attempt))
 
     # Faults.
 
@@ -232,7 +276,7 @@ class _Simulation:
         target = event.target
         job = self._scheduler.job(target.job, self._clock.now)
         workload = self._workloads.get(target.job)
-        needs_workers = event.crash or event.hang
+        needs_workers = event.hang or (event.crash and target.job not in self._crashes)
         if (
             not job
             or not workload
@@ -255,9 +299,21 @@ class _Simulation:
         elif event.crash:
             workload.stall()
             rank = target.slice * job.spec.shape.hosts + target.host
-            self._tell(events.Crashed(job.id, job.attempt, host, rank, event.crash.exit_code))
+            self._crash(events.Crashed(job.id, job.attempt, host, rank, event.crash.exit_code))
         else:
             workload.hang()
+
+    def _crash(self, crash: events.Crashed) -> None:
+        """Modelled workers report at once, so the window for comparing crashes closes at this instant."""
+        now = self._clock.now
+        if crash.job not in self._crashes:
+            self._crashes[crash.job] = FirstCrash()
+            self._clock.last_at(now, self._report_first_crash, crash.job)
+        self._crashes[crash.job].add(crash, exited_at=now, now=now)
+
+    def _report_first_crash(self, job: str) -> None:
+        if crash := self._crashes.pop(job).close():
+            self._tell(crash)
 
     def _note_incident(self, kind: str, host: str) -> None:
         if self._history:
@@ -271,4 +327,11 @@ def _settings(scenario: ResolvedScenario) -> Settings:
         rate = scenario.faults.per_thousand_host_days
     # After a crash the core waits for news of a dead host, which never takes longer than `detect`.
     settle = min(Settings().settle, scenario.costs.detect)
-    return Settings(faults_per_thousand_host_days=rate, save_seconds=scenario.costs.checkpoint, settle=settle)
+    costs = scenario.costs
+    blocks = any(job.spec.memory and job.spec.memory.blocking for job in scenario.jobs)
+    return Settings(
+        faults_per_thousand_host_days=rate,
+        save_seconds=costs.checkpoint,
+        memory_save_seconds=costs.memory_save if blocks else costs.memory_stall,
+        settle=settle,
+    )

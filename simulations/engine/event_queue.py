@@ -8,7 +8,7 @@ from itertools import count
 class EventQueue:
     """Calls that are due at one instant run in the order in which they were added, faults last.
 
-    So a save or a job that ends at the very moment of a fault has ended.
+    So a fault does not undo a save or a job that ends at the same instant.
     """
 
     def __init__(self) -> None:
@@ -20,6 +20,7 @@ class EventQueue:
         heapq.heappush(self._entries, (time, False, next(self._order), call, arguments))
 
     def last_at(self, time: float, call: Callable[..., None], *arguments: object) -> None:
+        """Like `at`, but the call runs after the others of its instant."""
         heapq.heappush(self._entries, (time, True, next(self._order), call, arguments))
 
     def after(self, delay: float, call: Callable[..., None], *arguments: object) -> None:

@@ -1,5 +1,6 @@
 """The modelled hosts: which are down, and what the core has been told of that so far."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ class NodeModel:
         self._notices = Counter[str]()
         self._down_until: dict[str, float] = {}
         self._down_seconds = 0.0
+        self._deaths: list[tuple[float, str]] = []  # in time order
 
     def fail(self, host: str, repair: float) -> None:
         now = self._clock.now
@@ -37,6 +39,7 @@ class NodeModel:
         self._down_seconds += max(0, now + repair - down_until)
         self._down_until[host] = max(down_until, now + repair)
         self.undetected[host] += 1
+        self._deaths.append((now, host))
         self._on_death(host)
         self._clock.after(self._detect, self._detected, host)
         # However short the fault, it killed the host's pods, and the core has to hear of that.
@@ -48,6 +51,10 @@ class NodeModel:
         self._clock.last_at(self._clock.now + warning, self.fail, host, repair)
         back_at = self._clock.now + warning + max(repair, self._detect)
         self._clock.last_at(back_at, self._count, self._notices, host, -1)
+
+    def failed_since(self, time: float) -> list[str]:
+        """The hosts that have died at or after this time, whether or not they are back."""
+        return [host for _, host in self._deaths[bisect_left(self._deaths, (time, "")) :]]
 
     def availability(self) -> float:
         """The share of host time so far without a fault."""

@@ -4,13 +4,17 @@ They report to the core with the events that the controller sends, but not after
 `Progressed` of an attempt promises steady progress, and later ones only book time that was not training.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
-from sliceway.scheduler import Activity, Scheduler, SliceView, actions, events
+from sliceway.scheduler import Activity, MemoryStep, Scheduler, SlicePhase, SliceView, actions, events
 from sliceway.simulations.engine.baselines import PolicyProfile
 from sliceway.simulations.engine.event_queue import EventQueue
-from sliceway.simulations.scenario.schema import Costs
+from sliceway.simulations.engine.memory_model import CopySchedule, MemoryCheckpoint
+from sliceway.simulations.engine.standby_model import StandbyModel
+from sliceway.simulations.scenario.schema import CostsWithMemory
 from sliceway.simulations.scenario.workload import SimulatedJob
+
+_SAME_WORK = 1e-3  # seconds
 
 
 class WorkloadModel:
@@ -19,7 +23,7 @@ class WorkloadModel:
     def __init__(
         self,
         job: SimulatedJob,
-        costs: Costs,
+        costs: CostsWithMemory,
         profile: PolicyProfile,
         clock: EventQueue,
         scheduler: Scheduler,
@@ -39,6 +43,9 @@ class WorkloadModel:
         # Steps only put checkpoints in order, so each save counts as one step.
         self._step = 0
         self._checkpoints: dict[int, float] = {}  # the work that each step in storage holds
+        self._in_memory: MemoryCheckpoint | None = None  # the newest that the core has been told of
+        self._copies: CopySchedule | None = None
+        self._standby = StandbyModel(costs) if self.spec.standby else None
         self._done = 0.0
         self._speed = 1.0
         self._asked_to_save = False
@@ -53,8 +60,27 @@ class WorkloadModel:
     def is_running(self) -> bool:
         return self._activity is not None and self._activity is not Activity.LOST
 
-    def list_checkpoints(self, attempt: int) -> events.CheckpointsListed:
-        return events.CheckpointsListed(self.spec.name, attempt, tuple(self._checkpoints))
+    def pods_ready(self, slices: Sequence[SliceView]) -> None:
+        if self._standby:
+            self._standby.pods_ready(slices, self._has_trained and self.is_running, self._clock.now)
+
+    def release(self, slices: Sequence[SliceView]) -> None:
+        if self._standby:
+            self._standby.release(slices)
+        if self._in_memory and not self._profile.keeps_memory_on_nodes:
+            self._in_memory.release(slices)
+
+    def list_checkpoints(
+        self, attempt: int, failed_since: Callable[[float], Collection[str]]
+    ) -> events.CheckpointsListed:
+        """`failed_since` gives the hosts that have died since a time."""
+        name = self.spec.name
+        memory: tuple[MemoryStep, ...] = ()
+        if self._in_memory and (job := self._scheduler.job(name, self._clock.now)):
+            ready_spares = sum(spare.phase is SlicePhase.READY for spare in job.spares)
+            size = min(len(job.slices) + ready_spares, self.spec.slices)  # a shrunken gang grows onto them
+            memory = self._in_memory.whole_steps(size, failed_since(self._in_memory.since))
+        return events.CheckpointsListed(name, attempt, tuple(self._checkpoints), memory=memory)
 
     def start(self, order: actions.Start) -> None:
         costs = self._costs
@@ -64,20 +90,29 @@ class WorkloadModel:
         self._asked_to_save = False
         self._has_trained = False
         self._overheads = []
-        self._done = 0 if order.resume_step is None else self._checkpoints[order.resume_step]
+        restore = self._resume(order)
+        if self.spec.memory:
+            self._copies = CopySchedule(self.spec.memory, costs, self._speed, self._done)
+        start = self._standby.start(order.slices, self._clock.now) if self._standby else costs.worker_start
         compiles = not (order.precompiled or self._is_cached)
         self._start_up(
             [
-                (Activity.STARTING, costs.worker_start),
+                (Activity.STARTING, start),
                 (Activity.COMPILING, costs.compile if compiles else 0),
-                (Activity.RESTORING, costs.restore if order.resume_step is not None else 0),
+                (Activity.RESTORING, restore),
             ]
         )
 
     def save(self) -> None:
-        """Saves now and trains no further. A save that is already under way is enough."""
+        """Saves as soon as it can, and trains no further. A save that is already under way is enough."""
         self._asked_to_save = True
-        if self._activity is Activity.PRODUCTIVE:
+        if self._activity is not Activity.PRODUCTIVE:
+            return
+        if self._copies:
+            self._count_work()
+            rest = min(self._copies.rest_of_step(self._done), max(0, self._work - self._done))
+            self._train_for(rest / self._speed, self._begin_save)
+        else:
             self._begin_save()
 
     def stop(self) -> None:
@@ -100,6 +135,19 @@ class WorkloadModel:
             self._overheads.append((Activity.LOST, self._clock.now - self._since))
         self.stop()
 
+    def _resume(self, order: actions.Start) -> float:
+        """Goes back to the state that the core chose, and returns the seconds that restoring it takes."""
+        if order.memory_step is not None:
+            assert self._in_memory is not None
+            self._done = self._in_memory.work
+            return self._costs.memory_restore
+        self._in_memory = None  # agents discard their copies, so that two histories never mix
+        if order.resume_step is None:
+            self._done = 0
+            return 0
+        self._done = self._checkpoints[order.resume_step]
+        return self._costs.restore
+
     def _start_up(self, stages: list[tuple[Activity, float]]) -> None:
         """Goes through the stages that take any time, and then trains."""
         if self._activity is Activity.COMPILING:
@@ -110,27 +158,55 @@ class WorkloadModel:
                 self._overheads.append((activity, seconds))
                 self._do(activity, seconds, lambda: self._start_up(stages))
                 return
+        now = self._clock.now
         self._has_trained = True
+        if self._standby:
+            self._standby.first_step(now)
+        if copy := self._in_memory:
+            # Every slice has now fetched the step that the attempt resumed from.
+            self._in_memory = MemoryCheckpoint(copy.step, copy.work, self.slices, now)
         self._train()
         self._report()
 
     def _train(self) -> None:
-        """Trains until the next save, or until the work is done."""
+        """Trains until the next save to storage, or until the work is done."""
+        name = self.spec.name
         left = max(0, self._work - self._done) / self._speed
-        interval = self._scheduler.save_interval(self.spec.name, self._clock.now)
+        interval = self._scheduler.save_interval(name, self._clock.now)
+        if self._copies:
+            self._copies.set_interval(self._scheduler.memory_interval(name, self._clock.now))
+            interval = interval and self._copies.whole_steps(interval)
         if interval is not None and interval < left:
-            self._do(Activity.PRODUCTIVE, interval, self._begin_save)
+            self._train_for(interval, self._begin_save)
         else:
-            self._do(Activity.PRODUCTIVE, left, self._complete)
+            self._train_for(left, self._complete)
+
+    def _train_for(self, seconds: float, then: Callable[[], None]) -> None:
+        slowdown = self._copies.slowdown if self._copies else 0
+        self._do(Activity.PRODUCTIVE, seconds * (1 + slowdown), then)
+
+    def _count_work(self) -> None:
+        """Splits the time since training last began into work and the stalls of copies to memory."""
+        seconds = self._clock.now - self._since
+        self._since = self._clock.now
+        if self._copies and self._copies.slowdown:
+            training = seconds / (1 + self._copies.slowdown)
+            self._overheads.append((Activity.SAVING, seconds - training))
+            seconds = training
+        self._done += seconds * self._speed
 
     def _begin_save(self) -> None:
-        self._done += (self._clock.now - self._since) * self._speed
+        self._count_work()
         self._do(Activity.SAVING, self._costs.checkpoint, self._commit)
+        if self._overheads:
+            self._report()
 
     def _commit(self) -> None:
         self._step += 1
         self._checkpoints = {self._step: self._done}
         self._since = self._clock.now
+        if self._copies:
+            self._copies.pause(self._done)
         self._tell(events.Saved(self.spec.name, self.attempt, self._step, blocked=self._costs.checkpoint))
         # The core may have answered with a Stop.
         if self.is_running and not self._asked_to_save:
@@ -143,7 +219,10 @@ class WorkloadModel:
     def _halt(self, activity: Activity | None) -> None:
         """Ends the current activity early, and reports the time that it took from training."""
         now = self._clock.now
-        if self._activity is Activity.SAVING and now > self._since:
+        was_training = self._has_trained and self.is_running
+        if self._activity is Activity.PRODUCTIVE:
+            self._count_work()
+        elif self._activity is Activity.SAVING and now > self._since:
             self._overheads.append((Activity.SAVING, now - self._since))
         self._generation += 1
         self._activity = activity
@@ -152,6 +231,18 @@ class WorkloadModel:
             self._overheads = []  # the core books an unfinished start-up by itself
         elif self._overheads:
             self._report()
+        if was_training and self._copies:
+            self._report_newest_copy(self._copies.newest_sealed(self._done))
+
+    def _report_newest_copy(self, work: float | None) -> None:
+        """Tells the core of the one copy in memory that a restart could use."""
+        if work is None or work < max(self._checkpoints.values(), default=0) - _SAME_WORK:
+            return
+        self._step += 1
+        step = MemoryStep(self.attempt, self._step)
+        self._in_memory = MemoryCheckpoint(step, work, self.slices, self._clock.now)
+        lag = max(0, self._done - work) / self._speed
+        self._tell(events.SavedInMemory(self.spec.name, self.attempt, self._step, lag))
 
     def _report(self, steady: bool = True) -> None:
         overheads = tuple(self._overheads)

@@ -55,7 +55,7 @@ def chart(title: str, caption: str, data: list[Series], height: int = 280, **lay
 
 
 def label(text: str) -> str:
-    """Plotly reads its labels as HTML."""
+    """Shortens and escapes a name, since Plotly reads its labels as HTML."""
     return html.escape(text if len(text) <= 40 else text[:39] + "\u2026", quote=False)
 
 
@@ -64,7 +64,7 @@ def axis(title: str, **settings: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class _Clock:
+class _TimeScale:
     """Shows a run's times in a unit that suits its length."""
 
     end: float
@@ -72,7 +72,7 @@ class _Clock:
     name: str
 
     @classmethod
-    def until(cls, end: float) -> "_Clock":
+    def until(cls, end: float) -> "_TimeScale":
         units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
         unit, name = next((each for each in units if end >= 3 * each[0]), (1, "seconds"))
         return cls(end or 1, unit, name)
@@ -88,7 +88,8 @@ class _Clock:
 
     def means(self, levels: Sequence[tuple[float, float]]) -> list[float]:
         """The mean in each bin of a level that holds from each time to the next."""
-        width, sums = self.end / _BINS, [0.0] * _BINS
+        width = self.end / _BINS
+        sums = [0.0] * _BINS
         for (start, level), (stop, _) in pairwise([*levels, (self.end, 0)]):
             for index in range(int(start / width), min(_BINS, int(stop / width) + 1)):
                 sums[index] += level * max(0, min(stop, (index + 1) * width) - max(start, index * width))
@@ -96,10 +97,11 @@ class _Clock:
 
 
 def timeline(result: Result, history: History) -> Chart:
-    clock, jobs = _Clock.until(result.duration), tables.largest_jobs(result, _TIMELINE_JOBS)
+    scale = _TimeScale.until(result.duration)
+    jobs = tables.largest_jobs(result, _TIMELINE_JOBS)
     spans: defaultdict[str, list[tuple[int, float, float]]] = defaultdict(list)
     for row, job in enumerate(jobs, start=1):
-        for start, stop, phase in _spans(history.phases.get(job.name, []), clock.end):
+        for start, stop, phase in _spans(history.phases.get(job.name, []), scale.end):
             spans[phase].append((row, start, stop))
     bars: list[Series] = [
         {
@@ -107,8 +109,8 @@ def timeline(result: Result, history: History) -> Chart:
             "orientation": "h",
             "name": phase,
             "y": [row for row, _, _ in spans[phase]],
-            "base": [clock(start) for _, start, _ in spans[phase]],
-            "x": [clock(stop - start) for _, start, stop in spans[phase]],
+            "base": [scale(start) for _, start, _ in spans[phase]],
+            "x": [scale(stop - start) for _, start, stop in spans[phase]],
             "width": 0.7,
             "hovertext": [f"{phase} for {tables.span(stop - start)}" for _, start, stop in spans[phase]],
             "hoverinfo": "text",
@@ -122,11 +124,11 @@ def timeline(result: Result, history: History) -> Chart:
     return chart(
         "Timeline",
         f"{shown}, and {counted(len(history.incidents), 'fault')}. Drag to zoom in on a recovery.",
-        [*bars, _incident_marks(history, clock)],
+        [*bars, _incident_marks(history, scale)],
         height=130 + max(90, 19 * len(names)),
         barmode="overlay",
         showlegend=True,
-        xaxis=clock.axis(),
+        xaxis=scale.axis(),
         yaxis={
             "tickvals": list(range(len(names))),
             "ticktext": names,
@@ -154,18 +156,18 @@ def _spans(changes: Sequence[tuple[float, str]], end: float) -> Iterator[tuple[f
         )
 
 
-def _incident_marks(history: History, clock: _Clock) -> Series:
+def _incident_marks(history: History, scale: _TimeScale) -> Series:
     if len(history.incidents) <= _MARKED_INCIDENTS:
         marks = [(each.at, f"{each.kind} on {label(each.host)}") for each in history.incidents]
     else:
-        width = clock.end / _MARKED_INCIDENTS
+        width = scale.end / _MARKED_INCIDENTS
         counts = Counter(each.at // width for each in history.incidents)
         marks = [((index + 0.5) * width, counted(count, "fault")) for index, count in counts.items()]
     return {
         "type": "scatter",
         "mode": "markers",
         "showlegend": False,
-        "x": [clock(at) for at, _ in marks],
+        "x": [scale(at) for at, _ in marks],
         "y": [0] * len(marks),
         "hovertext": [text for _, text in marks],
         "hoverinfo": "text",
@@ -174,22 +176,23 @@ def _incident_marks(history: History, clock: _Clock) -> Series:
 
 
 def utilization(runs: Sequence[tuple[Result, History]]) -> Chart:
-    clock = _Clock.until(max(result.duration for result, _ in runs))
+    scale = _TimeScale.until(max(result.duration for result, _ in runs))
     lines = [
         _line(
             result.policy,
-            clock.middles(),
-            [held / result.fleet.chips for held in clock.means([*history.held_chips, (result.duration, 0)])],
+            scale.middles(),
+            [held / result.fleet.chips for held in scale.means([*history.held_chips, (result.duration, 0)])],
         )
         for result, history in runs
     ]
     share = axis("chips held", tickformat=".0%", hoverformat=".1%", range=[0, 1.03])
     caption = "The share of the fleet's chips that jobs' pods hold, whether or not they are training."
-    return chart("Utilization", caption, lines, xaxis=clock.axis(), yaxis=share)
+    return chart("Utilization", caption, lines, xaxis=scale.axis(), yaxis=share)
 
 
 def backlog(result: Result, history: History) -> Chart:
-    clock, lines = _Clock.until(result.duration), []
+    scale = _TimeScale.until(result.duration)
+    lines = []
     for name, phases in (
         ("with chips", ("Starting", "Running", "Recovering")),
         ("waiting", ("Queued", "Compiling")),
@@ -197,14 +200,14 @@ def backlog(result: Result, history: History) -> Chart:
         steps = sorted(
             step
             for changes in history.phases.values()
-            for (start, phase), (stop, _) in pairwise([*changes, (clock.end, "")])
+            for (start, phase), (stop, _) in pairwise([*changes, (scale.end, "")])
             if phase in phases
             for step in ((start, 1), (stop, -1))
         )
         levels = list(zip((at for at, _ in steps), accumulate(change for _, change in steps), strict=True))
-        lines.append(_line(name, clock.middles(), clock.means(levels)))
+        lines.append(_line(name, scale.middles(), scale.means(levels)))
     jobs = axis("jobs", rangemode="tozero")
-    return chart("Jobs over time", "All jobs, counted by state.", lines, xaxis=clock.axis(), yaxis=jobs)
+    return chart("Jobs over time", "All jobs, counted by state.", lines, xaxis=scale.axis(), yaxis=jobs)
 
 
 def waits(result: Result) -> Chart:
@@ -212,20 +215,20 @@ def waits(result: Result) -> Chart:
     for job in result.jobs:
         if job.wait is not None:
             by_queue[job.queue].append(job.wait)
-    clock = _Clock.until(max(map(max, by_queue.values()), default=0))
+    scale = _TimeScale.until(max(map(max, by_queue.values()), default=0))
     lines = []
     for queue in sorted(by_queue, key=lambda name: -len(by_queue[name]))[:_WAIT_QUEUES]:
         ordered = sorted(by_queue[queue])
         steps = min(len(ordered), 500)
         shares = [index / steps for index in range(steps + 1)]
         points = ordered if steps == len(ordered) else [percentile(ordered, each) or 0 for each in shares[1:]]
-        lines.append({**_line(queue, map(clock, [0, *points]), shares), "line": {"shape": "hv"}})
+        lines.append({**_line(queue, map(scale, [0, *points]), shares), "line": {"shape": "hv"}})
     return chart(
         "Waits",
         "Of each queue's jobs that started, the share that had chips within a given time of submission.",
         lines,
         showlegend=True,
-        xaxis=axis(f"wait in {clock.name}", range=[clock(-0.01 * clock.end), clock(1.02 * clock.end)]),
+        xaxis=axis(f"wait in {scale.name}", range=[scale(-0.01 * scale.end), scale(1.02 * scale.end)]),
         yaxis=axis("jobs started", tickformat=".0%", range=[0, 1.03]),
     )
 

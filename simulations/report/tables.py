@@ -12,6 +12,8 @@ from sliceway.simulations.results.schema import FaultTraceResult, JobResult, Res
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """Cells that are already formatted as text."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -68,9 +70,17 @@ def outcome_table(results: Sequence[Result]) -> Table:
         "preemptions": lambda each: f"{sum(job.preemptions for job in each.jobs):,}",
     }
     rows = [[name, *map(figure, results)] for name, figure in figures.items()]
+    for source, name in (
+        ("memory", "resumed from memory"),
+        ("storage", "resumed from storage"),
+        ("start", "started over"),
+    ):
+        counts = [sum(getattr(job.resumed_from, source) for job in each.jobs) for each in results]
+        if any(counts):
+            rows.append([name, *(f"{count:,}" for count in counts)])
     phases = [Counter(job.phase for job in each.jobs) for each in results]
     for phase in sorted(set[str]().union(*phases)):
-        rows.append([f"jobs {phase.lower()}", *(f"{counts[phase]:,}" for counts in phases)])
+        rows.append([f"jobs {phase.lower()}", *(f"{jobs[phase]:,}" for jobs in phases)])
     return Table("Outcome", ["", *(each.policy for each in results)], rows)
 
 

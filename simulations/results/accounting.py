@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sliceway.scheduler import Activity, JobSpec, JobSummary, Scheduler, Stage
+from sliceway.scheduler import Activity, JobSpec, JobSummary, Scheduler, Stage, actions
 from sliceway.simulations.results.schema import (
     FaultTraceResult,
     FleetResult,
     JobResult,
     QueueResult,
     Result,
+    Resumes,
     TraceChipHours,
     TraceResult,
 )
@@ -44,7 +45,7 @@ class _QueueUse(NamedTuple):
 
 @dataclass(slots=True)
 class Meter:
-    """Counts what the core's ledgers do not: the chips that pods hold, and faults."""
+    """Counts what the core's ledgers do not: the chips that pods hold, faults and resumes."""
 
     held: int = 0
     drawn_faults: int = 0
@@ -52,12 +53,23 @@ class Meter:
     started: set[str] = field(default_factory=set)  # the jobs that have had chips
     # Chip-seconds that jobs spent in each activity before they first had chips.
     before_start: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
+    resumes: defaultdict[str, Resumes] = field(default_factory=lambda: defaultdict(Resumes))  # by job
     _queues: dict[str, _QueueUse] = field(default_factory=dict)
 
     def note_start(self, job: JobSummary) -> None:
         """The job gets its first chips."""
         self.started.add(job.id)
         _add_chip_seconds(self.before_start, job)
+
+    def note_resume(self, order: actions.Start) -> None:
+        """An attempt starts that is not the job's first."""
+        resumes = self.resumes[order.job]
+        if order.memory_step is not None:
+            resumes.memory += 1
+        elif order.resume_step is not None:
+            resumes.storage += 1
+        else:
+            resumes.start += 1
 
     def hold(self, spec: JobSpec, slices: int, now: float) -> None:
         """The job has pods on this many more slices, or fewer if the number is negative."""
@@ -122,7 +134,7 @@ def result_of(
         name = simulated.spec.name
         job = scheduler.summary(name, end)
         message = scheduler.explain(name, end).message if job else "the run ended before its submitAt"
-        jobs.append(_job_result(simulated, job, message))
+        jobs.append(_job_result(simulated, job, message, meter.resumes.get(name) or Resumes()))
         totals.add(simulated, job)
     return Result(
         version=1,
@@ -130,7 +142,7 @@ def result_of(
         policy=policy,
         seed=scenario.seed,
         duration=_tidy(end),
-        costs={name: float(seconds) for name, seconds in scenario.costs.to_json().items()},
+        costs=scenario.assumed_costs(),
         fleet=_fleet_result(scenario, totals, meter, availability, end),
         queues=_queue_results(scenario, jobs, meter.chip_seconds(end)),
         jobs=jobs,
@@ -149,7 +161,7 @@ def _maybe(number: float | None) -> float | None:
     return None if number is None else _tidy(number)
 
 
-def _job_result(simulated: SimulatedJob, job: JobSummary | None, message: str) -> JobResult:
+def _job_result(simulated: SimulatedJob, job: JobSummary | None, message: str, resumes: Resumes) -> JobResult:
     training = simulated.training
     seconds = job.seconds if job else {}
     goodput = job.goodput if job else None
@@ -165,6 +177,7 @@ def _job_result(simulated: SimulatedJob, job: JobSummary | None, message: str) -
         finished_at=_maybe(job.finished_at) if job else None,
         restarts=job.restarts if job else 0,
         preemptions=job.preemptions if job else 0,
+        resumed_from=resumes,
         goodput=_maybe(goodput),
         seconds={
             word: _tidy(seconds[each]) if seconds.get(each) else 0.0 for each, word in _ACTIVITIES.items()

@@ -4,7 +4,15 @@ import msgspec
 
 
 class JsonObject(msgspec.Struct, rename="camel"):
-    pass
+    """Its fields are written with camelCase keys."""
+
+
+class Resumes(JsonObject):
+    """A job's attempts after its first, by where they took their state from."""
+
+    memory: int = 0
+    storage: int = 0
+    start: int = 0  # there was nothing to resume from
 
 
 class JobResult(JsonObject):
@@ -18,6 +26,7 @@ class JobResult(JsonObject):
     finished_at: float | None
     restarts: int
     preemptions: int
+    resumed_from: Resumes
     goodput: float | None
     seconds: dict[str, float]
     flops_per_second: float | None  # these two are known where work is given as tokens

@@ -14,7 +14,7 @@ def bundled_scenarios() -> dict[str, str]:
 
 
 def find_scenario(name: str) -> Path:
-    """A file of this name comes before a bundled scenario."""
+    """The file of this name if there is one, and otherwise the bundled scenario."""
     bundled = _paths()
     try:
         if Path(name).exists() and not (name in bundled and Path(name).is_dir()):
@@ -27,4 +27,4 @@ def find_scenario(name: str) -> Path:
 
 
 def _paths() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"), key=lambda path: path.stem)}

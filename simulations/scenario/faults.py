@@ -14,6 +14,8 @@ DAY = 86400
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """A host dies at a time, and stays down for `repair` seconds."""
+
     at: float
     host: str
     repair: float
@@ -21,7 +23,7 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class RandomFaults:
-    """A Poisson process over the fleet. Bursts and bad hosts move faults about and keep their rate."""
+    """A Poisson process over the fleet. Bursts and bad hosts leave the overall rate unchanged."""
 
     per_thousand_host_days: float
     repair: float
@@ -33,7 +35,10 @@ class RandomFaults:
         return self.per_thousand_host_days / 1000 / DAY * hosts
 
     def draw(self, hosts: Sequence[str], seed: int) -> Iterator[Fault]:
-        """Endless, in time order. Only Random.random is used: Python promises its sequence."""
+        """Yields faults in time order, without end.
+
+        It calls only Random.random, whose sequence Python keeps the same from version to version.
+        """
         rate = self.per_second(len(hosts)) / self.burst
         if rate <= 0:
             return
@@ -53,7 +58,7 @@ class RandomFaults:
 
 @dataclass(frozen=True, slots=True)
 class ReplayedFaults:
-    """A trace's hosts keep their names where the fleet has them, and take hosts at random otherwise."""
+    """The faults of a trace. A traced host that the fleet lacks is mapped to one of its hosts at random."""
 
     trace: FaultTrace
     repair: float  # for faults whose length the trace does not give

@@ -1,4 +1,4 @@
-"""From a scenario and the files that it names to everything that a run needs."""
+"""Reads a scenario and the files that it names, and resolves them into everything that a run needs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,14 @@ from sliceway.api.job import SchedulingSpec
 from sliceway.api.names import JOB_KIND
 from sliceway.api.validation import Location, validate
 from sliceway.inputs.document import Document, read_documents
-from sliceway.scheduler import JobSpec, QueueSpec, job_spec, queue_spec
+from sliceway.scheduler import JobSpec, MemorySpec, QueueSpec, job_spec, queue_spec
 from sliceway.simulations.scenario.bundled import find_scenario
 from sliceway.simulations.scenario.faults import RandomFaults, ReplayedFaults
 from sliceway.simulations.scenario.schema import (
     DEFAULT_REPAIR,
     MAX_HOSTS,
     Costs,
+    CostsWithMemory,
     Failures,
     JobManifest,
     ScenarioFile,
@@ -30,6 +31,7 @@ from sliceway.simulations.scenario.schema import (
 from sliceway.simulations.scenario.workload import (
     SimulatedJob,
     TraceSummary,
+    expected_saves,
     jobs_from_trace,
     servable_shapes,
 )
@@ -42,10 +44,13 @@ from sliceway.topology.shape import Carve, Shape
 from sliceway.topology.synthetic import synthetic_hosts
 
 MAX_FAULTS = 1_000_000
+MAX_SAVES = 10_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class ResolvedScenario:
+    """A checked scenario, with its fleet built and its files read."""
+
     name: str
     seed: int
     duration: float | None
@@ -57,12 +62,21 @@ class ResolvedScenario:
     trace: TraceSummary | None
     faults: RandomFaults | ReplayedFaults | None
     events: Sequence[ScriptedEvent]
-    costs: Costs
+    costs: CostsWithMemory
     notes: Sequence[str]
 
     @property
     def repair(self) -> float:
         return self.faults.repair if self.faults else DEFAULT_REPAIR
+
+    def assumed_costs(self) -> dict[str, float]:
+        """The costs that some job can pay, by their keys in the scenario."""
+        keys = set(Costs().to_json())
+        if any(job.spec.memory for job in self.jobs):
+            keys |= {"memorySave", "memoryStall", "memoryRestore", "step"}
+        if any(job.spec.standby for job in self.jobs):
+            keys.add("standbyStart")
+        return {key: float(seconds) for key, seconds in self.costs.to_json().items() if key in keys}
 
 
 def load_scenario(scenario: str | Path, overrides: Sequence[str] = ()) -> ResolvedScenario:
@@ -87,7 +101,7 @@ def _expand(document: Document, folder: Path) -> None:
     if isinstance(data.get("costs"), str):
         if data["costs"].lower() != "none":
             raise document.error(("costs",), "must be none, or a mapping such as {detect: 10s}")
-        data["costs"] = dict.fromkeys(Costs().to_json(), "0s")
+        data["costs"] = dict.fromkeys(CostsWithMemory().to_json(), "0s")
     for index, job in enumerate(data["jobs"] if isinstance(data.get("jobs"), list) else []):
         for holder in (job, job.get("spec")) if isinstance(job, dict) else ():
             if isinstance(holder, dict) and "file" in holder:
@@ -96,7 +110,7 @@ def _expand(document: Document, folder: Path) -> None:
 
 
 def _fill_from_manifest(job: dict[str, Any], path: Path) -> None:
-    """What the scenario itself gives wins over the file."""
+    """Fills in a job from its manifest. A key that the scenario gives replaces the manifest's."""
     found = [
         each
         for each in read_documents(path)
@@ -117,6 +131,7 @@ def _beside(folder: Path, name: str) -> Path:
 
 @contextmanager
 def _errors_at(document: Document, path: Location) -> Iterator[None]:
+    """Reports an InputError at this place in the scenario."""
     try:
         yield
     except InputError as error:
@@ -124,6 +139,8 @@ def _errors_at(document: Document, path: Location) -> Iterator[None]:
 
 
 class _Resolver:
+    """Checks what the schema cannot, and reports each mistake at its line."""
+
     def __init__(self, document: Document, path: Path) -> None:
         self._document = document
         self._path = path
@@ -135,7 +152,8 @@ class _Resolver:
     def resolve(self) -> ResolvedScenario:
         scenario = self._scenario
         domains = self._domains()
-        queues, jobs = self._queues(), self._jobs()
+        queues = self._queues()
+        jobs = self._jobs()
         self._check_events(jobs)
         hosts = self._hosts(domains)
         faults = self._faults(scenario.failures, len(hosts)) if scenario.failures else None
@@ -149,6 +167,7 @@ class _Resolver:
             (self._catalogue.family(shape.family), shape.chips * entry.count)
             for (shape, _), entry in zip(domains, scenario.fleet, strict=True)
         ]
+        self._check_saves(jobs, sum(count for _, count in chips))
         return ResolvedScenario(
             name=self._path.stem,
             seed=scenario.seed,
@@ -166,7 +185,8 @@ class _Resolver:
         )
 
     def _domains(self) -> list[tuple[Shape, Carve]]:
-        domains, hosts = [], 0
+        domains = []
+        hosts = 0
         for index, entry in enumerate(self._scenario.fleet):
             with _errors_at(self._document, ("fleet", index, "domain")):
                 shape = self._catalogue.shape(entry.domain)
@@ -182,7 +202,8 @@ class _Resolver:
         return domains
 
     def _hosts(self, domains: Sequence[tuple[Shape, Carve]]) -> list[Host]:
-        hosts, numbered = [], Counter[str]()
+        hosts = []
+        numbered = Counter[str]()
         for (shape, carve), entry in zip(domains, self._scenario.fleet, strict=True):
             hosts += synthetic_hosts(
                 shape, entry.count, entry.per_block, carve, self._catalogue, numbered[shape.name]
@@ -224,6 +245,8 @@ class _Resolver:
         interval = spec.checkpoint_interval or ("auto" if spec.checkpoints else None)
         if interval is not None and interval != "auto" and interval < 1:
             raise InputError("checkpoint.interval must be at least 1s")
+        if spec.memory:
+            self._check_memory(spec.memory)
         return replace(
             spec,
             checkpoint_interval=interval,
@@ -232,10 +255,19 @@ class _Resolver:
             ttl=None,
         )
 
+    def _check_memory(self, memory: MemorySpec) -> None:
+        costs = self._scenario.costs
+        takes_time = costs.memory_save or costs.memory_stall
+        if takes_time and not costs.step and (memory.steps or memory.interval == 0):
+            raise InputError(
+                "checkpoint.memory would copy without end, since costs.step is 0s; give it a length"
+            )
+
     def _start_timeout(self, spec: JobSpec) -> float:
         """Assumed costs must not make every attempt time out, so a shorter startTimeout is raised."""
         costs = self._scenario.costs
-        start_up = costs.worker_start + costs.compile + costs.restore
+        restore = max(costs.restore, costs.memory_restore if spec.memory else 0)
+        start_up = costs.worker_start + costs.compile + restore
         if start_up < spec.start_timeout:
             return spec.start_timeout
         note = (
@@ -296,10 +328,20 @@ class _Resolver:
             raise self._document.error(("failures", "perThousandHostDays"), problem)
         return faults
 
+    def _check_saves(self, jobs: Sequence[SimulatedJob], chips: int) -> None:
+        scenario = self._scenario
+        expected = expected_saves(jobs, chips, scenario.duration or MAX_DURATION, scenario.costs.checkpoint)
+        if expected > MAX_SAVES:
+            raise InputError(
+                f"{self._path}: its jobs would save about {expected:,.0f} times; the limit is {MAX_SAVES:,}. "
+                "Give them a longer checkpoint.interval, or the scenario a shorter duration"
+            )
+
     def _check_events(self, jobs: Sequence[SimulatedJob]) -> None:
         specs = {job.spec.name: job.spec for job in jobs}
         for index, event in enumerate(self._scenario.events):
-            target, path = event.target, ("events", index, event.kind)
+            target = event.target
+            path = ("events", index, event.kind)
             spec = specs.get(target.job)
             if spec is None:
                 advice = f"name one, such as {quoted(next(iter(specs)))}" if specs else "add it there"

@@ -15,6 +15,7 @@ from sliceway.topology.shape import Carve
 
 MAX_HOSTS = 500_000
 DEFAULT_REPAIR = 4 * 3600.0
+_STALL_SHARE = 0.04  # of a copy to memory: the part that holds up training when the rest overlaps a step
 
 
 def _seconds(value: object) -> float:
@@ -45,6 +46,8 @@ _Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
 
 class Domains(Model):
+    """One entry of `fleet`: a number of like domains."""
+
     domain: str
     count: int = Field(1, ge=1, le=MAX_HOSTS)
     per_block: int | None = Field(None, ge=1)
@@ -58,12 +61,14 @@ class Queue(QueueSpec):
 class Training(Model):
     """Work at six floating-point operations for each parameter and token."""
 
-    parameters: float = Field(gt=0, le=1e18)
-    tokens: float = Field(gt=0, le=1e21)
+    parameters: float = Field(ge=1, le=1e18)
+    tokens: float = Field(ge=1, le=1e21)
     mfu: float = Field(ge=1e-6, le=1)
 
 
 class JobEntry(Model):
+    """One entry of `jobs`."""
+
     name: _Name
     namespace: _Name = "default"
     submit_at: Seconds = 0
@@ -92,6 +97,8 @@ class JobManifest(StatusModel):
 
 
 class TraceColumns(Model):
+    """The column, or product of columns, that gives each field of a traced job."""
+
     name: _Name | None = None
     submit_at: _Name | None = None
     work: _Name | None = None
@@ -115,6 +122,8 @@ class BadHosts(Model):
 
 
 class Failures(Model):
+    """Host faults: random ones at a rate, or those of a trace."""
+
     per_thousand_host_days: float | None = Field(None, ge=0, le=1e9)
     repair: Seconds = DEFAULT_REPAIR
     burst: float = Field(1, ge=1, le=10_000)
@@ -144,6 +153,8 @@ class Crash(Target):
 
 
 class ScriptedEvent(Model):
+    """One entry of `events`: something that happens to a job at a given time."""
+
     at: Seconds
     fail: Target | None = None
     notice: Target | None = None
@@ -176,6 +187,8 @@ class ScriptedEvent(Model):
 
 
 class Costs(Model):
+    """What any job pays. docs/simulation.md says when."""
+
     detect: Seconds = 10
     pod_start: Seconds = 60
     worker_start: Seconds = 30
@@ -184,7 +197,31 @@ class Costs(Model):
     checkpoint: Seconds = 5
 
 
+class CostsWithMemory(Costs):
+    """Adds what only jobs with in-memory checkpoints or standby pay."""
+
+    memory_save: Seconds = 0.5
+    memory_stall: Seconds = 0.02
+    memory_restore: Seconds = 5
+    standby_start: Seconds = 15
+    step: Seconds = 15
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stall_follows_the_copy(cls, data: object) -> object:
+        """Both grow with the size of the state, so the stall keeps its share unless it is given."""
+        if not isinstance(data, dict) or "memoryStall" in data or "memorySave" not in data:
+            return data
+        try:
+            copy = _seconds(data["memorySave"])
+        except ValueError:
+            return data  # the field's own check reports it
+        return {**data, "memoryStall": f"{copy * _STALL_SHARE:.6f}s"}
+
+
 class ScenarioFile(CatalogueExtension):
+    """A scenario as it is written."""
+
     version: int = 1
     description: str = ""
     duration: Seconds | None = Field(None, gt=0)
@@ -195,7 +232,7 @@ class ScenarioFile(CatalogueExtension):
     trace: Trace | None = None
     failures: Failures | None = None
     events: list[ScriptedEvent] = Field([])
-    costs: Costs = Costs()
+    costs: CostsWithMemory = CostsWithMemory()
 
     @field_validator("version")
     @classmethod

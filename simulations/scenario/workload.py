@@ -14,6 +14,8 @@ from sliceway.topology.shape import Carve, Shape
 
 @dataclass(frozen=True, slots=True)
 class SimulatedJob:
+    """A job of the scenario or of its trace."""
+
     spec: JobSpec  # its name is unique, and is the job's id in the core
     submit_at: float
     work: float  # seconds at full size
@@ -36,6 +38,25 @@ class TraceSummary:
     read: float
     left_out: float
     rounding: float
+
+
+def expected_saves(jobs: Sequence[SimulatedJob], fleet_chips: int, duration: float, save: float) -> float:
+    """Roughly how many saves to storage a run would simulate, if each takes `save` seconds."""
+    saves = 0.0
+    chip_seconds = 0.0
+    for job in jobs:
+        interval = job.spec.checkpoint_interval
+        if interval is None or job.submit_at >= duration:
+            continue
+        if interval == "auto":
+            # It is 30 s for saves that cost nothing, and grows with their cost.
+            interval = 30 + 100 * math.sqrt(save)
+        seconds = min(duration - job.submit_at, job.spec.time_limit or math.inf)
+        count = min(job.work / interval, seconds / (interval + save))
+        saves += count
+        chip_seconds += job.chips * count * (interval + save)
+    # Jobs that ask for more chip time than the fleet has cannot all run for so long.
+    return saves * min(1, fleet_chips * duration / chip_seconds) if chip_seconds else 0
 
 
 def servable_shapes(

@@ -29,7 +29,8 @@ def remarks(sweep: Sweep) -> list[str]:
 
 
 def table(sweep: Sweep) -> tables.Table:
-    paths, metrics = list(sweep.points[0].values), _telling_metrics(sweep)
+    paths = list(sweep.points[0].values)
+    metrics = _varying_metrics(sweep)
     last_words = [path.rpartition(".")[2] for path in paths]
     if len(set(last_words)) == len(paths):
         paths = last_words
@@ -47,26 +48,26 @@ def table(sweep: Sweep) -> tables.Table:
 
 
 def to_csv(sweep: Sweep) -> str:
-    text, first = io.StringIO(), sweep.points[0]
+    text = io.StringIO()
+    first = sweep.points[0]
+    costs = dict.fromkeys(name for point in sweep.points for name in point.costs)
     writer = csv.writer(text, lineterminator="\n")
     figures = [name for metric in first.metrics for name in (metric, f"{metric}Ci95")]
-    writer.writerow(
-        [*first.values, "policy", "seeds", *figures, *(f"assumed.{name}" for name in first.costs)]
-    )
+    writer.writerow([*first.values, "policy", "seeds", *figures, *(f"assumed.{name}" for name in costs)])
     for point in sweep.points:
         numbers = [number for each in point.metrics.values() for number in (each.mean, each.ci95)]
         writer.writerow(
-            [*point.values.values(), point.policy, len(sweep.seeds), *numbers, *point.costs.values()]
+            [*point.values.values(), point.policy, len(sweep.seeds), *numbers, *map(point.costs.get, costs)]
         )
     return text.getvalue()
 
 
 def to_html(sweep: Sweep) -> str:
-    figures = [_chart(sweep, metric) for metric in _telling_metrics(sweep)]
+    figures = [_chart(sweep, metric) for metric in _varying_metrics(sweep)]
     return page(sweep.scenario, heading(sweep), [*figures[:1], table(sweep), *figures[1:]], remarks(sweep))
 
 
-def _telling_metrics(sweep: Sweep) -> list[str]:
+def _varying_metrics(sweep: Sweep) -> list[str]:
     """Goodput, and whatever else is not the same in every run."""
     first = sweep.points[0].metrics
     return [

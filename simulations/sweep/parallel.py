@@ -36,7 +36,7 @@ def map_on_ray(function: Callable[[Item], Output], items: Sequence[Item], addres
         raise InputError("--ray-address needs Ray: pip install 'sliceway[ray]'") from None
     if address.startswith(("http://", "https://")):
         raise InputError("--ray-address takes the head's HOST:6379, ray://HOST:10001 or auto, not a URL")
-    # For the address `local`, which starts a head. With the first alone, that reports that reports are off.
+    # The address `local` starts a head. With only the first variable set, it still sends one usage report.
     if os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0") == "0":
         os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "none")
     try:

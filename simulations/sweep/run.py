@@ -26,6 +26,8 @@ class Estimate(JsonObject):
 
 
 class Point(JsonObject):
+    """One combination of values under one policy, averaged over the seeds."""
+
     values: dict[str, str]
     policy: str
     costs: dict[str, float]
@@ -79,7 +81,7 @@ def run_sweep(
         scenario=variants[0].name,
         seeds=[run.resolved.seed for run in runs[:seeds]],
         points=[
-            Point(values, policy, resolved.costs.to_json(), _estimates(figures[index * seeds :][:seeds]))
+            Point(values, policy, resolved.assumed_costs(), _estimates(figures[index * seeds :][:seeds]))
             for index, ((values, resolved), policy) in enumerate(points)
         ],
     )
@@ -101,7 +103,8 @@ def _parse_axes(axes: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _split_outside_brackets(text: str) -> list[str]:
-    values, depth = [""], 0
+    values = [""]
+    depth = 0
     for token in re.split(r"([][{},])", text):
         depth += (token in ("[", "{")) - (token in ("]", "}"))
         if token == "," and depth == 0:
@@ -124,6 +127,8 @@ def _measure(run: _Run) -> Figures:
         "faults": result.fleet.faults,
         "restarts": sum(job.restarts for job in result.jobs),
         "preemptions": sum(job.preemptions for job in result.jobs),
+        "resumedFromMemory": sum(job.resumed_from.memory for job in result.jobs),
+        "resumedFromStorage": sum(job.resumed_from.storage for job in result.jobs),
     }
 
 
@@ -131,7 +136,8 @@ def _estimates(runs: Sequence[Figures]) -> dict[str, Estimate]:
     estimates = {}
     for metric in runs[0]:
         values = [value for run in runs if (value := run[metric]) is not None]
-        mean, half_width = statistics.fmean(values) if values else None, margin(values)
+        mean = statistics.fmean(values) if values else None
+        half_width = margin(values)
         estimates[metric] = Estimate(
             *(None if each is None else round(each, 6) for each in (mean, half_width))
         )

@@ -110,7 +110,7 @@ class CellParser:
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        """What the table's other numbers show. Failing that, comma-separated files use a point."""
+        """The mark that the table's other numbers use. If none shows, a comma-separated file uses a point."""
         marks = set()
         for row in self._table.rows:
             for cell in row.cells:

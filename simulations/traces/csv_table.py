@@ -68,6 +68,8 @@ def split_unit(heading: str) -> tuple[str, float | None]:
 
 @dataclass(frozen=True)
 class CsvTable:
+    """A header and its rows. JSON and SWF traces are read into one too."""
+
     path: Path
     headings: Sequence[str]
     rows: Sequence[Row]
@@ -109,7 +111,7 @@ class CsvTable:
 
 
 def read_table(path: Path, text: str, known: Collection[str]) -> CsvTable:
-    """The header is the early line with the most `known` names, which passes over any title."""
+    """Takes as the header the early line with the most `known` names, so that titles are skipped."""
     lines = text.split("\n", _LINES_ABOVE_HEADER)
     if not text.strip():
         raise InputError(f"{path}: is empty")
@@ -132,7 +134,7 @@ def read_table(path: Path, text: str, known: Collection[str]) -> CsvTable:
 
 
 def _header_candidates(lines: Sequence[str], known: Collection[str]) -> Iterator[tuple[int, int, int, str]]:
-    """Sortable, best first: by known names, then by a real delimiter's width, then by line."""
+    """Each early line under each delimiter. The least has the most known names, then the most cells."""
     for number, line in enumerate(lines):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])

@@ -42,7 +42,8 @@ def read_fault_trace(path: Path, unit: float | None = None) -> FaultTrace:
         table = _json_table(path, text)
     else:
         table = read_table(path, text, {*_HOST, *_START, *_END, *_LENGTH, *_KIND})
-    host, start = table.find(_HOST), table.find(_START)
+    host = table.find(_HOST)
+    start = table.find(_START)
     if host is None:
         raise table.missing("the host that failed", "call it `host`")
     if start is None:
@@ -70,7 +71,9 @@ def _faults(
         else:
             timed.append((at, row))
     cells.refuse_day_numbers(start, [at for at, _ in timed])
-    end, length, kind = table.find(_END), table.find(_LENGTH), table.find(_KIND)
+    end = table.find(_END)
+    length = table.find(_LENGTH)
+    kind = table.find(_KIND)
     if kind and not end and not length:
         yield from _paired(table, timed, host, kind, skipped)
         return
@@ -90,7 +93,8 @@ def _paired(
     """Each end closes its host's oldest open fault, since a host that is down can fail again."""
     open_since: defaultdict[str, deque[float]] = defaultdict(deque)
     for at, row in sorted(timed, key=lambda each: (each[0], normalized(each[1][kind]) in _ENDS)):
-        word, name = normalized(row[kind]), row[host]
+        word = normalized(row[kind])
+        name = row[host]
         if word in _STARTS:
             open_since[name].append(at)
         elif word not in _ENDS:

@@ -62,6 +62,8 @@ class TracedJob:
 
 @dataclass(frozen=True, slots=True)
 class JobTrace:
+    """The usable rows of a trace, and an account of the others."""
+
     jobs: list[TracedJob]
     skipped: Counter[str]  # rows by reason
     skipped_chip_seconds: float  # of those skipped rows that have both a size and a duration
@@ -93,6 +95,8 @@ def read_job_trace(
 
 @dataclass(frozen=True, slots=True)
 class _Product:
+    """A field's value: the product of some columns and a constant."""
+
     columns: tuple[Column, ...]
     factor: float = 1
 
@@ -102,6 +106,8 @@ class _Product:
 
 
 class _JobReader:
+    """Finds the column for each field of a job, and reads the rows."""
+
     def __init__(self, table: CsvTable, mapped: Mapping[str, str], unit: float | None) -> None:
         self.skipped: Counter[str] = Counter()
         self.skipped_chip_seconds = 0.0
@@ -124,7 +130,9 @@ class _JobReader:
 
     def _usable_rows(self) -> Iterator[TracedJob]:
         for number, row in enumerate(self._table.rows, start=1):
-            submit_at, chips, work = self._read(row, "submitAt"), self._read(row, "chips"), self._work(row)
+            submit_at = self._read(row, "submitAt")
+            chips = self._read(row, "chips")
+            work = self._work(row)
             if submit_at is None or submit_at < 0:
                 self.skipped["no submission time"] += 1
                 self.skipped_chip_seconds += max(0, chips or 0) * max(0, work or 0)
@@ -135,7 +143,8 @@ class _JobReader:
             elif work > MAX_DURATION or chips > 1e9:
                 raise InputError(f"{self._table.path}, line {row.line}: is over 100 years or a billion chips")
             else:
-                priority, limit = self._read(row, "priority"), self._read(row, "timeLimit")
+                priority = self._read(row, "priority")
+                limit = self._read(row, "timeLimit")
                 yield TracedJob(
                     name=self._text(row, "name") or str(number),
                     submit_at=submit_at,
@@ -171,7 +180,8 @@ class _JobReader:
         return None if value is None else value * product.factor
 
     def _product(self, field: str, text: str) -> _Product:
-        columns, factor = [], 1.0
+        columns = []
+        factor = 1.0
         for term in text.split("*"):
             if column := self._table.find([normalized(term)]):
                 columns.append(column)
@@ -185,6 +195,7 @@ class _JobReader:
         return _Product(tuple(columns), factor)
 
     def _fill_gaps(self) -> None:
+        """Derives the required fields that have no column of their own, or says which is missing."""
         fields = self._fields
         hosts, per_host = fields.pop("hosts", None), fields.pop("chipsPerHost", None)
         if "chips" not in fields and hosts and per_host:

@@ -94,8 +94,9 @@ def _list_scenarios(as_json: bool) -> None:
     if as_json:
         _print_json([{"name": name, "description": text} for name, text in described.items()])
         return
+    width = max(map(len, described)) + 2
     for name, text in described.items():
-        print(f"{name:16}{text}")
+        print(f"{name:{width}}{text}")
 
 
 def _policies(policy: str | None, compare: bool) -> list[str]:
@@ -109,7 +110,8 @@ def _policies(policy: str | None, compare: bool) -> list[str]:
 def _run(
     scenario: ResolvedScenario, policies: Sequence[str], check: bool, as_json: bool, report: Path | None
 ) -> None:
-    results, histories = [], [History() for _ in policies]
+    results = []
+    histories = [History() for _ in policies]
     for policy, history in zip(policies, histories, strict=True):
         with _progress_bar(policy) as progress:
             kept = history if report else None
@@ -153,7 +155,7 @@ def _print_json(value: object) -> None:
 
 
 def _check_writable(path: Path, scenario: str) -> None:
-    """Before the run, which may be long."""
+    """Refuses a bad output file before the run, which may be long."""
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"{path}: cannot be written; name a file in a folder that exists")
     if path.resolve() == Path(scenario).resolve():

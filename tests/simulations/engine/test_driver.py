@@ -216,3 +216,46 @@ def test_the_check_catches_a_policy_that_gives_chips_twice(
 
     with pytest.raises(SlicewayError, match=r"an invariant broke .* twice"):
         run(tmp_path, fleet=pools(2), jobs=[job(slices=2)])
+
+
+def test_a_stop_waits_for_news_of_a_second_dead_host_so_two_faults_cost_one_restart(tmp_path: Path) -> None:
+    second = {**FAULT, "at": "2005s", "fail": {"job": "a", "slice": 1}}
+    spares = job(slices=2, spareSlices=2, compile={}, **SAVES)
+
+    result = run(tmp_path, fleet=pools(4), jobs=[spares], events=[FAULT, second])
+
+    assert (result.jobs[0].restarts, spent(result)["lost"]) == (1, 2015 - 1395)
+
+
+def test_a_stop_gives_up_on_a_dead_host_whose_news_is_slower_than_its_deadline(tmp_path: Path) -> None:
+    second = {**FAULT, "at": "2100s", "fail": {"job": "a", "slice": 1}}
+    spares = job(slices=2, spareSlices=2, compile={}, **SAVES)
+
+    result = run(tmp_path, fleet=pools(4), jobs=[spares], events=[FAULT, second], costs={"detect": "200s"})
+
+    # The stop at 2200 has a second of grace, and then 30 seconds.
+    assert (result.jobs[0].restarts, spent(result)["lost"]) == (1, 2231 - 1395)
+
+
+def test_of_crashes_at_one_instant_the_first_is_reported(tmp_path: Path) -> None:
+    crashes = [{"at": "10m", "crash": {"job": "a", "host": host}} for host in (3, 1)]
+
+    result = run(tmp_path, fleet=pools(1), jobs=[job(recovery={"maxRestarts": 0})], events=crashes)
+
+    assert "rank 3" in result.jobs[0].message
+    assert not result.notes
+
+
+def test_a_run_that_ends_during_a_hang_does_not_count_it_as_training(tmp_path: Path) -> None:
+    events = [{"at": "1200s", "hang": {"job": "a"}}]
+
+    result = run(tmp_path, duration="1500s", fleet=pools(1), jobs=[job()], events=events, costs="none")
+
+    assert spent(result) == {"productive": 1200, "lost": 300}
+
+
+def test_a_start_that_would_time_out_on_a_cluster_is_allowed_and_noted(tmp_path: Path) -> None:
+    result = run(tmp_path, fleet=pools(1), jobs=[job()], costs={"compile": "1h"})
+
+    assert (result.jobs[0].phase, result.jobs[0].restarts) == ("Succeeded", 0)
+    assert "startTimeout of 30m" in result.notes[0]

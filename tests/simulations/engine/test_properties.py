@@ -93,9 +93,26 @@ def random_scenario(seed: int) -> dict[str, Any]:
     return scenario
 
 
+def with_memory(scenario: dict[str, Any]) -> dict[str, Any]:
+    """The same scenario, in which most jobs that have an agent also save in memory."""
+    draw = Random(scenario["seed"])
+    for spec in (each["spec"] for each in scenario["jobs"]):
+        if "agent" not in spec and draw.random() < 0.8:
+            schedule = draw.choice([{}, {"steps": 1}, {"steps": 7}, {"interval": "3m"}])
+            spec.setdefault("checkpoint", {})["memory"] = {
+                **schedule,
+                "mode": draw.choice(["Overlapped", "Blocking"]),
+            }
+            spec.setdefault("recovery", {})["standby"] = draw.random() < 0.5
+    return scenario
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_a_random_scenario_settles_and_its_books_add_up(seed: int, tmp_path: Path) -> None:
-    plan, history = scenario_of(tmp_path, **random_scenario(seed)), History()
+@pytest.mark.parametrize("memory", [False, True], ids=["storage", "memory"])
+def test_a_random_scenario_settles_and_its_books_add_up(seed: int, memory: bool, tmp_path: Path) -> None:
+    written = with_memory(random_scenario(seed)) if memory else random_scenario(seed)
+    plan = scenario_of(tmp_path, **written)
+    history = History()
     policy = "sliceway" if seed % 4 else list(PROFILES)[1 + seed // 4 % 2]
 
     result = simulate(plan, policy, check=True, history=history)

@@ -4,7 +4,7 @@ import pytest
 
 from sliceway.api.errors import InputError
 from sliceway.simulations.scenario.load import ResolvedScenario, load_scenario
-from tests.support.scenarios import job, pools, run
+from tests.support.scenarios import job, pools, run, scenario_of
 
 SCENARIO = """\
 fleet:
@@ -64,6 +64,7 @@ def test_a_scenario_reads_the_same_however_it_was_typed(text: str, tmp_path: Pat
             "{parameters: 1e9, tokens: 1e9, mfu: 50}",
             "line 5: .*mfu: must be less than or equal to 1",
         ),
+        ("1h30m", "{parameters: 1e-320, tokens: 1, mfu: 1}", "line 5: .*parameters: must be greater"),
         ("    work: 1h30m\n", "", "line 4: .*work: is required"),
         ("accelerator: v5e-16", "accelerator: v5e-17", "line 7: .*the nearest: v5e-16"),
         ("count: 4", "count: 4, carve: cubes", "line 2: .*cubes needs"),
@@ -105,6 +106,40 @@ def test_a_mistake_is_refused_with_its_line(old: str, new: str, message: str, tm
 def test_a_bad_or_boundless_section_is_refused(extra: str, message: str, tmp_path: Path) -> None:
     with pytest.raises(InputError, match=rf"s.yaml, line \d+: .*{message}"):
         load(tmp_path, SCENARIO + extra)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["jobs.big.work=36500d", "jobs.big.spec.checkpoint.interval=1s"],
+        ["jobs.big.work=null", "duration=36500d", "jobs.big.spec.checkpoint.interval=auto", "costs=none"],
+        ["jobs.big.work=null", "jobs.big.spec.timeLimit=36500d", "jobs.big.spec.checkpoint.interval=1m"],
+    ],
+    ids=["work", "duration", "timeLimit"],
+)
+def test_a_run_of_too_many_saves_is_refused(overrides: list[str], tmp_path: Path) -> None:
+    with pytest.raises(InputError, match=r"would save about [\d,]+ times; the limit is 10,000,000"):
+        load(tmp_path, SCENARIO, *overrides)
+
+
+def test_jobs_that_must_take_turns_count_as_one_toward_the_limit_of_saves(tmp_path: Path) -> None:
+    jobs = [job(f"job-{index}", None, checkpoint={"interval": "10s"}) for index in range(100)]
+
+    assert len(scenario_of(tmp_path, duration="365d", fleet=pools(1), jobs=jobs).jobs) == 100
+
+
+def test_copying_every_few_steps_needs_steps_that_take_time(tmp_path: Path) -> None:
+    with pytest.raises(InputError, match=r"line 6: .*costs.step is 0s"):
+        load(tmp_path, SCENARIO + "      checkpoint: {memory: {steps: 1}}\ncosts: {step: 0s}")
+
+
+@pytest.mark.parametrize(
+    ("costs", "stall"), [("{}", 0.02), ("{memorySave: 5s}", 0.2), ("{memorySave: 5s, memoryStall: 1s}", 1)]
+)
+def test_an_overlapped_stall_follows_the_copy_unless_it_is_given(
+    costs: str, stall: float, tmp_path: Path
+) -> None:
+    assert load(tmp_path, SCENARIO + f"costs: {costs}").costs.memory_stall == stall
 
 
 def test_a_file_past_the_size_limit_is_refused(tmp_path: Path) -> None:
