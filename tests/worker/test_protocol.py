@@ -42,6 +42,8 @@ def test_method_path_is_the_protos():
         ("$(EMPTY)", ""),
         ("$(REFERS)", "$(A)"),
         ("$(x$(A))", "$(x$(A))"),
+        ("$(A)$($$", "1$($"),
+        pytest.param("$(" * 500_000, "$(" * 500_000, id="many that never close"),
     ],
 )
 def test_references_expand_as_in_kubernetes(word, expanded):

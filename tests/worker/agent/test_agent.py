@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from sliceway.worker import protocol
-from sliceway.worker.agent.main import read_settings
+from sliceway.worker.agent.settings import read_settings
 from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import PATIENCE, certificate, running_pod
 from tests.support.cluster import wait_for
@@ -187,6 +187,32 @@ def test_worker_outlives_the_coordinator_and_its_news_is_sent_again(pod):
     assert pod.expect("progress", step=6).step_seconds > 0
     state = pod.expect("hello").state
     assert (state.attempt, state.exited, state.exit_code) == (1, True, 9)
+
+
+def test_hello_names_the_open_vote_and_the_last_committed_one(pod):
+    pod.launch("sleep", "1000")
+    pod.start()
+    committed = pb.Propose(attempt=1, id=1, plan=pb.SavePlan(step=5, every=5))
+    aborted = pb.Propose(attempt=1, id=2, plan=pb.SavePlan(step=6))
+    undecided = pb.Propose(attempt=1, id=3, plan=pb.SavePlan(step=7), memory=True)
+    for proposal, commit in [(committed, True), (aborted, False), (undecided, None)]:
+        pod.order(propose=proposal)
+        assert pod.expect("vote", proposal=proposal.id).accepted
+        if commit is not None:
+            pod.order(decide=pb.Decide(attempt=1, proposal=proposal.id, commit=commit))
+
+    def reconnect():
+        pod.coordinator.stop()
+        pod.coordinator.start()
+        hello = pod.expect("hello")
+        return list(hello.undecided_proposal), list(hello.committed_proposal)
+
+    assert reconnect() == ([undecided], [committed])
+    for proposal in (3, 3, 2):
+        pod.order(decide=pb.Decide(attempt=1, proposal=proposal, commit=True))
+    pod.order(scan=pb.Scan(id=1))
+    pod.expect("checkpoints", scan=1)  # so the orders before it have arrived
+    assert reconnect() == ([], [committed, undecided])
 
 
 def test_bad_log_pattern_does_not_stop_the_worker(pod):

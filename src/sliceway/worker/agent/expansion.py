@@ -9,7 +9,10 @@ _VARIABLE = re.compile(r"\$\((\w+)\)")
 
 def expand(word: str, env: Mapping[str, str]) -> str:
     """`$$` gives `$`; an unknown variable stays as it is written; values are not expanded again."""
-    return _REFERENCE.sub(lambda found: "$" if found[1] is None else env.get(found[1], found[0]), word)
+    # No reference ends after the last ")". Searching there would take quadratic time on many a "$(".
+    end = word.rfind(")") + 1
+    head = _REFERENCE.sub(lambda found: "$" if found[1] is None else env.get(found[1], found[0]), word[:end])
+    return head + word[end:].replace("$$", "$")
 
 
 def with_template(given: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:

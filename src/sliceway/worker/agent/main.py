@@ -1,6 +1,7 @@
 """The agent: each worker container's first process. Run as `python -m sliceway.worker.agent -- COMMAND…`.
 
-It outlives the attempts, which it runs as its children, so a restart writes no pod. It listens on no port.
+It runs each attempt as a child and outlives it, so a restart needs no new pod. It listens on a port only
+if the job has in-memory checkpoints.
 """
 
 import asyncio
@@ -9,19 +10,18 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Coroutine, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Coroutine
 
-from sliceway.worker import bundle, protocol
+from sliceway.worker import bundle
 from sliceway.worker.agent.async_wait import in_thread, until
-from sliceway.worker.agent.attempt import Attempt
+from sliceway.worker.agent.attempt import Attempt, Container
 from sliceway.worker.agent.checkpoints import scan as checkpoints
 from sliceway.worker.agent.output.pipes import STDERR, Console
 from sliceway.worker.agent.processes.children import Children
 from sliceway.worker.agent.session import Session, open_channel
+from sliceway.worker.agent.settings import Settings, read_settings
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
-_SCAN_SECONDS = 60.0
 _FAREWELL_SECONDS = 1.0
 # After its own SIGTERM the agent waits this long to hear of a last save, and lets that take this much
 # of the grace. The rest is the worker's.
@@ -29,58 +29,15 @@ _PROPOSAL_SECONDS = 5.0
 _LAST_SAVE_SHARE = 2 / 3
 
 
-@dataclass(frozen=True)
-class Settings:
-    command: list[str]
-    coordinator: str
-    ca: bytes
-    identity: pb.Hello
-    grace: float
-    worker_env: dict[str, str]
-
-
-def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
-    def required(name: str) -> str:
-        if not env.get(name):
-            raise ValueError(f"{name} is not set; the controller sets it on each worker container")
-        return env[name]
-
-    def number(name: str, default: int) -> float:
-        text = env.get(name) or str(default)
-        if not text.replace(".", "", 1).isdecimal():
-            raise ValueError(f"{name} must be a number, not {text!r}")
-        return float(text)
-
-    command = list(arguments[1:] if arguments[:1] == ["--"] else arguments)
-    if not command and protocol.ENV_COMMAND not in env:
-        raise ValueError(f"there is no command: give it after `--`, or in {protocol.ENV_COMMAND}")
-    if "-----BEGIN CERTIFICATE-----" not in required(protocol.ENV_CA):
-        raise ValueError(f"{protocol.ENV_CA} must be a certificate in PEM")
-    return Settings(
-        command=command or protocol.decode_command(env[protocol.ENV_COMMAND]),
-        coordinator=required(protocol.ENV_COORDINATOR),
-        ca=env[protocol.ENV_CA].encode(),
-        identity=pb.Hello(
-            job_uid=required(protocol.ENV_JOB),
-            pod=required(protocol.ENV_POD),
-            pod_uid=env.get(protocol.ENV_POD_UID, ""),
-            worker=int(number(protocol.ENV_WORKER, 0)),
-            token=required(protocol.ENV_TOKEN),
-            ip=env.get(protocol.ENV_IP, ""),
-        ),
-        grace=number(protocol.ENV_GRACE, 30),
-        worker_env={name: value for name, value in env.items() if not name.startswith(protocol.ENV_PREFIX)},
-    )
-
-
 class Agent:
-    """The session's `Worker`, with real processes."""
+    """Obeys the coordinator's orders with real processes. It is the session's `Worker`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._console = Console()
         self._children = Children()
-        self._session = Session(settings.identity, self._complain)
+        self._session = Session(settings.identity, self._complain, optional=self)
+        self._container = Container(settings, self._session, self._children, self._console)
         self._attempt: Attempt | None = None
         self._running: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -105,12 +62,10 @@ class Agent:
 
     def start(self, order: pb.Start) -> None:
         previous = self._attempt
-        self._attempt = Attempt(order, self._session, self._children, self._console)
+        self._attempt = Attempt(order, self._container)
         if self._finish:
             self._attempt.stop(grace=0)
-        self._running = self._launch(
-            self._attempt.run(self._settings.command, self._settings.worker_env, previous)
-        )
+        self._running = self._launch(self._attempt.run(previous))
 
     def stop(self, order: pb.Stop) -> None:
         if self._attempt:
@@ -130,6 +85,17 @@ class Agent:
         if self._attempt:
             self._launch(self._attempt.saves.decide(order))
 
+    def follow(self, order: pb.Follow) -> None:
+        if self._attempt:
+            self._attempt.progress.follow()
+            self._launch(self._attempt.progress.report())
+
+    def sources(self, order: pb.Sources) -> None:
+        pass
+
+    def standby(self, order: pb.Standby) -> None:
+        pass
+
     def finish(self, order: pb.Finish) -> None:
         self._finish = order
         self._launch(self._leave(self._settings.grace))
@@ -137,10 +103,13 @@ class Agent:
     async def _scan(self, order: pb.Scan) -> None:
         attempt = self._session.state.attempt
         try:
-            found = await asyncio.wait_for(in_thread(lambda: checkpoints.scan(order.layout)), _SCAN_SECONDS)
+            found = await asyncio.wait_for(
+                in_thread(lambda: checkpoints.scan(order.layout)), checkpoints.SECONDS
+            )
         except TimeoutError:
-            found = pb.Checkpoints(problem=f"{order.layout.dir} gave no answer in {_SCAN_SECONDS:.0f}s")
-        found.attempt, found.scan = attempt, order.id
+            found = checkpoints.no_answer(order.layout)
+        found.attempt = attempt
+        found.scan = order.id
         self._session.send_checkpoints(found)
 
     def _terminate(self) -> None:
@@ -151,6 +120,7 @@ class Agent:
             self._launch(self._save_and_leave())
 
     async def _save_and_leave(self) -> None:
+        """After the agent's own SIGTERM, gives the coordinator time to arrange a last save, then stops."""
         grace = self._settings.grace
         began = time.monotonic()
         attempt = self._attempt
@@ -183,7 +153,7 @@ class Agent:
         self._launch(self._console.say(line, STDERR))
 
     def _launch(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        """If the work fails the agent ends, so that its pod is replaced rather than left deaf."""
+        """If the work fails the agent ends, so that its pod is replaced and does not ignore orders."""
 
         def done(task: asyncio.Task[None]) -> None:
             self._tasks.remove(task)

@@ -11,6 +11,7 @@ stands at DEST/ld.so, and the loader at DEST/ld.so.real.
 """
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,9 +21,18 @@ _HIDDEN = "SLICEWAY_HIDDEN_"  # launcher.c puts this before the names that the l
 
 def command(dest: str | os.PathLike[str], module: str = "sliceway.worker.agent") -> list[str]:
     """Runs a module of sliceway.worker from the bundle that is, or will be, at `dest`."""
-    root = Path(dest)
+    return [*_python(Path(dest)), "-m", module]
+
+
+def own_python() -> list[str]:
+    """Starts this interpreter again, in or out of a bundle, for a script that needs no packages."""
+    root = location()
+    return _python(root) if root else [sys.executable, "-I", "-S"]
+
+
+def _python(root: Path) -> list[str]:
     loader = [str(root / "ld.so"), "--library-path", str(root / "lib")]
-    return [*loader, str(root / "bin/python"), "-I", "-S", "-X", "utf8", "-m", module]
+    return [*loader, str(root / "bin/python"), "-I", "-S", "-X", "utf8"]
 
 
 def location() -> Path | None:

@@ -2,20 +2,19 @@
 
 import asyncio
 import os
-import re
 import select
 import threading
-import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from sliceway.worker.agent.async_wait import in_thread
-from sliceway.worker.helper.step_timing import StepTimer
+from sliceway.worker.agent.output.log_pattern import LogSteps
+from sliceway.worker.agent.output.matcher import LONGEST_LINE
 
 STDOUT, STDERR = 1, 2
 
 _TAIL_BYTES = 2048
-_LONGEST_LINE = 16_384  # of a longer one, only the end is searched for a step
-_LINE_END = re.compile(rb"[\r\n]")
+_HELD_BYTES = 65_536
 
 
 class Console:
@@ -35,35 +34,62 @@ class Console:
                 except BlockingIOError:
                     select.select([], [stream], [])
 
+    def write_line(self, line: str, stream: int = STDERR) -> None:
+        """Prints a line of the agent's own, at the start of a line. It can block, so call it in a thread."""
+        for unfinished in (STDERR, STDOUT):
+            if self._mid_line[unfinished]:
+                self.write(unfinished, b"\n")
+        self.write(stream, f"{line}\n".encode(errors="replace"))
+
     async def say(self, line: str, stream: int = STDOUT) -> None:
-        """Prints a line of the agent's own, at the start of a line."""
-
-        def write() -> None:
-            for unfinished in (STDERR, STDOUT):
-                if self._mid_line[unfinished]:
-                    self.write(unfinished, b"\n")
-            self.write(stream, f"{line}\n".encode(errors="replace"))
-
-        await asyncio.wait([in_thread(write)], timeout=2)
+        await asyncio.wait([in_thread(lambda: self.write_line(line, stream))], timeout=2)
 
 
 class Output:
-    """One attempt's two pipes, each copied by a thread so that a slow reader never blocks the agent."""
+    """A command's two pipes, each copied by a thread so that a slow reader never blocks the agent.
 
-    def __init__(self, console: Console, pattern: re.Pattern[str] | None) -> None:
-        self.pace = StepTimer()
+    Nothing is passed on until `show` is called, so a standby's output is not taken for the attempt's.
+    """
+
+    def __init__(self, console: Console) -> None:
         self._console = console
-        self._pattern = pattern
+        self._steps: LogSteps | None = None
         self._tail = b""
         self._lock = threading.Lock()
         self._open: set[int] = set()
+        self._busy: set[int] = set()  # pipes whose last read has not reached `_steps` yet
+        self._showing = threading.Lock()
+        self._held: dict[int, bytes] | None = {STDOUT: b"", STDERR: b""}
 
-    def open(self, stream: int) -> int:
-        """Returns the end to write to, which the caller closes."""
-        source, sink = os.pipe()
-        self._open.add(source)
-        threading.Thread(target=self._copy, args=(source, stream), daemon=True).start()
-        return sink
+    @contextmanager
+    def pipes(self) -> Iterator[tuple[int, int]]:
+        """Gives the ends to write to, for standard output and error, and closes them afterwards."""
+        sinks = []
+        try:
+            for stream in (STDOUT, STDERR):
+                source, sink = os.pipe()
+                sinks.append(sink)
+                self._open.add(source)
+                threading.Thread(target=self._copy, args=(source, stream), daemon=True).start()
+            yield sinks[0], sinks[1]
+        finally:
+            for sink in sinks:
+                os.close(sink)
+
+    def show(self, steps: LogSteps | None) -> None:
+        """Prints what was held back, and from now on passes everything on and reads steps from it."""
+        self._steps = steps
+        self._showing.acquire()
+        held = self._held or {}
+        self._held = None
+
+        def print_held() -> None:
+            for stream, data in held.items():
+                if data:
+                    self._console.write(stream, data)
+            self._showing.release()
+
+        threading.Thread(target=print_held, daemon=True).start()
 
     def tail(self) -> str:
         tail = self._tail
@@ -72,12 +98,14 @@ class Output:
         return tail.decode(errors="replace").strip("\r\n")
 
     def is_caught_up(self) -> bool:
-        """Whether all that was written so far is in the tail."""
+        """Whether all that was written so far is in the tail, and has been searched for steps."""
         with self._lock:
-            return not select.select(list(self._open), [], [], 0)[0]
+            if self._busy or select.select(list(self._open), [], [], 0)[0]:
+                return False
+        return self._steps is None or self._steps.is_caught_up()
 
     def is_closed(self) -> bool:
-        return not self._open
+        return not self._open and self.is_caught_up()
 
     def _copy(self, source: int, stream: int) -> None:
         unfinished = b""
@@ -86,20 +114,24 @@ class Output:
             with self._lock:
                 data = os.read(source, 65_536)
                 self._tail = (self._tail + data)[-_TAIL_BYTES:]
-                if self._pattern:
-                    *lines, unfinished = _LINE_END.split(unfinished + (data or b"\n"))
-                    unfinished = unfinished[-_LONGEST_LINE:]
-                    self._read_step(self._pattern, lines)
+                self._busy.add(source)
+            if self._steps:
+                text = unfinished + (data or b"\n")
+                end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+                unfinished = text[end:][-LONGEST_LINE:]
+                if end:
+                    self._steps.feed(text[:end])
+            with self._lock:
+                self._busy.remove(source)
                 if not data:
                     self._open.remove(source)
                     os.close(source)
                     return
-            self._console.write(stream, data)
+            self._pass_on(stream, data)
 
-    def _read_step(self, pattern: re.Pattern[str], lines: list[bytes]) -> None:
-        for line in reversed(lines):
-            if found := pattern.search(line[-_LONGEST_LINE:].decode(errors="replace")):
-                with suppress(ValueError, TypeError):
-                    if (step := int(found[1])) < 2**63:
-                        return self.pace.reach(step, time.monotonic())
-        return None
+    def _pass_on(self, stream: int, data: bytes) -> None:
+        with self._showing:
+            if self._held is not None:
+                self._held[stream] = (self._held[stream] + data)[-_HELD_BYTES:]
+                return
+        self._console.write(stream, data)

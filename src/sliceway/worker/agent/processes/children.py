@@ -45,6 +45,8 @@ class Children:
     """Makes this process the parent of its descendants' orphans, and reaps them all."""
 
     def __init__(self) -> None:
+        # The leaders of process groups that are not the worker's: a standby, and the log pattern's matcher.
+        self.spared: set[int] = set()
         self._groups: dict[int, Group] = {}
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -69,19 +71,35 @@ class Children:
                 group.exit_code.set_result(code if code >= 0 else 128 - code)
 
     def send_all(self, number: int) -> bool:
-        """Signals every descendant, in whatever group. Returns whether there was one to signal."""
+        """Signals the worker's processes, in whatever group. Returns whether there was one to signal."""
         if not self.reap():
             return False
         found = False
-        for process in descendants():
+        for process in self.of_worker():
             with suppress(psutil.Error):
                 process.send_signal(number)
                 found = True
         return found
 
+    def of_worker(self) -> list[psutil.Process]:
+        """Every descendant that does not belong to one of `spared`, parents before their children."""
+        return [process for process, owner in self._owners() if owner is None]
 
-def descendants() -> list[psutil.Process]:
-    try:
-        return psutil.Process().children(recursive=True)
-    except (OSError, psutil.Error):
-        return []  # there is no /proc
+    def of_spared(self, leader: int) -> list[psutil.Process]:
+        return [process for process, owner in self._owners() if owner == leader]
+
+    def _owners(self) -> list[tuple[psutil.Process, int | None]]:
+        """Each descendant, with the spared process that it descends from or shares a group with."""
+        try:
+            descendants = psutil.Process().children(recursive=True)
+        except (OSError, psutil.Error):
+            return []  # there is no /proc
+        owners: dict[int, int] = {}
+        for process in descendants:
+            with suppress(OSError, psutil.Error):
+                group = os.getpgid(process.pid)
+                if group in self.spared:
+                    owners[process.pid] = group
+                elif process.ppid() in owners:
+                    owners[process.pid] = owners[process.ppid()]
+        return [(process, owners.get(process.pid)) for process in descendants]

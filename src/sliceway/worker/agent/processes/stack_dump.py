@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 
-from sliceway.worker.agent.processes.children import descendants
 from sliceway.worker.helper.control_file import STACKS_PREFIX, STACKS_SIGNAL
 
 SECONDS = 3.0
@@ -19,7 +18,7 @@ _MOST_CHARACTERS = 16_384
 _MOST_PER_PROCESS = 6_000
 
 
-def dump_stacks(helper_folder: str | None, env: Mapping[str, str]) -> str:
+def dump_stacks(processes: list[psutil.Process], helper_folder: str | None, env: Mapping[str, str]) -> str:
     """Blocks for up to about SECONDS."""
     deadline = time.monotonic() + SECONDS
     py_spy = shutil.which("py-spy", path=env.get("PATH"))
@@ -29,7 +28,7 @@ def dump_stacks(helper_folder: str | None, env: Mapping[str, str]) -> str:
         return not (helper_folder and Path(helper_folder, f"{STACKS_PREFIX}{process.pid}").exists())
 
     # The program's own processes come first, ahead of a launcher's or Ray's.
-    for process in sorted(descendants(), key=lacks_helper)[:_MOST_PROCESSES]:
+    for process in sorted(processes, key=lacks_helper)[:_MOST_PROCESSES]:
         with suppress(psutil.Error, OSError, subprocess.SubprocessError):
             sections.append(_describe(process))
             # No one process may use up the time of the others.

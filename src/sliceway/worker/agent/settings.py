@@ -1,0 +1,57 @@
+"""The agent's arguments, and the variables that the controller sets on its container."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sliceway.worker import protocol
+from sliceway.worker.protocol import coordinator_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Settings:
+    command: list[str]
+    coordinator: str
+    ca: bytes
+    identity: pb.Hello
+    grace: float  # seconds, after the agent's own SIGTERM
+    worker_env: dict[str, str]  # the container's variables, less the agent's own
+    memory_folder: str  # empty without in-memory checkpoints
+    memory_bytes: int
+
+
+def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
+    """Raises ValueError, naming the variable that is missing or wrong."""
+
+    def required(name: str) -> str:
+        if not env.get(name):
+            raise ValueError(f"{name} is not set; the controller sets it on each worker container")
+        return env[name]
+
+    def number(name: str, default: int) -> float:
+        text = env.get(name) or str(default)
+        if not text.replace(".", "", 1).isdecimal():
+            raise ValueError(f"{name} must be a number, not {text!r}")
+        return float(text)
+
+    command = list(arguments[1:] if arguments[:1] == ["--"] else arguments)
+    if not command and protocol.ENV_COMMAND not in env:
+        raise ValueError(f"there is no command: give it after `--`, or in {protocol.ENV_COMMAND}")
+    if "-----BEGIN CERTIFICATE-----" not in required(protocol.ENV_CA):
+        raise ValueError(f"{protocol.ENV_CA} must be a certificate in PEM")
+    return Settings(
+        command=command or protocol.decode_command(env[protocol.ENV_COMMAND]),
+        coordinator=required(protocol.ENV_COORDINATOR),
+        ca=env[protocol.ENV_CA].encode(),
+        identity=pb.Hello(
+            job_uid=required(protocol.ENV_JOB),
+            pod=required(protocol.ENV_POD),
+            pod_uid=env.get(protocol.ENV_POD_UID, ""),
+            worker=int(number(protocol.ENV_WORKER, 0)),
+            token=required(protocol.ENV_TOKEN),
+            ip=env.get(protocol.ENV_IP, ""),
+        ),
+        grace=number(protocol.ENV_GRACE, 30),
+        worker_env={name: value for name, value in env.items() if not name.startswith(protocol.ENV_PREFIX)},
+        memory_folder=env.get(protocol.ENV_MEMORY_DIR, ""),
+        memory_bytes=int(number(protocol.ENV_MEMORY_BYTES, 0)),
+    )
