@@ -73,7 +73,7 @@ def test_storage_libraries_load_from_the_bundle(chroot):
 
 def test_python_without_sliceway_gets_the_helper_from_the_bundled_agent(image, tmp_path):
     with running_pod(tmp_path) as pod:
-        program = "import sliceway.worker as w; w.report_step(3); print(w.__file__)"
+        program = "import sliceway.worker as w; w.save_in_memory(3, {}); print(w.__file__)"
         pod.launch(sys.executable, "-S", "-c", program, agent=bundle.command(image / "sliceway"))
         pod.start(reports=True)
         assert pod.ended().exit_code == 0

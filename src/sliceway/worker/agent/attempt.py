@@ -12,6 +12,7 @@ from sliceway.worker import protocol
 from sliceway.worker.agent.async_wait import in_thread, until
 from sliceway.worker.agent.checkpoints.watch import CheckpointWatch
 from sliceway.worker.agent.expansion import expand, with_template
+from sliceway.worker.agent.memory import MemoryTier
 from sliceway.worker.agent.output.log_pattern import LogSteps
 from sliceway.worker.agent.output.pipes import Console, Output
 from sliceway.worker.agent.processes import stack_dump
@@ -35,6 +36,7 @@ class Container:
     session: Session
     children: Children
     console: Console
+    memory: MemoryTier | None
 
 
 class Attempt:
@@ -96,6 +98,8 @@ class Attempt:
 
     async def _environment(self) -> dict[str, str]:
         env = with_template(self._order.env, self._container.settings.worker_env)
+        if self._container.memory:
+            env = await self._container.memory.begin_attempt(self._order) | env
         if self.saves.folder:
             env[ENV_FOLDER] = self.saves.folder
         if self._order.log_pattern:
@@ -152,6 +156,8 @@ class Attempt:
         await until(lambda: not self._children.send_all(signal.SIGKILL) and group.is_empty())
 
     async def _end(self) -> None:
+        if self._container.memory:
+            self._container.memory.end_attempt()
         await until(self._output.is_closed, 2)
         if self._log_steps:
             self._log_steps.close()

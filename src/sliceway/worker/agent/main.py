@@ -16,6 +16,7 @@ from sliceway.worker import bundle
 from sliceway.worker.agent.async_wait import in_thread, until
 from sliceway.worker.agent.attempt import Attempt, Container
 from sliceway.worker.agent.checkpoints import scan as checkpoints
+from sliceway.worker.agent.memory import MemoryTier
 from sliceway.worker.agent.output.pipes import STDERR, Console
 from sliceway.worker.agent.processes.children import Children
 from sliceway.worker.agent.session import Session, open_channel
@@ -37,7 +38,11 @@ class Agent:
         self._console = Console()
         self._children = Children()
         self._session = Session(settings.identity, self._complain, optional=self)
-        self._container = Container(settings, self._session, self._children, self._console)
+        self._memory: MemoryTier | None = None
+        if settings.memory_folder:
+            ip = settings.identity.ip
+            self._memory = MemoryTier(settings.memory_folder, settings.memory_bytes, ip, self._session)
+        self._container = Container(settings, self._session, self._children, self._console, self._memory)
         self._attempt: Attempt | None = None
         self._running: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -47,6 +52,8 @@ class Agent:
     async def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._terminate)
+        if self._memory:
+            await self._memory.open()
         # A new channel for each try, because the last may be stuck to a standby replica.
         session = self._launch(
             self._session.run(lambda: open_channel(self._settings.coordinator, self._settings.ca), self)
@@ -91,10 +98,12 @@ class Agent:
             self._launch(self._attempt.progress.report())
 
     def sources(self, order: pb.Sources) -> None:
-        pass
+        if self._memory:
+            self._memory.sources(order)
 
     def standby(self, order: pb.Standby) -> None:
-        pass
+        if self._memory:
+            self._memory.prepare_spare()
 
     def finish(self, order: pb.Finish) -> None:
         self._finish = order

@@ -33,11 +33,11 @@ def pack(dest: Path) -> None:
     files = {"bin/python": python}
     files |= {f"python/{name}": source for name, source in _standard_library()}
     files |= {f"python/{name}": source for name, source in _installed(_DISTRIBUTIONS)}
-    shared = [worker.parent / "__init__.py", worker.parent / "backoff.py"]
-    for source in [*shared, *worker.rglob("*.py"), *worker.rglob("*.pyc")]:
+    backoff = worker.parent / "backoff.py"
+    for source in [worker.parent / "__init__.py", backoff, *worker.rglob("*.py"), *worker.rglob("*.pyc")]:
         files[f"python/{source.relative_to(worker.parent.parent)}"] = source
     # Without sliceway/__init__.py, so that it does not hide a whole Sliceway that the image has.
-    for source in [worker / "__init__.py", *(worker / "helper").rglob("*.py")]:
+    for source in [worker / "__init__.py", backoff, *(worker / "helper").rglob("*.py")]:
         files[f"helper/{source.relative_to(worker.parent.parent)}"] = source
     files |= _shared_libraries(python, [source for source in files.values() if source.suffix == ".so"])
     if launcher := shutil.which("sliceway-launcher"):
