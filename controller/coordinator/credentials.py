@@ -35,8 +35,12 @@ class CoordinatorCredentials:
         digest = hmac.digest(self.token_key, f"{job_uid}/{pod}".encode(), hashlib.sha256)
         return base64.urlsafe_b64encode(digest[:24]).decode()
 
+    def peer_secret(self, job_uid: str) -> str:
+        """What one job's agents prove to each other. No pod can have this name, so it is no pod's token."""
+        return self.token(job_uid, "/peers")
+
     def accepts(self, job_uid: str, pod: str, token: str) -> bool:
-        return hmac.compare_digest(self.token(job_uid, pod).encode(), token.encode())
+        return "/" not in pod and hmac.compare_digest(self.token(job_uid, pod).encode(), token.encode())
 
 
 def generate() -> CoordinatorCredentials:

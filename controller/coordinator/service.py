@@ -1,22 +1,20 @@
-"""What agents connect to. It checks who is speaking, and passes their words to the job."""
+"""The gRPC service that agents connect to. It authenticates each stream and hands it to its job."""
 
 import asyncio
 import ipaddress
 import itertools
 import logging
-import math
 import socket
 from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
-from sliceway.controller.coordinator.connection import AgentConnection
-from sliceway.controller.coordinator.credentials import CoordinatorCredentials
+from sliceway.controller.context import Context
 from sliceway.controller.coordinator.workers import WorkerGroup
-from sliceway.controller.pods.slot import PodSlot
 from sliceway.controller.runtime.work_queue import pause
 from sliceway.controller.wire import server, tls
 from sliceway.controller.wire.connection import Service, Status, Stream
+from sliceway.scheduler.coordination import PodKey
 from sliceway.worker import protocol
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
@@ -24,30 +22,34 @@ log = logging.getLogger(__name__)
 
 HELLO_SECONDS = 60
 
-CrewOf = Callable[[str], WorkerGroup | None]  # by the job's UID
+# Finds the job's agents and the pod that a Hello names, if that pod is in the job's placement.
+FindPod = Callable[[pb.Hello], tuple[WorkerGroup, PodKey] | None]
 
 
-async def serve(
-    address: str, identity: CoordinatorCredentials, crew_of: CrewOf, listening: asyncio.Event
-) -> None:
+async def serve(address: str, context: Context, find: FindPod, listening: asyncio.Event) -> None:
+    credentials = context.identity
     service = Service(
-        tls.server_context(identity.certificate, identity.key),
+        tls.server_context(credentials.certificate, credentials.key),
         protocol.METHOD_PATH,
-        lambda stream: _Caller(stream, identity, crew_of),
+        lambda stream: _AttachHandler(stream, context, find),
     )
     listener = await _listen(address)
     listening.set()
     await server.serve(listener, service)
 
 
-class _Caller:
-    """Nobody, until its Hello has been accepted."""
+class _AttachHandler:
+    """Handles one stream, which is unauthenticated until it has sent a valid Hello."""
 
-    __slots__ = ("_crew_of", "_deadline", "_identity", "_seat", "_stream")
+    __slots__ = ("_connection", "_context", "_deadline", "_find", "_group", "_job", "_stream")
 
-    def __init__(self, stream: Stream, identity: CoordinatorCredentials, crew_of: CrewOf) -> None:
-        self._stream, self._identity, self._crew_of = stream, identity, crew_of
-        self._seat: tuple[WorkerGroup, PodSlot, AgentConnection] | None = None
+    def __init__(self, stream: Stream, context: Context, find: FindPod) -> None:
+        self._stream = stream
+        self._context = context
+        self._find = find
+        self._group: WorkerGroup | None = None
+        self._job = ""
+        self._connection = 0
         self._deadline = asyncio.get_running_loop().call_later(
             HELLO_SECONDS, stream.end, Status.DEADLINE_EXCEEDED, "no Hello came"
         )
@@ -58,38 +60,35 @@ class _Caller:
         except DecodeError:
             self._stream.end(Status.INVALID_ARGUMENT, "the message is not a Report")
             return
-        if self._seat is None:
+        if self._group:
+            with self._context.guard.working_for(self._job):
+                self._group.receive(self._connection, report)
+        else:
             self._greet(report.hello)
-        elif _fits_in_status(report):
-            group, slot, link = self._seat
-            group.receive(slot, link, report)
 
     def ended(self) -> None:
         self._deadline.cancel()
-        if self._seat:
-            group, slot, link = self._seat
-            group.detach(slot, link)
+        if self._group:
+            with self._context.guard.working_for(self._job):
+                self._group.detach(self._connection)
 
     def _greet(self, hello: pb.Hello) -> None:
         self._deadline.cancel()
-        if not self._identity.accepts(hello.job_uid, hello.pod, hello.token):
+        if not self._context.identity.accepts(hello.job_uid, hello.pod, hello.token):
             self._stream.end(Status.UNAUTHENTICATED, "the token is not this pod's")
-        elif not _is_address(hello.ip):
+            return
+        if not _is_address(hello.ip):
             self._stream.end(Status.INVALID_ARGUMENT, "the pod has no IP address")
-        elif (group := self._crew_of(hello.job_uid)) and (slot := group.berth_of(hello)):
-            link = AgentConnection(hello, self._stream)
-            self._seat = (group, slot, link)
-            group.attach(slot, link)
-        else:
-            self._stream.end(Status.NOT_FOUND, "the pod is not in its job's placement")
-
-
-def _fits_in_status(report: pb.Report) -> bool:
-    """A number that the API server refuses would keep its job from ever writing a status again."""
-    if report.HasField("progress"):
-        progress = report.progress
-        return progress.step < 2**63 and math.isfinite(progress.step_seconds + progress.save_seconds)
-    return all(each.step < 2**63 for each in report.checkpoints.committed)
+            return
+        self._job = hello.job_uid
+        with self._context.guard.working_for(self._job):
+            if found := self._find(hello):
+                group, pod = found
+                if (connection := group.attach(self._stream, hello, pod)) is not None:
+                    self._group = group
+                    self._connection = connection
+                    return
+        self._stream.end(Status.NOT_FOUND, "the pod is not in its job's placement")
 
 
 async def _listen(address: str) -> socket.socket:

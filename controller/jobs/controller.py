@@ -1,119 +1,121 @@
-"""All jobs: routes each object, pod and action to the job that it belongs to."""
+"""All jobs: routes each object, pod, agent and action to the job that it belongs to."""
 
 import asyncio
-import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection
 from functools import partial
+from itertools import count
 
 from sliceway.api import names
-from sliceway.controller.cluster.priority_classes import Priorities
+from sliceway.controller.cluster.node_annotations import annotate_node
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.workers import WorkerGroup
-from sliceway.controller.jobs.dry_run import DryRunValidator
-from sliceway.controller.jobs.reconciler import JobReconciler
-from sliceway.controller.jobs.spec_handler import JobSpecHandler
+from sliceway.controller.jobs.reconciler import JobReconciler, JobRuntime
+from sliceway.controller.jobs.spec_handler import JobSpecHandler, JobSpecHandlers
 from sliceway.controller.jobs.status_writer import JobObject
-from sliceway.controller.pods import compile_pods
-from sliceway.controller.pods.reconciler import end_pod, key_of
+from sliceway.controller.pods import compile as compile_pods
+from sliceway.controller.pods.folder_writers import FolderWriters
+from sliceway.controller.pods.reconciler import end_pod
+from sliceway.controller.pods.slot import key_of
 from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.objects import Pod
+from sliceway.scheduler import FINAL
 from sliceway.scheduler import actions as act
-from sliceway.scheduler.model.stages import Stage
-from sliceway.scheduler.persistence import record
-
-log = logging.getLogger(__name__)
+from sliceway.scheduler.coordination import PodKey
+from sliceway.worker.protocol import coordinator_pb2 as pb
 
 SWEEP_SECONDS = 1
-UNSEEN_SWEEPS = 10
+SWEEPS_BETWEEN_RESYNCS = 10
 
 
 class JobController:
-    def __init__(self, context: Context, priorities: Priorities) -> None:
-        self._context, self._priorities = context, priorities
-        self._validator = DryRunValidator(context.client)
-        self._submissions: dict[str, JobSpecHandler] = {}
-        self._runners: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
-        self._left_alone: set[str] = set()
-        self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
-        self._dismissed: set[tuple[str, bool]] = set()
+    """Each job has a `JobSpecHandler`, which reads it, and a `JobReconciler` once the core knows it."""
 
-    def take_over(self, jobs: list[JobObject], pods: list[Pod], skipped: Collection[str]) -> None:
-        """Rebuild everything from the lists, then let the core decide."""
-        driver, records = self._context.driver, {}
+    def __init__(self, context: Context, handlers: JobSpecHandlers) -> None:
+        self._context = context
+        self._new_handler = partial(handlers.create, on_entered=self._entered)
+        self._handlers: dict[str, JobSpecHandler] = {}
+        self._reconcilers: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
+        self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
+        self._terminated: set[tuple[str, bool]] = set()  # pods' UIDs, and whether they were to be kept
+        self._folder_writers = FolderWriters(context.driver.tell)
+
+    def take_over(self, jobs: list[JobObject], pods: list[Pod]) -> None:
+        """Rebuilds everything from the lists, and then lets the core decide."""
+        driver, working_for = self._context.driver, self._context.guard.working_for
         by_age = sorted(
             jobs, key=lambda job: (job.metadata.creation_timestamp, int(job.metadata.resource_version))
         )
-        for job in (job for job in by_age if not job.metadata.deletion_timestamp):
-            submission = JobSpecHandler(self._context, self._validator, self._priorities, job)
-            try:
-                if submission.uid in skipped:
-                    raise record.UnreadableRecord("it keeps making the controller fail; its log says how")
-                if text := submission.status.written.get("placement"):
-                    saved = record.decode(text)
-                    if submission.invalid and (saved.slices or saved.leaving):
-                        raise record.UnreadableRecord(submission.invalid)
-                    records[submission.uid] = saved
-            except record.UnreadableRecord as error:
-                log.error("leaving the job and its pods as they are: %s", error, extra={"job": job.title})
-                self._context.recorder.record(
-                    submission.status.reference, "NotManaged", str(error), warning=True
-                )
-                self._left_alone.add(submission.uid)
-            else:
-                self._submissions[submission.uid] = submission
+        for job in by_age:
+            if not job.metadata.deletion_timestamp:
+                self._handlers[job.metadata.uid] = self._new_handler(job)
 
-        known = [(uid, self._submissions[uid].core_spec(), saved) for uid, saved in records.items()]
-        actions = driver.core.take_over(known, time.time())
+        recorded = [
+            (uid, each.core_spec(), each.record) for uid, each in self._handlers.items() if each.record
+        ]
+        actions = driver.core.take_over(recorded, time.time())
         pods_of = defaultdict(list)
         for pod in pods:
-            pods_of[self._owner(pod)].append(pod)
-        for uid, saved in records.items():
-            runner = self._runners[uid] = self._submissions[uid].attach_runner()
-            if runner.group:
-                runner.group.resume_path = saved.resume_path
-                runner.group.slots.adopt(pods_of[uid])
-                runner.group.expect_agents()
+            pods_of[self._owner(pod), pod.metadata.namespace].append(pod)
+        for uid, spec, _ in recorded:
+            with working_for(uid):
+                reconciler = self._reconcilers[uid] = self._handlers[uid].attach_runner()
+                if reconciler.runtime:
+                    reconciler.runtime.pods.adopt(pods_of[uid, spec.namespace])
         for pod in pods:
-            self.pod_changed(pod)
-        for uid, submission in self._submissions.items():
-            if uid in records:
-                submission.resume()
-            else:
-                submission.submit()
+            with working_for(self._owner(pod) or pod.metadata.uid):
+                self.pod_changed(pod)
+        for uid, handler in self._handlers.items():
+            with working_for(uid):
+                if uid in self._reconcilers:
+                    handler.resume()
+                else:
+                    handler.submit()
         driver.start(actions)
 
-    def group(self, uid: str) -> WorkerGroup | None:
-        runner = self._runner(uid)
-        return runner.group if runner else None
+    def find_pod(self, hello: pb.Hello) -> tuple[WorkerGroup, PodKey] | None:
+        """The job's agents and the pod that an agent names, if that very pod is in the job's placement."""
+        runtime = self._runtime(hello.job_uid)
+        slot = runtime.pods.by_name.get(hello.pod) if runtime else None
+        return (runtime.workers, slot.key) if runtime and slot and slot.uid == hello.pod_uid != "" else None
+
+    # Jobs.
 
     def changed(self, job: JobObject) -> None:
         uid = job.metadata.uid
         if job.metadata.deletion_timestamp:
             self.removed(job)
-        elif uid in self._submissions:
-            self._submissions[uid].edited(job)
-        elif uid not in self._left_alone:
-            self._submissions[uid] = JobSpecHandler(self._context, self._validator, self._priorities, job)
-            self._submissions[uid].submit()
+        elif uid in self._handlers:
+            self._handlers[uid].edited(job)
+        else:
+            self._handlers[uid] = self._new_handler(job)
+            self._handlers[uid].submit()
 
     def removed(self, job: JobObject) -> None:
         uid = job.metadata.uid
-        self._runner(uid)  # it must outlive its submission
-        self._left_alone.discard(uid)
-        if submission := self._submissions.pop(uid, None):
-            submission.withdraw()
-        group = self.group(uid)
+        if handler := self._handlers.pop(uid, None):
+            handler.withdraw()
+        runtime = self._runtime(uid)
         for pod in self._pods.get(uid, {}).values():
-            slot = group and group.slots.by_name.get(pod.metadata.name)
+            slot = runtime and runtime.pods.by_name.get(pod.metadata.name)
             if not slot or slot.released:  # the others go when the core releases them
-                self._dismiss(pod, keep=False)
+                self._terminate(pod, keep=False)
 
     def priorities_changed(self) -> None:
-        for submission in self._submissions.values():
-            submission.follow_priority()
+        for uid, handler in self._handlers.items():
+            with self._context.guard.working_for(uid):
+                handler.follow_priority()
+
+    def _entered(self, uid: str) -> None:
+        """The core has been told of the job."""
+        reconciler = self._handlers[uid].runner
+        assert reconciler is not None
+        self._reconcilers[uid] = reconciler
+        for pod in list(self._pods.get(uid, {}).values()):
+            self.pod_changed(pod)
+
+    # Pods.
 
     def pod_changed(self, pod: Pod) -> None:
         uid = self._owner(pod)
@@ -121,102 +123,84 @@ class JobController:
             self._context.nodes.count_pod(pod)
             return
         self._pods[uid][pod.metadata.uid] = pod
-        runner = self._runner(uid)
-        if runner and runner.group and (slot := runner.group.slots.claim(pod)):
-            runner.group.pod_changed(slot, pod)
+        runtime = self._runtime(uid)
+        if runtime and runtime.pods.pod_changed(pod):
             return
         self._context.nodes.count_pod(pod)
-        if uid in self._left_alone:
+        handler = self._handlers.get(uid)
+        if handler is None or handler.unmanaged or self._folder_writers.knows(pod):
+            self._folder_writers.pod_changed(pod)
+        if handler and handler.unmanaged:
             return
-        live = runner is not None and not runner.job.deleted
-        if runner and live and runner.compiler and (size := compile_pods.size_of(pod)):
-            runner.compiler.pod_changed(size, pod)
+        if handler and runtime and (size := compile_pods.size_of(pod)):
+            runtime.compile_pods.pod_changed(size, pod)
         else:
-            self._dismiss(pod, keep=bool(runner and live and runner.job.finished))
+            self._terminate(pod, keep=handler is not None and self._context.driver.core.stage(uid) in FINAL)
 
     def pod_removed(self, pod: Pod) -> None:
         uid = self._owner(pod) or ""
         self._context.nodes.forget_pod(pod)
-        self._dismissed -= {(pod.metadata.uid, False), (pod.metadata.uid, True)}
+        self._folder_writers.pod_removed(pod)
+        self._terminated -= {(pod.metadata.uid, False), (pod.metadata.uid, True)}
         if self._pods.get(uid, {}).pop(pod.metadata.uid, None) and not self._pods[uid]:
             del self._pods[uid]
-        runner = self._runner(uid)
-        if runner and runner.group and (slot := runner.group.slots.claim(pod)):
-            runner.group.pod_deleted(slot)
-        elif runner and runner.compiler and (size := compile_pods.size_of(pod)):
-            runner.compiler.pod_deleted(size)
-
-    def deliver(self, actions: list[act.Action], changed: list[str]) -> None:
-        for action in actions:
-            if isinstance(action, act.Quarantine):
-                self._quarantine(action)
-            elif runner := self._runner(action.job):
-                runner.take(action)
-                changed.append(action.job)
-                if isinstance(action, act.Evict) and (preemptor := self._runner(action.preemptor)):
-                    runner.follow(preemptor)
-        for uid in changed:
-            if runner := self._runner(uid):
-                runner.wake()
-                if uid not in self._context.driver.core.jobs:
-                    del self._runners[uid]
-
-    async def sweep(self) -> None:
-        """A waiting job's reason changes with the fleet, without any event of its own."""
-        state, versions, sweeps = self._context.driver.core.state, dict[str, object](), 0
-        while True:
-            await asyncio.sleep(SWEEP_SECONDS)
-            sweeps += 1
-            current = {
-                family: (state.fleet.pool(family).version, *state.reservations.get(family, ()))
-                for family in state.line.families()
-            }
-            moved = {family for family, version in current.items() if versions.get(family) != version}
-            versions = dict(current)
-            if moved or sweeps % UNSEEN_SWEEPS == 0:
-                for runner in self._runners.values():
-                    if runner.job.stage is Stage.QUEUED and runner.job.family in moved:
-                        runner.wake_in_time()
-                    if runner.group and sweeps % UNSEEN_SWEEPS == 0:
-                        runner.group.slots.look_for_unseen()
+        runtime = self._runtime(uid)
+        if runtime and not runtime.pods.pod_deleted(pod) and (size := compile_pods.size_of(pod)):
+            runtime.compile_pods.pod_deleted(size, pod)
 
     def _owner(self, pod: Pod) -> str | None:
         """The UID of the job that a controller made the pod for, whatever labels others put on theirs."""
         uid = pod.metadata.labels.get(names.JOB_UID_LABEL)
         if uid is None or (key_of(pod) is None and compile_pods.size_of(pod) is None):
             return None
-        runner = self._runner(uid)
-        return uid if runner is None or runner.job.spec.namespace == pod.metadata.namespace else None
+        reconciler = self._reconcilers.get(uid)
+        return uid if reconciler is None or reconciler.job.spec.namespace == pod.metadata.namespace else None
 
-    def _runner(self, uid: str) -> JobReconciler | None:
-        if uid not in self._runners and (submission := self._submissions.get(uid)) and submission.runner:
-            self._runners[uid] = submission.runner
-        return self._runners.get(uid)
+    def _runtime(self, uid: str) -> JobRuntime | None:
+        reconciler = self._reconcilers.get(uid)
+        return reconciler.runtime if reconciler else None
 
-    def _dismiss(self, pod: Pod, keep: bool) -> None:
-        """A pod outside the recorded placement is deleted; a finished job's is only ended."""
+    def _terminate(self, pod: Pod, keep: bool) -> None:
+        """Deletes a pod that is in no placement. With `keep`, as for a finished job's, only ends it."""
         context, metadata = self._context, pod.metadata
-        if metadata.deletion_timestamp or (keep and pod.finished) or (metadata.uid, keep) in self._dismissed:
+        if metadata.deletion_timestamp or (keep and pod.finished) or (metadata.uid, keep) in self._terminated:
             return
-        self._dismissed.add((metadata.uid, keep))
-        owner, path = metadata.labels[names.JOB_UID_LABEL], paths.pods(metadata.namespace, metadata.name)
+        self._terminated.add((metadata.uid, keep))
+        owner = metadata.labels[names.JOB_UID_LABEL]
         if keep:
             context.writer.submit(
                 owner, partial(end_pod, context, metadata.namespace, metadata.name, metadata.uid)
             )
         else:
+            path = paths.pods(metadata.namespace, metadata.name)
             context.writer.submit(owner, lambda: ignore_gone(context.client.delete(path, metadata.uid)))
 
-    def _quarantine(self, action: act.Quarantine) -> None:
-        context, until = self._context, action.until and names.format_time(action.until)
-        patch = {"metadata": {"annotations": {names.QUARANTINE_ANNOTATION: until}}}
-        context.writer.submit(
-            "", lambda: ignore_gone(context.client.patch(paths.nodes(action.host), patch, type=bytes))
-        )
-        if until:
-            log.warning("quarantined host %s until %s", action.host, until)
-            about = {"apiVersion": "v1", "kind": "Node", "name": action.host, "uid": action.host}
-            undo = f"kubectl annotate node {action.host} {names.QUARANTINE_ANNOTATION}-"
-            context.recorder.record(
-                about, "Quarantined", f"it keeps failing first; to undo: {undo}", warning=True
-            )
+    # The core's decisions.
+
+    def deliver(self, actions: list[act.Action], changed: list[str]) -> None:
+        for action in actions:
+            if isinstance(action, act.Quarantine | act.RecordStrikes):
+                annotate_node(self._context, action)
+            elif reconciler := self._reconcilers.get(action.job):
+                reconciler.take(action)
+                changed.append(action.job)
+                if isinstance(action, act.Evict) and (preemptor := self._reconcilers.get(action.preemptor)):
+                    reconciler.follow(preemptor)
+        for uid in changed:
+            if reconciler := self._reconcilers.get(uid):
+                reconciler.wake()
+                if not self._context.driver.core.knows(uid):
+                    del self._reconcilers[uid]
+
+    async def sweep(self) -> None:
+        """Catches changes that have no event of their own, such as why a job is waiting."""
+        for sweeps in count(1):
+            await asyncio.sleep(SWEEP_SECONDS)
+            for uid in self._context.driver.core.take_reexplained():
+                if reconciler := self._reconcilers.get(uid):
+                    reconciler.wake_in_time()
+            if sweeps % SWEEPS_BETWEEN_RESYNCS == 0:
+                for uid, reconciler in self._reconcilers.items():
+                    if reconciler.runtime and reconciler.runtime.pods.by_name:
+                        with self._context.guard.working_for(uid):
+                            reconciler.runtime.pods.resync()

@@ -1,10 +1,10 @@
-"""One job's side of the controller. A decision is written to status before it is acted on."""
+"""Writes one job's status, and then carries out the core's actions for it."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,192 +12,242 @@ from sliceway.controller.context import Context
 from sliceway.controller.coordinator.workers import WorkerGroup
 from sliceway.controller.jobs import status as statuses
 from sliceway.controller.jobs.status_writer import StatusWriter
-from sliceway.controller.pods.compile_pods import Compiler
+from sliceway.controller.pods.compile import CompilePods
 from sliceway.controller.pods.reconciler import PodReconciler
 from sliceway.controller.pods.specs import PodFactory
-from sliceway.controller.runtime.poison_jobs import working_for
 from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.client import Json
+from sliceway.scheduler import FAULTS, JobView, Phase, Reason, Stage
 from sliceway.scheduler import actions as act
-from sliceway.scheduler.explain import Explanation
-from sliceway.scheduler.model.job import FAULTS, Job
-from sliceway.scheduler.model.slices import Slice, SliceView
-from sliceway.scheduler.model.stages import Phase, Stage
 
 log = logging.getLogger(__name__)
 
 # Status that only reports progress is written this often for one job, and this often for all together.
 PACE_SECONDS = 1.0
 PACED_WRITES_PER_SECOND = 20
+# A victim waits this long for its preemptor's status to be stored, and then goes ahead.
 PREEMPTOR_WAIT_SECONDS = 10
 _BAD_NEWS = (Phase.RECOVERING, Phase.FAILED)
+_STORAGE_WAITS = (Reason.CHECKPOINTS_UNAVAILABLE, Reason.CHECKPOINT_FOLDER_IN_USE)
+# A new leader must know of these before they happen. Stopping and releasing are safe in any case.
+_NEED_A_RECORD = (act.Launch, act.Start, act.Compile)
 
 
-class JobReconciler:
+class JobRuntime:
+    """The parts that act for a valid job: its agents, its worker pods and its compile pods."""
+
     def __init__(
         self,
         context: Context,
-        job: Job,
+        job: JobView,
+        factory: PodFactory,
+        changed: Callable[[], None],
+        refused: Callable[[str], None],
+    ) -> None:
+        self.workers = WorkerGroup(context, job, factory.job, changed)
+        self.pods = PodReconciler(context, job, factory, self.workers, refused)
+        self.compile_pods = CompilePods(context, factory)
+        self.compile_pods.update(job)
+
+    def perform(self, job: JobView, actions: Sequence[act.Action]) -> None:
+        self.workers.perform(job, actions)
+        self.pods.perform(job, actions)
+        self.compile_pods.update(job)
+        for action in actions:
+            if isinstance(action, act.Compile):
+                self.compile_pods.compile(action.slices)
+
+
+class JobReconciler:
+    """One job's side of the controller. It stores each decision in the job's status before it acts on it."""
+
+    def __init__(
+        self,
+        context: Context,
+        uid: str,
         status: StatusWriter,
         factory: PodFactory | None,
         refused: Callable[[str], None],
     ) -> None:
         """A job with no factory is invalid, and gets only a status."""
-        self.job, self.status = job, status
+        job = context.driver.core.job(uid, time.time())
+        assert job is not None
+        self.job = job  # as of the last reconcile
+        self.status = status
         self.generation = 0
-        self.group = self.compiler = None
-        if factory:
-            self.group = WorkerGroup(
-                context, job, factory.job, PodReconciler(context, job, factory, refused), self.wake
-            )
-            self.group.stacks.by_attempt = statuses.stacks_in(status.written)
-            self.compiler = Compiler(context, job, factory, self.wake)
+        self.runtime = JobRuntime(context, job, factory, self.wake, refused) if factory else None
+        if self.runtime:
+            self.runtime.workers.stacks.by_attempt = statuses.stacks_in(status.written)
         self._context = context
+        self._refused = refused
         self._actions: list[act.Action] = []
-        self._preemptors: list[asyncio.Event] = []
-        self._stored: list[asyncio.Event] = []
-        self._stamped = job.finished  # whether this leader's epoch is in the record
+        self._unrecorded: list[act.Action] = []  # held back, because the status could not be stored
+        self._preemptors: list[asyncio.Event] = []  # set when their records are stored
+        self._victims: list[asyncio.Event] = []  # to set when this job's record is stored
+        self._must_write = not job.finished  # the record lacks this leader's epoch, or a decision
         self._record_has_leaving = bool(job.leaving)
         self._written_at = -math.inf
         self._faulted_at: float | None = None
-        self._stale = self._working = False
+        self._stale = False
+        self._working = False
         self._later: asyncio.TimerHandle | None = None
 
     def take(self, action: act.Action) -> None:
         self._actions.append(action)
 
     def follow(self, preemptor: "JobReconciler") -> None:
-        """A victim does nothing until the preemptor's record, which claims its chips, is stored."""
-        self._preemptors.append(stored := asyncio.Event())
-        preemptor._stored.append(stored)
+        """Makes this victim wait until its preemptor's record, which claims the chips, is stored."""
+        stored = asyncio.Event()
+        self._preemptors.append(stored)
+        preemptor._victims.append(stored)
 
     def wake(self) -> None:
         self._stale = True
         if not self._working:
             self._working = True
-            self._context.spawn(self._work())
+            self._context.spawn(self._work(), job=self.job.id)
 
     def wake_in_time(self) -> None:
+        """For a change that can wait for the job's next turn to write."""
+        self._wake_in(self._pace_left())
+
+    def remove_services(self) -> None:
+        if self.runtime:
+            self.runtime.pods.remove_services()
+
+    def _wake_in(self, seconds: float) -> None:
         if self._later is None:
-            self._later = asyncio.get_running_loop().call_later(self._pace_left(), self._wake_later)
+            self._later = self._context.guard.call_later(seconds, self._wake_later, job=self.job.id)
 
     def _wake_later(self) -> None:
         self._later = None
         self.wake()
 
     def _pace_left(self) -> float:
-        pace = max(PACE_SECONDS, len(self._context.driver.core.jobs) / PACED_WRITES_PER_SECOND)
+        pace = max(PACE_SECONDS, self._context.driver.core.job_count() / PACED_WRITES_PER_SECOND)
         return self._written_at + pace - time.monotonic()
 
     async def _work(self) -> None:
-        with working_for(self.job.id):
-            await self._catch_up()
+        while self._stale:
+            await self._await_preemptors()
+            self._context.driver.decide()
+            if not self._preemptors:
+                await self._reconcile()
         self._working = False
 
-    async def _catch_up(self) -> None:
-        while self._stale:
-            while self._preemptors:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._preemptors.pop().wait(), PREEMPTOR_WAIT_SECONDS)
-            self._context.driver.decide()
-            if self._preemptors:
-                continue
-            self._stale = False
-            actions, stored, self._actions, self._stored = self._actions, self._stored, [], []
-            if not self.job.deleted:
-                await self._write_status(urgent=bool(actions or stored))
-            for event in stored:
-                event.set()
-            for action in actions:
-                self._perform(action)
-            if self.group and self.compiler:
-                self.group.review()
-                self.compiler.tidy()
+    async def _await_preemptors(self) -> None:
+        while self._preemptors:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._preemptors.pop().wait(), PREEMPTOR_WAIT_SECONDS)
 
-    async def _write_status(self, urgent: bool) -> None:
-        job, before, now = self.job, self.status.written, time.time()
-        stacks = self.group.stacks.by_attempt if self.group else {}
-        status = statuses.build(job, self._explain(now), self.generation, stacks, before, now)
+    async def _reconcile(self) -> None:
+        # 1. Take the waiting actions, and the view of the job that they led to. The core goes on deciding
+        #    during the write below, and what it decides then is left for the next round.
+        self._stale = False
+        actions, self._actions = self._actions, []
+        victims, self._victims = self._victims, []
+        now = time.time()
+        job = self.job = self._context.driver.core.job(self.job.id, now) or replace(self.job, deleted=True)
+
+        # 2. Store the decision.
+        self._must_write |= bool(actions or victims)
+        stored = job.deleted or await self._write_status(job, now)
+        for victim in victims:
+            victim.set()
+
+        # 3. Act on it.
+        actions = self._with_unrecorded(actions) if stored else self._without_unrecorded(job, actions)
+        if self.runtime:
+            self.runtime.perform(job, actions)
+        for action in actions:
+            if isinstance(action, act.Expire):
+                self._delete_job()
+            elif isinstance(action, act.Evict):
+                message = f"preempted by {action.preemptor_title}"
+                self._context.recorder.record(self.status.reference, "Preempted", message, warning=True)
+
+    def _with_unrecorded(self, actions: list[act.Action]) -> list[act.Action]:
+        earlier, self._unrecorded = _still_wanted(self._unrecorded, actions), []
+        return earlier + actions
+
+    def _without_unrecorded(self, job: JobView, actions: list[act.Action]) -> list[act.Action]:
+        """The API server refuses the job's status. The job may still stop and give its chips back."""
+        safe = [action for action in actions if not isinstance(action, _NEED_A_RECORD)]
+        held_back = [action for action in actions if isinstance(action, _NEED_A_RECORD)]
+        self._unrecorded = _still_wanted(self._unrecorded + held_back, safe)
+        if self._unrecorded or job.stage is Stage.LAUNCHING:
+            self._refused(self.status.refusal)
+        self._wake_in(self.status.retry_seconds)
+        return safe
+
+    def _delete_job(self) -> None:
+        client, job = self._context.client, self.job
+        path = paths.jobs(job.spec.namespace, job.spec.name)
+        self._context.writer.submit(job.id, lambda: ignore_gone(client.delete(path, job.id)))
+
+    async def _write_status(self, job: JobView, now: float) -> bool:
+        """Returns False if the API server refuses the status. A small change may be left for later."""
+        core, before = self._context.driver.core, self.status.written
+        stacks = self.runtime.workers.stacks.by_attempt if self.runtime else {}
+        status = statuses.build(job, core.explain(job.id, now), self.generation, stacks, before, now)
         differences = {key for key in status.keys() | before.keys() if status.get(key) != before.get(key)}
-        if not urgent and self._stamped and differences <= statuses.PACED:
+        if not self._must_write and differences <= statuses.PACED:
             # When the last pod that it gave up has gone, the record must stop showing those chips as held.
             has_left = self._record_has_leaving and not job.leaving
             if differences <= {"seconds", "goodput", "placement"} and not has_left:
-                return
+                return True
             if self._pace_left() > 0:
                 self.wake_in_time()
-                return
-        status["placement"], self._record_has_leaving = self._record(), bool(job.leaving)
-        await self.status.write(status)
-        self._stamped, self._written_at = True, time.monotonic()
-        self._measure(before, status, now)
-        self._announce(before, status)
+                return True
+        status["placement"] = core.record(job.id, self._context.epoch)
+        self._record_has_leaving = bool(job.leaving)
+        stored = await self.status.write(status)
+        self._must_write = not stored
+        if stored:
+            self._written_at = time.monotonic()
+            self._measure(job, before, now)
+            self._record_events(before, status)
+        return stored
 
-    def _live(self, slices: tuple[SliceView, ...]) -> list[Slice]:
-        return [self.job.owned[each.id] for each in slices if each.id in self.job.owned]
-
-    def _record(self) -> str:
-        return self._context.driver.core.record(self.job.id, self._context.epoch)
-
-    def _explain(self, now: float) -> Explanation:
-        why = self._context.driver.core.explain(self.job.id, now)
-        part = self.compiler if self.job.stage is Stage.COMPILING else self.group
-        if part and part.obstacle and self.job.stage in (Stage.COMPILING, Stage.LAUNCHING):
-            return replace(why, message=f"{why.message}; {part.obstacle}")
-        return why
-
-    def _measure(self, before: Json, status: Json, now: float) -> None:
-        """From what was written, because the job may have moved on during the write."""
-        job, metrics = self.job, self._context.metrics
-        if "startedAt" in status and "startedAt" not in before and job.started_at is not None:
-            metrics.waits.labels(job.spec.queue).observe(job.started_at - job.submitted_at)
-        if self._faulted_at is not None and status["attempt"] > before["attempt"]:
+    def _measure(self, job: JobView, before: Json, now: float) -> None:
+        metrics = self._context.metrics
+        if job.started_at is not None and "startedAt" not in before:
+            metrics.waits.labels(job.queue).observe(job.started_at - job.submitted_at)
+        if self._faulted_at is not None and job.attempt > before.get("attempt", 0):
             metrics.recoveries.observe(now - self._faulted_at)
             self._faulted_at = None
-        if status["phase"] == Phase.SUSPENDED:
+        if job.phase is Phase.SUSPENDED:
             self._faulted_at = None
-        elif status["phase"] == Phase.RECOVERING and status["attempts"][-1].get("cause") in FAULTS:
+        elif job.phase is Phase.RECOVERING and job.attempts and job.attempts[-1].cause in FAULTS:
             self._faulted_at = self._faulted_at or now
 
-    def _announce(self, before: Json, status: Json) -> None:
+    def _record_events(self, before: Json, status: Json) -> None:
+        recorder, about = self._context.recorder, self.status.reference
+        phase, reason, message = status["phase"], status["reason"], status["message"]
         if any(before.get(key) != status[key] for key in ("phase", "attempt", "reason")):
-            phase, message = status["phase"], status["message"]
             log.info("%s: %s", phase, message, extra={"job": self.job.title, "attempt": status["attempt"]})
-            if before.get("phase") != phase or status["reason"] == "Held":
-                self._context.recorder.record(self.status.reference, phase, message, phase in _BAD_NEWS)
+            if before.get("phase") != phase or reason == Reason.HELD:
+                recorder.record(about, phase, message, warning=phase in _BAD_NEWS)
+            if reason in _STORAGE_WAITS:
+                recorder.record(about, reason, message, warning=True)
+        for warning in status.get("warnings", ()):
+            if warning not in before.get("warnings", ()):
+                recorder.record(about, warning["reason"], warning["message"], warning=True)
 
-    def _perform(self, action: act.Action) -> None:
-        context, job, group = self._context, self.job, self.group
-        if isinstance(action, act.Expire):
-            path = paths.jobs(job.spec.namespace, job.spec.name)
-            context.writer.submit(job.id, lambda: ignore_gone(context.client.delete(path, job.id)))
-        if group is None or self.compiler is None:
-            return
-        match action:
-            case act.Compile():
-                self.compiler.compile(action.slices)
-            case act.Launch():
-                group.launch(self._live(action.slices))
-            case act.Release():
-                group.release(self._live(action.slices))
-            case act.Abandon():
-                group.slots.abandon(self._live(action.slices))
-            case act.ListCheckpoints():
-                group.scan(action.attempt)
-            case act.Start():
-                group.resume_path = action.resume_path
-                group.start(action.attempt, action.resume_step)
-            case act.Save():
-                group.save(action.attempt)
-            case act.Stop():
-                group.stop(action.attempt, action.grace)
-            case act.GiveUpStop():
-                group.give_up_stop(action.attempt)
-            case act.Evict():
-                context.recorder.record(
-                    self.status.reference,
-                    "Preempted",
-                    f"preempted by {job.evicted_by or 'another job'}",
-                    True,
-                )
+
+def _still_wanted(held_back: list[act.Action], later: list[act.Action]) -> list[act.Action]:
+    """Leaves out the launches and starts that later actions have undone."""
+    released = {each.id for action in later if isinstance(action, act.Release) for each in action.slices}
+    stopped = {action.attempt for action in later if isinstance(action, act.Stop)}
+    wanted: list[act.Action] = []
+    for action in held_back:
+        if isinstance(action, act.Launch):
+            if slices := tuple(each for each in action.slices if each.id not in released):
+                wanted.append(replace(action, slices=slices))
+        elif isinstance(action, act.Start):
+            if action.attempt not in stopped and not any(each.id in released for each in action.slices):
+                wanted.append(action)
+        else:
+            wanted.append(action)
+    return wanted

@@ -3,37 +3,52 @@
 from collections.abc import Mapping
 
 from sliceway.api.names import format_time
+from sliceway.api.status import MAX_STRAGGLERS, MAX_WARNINGS
 from sliceway.kube.client import Json
-from sliceway.scheduler.explain import Explanation
-from sliceway.scheduler.model.job import Attempt, Failure, Job
-from sliceway.scheduler.model.stages import Phase
+from sliceway.scheduler import Attempt, Explanation, Failure, JobView, Phase
 
 # These change with time or with every step, and alone are never a reason to write at once.
 PACED = frozenset(
-    {"step", "checkpointStep", "goodput", "seconds", "placement", "message", "blockedBy", "expectedStart"}
+    {
+        "step",
+        "checkpointStep",
+        "memoryStep",
+        "goodput",
+        "seconds",
+        "placement",
+        "message",
+        "blockedBy",
+        "expectedStart",
+    }
 )
 
 
 def build(
-    job: Job, why: Explanation, generation: int, stacks: Mapping[int, str], before: Json, now: float
+    job: JobView, why: Explanation, generation: int, stacks: Mapping[int, str], before: Json, now: float
 ) -> Json:
     """Everything but `placement`. The field names are those of `api.status`."""
-    goodput = job.goodput(now) if job.shows_goodput else None
+    current = job.attempts[-1] if job.attempts else None
+    warnings = [{"reason": str(each.reason), "message": each.message} for each in job.warnings]
+    stragglers = [
+        {"host": each.host, "rank": each.rank, "ratio": round(each.ratio, 2)} for each in job.stragglers
+    ]
     status = {
         "phase": job.phase.value,
-        "reason": why.reason,
+        "reason": why.reason.value,
         "message": why.message,
         "observedGeneration": generation,
-        "slices": len(job.slices) or (job.current.slices if job.phase is Phase.SUCCEEDED else 0),
+        "slices": len(job.slices) or (current.slices if current and job.phase is Phase.SUCCEEDED else 0),
         "attempt": job.attempt,
         "restarts": job.restarts,
         "countedRestarts": job.counted_restarts,
         "preemptions": job.preemptions,
         "step": job.step,
-        "checkpointStep": job.checkpoint_step if job.checkpoints_known else None,
-        "resumeStep": job.current.resume_step if job.attempts else None,
-        "goodput": None if goodput is None else f"{min(1, goodput):.2f}",
-        "seconds": {activity.value: round(seconds) for activity, seconds in job.ledger.totals(now).items()},
+        "checkpointStep": job.checkpoint_step,
+        "memoryStep": job.memory_step,
+        "resumeStep": current and current.resume_step,
+        "resumeSource": current and current.resume_source and current.resume_source.value,
+        "goodput": None if job.goodput is None else f"{min(1, job.goodput):.2f}",
+        "seconds": {activity.value: round(seconds) for activity, seconds in job.seconds.items()},
         "startedAt": _time(job.started_at),
         "finishedAt": _time(job.finished_at),
         "expectedStart": _time(why.expected_start),
@@ -41,6 +56,8 @@ def build(
         "firstFailure": _failure(job.first_failure, stacks),
         "lastFailure": _failure(job.last_failure, stacks),
         "attempts": [_attempt(attempt) for attempt in job.attempts] or None,
+        "warnings": warnings[:MAX_WARNINGS] or None,
+        "stragglers": stragglers[:MAX_STRAGGLERS] or None,
         "conditions": _conditions(job, why, before.get("conditions", []), now),
     }
     return _present(status)
@@ -51,7 +68,7 @@ def stacks_in(status: Json) -> dict[int, str]:
     return {failure.get("attempt", 0): failure["stacks"] for failure in failures if failure.get("stacks")}
 
 
-def _conditions(job: Job, why: Explanation, before: list[Json], now: float) -> list[Json]:
+def _conditions(job: JobView, why: Explanation, before: list[Json], now: float) -> list[Json]:
     holds = {
         "Admitted": bool(job.slices) or (job.finished and job.started_at is not None),
         "Running": job.phase is Phase.RUNNING,
@@ -67,7 +84,7 @@ def _conditions(job: Job, why: Explanation, before: list[Json], now: float) -> l
         condition = {
             "type": kind,
             "status": str(value),
-            "reason": why.reason,
+            "reason": why.reason.value,
             "lastTransitionTime": since or _time(now),
         }
         conditions.append(condition | ({"message": why.message} if value and kind == "Failed" else {}))
@@ -101,6 +118,8 @@ def _attempt(attempt: Attempt) -> Json:
             "cause": attempt.cause and attempt.cause.value,
             "message": attempt.message or None,
             "resumeStep": attempt.resume_step,
+            "resumeSource": attempt.resume_source and attempt.resume_source.value,
+            "lostSteps": attempt.lost_steps,
             "lostSeconds": None if attempt.ended_at is None else round(attempt.lost_seconds),
         }
     )

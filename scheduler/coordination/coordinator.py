@@ -46,7 +46,8 @@ class Coordinator:
         self._attempt: AttemptTracker | None = None
         self._stop: act.Stop | None = None  # until the next attempt starts
         self._barrier: StopBarrier[Member] | None = None  # until that stop is confirmed
-        self._spares: set[int] = set()  # slice ids
+        self._can_park = False
+        self._spares: set[int] = set()  # the ids of those that have been told to stand by
         self._without_memory: set[Agent] = set()
         for slice_ in job.slices + job.spares + job.leaving:
             if slice_.phase is not SlicePhase.NONE:
@@ -98,8 +99,7 @@ class Coordinator:
                     self._order_stop(action)
                 case act.GiveUpStop():
                     self._give_up_stop(action.attempt)
-        if job.spec.standby:
-            self._prepare_spares()
+        self._prepare_spares()
         if self._barrier:
             self._barrier.review()
             self._report_if_stopped()
@@ -125,6 +125,9 @@ class Coordinator:
             self._outbox.send(agents, orders.Finish(int(self._job.stage is not Stage.SUCCEEDED)))
 
     def _prepare_spares(self) -> None:
+        """Only a program that is known to park starts on a spare; another would train beside the gang."""
+        if not (self._job.spec.standby and self._can_park):
+            return
         known, self._spares = self._spares, {spare.id for spare in self._job.spares}
         for spare in self._job.spares:
             if spare.id not in known:
@@ -365,6 +368,7 @@ class Coordinator:
                 if self._stop is None or self._barrier:
                     attempt.listed(report)
             case reports.Progress():
+                self._can_park |= report.can_park
                 attempt.progressed(agent, report, now)
             case reports.Vote():
                 attempt.voted(agent, report, now)

@@ -107,6 +107,7 @@ class Progress:
     save_seconds: float = 0
     memory_step: int | None = None  # the newest that every rank has sealed
     memory_seconds: float = 0  # how long a copy to memory blocks a step
+    can_park: bool = False  # its program reaches a point at which a standby process can wait
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from statistics import median_low
 
 # A slow rank takes this many times its peers' median, and the difference is this much of a whole step.
 RATIO = 1.5
-SHARE_OF_STEP = 0.1
+SHARE_OF_STEP = 0.2
 # It is a straggler after so many slow reports in a row.
 REPORTS_IN_A_ROW = 3
 # In a larger gang, the median is worked out again only this often.

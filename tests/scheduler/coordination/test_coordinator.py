@@ -106,9 +106,12 @@ def test_a_new_leader_ignores_a_repeated_report_of_an_old_step():
     assert run.job.step == 50
 
 
-def test_only_agents_on_spare_slices_are_told_to_stand_by_and_again_after_a_reconnect():
+def test_spares_stand_by_once_the_program_is_known_to_park_and_are_told_again_after_a_reconnect():
     run = Coordinated(spare_slices=1, standby=True)
     (spare,) = run.job.spares[0].hosts
+    run.step(1)
+    assert not run.got(spare, orders.Standby)
+    run.step(2, can_park=True)
     run.disconnect(spare)
     run.connect(spare)
     assert len(run.got(spare, orders.Standby)) == 2

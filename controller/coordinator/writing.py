@@ -1,0 +1,109 @@
+"""From the coordinator's orders to the protobuf messages that agents read."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from sliceway.render.environment import Gang
+from sliceway.render.resolved_job import ResolvedJob
+from sliceway.scheduler import JobSpec
+from sliceway.scheduler.coordination import orders
+from sliceway.topology.host import Host
+from sliceway.worker.protocol import coordinator_pb2 as pb
+
+
+class OrderWriter:
+    """Adds to one job's orders what the coordinator does not know: variables, patterns and folders."""
+
+    def __init__(self, job: ResolvedJob, hosts: Mapping[str, Host], peer_secret: str) -> None:
+        self._job = job
+        self._hosts = hosts
+        self._peer_secret = peer_secret
+        self._log_pattern = (job.spec.progress and job.spec.progress.log_pattern) or ""
+        self._folder: pb.CheckpointLayout | None = None
+        if (wanted := job.spec.checkpoint) and wanted.dir:
+            self._folder = pb.CheckpointLayout(
+                dir=wanted.dir, format=wanted.format, committed=wanted.committed
+            )
+        self._gang: tuple[orders.AttemptLayout, Gang] | None = None
+
+    def starts(self, order: orders.StartSlice, spec: JobSpec) -> Iterator[pb.Order]:
+        """One message for each of the order's workers."""
+        environments = list(self._gang_of(order.layout).environments(order.index))
+        for worker in order.workers:
+            message = pb.Order()
+            start = message.start
+            start.attempt = order.layout.attempt
+            start.env.update(environments[worker.host_index][worker.worker])
+            start.reports = worker.reports
+            start.first_step_only = not worker.reports
+            start.log_pattern = self._log_pattern
+            start.standby = spec.standby
+            if worker.watches and self._folder:
+                start.watch.CopyFrom(self._folder)
+            if worker.memory and spec.memory:
+                start.memory.CopyFrom(self._memory_plan(worker.memory, spec.memory.blocking))
+            yield message
+
+    def write(self, order: orders.Order) -> pb.Order:
+        """For the orders that are the same for all who get them."""
+        match order:
+            case orders.Stop():
+                return pb.Order(
+                    stop=pb.Stop(
+                        attempt=order.attempt, grace_seconds=order.grace, dump_stacks=order.dump_stacks
+                    )
+                )
+            case orders.ListCheckpoints():
+                return pb.Order(scan=pb.Scan(id=order.request, layout=self._folder))
+            case orders.Propose():
+                plan = _save_plan(order.plan)
+                return pb.Order(
+                    propose=pb.Propose(
+                        attempt=order.attempt, id=order.proposal, plan=plan, memory=order.memory
+                    )
+                )
+            case orders.Decide():
+                return pb.Order(
+                    decide=pb.Decide(attempt=order.attempt, proposal=order.proposal, commit=order.commit)
+                )
+            case orders.Follow():
+                return pb.Order(follow=pb.Follow(attempt=order.attempt))
+            case orders.Sources():
+                return pb.Order(sources=pb.Sources(attempt=order.attempt, sources=_sources(order.sources)))
+            case orders.Standby():
+                return pb.Order(standby=pb.Standby(env=self._job.standby_variables(self._job.spec.slices)))
+            case orders.Finish():
+                return pb.Order(finish=pb.Finish(exit_code=order.exit_code))
+        raise TypeError(f"{type(order).__name__} is not one message")
+
+    def _gang_of(self, layout: orders.AttemptLayout) -> Gang:
+        if self._gang is None or self._gang[0] is not layout:
+            peers = [
+                [self._job.peer(address, self._hosts.get(host)) for host, address in each]
+                for each in layout.slices
+            ]
+            resume = None if layout.resume_step is None else (layout.resume_step, layout.resume_path)
+            self._gang = (layout, self._job.gang(layout.attempt, peers, resume))
+        return self._gang[1]
+
+    def _memory_plan(self, order: orders.MemoryOrder, blocking: bool) -> pb.MemoryPlan:
+        return pb.MemoryPlan(
+            secret=self._peer_secret,
+            plan=_save_plan(order.plan),
+            resume=pb.MemoryStep(attempt=order.resume.attempt, step=order.resume.step)
+            if order.resume
+            else None,
+            sources=_sources(order.sources),
+            local_source=order.local_source,
+            keeper=order.keeper,
+            same_layout=order.same_layout,
+            distrust_own=order.distrust_own,
+            blocking=blocking,
+        )
+
+
+def _save_plan(plan: orders.SavePlan) -> pb.SavePlan:
+    return pb.SavePlan(step=plan.step, every=plan.every, last=plan.last)
+
+
+def _sources(sources: Iterable[orders.Source]) -> list[pb.Source]:
+    return [pb.Source(address=each.address, shard_set=each.shard_set) for each in sources]

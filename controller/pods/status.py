@@ -1,0 +1,74 @@
+"""What a pod's status says has happened to it."""
+
+from sliceway.kube.objects import Pod, Terminated
+from sliceway.scheduler.coordination.reports import ContainerExit, Disruption, PodStatus
+
+_REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TopologyAffinityError")
+# A container that ends with one of these was lost with its node, not killed for its own doing.
+_LOST_WITH_NODE = ("Unknown", "ContainerStatusUnknown")
+_ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
+_LONGEST_REASON = 500
+
+
+def read(pod: Pod, host: str, workers: list[str]) -> PodStatus:
+    """All that the coordinator needs to know of a worker pod. `workers` names its worker containers."""
+    return PodStatus(
+        name=pod.metadata.name,
+        address=pod.status.pod_ip,
+        pending=pod.status.phase == "Pending",
+        finished=pod.finished,
+        disruption=disruption(pod, host),
+        exits=tuple([end and _exit(end) for end in worker_exits(pod, workers)]),
+        failed_start=failed_start(pod),
+    )
+
+
+def _exit(end: Terminated) -> ContainerExit:
+    return ContainerExit(
+        end.exit_code, end.reason, end.message, end.finished_at.timestamp() if end.finished_at else 0
+    )
+
+
+def worker_exits(pod: Pod, workers: list[str]) -> list[Terminated | None]:
+    by_name = {status.name: status.state.terminated for status in pod.status.container_statuses}
+    return [by_name.get(name) for name in workers]
+
+
+def disruption(pod: Pod, host: str) -> Disruption | None:
+    """What the cluster has done to the pod, as opposed to what its own containers have."""
+    status = pod.status
+    what = f"pod {pod.metadata.name} on {host}"
+    if pod.metadata.deletion_timestamp:
+        running = status.phase == "Running" and bool(pod.metadata.deletion_grace_period_seconds)
+        return Disruption(f"{what} was deleted", in_grace_period=running)
+    if status.phase != "Failed":
+        return None
+    words = (status.message or status.reason or "no reason given")[:_LONGEST_REASON]
+    if status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected"):
+        return Disruption(f"the kubelet rejected {what}: {words}", rejected=True)
+    ends = [each.state.terminated for each in status.container_statuses if each.state.terminated]
+    disrupted = any(each.type == "DisruptionTarget" and each.status == "True" for each in status.conditions)
+    if status.reason or disrupted or any(end.reason in _LOST_WITH_NODE for end in ends):
+        return Disruption(f"{what} was ended by its node: {words}")
+    return None
+
+
+def failed_start(pod: Pod) -> str | None:
+    """Why a pod failed before its workers ran."""
+    if pod.status.phase != "Failed":
+        return None
+    for status in pod.status.init_container_statuses:
+        if (end := status.state.terminated) and end.exit_code:
+            return f"the init container {status.name} exited with code {end.exit_code}: {end.message.strip()}"
+    return "it failed before its workers ran"
+
+
+def pending_reason(pod: Pod) -> str | None:
+    """Why a pod is not starting, if the kubelet or kube-scheduler says."""
+    for status in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        if (waiting := status.state.waiting) and waiting.reason not in _ORDINARY_WAITS:
+            return f"pod {pod.metadata.name}: {waiting.reason}: {waiting.message}"[:_LONGEST_REASON]
+    for condition in pod.status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "False":
+            return f"pod {pod.metadata.name} cannot be scheduled: {condition.message}"[:_LONGEST_REASON]
+    return None
