@@ -11,7 +11,7 @@ from sliceway.api.errors import InputError
 from sliceway.api.model import Duration, Model, PositiveDuration
 from sliceway.inputs.document import Document, parse_one
 from sliceway.inputs.text import read_text
-from sliceway.scheduler.model.spec import Settings
+from sliceway.scheduler import Settings
 from sliceway.topology.catalogue import CatalogueExtension
 
 _MAX_MEGABYTES = 1  # as for a ConfigMap
@@ -71,6 +71,9 @@ class Config(CatalogueExtension):
     lease: Lease = Lease()
     timings: Timings = Timings()
     faults_per_thousand_host_days: float = Field(1, ge=0, description="Where `interval: auto` starts from.")
+    unmanaged_timeout: PositiveDuration = Field(
+        "1h", description="How long the pods of a job that cannot be taken over are left running."
+    )
     concurrent_writes: int = Field(32, ge=1, le=1024, description="Pod writes in flight at once.")
 
     def settings(self) -> Settings:

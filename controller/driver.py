@@ -29,6 +29,7 @@ class Driver:
         self._timer: asyncio.TimerHandle | None = None
         self._undecided = False
         self._started = False
+        self.started = asyncio.Event()
         self._awake_at = time.time()
         self._new_specs: set[str] = set()  # the jobs submitted, edited or released since the last decision
 
@@ -41,6 +42,7 @@ class Driver:
     def start(self, actions: list[Action]) -> None:
         """Begin deciding, once the core has been rebuilt. `actions` are those of the rebuilding."""
         self._started = True
+        self.started.set()
         self._undecided = True
         self._actions[:0] = actions
         self._awake_at = time.time()

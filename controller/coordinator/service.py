@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
+from sliceway import backoff
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.workers import WorkerGroup
-from sliceway.controller.runtime.work_queue import pause
 from sliceway.controller.wire import server, tls
 from sliceway.controller.wire.connection import Service, Status, Stream
 from sliceway.scheduler.coordination import PodKey
@@ -98,7 +98,7 @@ async def _listen(address: str) -> socket.socket:
             return server.listen(address)
         except OSError as error:
             log.error("cannot listen for agents on %s: %s; trying again", address, error.strerror)
-            await asyncio.sleep(pause(next(tries)))
+            await asyncio.sleep(backoff.delay(next(tries), first=0.2, longest=5))
 
 
 def _is_address(text: str) -> bool:

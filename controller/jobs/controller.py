@@ -10,8 +10,9 @@ from sliceway.api import names
 from sliceway.controller.cluster.node_annotations import annotate_node
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.workers import WorkerGroup
+from sliceway.controller.jobs.dry_run import DryRunValidator
 from sliceway.controller.jobs.reconciler import JobReconciler, JobRuntime
-from sliceway.controller.jobs.spec_handler import JobSpecHandler, JobSpecHandlers
+from sliceway.controller.jobs.spec_handler import JobSpecHandler
 from sliceway.controller.jobs.status_writer import JobObject
 from sliceway.controller.pods import compile as compile_pods
 from sliceway.controller.pods.folder_writers import FolderWriters
@@ -20,7 +21,7 @@ from sliceway.controller.pods.slot import key_of
 from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.objects import Pod
-from sliceway.scheduler import FINAL
+from sliceway.kube.priority_classes import Priorities
 from sliceway.scheduler import actions as act
 from sliceway.scheduler.coordination import PodKey
 from sliceway.worker.protocol import coordinator_pb2 as pb
@@ -32,9 +33,10 @@ SWEEPS_BETWEEN_RESYNCS = 10
 class JobController:
     """Each job has a `JobSpecHandler`, which reads it, and a `JobReconciler` once the core knows it."""
 
-    def __init__(self, context: Context, handlers: JobSpecHandlers) -> None:
+    def __init__(self, context: Context, priorities: Priorities) -> None:
         self._context = context
-        self._new_handler = partial(handlers.create, on_entered=self._entered)
+        self._priorities = priorities
+        self._validator = DryRunValidator(context.client)
         self._handlers: dict[str, JobSpecHandler] = {}
         self._reconcilers: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
         self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
@@ -49,7 +51,8 @@ class JobController:
         )
         for job in by_age:
             if not job.metadata.deletion_timestamp:
-                self._handlers[job.metadata.uid] = self._new_handler(job)
+                with working_for(job.metadata.uid):
+                    self._handlers[job.metadata.uid] = self._new_handler(job)
 
         recorded = [
             (uid, each.core_spec(), each.record) for uid, each in self._handlers.items() if each.record
@@ -60,7 +63,7 @@ class JobController:
             pods_of[self._owner(pod), pod.metadata.namespace].append(pod)
         for uid, spec, _ in recorded:
             with working_for(uid):
-                reconciler = self._reconcilers[uid] = self._handlers[uid].attach_runner()
+                reconciler = self._reconcilers[uid] = self._handlers[uid].attach_reconciler()
                 if reconciler.runtime:
                     reconciler.runtime.pods.adopt(pods_of[uid, spec.namespace])
         for pod in pods:
@@ -107,9 +110,12 @@ class JobController:
             with self._context.guard.working_for(uid):
                 handler.follow_priority()
 
+    def _new_handler(self, job: JobObject) -> JobSpecHandler:
+        return JobSpecHandler(self._context, self._validator, self._priorities, job, self._entered)
+
     def _entered(self, uid: str) -> None:
         """The core has been told of the job."""
-        reconciler = self._handlers[uid].runner
+        reconciler = self._handlers[uid].reconciler
         assert reconciler is not None
         self._reconcilers[uid] = reconciler
         for pod in list(self._pods.get(uid, {}).values()):
@@ -135,7 +141,7 @@ class JobController:
         if handler and runtime and (size := compile_pods.size_of(pod)):
             runtime.compile_pods.pod_changed(size, pod)
         else:
-            self._terminate(pod, keep=handler is not None and self._context.driver.core.stage(uid) in FINAL)
+            self._terminate(pod, keep=handler is not None and handler.finished)
 
     def pod_removed(self, pod: Pod) -> None:
         uid = self._owner(pod) or ""

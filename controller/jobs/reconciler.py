@@ -129,6 +129,7 @@ class JobReconciler:
         return self._written_at + pace - time.monotonic()
 
     async def _work(self) -> None:
+        await self._context.driver.started.wait()
         while self._stale:
             await self._await_preemptors()
             self._context.driver.decide()
@@ -176,7 +177,7 @@ class JobReconciler:
         safe = [action for action in actions if not isinstance(action, _NEED_A_RECORD)]
         held_back = [action for action in actions if isinstance(action, _NEED_A_RECORD)]
         self._unrecorded = _still_wanted(self._unrecorded + held_back, safe)
-        if self._unrecorded or job.stage is Stage.LAUNCHING:
+        if self._unrecorded or job.stage in (Stage.QUEUED, Stage.LAUNCHING):
             self._refused(self.status.refusal)
         self._wake_in(self.status.retry_seconds)
         return safe

@@ -1,209 +1,311 @@
-"""One MultisliceJob's way into the core: reading it, vetting it, and following its edits."""
+"""One MultisliceJob's way into the core: reading it, checking it with a dry run, and following its edits."""
 
 import asyncio
 import logging
+import random
 import time
+from collections.abc import Callable
 
-import msgspec
-
+from sliceway import backoff
 from sliceway.api.errors import InputError, quoted
-from sliceway.api.job import MUTABLE_FIELDS, MultisliceJobSpec, SchedulingSpec, check_job_name
-from sliceway.api.validation import validate
-from sliceway.controller.cluster.priority_classes import Priorities
+from sliceway.api.job import MultisliceJobSpec
+from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.context import Context
+from sliceway.controller.jobs import parsing
 from sliceway.controller.jobs.dry_run import DryRunValidator
 from sliceway.controller.jobs.reconciler import JobReconciler
 from sliceway.controller.jobs.status_writer import JobObject, StatusWriter
+from sliceway.controller.jobs.unmanaged import UnmanagedJob
 from sliceway.controller.pods.specs import PodFactory
-from sliceway.controller.runtime.poison_jobs import working_for
-from sliceway.kube.client import Json
+from sliceway.kube.priority_classes import Priorities
 from sliceway.render import resolved_job
+from sliceway.scheduler import FINAL, JobSpec, JobView, Record, UnreadableRecord, decode_record, job_spec
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.model import from_api
-from sliceway.scheduler.model.spec import JobSpec
 
 log = logging.getLogger(__name__)
 
-FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 30
+FIRST_RETRY_SECONDS = 1
+LONGEST_RETRY_SECONDS = 30
 # A gang that was refused halfway may have evicted others for nothing, so it tries again more slowly.
-FIRST_RELAUNCH_SECONDS, LONGEST_RELAUNCH_SECONDS = 5, 600
+FIRST_RELAUNCH_SECONDS = 5
+LONGEST_RELAUNCH_SECONDS = 600
+# What admission adds to a pod can change, so a job that is still waiting is checked again this often.
+RECHECK_SECONDS = 600
+LONGEST_MESSAGE = 2000
 
 
 class JobSpecHandler:
+    """Tells the core of one job. The job is valid, invalid (it fails at once), or unmanaged."""
+
     def __init__(
-        self, context: Context, validator: DryRunValidator, priorities: Priorities, job: JobObject
+        self,
+        context: Context,
+        validator: DryRunValidator,
+        priorities: Priorities,
+        job: JobObject,
+        on_entered: Callable[[str], None],
     ) -> None:
-        self.uid, self.latest = job.metadata.uid, job
-        self.status = StatusWriter(context, job)
-        self.runner: JobReconciler | None = None
-        self.invalid = ""
-        self._context, self._validator, self._priorities = context, validator, priorities
-        self._factory: PodFactory | None = None
+        """`on_entered` is called with the job's UID when a job without a record has entered the core."""
+        self.uid = job.metadata.uid
+        self.record: Record | None = None  # what an earlier leader left, if it can be used
+        self.reconciler: JobReconciler | None = None
+        self._context = context
+        self._validator = validator
+        self._priorities = priorities
+        self._on_entered = on_entered
+        self._latest = job
+        self._status = StatusWriter(context, job)
+        self._spec: MultisliceJobSpec | None = None
+        self._factory: PodFactory | None = None  # None unless the job is valid
+        self._invalid = ""
+        self._unmanaged: UnmanagedJob | None = None
+        self._already_over = False  # it has finished, and there is no record to give the core
+        self._last_priority = (0, True)  # value, and whether it preempts; kept if its class is deleted
         self._refusals = 0
-        self._vetting: asyncio.Task[None] | None = None
-        try:
-            check_job_name(job.metadata.name)
-            accepted_before = "placement" in self.status.written
-            self._spec = self._read_edited(job, {}) if accepted_before else _spec_of(job)
-            plan = resolved_job.resolve(
-                self.uid, job.metadata.namespace, job.metadata.name, self._spec, context.catalogue
-            )
-            self._factory = PodFactory(plan, context.config, context.identity)
-            self.core_spec()
-        except InputError as error:
-            self.invalid, self._factory = str(error), None
-        except Exception as error:  # one job must not stop the rest
-            log.exception("cannot read the job", extra={"job": job.title})
-            self.invalid, self._factory = f"the controller cannot read this job: {error!r}", None
-
-    def core_spec(self) -> JobSpec:
-        metadata, catalogue = self.latest.metadata, self._context.catalogue
-        if self._factory is None:
-            ttl = msgspec.json.decode(self.latest.spec).get("ttlSecondsAfterFinished")
-            return JobSpec(metadata.name, catalogue.shape("cpu-1"), metadata.namespace, ttl=ttl)
-        template = self._factory.job.template
-        priority = self._priorities.value(self._priority_class)
-        if priority is None:
-            priority = self.runner.job.spec.priority if self.runner else 0
-        return from_api.job_spec(
-            metadata.name,
-            self._spec,
-            catalogue,
-            priority=priority,
-            namespace=metadata.namespace,
-            constraints=template.constraints,
-            grace=template.grace,
-        )
-
-    def submit(self) -> None:
-        if self.invalid:
-            self._enter(self.invalid)
-            self._context.driver.tell(ev.Rejected(self.uid, self.invalid))
-        else:
-            self.vet()
-
-    def resume(self) -> None:
-        """After a change of leader. A hold is not recorded, so a job that had one is vetted again."""
-        assert self.runner is not None
-        if self.runner.job.finished:
-            return
-        if self.invalid:
-            self._context.driver.tell(ev.Rejected(self.uid, self.invalid))
-            return
-        assert self._factory is not None
-        if self.status.written.get("reason") == "Held":
-            self._context.driver.tell(ev.AdmissionGated(self.uid, self.status.written["message"]))
-        if self.runner.job.hold or self._factory.job.template.claims:
-            self._factory.through_scheduler = True  # safe until its claims are known to be bound
-            self.vet()
-
-    def follow_priority(self) -> None:
-        if self.runner and (self.runner.job.hold or self.core_spec() != self.runner.job.spec):
-            self._refresh()
-
-    def attach_runner(self) -> JobReconciler:
-        job = self._context.driver.core.jobs[self.uid]
-        self.runner = JobReconciler(self._context, job, self.status, self._factory, self._refused)
-        self.runner.generation = self.latest.metadata.generation
-        return self.runner
-
-    def edited(self, job: JobObject) -> None:
-        changed, self.latest = job.metadata.generation != self.latest.metadata.generation, job
-        if not changed:
-            return
-        if self._factory:
-            self._spec = self._read_edited(job, self._spec.to_json())
-            self._factory.priority_class = (
-                self._spec.priority_class_name or self._factory.job.template.priority_class
-            )
-        if self.runner:
-            self.runner.generation = job.metadata.generation
-            self._refresh()
-
-    def _read_edited(self, job: JobObject, last: Json) -> MultisliceJobSpec:
-        """A field that was edited into nonsense keeps its last value, or after a takeover its default.
-
-        The others still apply, or the job could not even be cancelled.
-        """
-        spec = msgspec.json.decode(job.spec)
-        for field in spec.keys() & MUTABLE_FIELDS:
-            try:
-                validate(SchedulingSpec, {"accelerator": "any", field: spec[field]}, "spec")
-            except InputError as error:
-                self._context.recorder.record(self.status.reference, "EditIgnored", str(error), warning=True)
-                del spec[field]
-                spec |= {field: last[field]} if field in last else {}
-        return validate(MultisliceJobSpec, spec, "spec")
-
-    def _refresh(self) -> None:
-        if self.runner:
-            self._context.driver.tell(ev.Edited(self.uid, self.core_spec()))
-            if (
-                self._factory
-                and not self.runner.job.slices
-                and (self.runner.job.hold or self._missing_class())
-            ):
-                self.vet()
-
-    def withdraw(self) -> None:
-        if self._vetting:
-            self._vetting.cancel()
-        if self.runner:
-            self._context.driver.tell(ev.Deleted(self.uid))
-            if self.runner.group:
-                self.runner.group.slots.remove_services()
-
-    def vet(self, delay: float = 0) -> None:
-        if self._vetting:
-            self._vetting.cancel()
-        self._vetting = self._context.spawn(self._vet(delay))
+        self._task: asyncio.Task[None] | None = None
+        self._read()
 
     @property
-    def _priority_class(self) -> str | None:
-        return self._factory.priority_class if self._factory else None
+    def unmanaged(self) -> bool:
+        """Whether its pods must be left as they are."""
+        return self._unmanaged is not None
 
-    def _missing_class(self) -> str:
-        if self._factory is None or self._priorities.value(self._priority_class) is not None:
-            return ""
-        return f"the PriorityClass {quoted(self._priority_class)} does not exist"
+    @property
+    def finished(self) -> bool:
+        return self._already_over or self._context.driver.core.stage(self.uid) in FINAL
 
-    def _refused(self, reason: str) -> None:
-        if self.runner and not self.runner.job.hold:
-            self._context.driver.tell(ev.AdmissionGated(self.uid, reason[:2000]))
-            self.vet(min(LONGEST_RELAUNCH_SECONDS, FIRST_RELAUNCH_SECONDS * 2 ** min(self._refusals, 10)))
-            self._refusals += 1
+    def core_spec(self) -> JobSpec:
+        metadata = self._latest.metadata
+        factory = self._factory
+        if factory is None or self._spec is None:
+            return parsing.placeholder_spec(self._latest, self._context.catalogue)
+        priority_class = factory.priority_class
+        if (value := self._priorities.value(priority_class)) is not None:
+            self._last_priority = (value, self._priorities.preempts(priority_class))
+        priority, preempts = self._last_priority
+        return job_spec(
+            metadata.name,
+            self._spec,
+            self._context.catalogue,
+            namespace=metadata.namespace,
+            priority=priority,
+            preempts=preempts,
+            constraints=factory.job.template.constraints,
+            grace=factory.job.template.grace,
+            checkpoint_folder=factory.checkpoint_folder,
+        )
+
+    # Entering the core.
+
+    def submit(self) -> None:
+        """For a job that has no usable record."""
+        if self._unmanaged:
+            self._task = self._context.spawn(self._unmanaged.run(self._give_up), job=self.uid)
+        elif self._factory:
+            self._start_checks()
+        elif not self._already_over:
+            self._enter(hold=self._invalid)
+            self._context.driver.tell(ev.Rejected(self.uid, self._invalid))
+
+    def attach_reconciler(self) -> JobReconciler:
+        """Call this once the core knows the job."""
+        self.reconciler = JobReconciler(self._context, self.uid, self._status, self._factory, self._refused)
+        self.reconciler.generation = self._latest.metadata.generation
+        return self.reconciler
+
+    def resume(self) -> None:
+        """For a job that the core has rebuilt from its record. A hold is not recorded, so it is checked again."""
+        if self.finished:
+            return
+        if self._factory:
+            self._start_checks()
+        else:
+            self._context.driver.tell(ev.Rejected(self.uid, self._invalid))
+
+    # Changes.
+
+    def edited(self, job: JobObject) -> None:
+        spec_changed = job.metadata.generation != self._latest.metadata.generation
+        self._latest = job
+        if not spec_changed:
+            return
+        if self._unmanaged:
+            self._unmanaged.edited(job)
+        class_changed = False
+        if self._factory:
+            self._spec = self._read_edit()
+            wanted = self._spec.priority_class_name or self._factory.job.template.priority_class
+            class_changed = wanted != self._factory.priority_class
+            self._factory.priority_class = wanted
+        if self.reconciler:
+            self.reconciler.generation = job.metadata.generation
+            self._context.driver.tell(ev.Edited(self.uid, self.core_spec()))
+        if self._factory and (class_changed or self._is_held()):
+            self._start_checks()
+
+    def follow_priority(self) -> None:
+        """A PriorityClass has been added, changed or deleted."""
+        if self.reconciler is None or self._factory is None or self.finished:
+            return
+        self._send_spec()
+        if self._is_held() or self._missing_class():
+            self._start_checks()
+
+    def withdraw(self) -> None:
+        """The job has been deleted."""
+        if self._task:
+            self._task.cancel()
+        if self.reconciler:
+            self._context.driver.tell(ev.Deleted(self.uid))
+            self.reconciler.remove_services()
+
+    # Reading the job.
+
+    def _read(self) -> None:
+        """Decide from the spec and the stored status whether the job is valid, invalid or unmanaged."""
+        stored = self._status.written
+        placement = stored.get("placement")
+        over = stored.get("phase") in FINAL_PHASES
+        skipped = self._context.guard.history.is_skipped(self.uid)
+        if skipped:
+            self._invalid = "it keeps causing errors in the controller, whose log has the details"
+        else:
+            self._read_spec(accepted_before=bool(placement) and not over)
+        if not placement:
+            self._already_over = over and "startedAt" in stored
+            if self._already_over:
+                self._factory = None
+            return
+        try:
+            record = decode_record(placement)
+        except UnreadableRecord as error:
+            cause = str(error)
+        else:
+            if not skipped and not (self._invalid and (record.slices or record.leaving)):
+                self.record = record
+                return
+            cause = self._invalid
+        self._factory = None
+        self._already_over = over
+        if not over:
+            self._unmanaged = UnmanagedJob(self._context, self._latest, self._status, cause)
+
+    def _read_spec(self, accepted_before: bool) -> None:
+        context = self._context
+        metadata = self._latest.metadata
+        try:
+            self._spec = self._read_edit() if accepted_before else parsing.read_submission(self._latest)
+            resolved = resolved_job.resolve(
+                self.uid, metadata.namespace, metadata.name, self._spec, context.catalogue
+            )
+            self._factory = PodFactory(resolved, context.config, context.identity)
+            self.core_spec()
+        except Exception as error:  # nothing shared has changed yet, so there is no need to end the term
+            self._factory = None
+            self._invalid = str(error)[:LONGEST_MESSAGE]
+            if not isinstance(error, InputError):
+                log.exception("cannot read the job", extra={"job": self._latest.title})
+                self._invalid = f"the controller cannot read this job: {error!r}"[:LONGEST_MESSAGE]
+
+    def _read_edit(self) -> MultisliceJobSpec:
+        spec, problems = parsing.read_edit(self._latest, self._spec)
+        for problem in problems:
+            self._context.recorder.record(self._status.reference, "EditIgnored", problem, warning=True)
+        return spec
+
+    def _give_up(self) -> None:
+        """Replace an unmanaged job's record with that of an invalid job. This ends its pods."""
+        assert self._unmanaged is not None
+        self._invalid = self._unmanaged.cause
+        self._unmanaged = None
+        self.submit()
 
     def _enter(self, hold: str) -> None:
         # Timestamps are whole seconds. Within one, the order of arrival is the better guide.
-        created = self.latest.metadata.creation_timestamp
+        created = self._latest.metadata.creation_timestamp
         created_at = created.timestamp() if created and created.timestamp() < time.time() - 2 else None
         self._context.driver.tell(ev.Submitted(self.uid, self.core_spec(), hold, created_at))
-        self.attach_runner()
+        self._context.guard.check()
+        self.attach_reconciler()
+        self._on_entered(self.uid)
 
-    async def _vet(self, delay: float) -> None:
+    # Dry runs and holds.
+
+    def _view(self) -> JobView | None:
+        return self._context.driver.core.job(self.uid, time.time())
+
+    def _is_held(self) -> bool:
+        job = self._view()
+        return job is not None and bool(job.hold) and not job.finished
+
+    def _send_spec(self) -> None:
+        job = self._view()
+        if job and (spec := self.core_spec()) != job.spec:
+            self._context.driver.tell(ev.Edited(self.uid, spec))
+
+    def _missing_class(self) -> str:
+        if self._factory is None or self._priorities.value(self._factory.priority_class) is not None:
+            return ""
+        return f"the PriorityClass {quoted(self._factory.priority_class)} does not exist"
+
+    def _refused(self, reason: str) -> None:
+        """The API server has refused the job's pods or its status. It must not keep chips that it cannot use."""
+        job = self._view()
+        if job is None or job.finished:
+            return
+        reason = reason[:LONGEST_MESSAGE]
+        if self._status.too_large or (job.slices and self._status.refused_for > job.spec.start_timeout):
+            self._context.driver.tell(ev.Rejected(self.uid, reason))
+        elif not job.hold:
+            self._context.driver.tell(ev.AdmissionGated(self.uid, reason))
+            self._refusals += 1
+            self._start_checks(
+                backoff.delay(self._refusals, FIRST_RELAUNCH_SECONDS, LONGEST_RELAUNCH_SECONDS)
+            )
+
+    def _start_checks(self, delay: float = 0) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = self._context.spawn(self._keep_checking(delay), job=self.uid)
+
+    async def _keep_checking(self, delay: float) -> None:
+        """Try a dry run until one passes, and now and then after that while the job waits for chips."""
+        if delay:
+            await asyncio.sleep(delay)
+        failures = 0
+        while not self.finished:
+            problem, recheck_in = await self._check()
+            failures = failures + 1 if problem else 0
+            if problem or recheck_in:
+                retry_in = backoff.delay(failures, FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+                await asyncio.sleep(retry_in or recheck_in or 0)
+                continue
+            while True:
+                await asyncio.sleep(RECHECK_SECONDS * random.uniform(0.5, 1))
+                job = self._view()
+                if job is None or job.finished or not (job.slices or job.spec.suspend):
+                    break
+
+    async def _check(self) -> tuple[str, float | None]:
+        """One dry run, whose outcome sets or lifts the job's hold.
+
+        Returns what is wrong, if anything, and how soon the answer may change although nothing is.
+        """
         assert self._factory is not None
         tell = self._context.driver.tell
-        while not (self.runner and self.runner.job.finished):
-            if delay:
-                await asyncio.sleep(delay)
-            with working_for(self.uid):
-                verdict = await self._validator.vet(self._factory)
-            self._factory.through_scheduler = (
-                self._factory.job.template.needs_scheduler or verdict.unbound_claims
-            )
-            problem = self._missing_class() or verdict.problem
-            if self.runner is None:
-                self._enter(problem)
-            elif self.runner.job.slices and not self.runner.job.hold:
-                return  # it already has its pods, and a quota that it fills would refuse one more
-            else:
+        result = await self._validator.vet(self._factory)
+        self._factory.through_scheduler = self._factory.job.template.needs_scheduler or result.unbound_claims
+        problem = self._missing_class() or result.problem
+        self._send_spec()
+        job = self._view()
+        if job is None:
+            self._enter(hold=problem)
+        elif job.slices and not job.hold:
+            return "", None  # a job that has its pods is not stopped for what would refuse new ones
+        else:
+            problem = problem or self._status.refusal
+            if problem != job.hold:
                 tell(ev.AdmissionGated(self.uid, problem))
-            if verdict.final:
-                tell(ev.Rejected(self.uid, verdict.problem))
-            if not problem:
-                return
-            delay = min(LONGEST_RETRY_SECONDS, max(FIRST_RETRY_SECONDS, 1.5 * delay))
-
-
-def _spec_of(job: JobObject) -> MultisliceJobSpec:
-    return validate(MultisliceJobSpec, msgspec.json.decode(job.spec), "spec")
+        if result.final:
+            tell(ev.Rejected(self.uid, result.problem))
+        return problem, None

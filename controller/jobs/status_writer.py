@@ -66,6 +66,12 @@ class StatusWriter:
         self._version = job.metadata.resource_version
         self._stored_record: str | None = self.written.get("placement")
         self._refusals = 0
+        self._refused_since = 0.0
+
+    @property
+    def refused_for(self) -> float:
+        """For how many seconds every write has been refused."""
+        return time.monotonic() - self._refused_since if self.refusal else 0
 
     @property
     def retry_seconds(self) -> float:
@@ -169,6 +175,7 @@ class StatusWriter:
     def _note_refusal(self, error: ApiError) -> None:
         cause = "the job is too large to store with a status" if error.too_large else error.message
         if not self.refusal:
+            self._refused_since = time.monotonic()
             log.warning("cannot write status: %s", cause, extra={"job": self._title})
             self._context.recorder.record(self.reference, "StatusRefused", cause, warning=True)
         self.refusal = f"its status cannot be written: {cause}"

@@ -96,7 +96,7 @@ class CompilePods:
                 size, f"exit code {end.exit_code}: {end.message.strip()[-LONGEST_ERROR:] or end.reason}"
             )
         elif live := [pod for pod in pods if self._is_live(pod)]:
-            self._report_delay(pod_status.obstacle(live[-1]) or "")
+            self._report_delay(pod_status.pending_reason(live[-1]) or "")
         elif self._creating is None:
             self._start_pod(size, pods)
 

@@ -101,10 +101,8 @@ class _Term:
             await watch.synced.wait()
 
         # 2. Rebuild the jobs from their records and their pods.
-        listed = self._trusted(job_watch)
-        skipped = {job.metadata.uid for job in listed if context.guard.history.is_skipped(job.metadata.uid)}
         try:
-            jobs.take_over(listed, self._trusted(pod_watch), skipped)
+            jobs.take_over(self._trusted(job_watch), self._trusted(pod_watch))
         except TakeoverError as error:
             context.guard.fail(error, error.job)
         context.guard.check()
@@ -112,7 +110,7 @@ class _Term:
 
         # 3. Serve.
         context.metrics.driver = context.driver
-        context.spawn(service.serve(context.config.coordinator.listen, context.identity, jobs.group, serving))
+        context.spawn(service.serve(context.config.coordinator.listen, context, jobs.find_pod, serving))
         for work in (context.writer.run(), context.recorder.run(), jobs.sweep(), self._queues.report_use()):
             context.spawn(work)
         log.info(

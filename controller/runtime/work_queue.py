@@ -21,10 +21,6 @@ LONGEST_REFUSED_RETRY_SECONDS = 60.0
 REST_SECONDS = 0.2
 
 
-def pause(tries: int, longest: float = LONGEST_RETRY_SECONDS) -> float:
-    return backoff.delay(tries + 1, FIRST_RETRY_SECONDS, longest, random.random())
-
-
 class FairWorkQueue:
     """A write that raises ApiError is tried again, so each must check that it is still wanted."""
 

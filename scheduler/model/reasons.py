@@ -28,6 +28,8 @@ class Reason(StrEnum):
     SHRUNK = "Shrunk"
     SAVING = "Saving"
     STOPPING = "Stopping"
+    # Set by the controller, for a job that it cannot give to the core.
+    NOT_MANAGED = "NotManaged"
     # Suspended or finished.
     SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
