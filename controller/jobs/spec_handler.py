@@ -114,7 +114,7 @@ class JobSpecHandler:
         return self.reconciler
 
     def resume(self) -> None:
-        """For a job that the core has rebuilt from its record. A hold is not recorded, so it is checked again."""
+        """For a job that the core has rebuilt from its record. Holds are not recorded, so it is checked."""
         if self.finished:
             return
         if self._factory:
@@ -249,7 +249,7 @@ class JobSpecHandler:
         return f"the PriorityClass {quoted(self._factory.priority_class)} does not exist"
 
     def _refused(self, reason: str) -> None:
-        """The API server has refused the job's pods or its status. It must not keep chips that it cannot use."""
+        """The API server has refused the job's pods or its status. It must give its chips back."""
         job = self._view()
         if job is None or job.finished:
             return
