@@ -1,11 +1,12 @@
 """The checks that kube-scheduler would make of a pod and a node.
 
-Pods are created already bound, so nobody else makes them.
+Sliceway creates most pods already bound to a node, so kube-scheduler never sees them. docs/placement.md
+lists which checks are made here and which send a pod through kube-scheduler.
 """
 
 from dataclasses import dataclass
 
-from sliceway.topology.host import Host, Resources, Taint
+from sliceway.topology.host import Host, HostPort, Resources, Taint
 
 NODE_NAME = "metadata.name"
 
@@ -19,7 +20,10 @@ class Requirement:
     values: tuple[str, ...] = ()
 
     def holds_for(self, host: Host) -> bool:
-        value = host.name if self.key == NODE_NAME else host.labels.get(self.key)
+        return self.accepts(host.name if self.key == NODE_NAME else host.labels.get(self.key))
+
+    def accepts(self, value: str | None) -> bool:
+        """`value` is the label's, or None if the label is absent."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -36,6 +40,14 @@ class Requirement:
         return difference > 0 if self.operator == "Gt" else difference < 0
 
 
+# Required node affinity: all the requirements of any one term must hold.
+Terms = tuple[tuple[Requirement, ...], ...]
+
+
+def _any_term_holds(terms: Terms, host: Host) -> bool:
+    return any(term and all(each.holds_for(host) for each in term) for term in terms)
+
+
 @dataclass(frozen=True, slots=True)
 class Toleration:
     key: str = ""
@@ -44,28 +56,37 @@ class Toleration:
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return Requirement(self.key, self.operator, (self.value,)).accepts(taint.value)
+        return self.operator == "Exists" or self.value == taint.value
 
 
 @dataclass(frozen=True, slots=True)
 class Constraints:
+    """What each pod of a job requires of its host, besides chips."""
+
     selector: tuple[Requirement, ...] = ()
-    # Required node affinity: all requirements of any one term must hold.
-    terms: tuple[tuple[Requirement, ...], ...] = ()
+    terms: Terms = ()
     tolerations: tuple[Toleration, ...] = ()
     requests: Resources = Resources()  # noqa: RUF009 (frozen)
+    ports: frozenset[HostPort] = frozenset()
+    volumes: tuple[Terms, ...] = ()  # where each of its bound volumes can be reached
 
     def unschedulable_reason(self, host: Host) -> str | None:
         """Why the pod cannot run on this host, as the end of "the host …", or None if it can."""
         for requirement in self.selector:
             if not requirement.holds_for(host):
                 return f"does not match the node selector {requirement.key}"
-        if self.terms and not any(term and all(r.holds_for(host) for r in term) for term in self.terms):
+        if self.terms and not _any_term_holds(self.terms, host):
             return "does not match the node affinity"
+        for terms in self.volumes:
+            if not _any_term_holds(terms, host):
+                return "does not match the node affinity or zone of a volume"
+        for taken in host.ports:
+            if any(taken.conflicts_with(port) for port in self.ports):
+                return f"has its port {taken.port} in use"
         for taint in host.taints:
             if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in self.tolerations):
                 return f"has the taint {taint.key}, which is not tolerated"
@@ -77,7 +98,12 @@ class Constraints:
         return None
 
     def share(self, host: Host) -> float:
-        """The largest fraction of any of the host's spare resources that the pod requests."""
+        """The largest fraction of any of the host's spare resources that the pod requests.
+
+        A host port cannot be shared, so a pod that has one takes the whole host.
+        """
+        if self.ports:
+            return 1
         if host.spare is None:
             return 0
         spare = dict(host.spare.amounts)

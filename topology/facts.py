@@ -17,3 +17,7 @@ class NodeInfo:
     ready_message: str = ""  # the message of the Ready condition
     capacity: Mapping[str, str] = field(default_factory=dict)
     allocatable: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def ready(self) -> bool:
+        return self.conditions.get("Ready", ("", ""))[0] == "True"

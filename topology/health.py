@@ -32,6 +32,9 @@ HEALTH_TAINTS = {
     "aws-node-termination-handler/spot-itn": Health.DRAINING,
 }
 
+# In a graceful shutdown the kubelet turns NotReady with these words, and then gives pods their grace period.
+SHUTTING_DOWN = "node is shutting down"
+
 _WORST_FIRST = (Health.FAILED, Health.DRAINING, Health.CORDONED)
 
 
@@ -45,7 +48,9 @@ def read_health(facts: NodeInfo, missing_chips: int) -> tuple[Health, str]:
 
 
 def _signals(facts: NodeInfo, missing_chips: int) -> Iterator[tuple[Health, str]]:
-    if facts.conditions.get("Ready", ("Unknown", ""))[0] != "True":
+    if facts.conditions.get("Ready", ("", ""))[0] == "False" and SHUTTING_DOWN in facts.ready_message:
+        yield Health.DRAINING, SHUTTING_DOWN
+    elif not facts.ready:
         yield Health.FAILED, "NotReady"
     if missing_chips > 0:
         yield Health.FAILED, "lost a chip" if missing_chips == 1 else f"lost {missing_chips} chips"

@@ -50,6 +50,17 @@ class Resources:
 
 
 @dataclass(frozen=True, slots=True)
+class HostPort:
+    port: int
+    protocol: str = "TCP"
+    address: str = ""  # empty for every address of the node
+
+    def conflicts_with(self, other: "HostPort") -> bool:
+        on_one_address = self.address == other.address or not self.address or not other.address
+        return on_one_address and (self.port, self.protocol) == (other.port, other.protocol)
+
+
+@dataclass(frozen=True, slots=True)
 class Unavailability:
     """Why a host takes no new slice, as every command and the dashboard say it."""
 
@@ -72,6 +83,8 @@ class Host:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     spare: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
+    ports: frozenset[HostPort] = frozenset()  # held by pods that are in no placement
+    domain_label: str = ""  # the label that names its domain; empty if it is a domain by itself
     strikes: str = ""  # the node's strikes annotation, which the core writes and parses
 
     def trouble(self, now: float) -> Unavailability | None:

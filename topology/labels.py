@@ -1,6 +1,7 @@
 """From a node's labels to a host: its family, its domain, and its place in the domain and the network."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from sliceway.api.errors import InputError, SlicewayError, quoted
@@ -10,10 +11,10 @@ from sliceway.topology import builtin
 from sliceway.topology.catalogue import BUILTIN, Catalogue, Family
 from sliceway.topology.facts import NodeInfo
 from sliceway.topology.health import read_health
-from sliceway.topology.host import DomainInfo, Host, Resources
+from sliceway.topology.host import DomainInfo, Health, Host, Resources
 from sliceway.topology.shape import Carve, Shape, Vendor
 
-__all__ = ["CPU_DOMAIN", "NodeInfo", "UnknownNode", "read_host", "selectors"]
+__all__ = ["CPU_DOMAIN", "NodeInfo", "UnknownNode", "chips_of", "domain_label", "read_host", "read_host_in", "selectors"]
 
 # One domain for all ordinary nodes, wherever they are, so that a cpu-N slice can be any N of them.
 CPU_DOMAIN = DomainInfo(builtin.CPU, builtin.CPU, Carve.ANY, chips_per_host=1)
@@ -37,24 +38,59 @@ def read_host(facts: NodeInfo, catalogue: Catalogue = BUILTIN) -> Host:
     """Raises UnknownNode, and nothing else, whatever the node says."""
     family = _family(facts, catalogue)
     if family is None:
-        domain, position, missing_chips = CPU_DOMAIN, 0, 0
-    else:
-        domain, position = _place(facts, family, catalogue)
-        missing_chips = domain.chips_per_host - _chips(facts.allocatable.get(family.resource, "0"))
-    health, reason = read_health(facts, missing_chips)
+        return read_host_in(facts, CPU_DOMAIN, "", *read_health(facts, missing_chips=0))
+    domain, position = _place(facts, family, catalogue)
+    missing_chips = domain.chips_per_host - _chips(facts.allocatable.get(family.resource, "0"))
+    return read_host_in(
+        facts,
+        domain,
+        family.resource,
+        *read_health(facts, missing_chips),
+        position=position,
+        pair=_pair(facts) if domain.carve is Carve.ALIGNED else None,
+        label=domain_label(facts.labels, family) or "",
+    )
+
+
+def read_host_in(
+    facts: NodeInfo,
+    domain: DomainInfo,
+    chip_resource: str,
+    health: Health,
+    reason: str,
+    *,
+    position: int = 0,
+    pair: tuple[str, int] | None = None,
+    label: str = "",
+) -> Host:
+    """The host, for a node whose place and health are already known."""
     return Host(
         name=facts.name,
         domain=domain,
+        domain_label=label,
         position=position,
-        pair=_pair(facts) if domain.carve is Carve.ALIGNED else None,
+        pair=pair,
         health=health,
         reason=reason,
         quarantined_until=_quarantined_until(facts),
         labels=facts.labels,
         taints=facts.taints,
-        spare=_spare(facts, family),
+        spare=_spare(facts, chip_resource),
         strikes=facts.annotations.get(STRIKES_ANNOTATION, ""),
     )
+
+
+def domain_label(labels: Mapping[str, str], family: Family) -> str | None:
+    """The label that names the node's domain, if it has one."""
+    return next((key for key in family.domain_labels if _is_group(labels.get(key))), None)
+
+
+def chips_of(facts: NodeInfo, resource: str) -> int:
+    """How many chips the node offers; 0 if that cannot be read."""
+    try:
+        return _chips(facts.allocatable.get(resource, "0"))
+    except UnknownNode:
+        return 0
 
 
 def selectors(target: Host | Shape, catalogue: Catalogue = BUILTIN) -> dict[str, str]:
@@ -88,7 +124,7 @@ def _family(facts: NodeInfo, catalogue: Catalogue) -> Family | None:
 def _place(facts: NodeInfo, family: Family, catalogue: Catalogue) -> tuple[DomainInfo, int]:
     """The host's domain, and its position there."""
     capacity = _chips(facts.capacity.get(family.resource, "0"))
-    key = next((key for key in family.domain_labels if _is_group(facts.labels.get(key))), None)
+    key = domain_label(facts.labels, family)
     topology = ""
     if family.vendor is Vendor.TPU:
         shape = _tpu_shape(facts, family, capacity)
@@ -194,10 +230,10 @@ def _quarantined_until(facts: NodeInfo) -> float | None:
     return None
 
 
-def _spare(facts: NodeInfo, family: Family | None) -> Resources:
+def _spare(facts: NodeInfo, chip_resource: str) -> Resources:
     amounts = []
     for resource, quantity in sorted(facts.allocatable.items()):
-        if family is None or resource != family.resource:
+        if resource != chip_resource:
             with suppress(InputError):  # what cannot be read is not on offer
                 amounts.append((resource, parse_quantity(quantity)))
     return Resources(tuple(amounts))

@@ -1,6 +1,7 @@
 """The pods and Services that the controller creates."""
 
 import copy
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.pods import ray
 from sliceway.kube.client import Json
 from sliceway.render import memory_volume
+from sliceway.render.admitted_pod import AdmittedPod, read_pod
 from sliceway.render.resolved_job import ResolvedJob
 from sliceway.worker import bundle, protocol
 from sliceway.worker.protocol import ray as ray_protocol
@@ -82,15 +84,16 @@ class PodFactory:
     """Prepares what a job's pods share once, so that each of thousands costs a few shallow copies."""
 
     def __init__(self, job: ResolvedJob, config: Config, identity: CoordinatorCredentials) -> None:
-        self.job, self._config, self._identity = job, config, identity
-        self.through_scheduler = job.template.needs_scheduler
-        self.priority_class = job.spec.priority_class_name or job.template.priority_class
+        self.job = job
+        self._config = config
+        self._identity = identity
+        self.priority_class = job.spec.priority_class_name or job.template.priority_class  # as requested
+        self.admitted_class = self.priority_class  # what was requested in the last dry run that passed
+        self.checked = False  # whether a dry run has passed
+        self.memory_defaults: Json = {}
         # Pods that reach the coordinator on loopback are processes of this machine, as on the dev cluster.
         self.checkpoint_folder = job.checkpoint_folder(on_host=config.coordinator.address.startswith("127."))
         spec = self._common_spec(with_agent=job.has_agent)
-        if job.template.memory_bytes:
-            spec = memory_volume.with_memory_volumes(spec, job.template.workers, job.template.memory_bytes)
-        self._spec = spec
         spec["nodeSelector"] = {**job.selectors, **spec.get("nodeSelector", {})}
         if job.family.resource:
             spec["tolerations"] = [
@@ -102,10 +105,80 @@ class PodFactory:
         if job.has_agent:
             for number, index in enumerate(job.template.workers):
                 self._run_under_agent(spec["containers"][index], number)
+        self._spec_without_memory = spec
+        self._spec = self._with_memory(spec)
+        self._admitted = self.read(self.dry_run_pod(self.priority_class)["spec"])
+        # A claim may be unbound until a dry run has looked.
+        self.through_scheduler = self._admitted.needs_scheduler or bool(self._admitted.claims)
+
+    @property
+    def admitted(self) -> AdmittedPod:
+        """The worker pod as the API server last admitted it; before that, as it would be sent."""
+        if not self.checked and self._admitted.priority_class != self.priority_class:
+            return self._admitted.with_priority_class(self.priority_class)
+        return self._admitted
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The labels that all the job's pods have."""
+        own: dict[str, str] = self.job.template.metadata["labels"]
+        return own | self.job.labels
+
+    def accept(self, pod: AdmittedPod, priority_class: str | None) -> None:
+        """Record that the API server admits this pod when it is asked for with that class."""
+        self._admitted = pod
+        self.admitted_class = priority_class
+        self.checked = True
+        self.through_scheduler = pod.needs_scheduler
+
+    def use_memory_defaults(self, stated: Json) -> None:
+        """Add the RAM volumes to this much memory, which admission gives workers that state none."""
+        if stated != self.memory_defaults:
+            self.memory_defaults = stated
+            workers = self.job.template.workers
+            self._spec = self._with_memory(
+                memory_volume.with_stated_memory(self._spec_without_memory, workers, stated)
+            )
+
+    def read(self, spec: Json) -> AdmittedPod:
+        return read_pod(spec, self.job.family.resource, self.job.shape.hosts)
+
+    def unpinned(self, spec: Json) -> Json:
+        """The spec of one of the job's pods, without the affinity that ties it to its own host."""
+        affinity = dict(spec.get("affinity", {}))
+        if affinity.get("nodeAffinity") and "metadata.name" in json.dumps(affinity["nodeAffinity"]):
+            affinity["nodeAffinity"] = self._spec.get("affinity", {}).get("nodeAffinity", {})
+        return spec | {"affinity": affinity}
+
+    def dry_run_pod(self, priority_class: str | None, *, with_memory: bool = True) -> Json:
+        """A worker pod for a host that does not exist. It keeps the template's own node affinity."""
+        job = self.job
+        params = PodParams(pod_name(job, 0, 0, ""), 0, "dry-run", 0, "0", job.shape.chips_per_host)
+        spec = self._worker_spec(self._spec if with_memory else self._spec_without_memory, params, ())
+        return self._worker_pod(params, spec | {"nodeName": params.host}, priority_class)
 
     def worker_pod(self, params: PodParams, variables: Sequence[Mapping[str, str]] = ()) -> Json:
         """`variables` are each worker's, for a pod that has no agent to receive them."""
-        job, spec = self.job, dict(self._spec)
+        spec = self._worker_spec(self._spec, params, variables)
+        if self.through_scheduler:
+            spec["affinity"] = {**spec.get("affinity", {}), "nodeAffinity": _pinned_to(params.host)}
+        else:
+            spec["nodeName"] = params.host
+        return self._worker_pod(params, spec, self._class_of_pods)
+
+    @property
+    def _class_of_pods(self) -> str | None:
+        return self.admitted_class if self.checked else self.priority_class
+
+    def _with_memory(self, spec: Json) -> Json:
+        template = self.job.template
+        if not template.memory_bytes:
+            return spec
+        return memory_volume.with_memory_volumes(spec, template.workers, template.memory_bytes)
+
+    def _worker_spec(self, shared: Json, params: PodParams, variables: Sequence[Mapping[str, str]]) -> Json:
+        job = self.job
+        spec = dict(shared)
         spec["containers"] = containers = list(spec["containers"])
         for number, index in enumerate(job.template.workers):
             container = containers[index] = dict(containers[index])
@@ -125,21 +198,22 @@ class PodFactory:
             spec["hostname"], spec["subdomain"] = dns_name(
                 job, int(params.slice_label), params.host_index
             ).split(".")
-        if self.through_scheduler:
-            spec["affinity"] = {**spec.get("affinity", {}), "nodeAffinity": _pinned_to(params.host)}
-        else:
-            spec["nodeName"] = params.host
+        return spec
+
+    def _worker_pod(self, params: PodParams, spec: Json, priority_class: str | None) -> Json:
         labels = {names.SLICE_INDEX_LABEL: params.slice_label, names.HOST_INDEX_LABEL: str(params.host_index)}
         annotations = {
             SLOT_ANNOTATION: f"{params.serial}/{params.host}",
-            names.SLICE_HOSTS_ANNOTATION: str(job.shape.hosts),
+            names.SLICE_HOSTS_ANNOTATION: str(self.job.shape.hosts),
         }
         if self.checkpoint_folder:
             annotations[names.CHECKPOINT_FOLDER_ANNOTATION] = self.checkpoint_folder
-        return self._pod(params.name, labels, annotations, spec)
+        return self._pod(params.name, labels, annotations, spec, priority_class)
 
     def compile_pod(self, slices: int, name: str = "") -> Json:
-        job, wanted = self.job, self.job.spec.compile
+        """A pod that runs `compile.command` on a CPU node, with the first worker's image and mounts."""
+        job = self.job
+        wanted = job.spec.compile
         assert wanted is not None
         spec = self._common_spec(with_agent=True)
         container = spec["containers"][job.template.workers[0]]
@@ -154,18 +228,18 @@ class PodFactory:
         container["resources"] = wanted.resources or {}
         spec |= {"containers": [container], "nodeSelector": wanted.node_selector or {}}
         name = name or compile_pod_name(job, slices)
-        return self._pod(name, {}, {COMPILE_ANNOTATION: str(slices)}, spec)
+        return self._pod(name, {}, {COMPILE_ANNOTATION: str(slices)}, spec, self._class_of_pods)
 
-    def _pod(self, name: str, labels: dict[str, str], annotations: dict[str, str], spec: Json) -> Json:
-        job, own = self.job, self.job.template.metadata
+    def _pod(self, name: str, labels: dict[str, str], annotations: dict[str, str], spec: Json, priority_class: str | None) -> Json:
+        job = self.job
         metadata = {
             "name": name,
-            "labels": own["labels"] | job.labels | labels,
-            "annotations": own["annotations"] | annotations,
+            "labels": self.labels | labels,
+            "annotations": job.template.metadata["annotations"] | annotations,
             "ownerReferences": [job.owner],
         }
-        if self.priority_class:
-            spec["priorityClassName"] = self.priority_class
+        if priority_class:
+            spec["priorityClassName"] = priority_class
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
     def _common_spec(self, with_agent: bool) -> Json:

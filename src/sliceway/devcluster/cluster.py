@@ -129,9 +129,15 @@ class DevCluster:
         """Undoes `fail` and `notice`, and brings back a deleted node of the fleet."""
         self._order(do="repair", node=node)
 
-    def notice(self, node: str) -> None:
-        """Announces maintenance, as the node's cloud would."""
+    def notice(self, node: str, *, shutdown: float | None = None) -> None:
+        """Announces maintenance, as the node's cloud would.
+
+        With `shutdown`, the node also shuts down as a Spot machine does: it turns NotReady and its pods get
+        SIGTERM at once, and it loses power that many seconds later.
+        """
         self._order(do="notice", node=node)
+        if shutdown is not None:
+            self._order(do="shut_down", node=node, grace=shutdown)
 
     def crash(self, node: str) -> None:
         """On a hollow node: one worker exits with code 1."""

@@ -35,6 +35,30 @@ def with_memory_volumes(pod: Json, workers: Sequence[int], size: int) -> Json:
     return pod
 
 
+def stated_memory(pod: Json) -> Json:
+    """The memory request and limit of each container of a pod's spec, by the container's name."""
+    return {
+        container["name"]: {
+            side: amounts["memory"]
+            for side in ("requests", "limits")
+            if "memory" in (amounts := container.get("resources", {}).get(side, {}))
+        }
+        for container in pod["containers"]
+    }
+
+
+def with_stated_memory(pod: Json, workers: Sequence[int], stated: Json) -> Json:
+    """A copy of a pod's spec in which the workers have the memory that `stated_memory` found."""
+    containers = list(pod["containers"])
+    for index in workers:
+        container = containers[index]
+        resources = dict(container.get("resources", {}))
+        for side, memory in stated.get(container["name"], {}).items():
+            resources[side] = {"memory": memory} | resources.get(side, {})
+        containers[index] = container | {"resources": resources}
+    return pod | {"containers": containers}
+
+
 def _with_more_memory(resources: Json, size: int) -> Json:
     raised = dict(resources)
     for side in ("requests", "limits"):

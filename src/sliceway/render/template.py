@@ -1,4 +1,4 @@
-"""Reading a job's pod template: which containers are workers, and what its pods need of a host."""
+"""Reads and checks a job's pod template, and finds which of its containers are workers."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,13 +11,13 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.quantities import parse_quantity
 from sliceway.kube.client import Json
 from sliceway.kube.objects import Container, PartialObject, PodSpec, Resources
-from sliceway.render.memory_volume import with_memory_volumes
+from sliceway.render.admitted_pod import AdmittedPod, read_pod
+from sliceway.render.pod_resources import NEURON_CORES, requests
 from sliceway.topology import constraints as checks
 from sliceway.topology import host
 from sliceway.topology.family import Family
 from sliceway.topology.shape import Shape
 
-NEURON_CORES = "aws.amazon.com/neuroncore"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +26,22 @@ class Template:
     spec: Json
     workers: tuple[int, ...]  # indexes into the containers
     asks_for_chips: bool
-    constraints: checks.Constraints
+    as_written: AdmittedPod
     grace: int
     priority_class: str | None
-    claims: tuple[str, ...]  # the PersistentVolumeClaims that it mounts
-    needs_scheduler: bool
     memory_bytes: int  # of each worker's RAM volume; 0 without `checkpoint.memory`
+
+    @property
+    def constraints(self) -> checks.Constraints:
+        return self.as_written.constraints
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        return self.as_written.claims
+
+    @property
+    def needs_scheduler(self) -> bool:
+        return self.as_written.needs_scheduler
 
     @property
     def worker_names(self) -> list[str]:
@@ -46,31 +56,6 @@ class Template:
         """The value that the first worker's `env` gives a variable."""
         env = self.spec["containers"][self.workers[0]].get("env") or []
         return next((each.get("value") for each in reversed(env) if each["name"] == variable), None)
-
-
-class _Expression(PartialObject, frozen=True):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-
-class _Term(PartialObject, frozen=True):
-    match_expressions: tuple[_Expression, ...] = ()
-    match_fields: tuple[_Expression, ...] = ()
-
-
-class _Required(PartialObject, frozen=True):
-    node_selector_terms: tuple[_Term, ...] = ()
-
-
-class _NodeAffinity(PartialObject, frozen=True):
-    required_during_scheduling_ignored_during_execution: _Required = _Required()
-
-
-class _Affinity(PartialObject, frozen=True):
-    node_affinity: _NodeAffinity = _NodeAffinity()
-    pod_affinity: Json | None = None
-    pod_anti_affinity: Json | None = None
 
 
 class _Variable(PartialObject, frozen=True):
@@ -99,14 +84,8 @@ class _Container(PartialObject, frozen=True):
     restart_policy: str = ""
 
 
-class _Claim(PartialObject, frozen=True):
-    claim_name: str
-
-
 class _Volume(PartialObject, frozen=True):
     name: str
-    persistent_volume_claim: _Claim | None = None
-    ephemeral: Json | None = None
 
 
 class _Spec(PartialObject, frozen=True):
@@ -114,12 +93,7 @@ class _Spec(PartialObject, frozen=True):
     init_containers: tuple[_Container, ...] = ()
     resources: _Quantities = _Quantities()
     node_name: str = ""
-    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
-    affinity: _Affinity = _Affinity()
-    tolerations: tuple[checks.Toleration, ...] = ()
     volumes: tuple[_Volume, ...] = ()
-    resource_claims: tuple[Json, ...] = ()
-    scheduling_gates: tuple[Json, ...] = ()
     priority_class_name: str | None = None
     termination_grace_period_seconds: int = 30
     active_deadline_seconds: int | None = None
@@ -153,8 +127,7 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
             "spec.template.spec.activeDeadlineSeconds: pods that it ended would only be replaced; "
             "use spec.timeLimit"
         )
-    containers = [_container(each) for each in spec.containers]
-    chips = [_chips(each, family) for each in containers]
+    chips = [_chips(each, family) for each in spec.containers]
     workers = tuple(index for index, count in enumerate(chips) if count) or (0,)
     if any(chips) and sum(chips) != shape.chips_per_host:
         raise InputError(
@@ -169,88 +142,27 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
             )
     memory = job.checkpoint.memory if job.checkpoint else None
     memory_bytes = -(-parse_quantity(memory.size) // 1000) if memory else 0
-    if memory_bytes:
-        sized = msgspec.convert(with_memory_volumes(raw["spec"], workers, memory_bytes), _Spec)
-        containers = [_container(each) for each in sized.containers]
-    starters = tuple(map(_container, spec.init_containers))
-    needs = pod_requests(PodSpec(containers=tuple(containers), init_containers=starters))
-    needs.pop(family.resource, None)
-    affinity = spec.affinity
     return Template(
         metadata={"labels": parsed.metadata.labels, "annotations": parsed.metadata.annotations},
         spec=raw["spec"],
         workers=workers,
         asks_for_chips=any(chips),
-        constraints=_constraints(spec, family, needs),
+        as_written=read_pod(raw["spec"], family.resource, shape.hosts),
         grace=max(0, spec.termination_grace_period_seconds),
         priority_class=spec.priority_class_name,
-        claims=tuple(
-            claim.claim_name for volume in spec.volumes if (claim := volume.persistent_volume_claim)
-        ),
         memory_bytes=memory_bytes,
-        needs_scheduler=bool(
-            spec.resource_claims
-            or spec.scheduling_gates
-            or affinity.pod_affinity
-            or affinity.pod_anti_affinity
-            or any(volume.ephemeral is not None for volume in spec.volumes)
-        ),
     )
 
 
-def pod_requests(spec: PodSpec) -> Counter[str]:
-    """What a pod takes of its node, in thousandths, as the kubelet counts it."""
-    running, starting = Counter[str](), Counter[str]()
-    for container in spec.init_containers:
-        if container.restart_policy == "Always":
-            running += _requests(container)
-        else:
-            starting |= running + _requests(container)
-    for container in spec.containers:
-        running += _requests(container)
-    return (running | starting) + _amounts(spec.overhead) + Counter(pods=1000)
-
-
-def _requests(container: Container) -> Counter[str]:
-    return _amounts(container.resources.limits | container.resources.requests)
-
-
-def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
-    return Counter({name: parse_quantity(quantity) for name, quantity in quantities.items()})
-
-
-def _container(parsed: _Container) -> Container:
-    requests, limits = (
-        {name: str(quantity) for name, quantity in each.items()}
-        for each in (parsed.resources.requests, parsed.resources.limits)
-    )
-    return Container(parsed.name, Resources(requests, limits), parsed.restart_policy)
-
-
-def _chips(container: Container, family: Family) -> float:
+def _chips(container: _Container, family: Family) -> float:
+    stated = container.resources.limits | container.resources.requests
     try:
-        requests = _requests(container)
+        amounts = requests(Resources({name: str(quantity) for name, quantity in stated.items()}))
     except InputError as error:
         raise InputError(f"spec.template: the resources of {quoted(container.name)}: {error}") from None
-    if requests[NEURON_CORES]:
+    if amounts[NEURON_CORES]:
         raise InputError(f"spec.template: request chips as {family.resource}, not cores as {NEURON_CORES}")
-    return requests[family.resource] / 1000
-
-
-def _constraints(spec: _Spec, family: Family, needs: Counter[str]) -> checks.Constraints:
-    def requirements(expressions: Iterable[_Expression]) -> tuple[checks.Requirement, ...]:
-        return tuple(checks.Requirement(each.key, each.operator, each.values) for each in expressions)
-
-    terms = (
-        spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution.node_selector_terms
-    )
-    for_chips = (checks.Toleration(family.resource, "Exists"),) if family.resource else ()
-    return checks.Constraints(
-        selector=tuple(checks.Requirement(key, "In", (value,)) for key, value in spec.node_selector.items()),
-        terms=tuple(requirements(term.match_expressions + term.match_fields) for term in terms),
-        tolerations=spec.tolerations + for_chips,
-        requests=host.Resources(tuple(sorted(needs.items()))),
-    )
+    return amounts[family.resource] / 1000
 
 
 def _without_nulls(value: object) -> object:

@@ -12,6 +12,8 @@ from sliceway.devcluster.standin.node import StandIn
 from sliceway.kube.client import Json
 from sliceway.kube.objects import Node, Pod, Taint
 
+_PORT = "port:"
+
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
@@ -29,13 +31,26 @@ def requests(pod: Pod) -> dict[str, int]:
         else:
             peak |= sidecars + _amounts(container.resources.requests)
     running = sum((_amounts(container.resources.requests) for container in pod.spec.containers), sidecars)
-    return dict((peak | running) + _amounts(pod.spec.overhead))
+    total = peak | running
+    if pod.spec.resources:
+        for name, amount in _amounts(pod.spec.resources.requests).items():
+            total[name] = amount
+    # A host port is held like a resource of which each node has one.
+    ports = {
+        f"{_PORT}{port.protocol}:{port.host_port}": 1000
+        for container in (*pod.spec.init_containers, *pod.spec.containers)
+        for port in container.ports
+        if port.host_port
+    }
+    return dict(total + _amounts(pod.spec.overhead)) | ports
 
 
 def shortage(wanted: Mapping[str, int], host: StandIn, others: Iterable[Mapping[str, int]]) -> Refusal | None:
     """A resource that the node does not advertise is ignored, as a kubelet ignores it."""
     others = list(others)
     for name, amount in wanted.items():
+        if name.startswith(_PORT) and any(name in other for other in others):
+            return Refusal("NodePorts", "the node has no free ports for the requested pod ports")
         if (allocatable := host.node.status.allocatable.get(name)) is None:
             continue
         free = max(0, parse_quantity(allocatable) - sum(other.get(name, 0) for other in others))

@@ -66,6 +66,7 @@ class Kubelets:
         view = PodWithEnv if settings.hollow else Pod
         self._pods = Watch[Pod](client, paths.pods(), view, self._pod_changed, self._pod_deleted)
         self._homeless: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # bound to no node of ours
+        self._power_offs: dict[str, asyncio.Task[Any]] = {}  # by node
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
@@ -116,6 +117,9 @@ class Kubelets:
                 if node["metadata"]["name"] == name and not await self._exists(name):
                     await self._register(node)
         host = await self._host(name)
+        if power_off := self._power_offs.pop(name, None):
+            power_off.cancel()
+        host.shutting_down = False
         host.alive.set()
         await maintenance.set_notice(self._client, name, announced=False)
         await self._set_ready(name, *_READY)
@@ -123,6 +127,22 @@ class Kubelets:
     async def notice(self, name: str) -> None:
         await self._host(name)
         await maintenance.set_notice(self._client, name, announced=True)
+
+    async def shut_down(self, name: str, grace: float) -> None:
+        """A graceful node shutdown: NotReady and SIGTERM at once, and no power after `grace` seconds."""
+        host = await self._host(name)
+        host.shutting_down = True
+        await self._set_ready(name, "False", "KubeletNotReady", "node is shutting down")
+        for life in self._lives[name].values():
+            life.shut_down(grace)
+
+        async def power_off() -> None:
+            await asyncio.sleep(grace)
+            if self._hosts.get(name) is host:
+                await self.fail(name, silently=False)
+
+        if name not in self._power_offs:
+            self._power_offs[name] = self._spawn(power_off())
 
     async def crash(self, name: str) -> None:
         await self._host(name)
@@ -275,10 +295,11 @@ class Kubelets:
             raise web.HTTPBadRequest(text=f'container "{container}" in pod "{name}" is waiting to start')
         return life.containers[container]
 
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
 
 def _manifest(facts: NodeInfo) -> Json:

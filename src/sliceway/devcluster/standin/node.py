@@ -16,6 +16,7 @@ class StandIn:
     ip: str
     # Clear while its kubelet is dead, when it tells the API server nothing.
     alive: asyncio.Event = field(default_factory=asyncio.Event)
+    shutting_down: bool = False
     held: dict[str, dict[str, int]] = field(default_factory=dict)  # live pods' requests, by UID
 
 

@@ -88,6 +88,16 @@ class Life(ABC):
             self._failure = fit.Refusal("NodeLost", "The node failed while the pod was running")
             self._stop(0)
 
+    def shut_down(self, grace: float) -> None:
+        """Its node is shutting down gracefully, and allows it this many seconds at most."""
+        if self.pod.metadata.uid in self.host.held and not self._stopping.is_set():
+            self._failure = fit.Refusal("Terminated", "Pod was terminated in response to imminent node shutdown.")
+            self._stop(min(grace, self._grace()))
+
+    def _grace(self) -> float:
+        """The pod's own grace period."""
+        return math.inf
+
     def forget(self) -> None:
         """It is no longer in the API."""
         self._gone = True
@@ -98,6 +108,8 @@ class Life(ABC):
     async def _admit_and_run(self) -> None:
         wanted, uid = fit.requests(self.pod), self.pod.metadata.uid
         refusal = await self._mismatch() or fit.shortage(wanted, self.host, self.host.held.values())
+        if self.host.shutting_down:
+            refusal = fit.Refusal("NodeShutdown", "Pod was rejected as the node is shutting down.")
         if self._stopping.is_set():
             return
         self._start_time, self._began = now(), self._loop.time()
@@ -274,11 +286,14 @@ class ProcessPod(Life):
                 container.terminate()
                 await task
 
+    def _grace(self) -> float:
+        return float(self._whole["spec"]["terminationGracePeriodSeconds"])
+
     def _stop(self, grace: float | None) -> None:
         self._stopping.set()
         if not self.containers:
             return
-        grace = self._whole["spec"]["terminationGracePeriodSeconds"] if grace is None else grace
+        grace = self._grace() if grace is None else grace
         if grace == 0:
             self._kill()
             return
