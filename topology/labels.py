@@ -14,7 +14,16 @@ from sliceway.topology.health import read_health
 from sliceway.topology.host import DomainInfo, Health, Host, Resources
 from sliceway.topology.shape import Carve, Shape, Vendor
 
-__all__ = ["CPU_DOMAIN", "NodeInfo", "UnknownNode", "chips_of", "domain_label", "read_host", "read_host_in", "selectors"]
+__all__ = [
+    "CPU_DOMAIN",
+    "NodeInfo",
+    "UnknownNode",
+    "chips_of",
+    "domain_label",
+    "read_host",
+    "read_host_in",
+    "selectors",
+]
 
 # One domain for all ordinary nodes, wherever they are, so that a cpu-N slice can be any N of them.
 CPU_DOMAIN = DomainInfo(builtin.CPU, builtin.CPU, Carve.ANY, chips_per_host=1)

@@ -4,13 +4,13 @@ A device plugin or a kubelet that restarts reports no chips for a while, and a l
 its labels. Pods keep running through both, so such a host is cordoned, and stays in its domain.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.facts import NodeInfo
 from sliceway.topology.health import read_health
 from sliceway.topology.host import Health, Host
-from sliceway.topology.labels import UnknownNode, chips_of, domain_label, read_host, read_host_in
+from sliceway.topology.labels import UnknownNode, chips_of, read_host, read_host_in
 
 NO_CHIPS = "reports no chips; its device plugin may be restarting"
 NO_LABEL = "has lost a label that names its domain"
@@ -49,7 +49,16 @@ def read(node: NodeInfo, catalogue: Catalogue, before: Host | None, *, overdue: 
     if health is Health.HEALTHY:
         health = Health.CORDONED
         reason = problem or (NO_CHIPS if no_chips else NO_LABEL)
-    kept = read_host_in(node, place.domain, resource, health, reason, position=place.position, pair=place.pair, label=place.domain_label)
+    kept = read_host_in(
+        node,
+        place.domain,
+        resource,
+        health,
+        reason,
+        position=place.position,
+        pair=place.pair,
+        label=place.domain_label,
+    )
     return Reading(kept, problem, in_outage=True)
 
 

@@ -42,7 +42,9 @@ class _PodUse:
 
 
 class Nodes:
-    def __init__(self, catalogue: Catalogue, driver: Driver, quotas: ResourceQuotaTracker | None = None) -> None:
+    def __init__(
+        self, catalogue: Catalogue, driver: Driver, quotas: ResourceQuotaTracker | None = None
+    ) -> None:
         self.hosts: dict[str, Host] = {}  # as their nodes describe them, before other pods' use
         self.not_understood: dict[str, str] = {}
         self.quotas = quotas or ResourceQuotaTracker(driver)
@@ -83,7 +85,9 @@ class Nodes:
                 chips = max(shape.chips // len(slice_.hosts), chips_of(self._nodes[name], family.resource))
                 recorded = DomainInfo(slice_.domain, family.name, family.carve, chips, shape.topology)
                 label = next(iter(family.domain_labels), "")
-                self._read(name, Host(name, domains[0] if domains else recorded, position, domain_label=label))
+                self._read(
+                    name, Host(name, domains[0] if domains else recorded, position, domain_label=label)
+                )
 
     def is_down(self, name: str) -> bool:
         """Whether the host has failed or gone, so that its pods cannot be counted on to stop."""
@@ -172,7 +176,9 @@ class Nodes:
             # Cores that other pods hold could be on any of the chips.
             chips = host.domain.chips_per_host if used[NEURON_CORES] else -(-used[family.resource] // 1000)
             amounts = host.spare.amounts if host.spare else ()
-            spare = Resources(tuple((resource, max(0, amount - used[resource])) for resource, amount in amounts))
+            spare = Resources(
+                tuple((resource, max(0, amount - used[resource])) for resource, amount in amounts)
+            )
             ports = frozenset(port for pod in pods for port in pod.ports)
             host = replace(host, foreign_chips=chips, spare=spare, ports=ports)
         self._driver.tell(events.HostChanged(host))

@@ -120,7 +120,10 @@ def _read(quota: QuotaObject, pods: Mapping[QuotaUsage, int]) -> ResourceQuota:
     spec = quota.spec
     scopes = (
         *(Scope(name) for name in spec.scopes),
-        *(Scope(each.scope_name, each.operator, each.values) for each in spec.scope_selector.match_expressions),
+        *(
+            Scope(each.scope_name, each.operator, each.values)
+            for each in spec.scope_selector.match_expressions
+        ),
     )
     # The API server enforces the copy in the status, which follows the spec. Stay under both.
     hard = _amounts(quota.status.hard)
@@ -129,7 +132,9 @@ def _read(quota: QuotaObject, pods: Mapping[QuotaUsage, int]) -> ResourceQuota:
     others = Counter[str]()
     for usage, count in pods.items():
         if all(scope.includes(usage) for scope in scopes):
-            others.update({resource: count * amount for resource, amount in usage.amounts if resource in hard})
+            others.update(
+                {resource: count * amount for resource, amount in usage.amounts if resource in hard}
+            )
     return ResourceQuota(quota.metadata.name, hard, _amounts(quota.status.used), others, scopes)
 
 

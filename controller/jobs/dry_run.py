@@ -88,7 +88,11 @@ class DryRunValidator:
         job = factory.job
         priority_class = factory.priority_class
         answer = await self._shared_answer(factory, priority_class)
-        if slices and not factory.checked and (answer.pod is None or self._is_scoped(factory, answer.pod, slices)):
+        if (
+            slices
+            and not factory.checked
+            and (answer.pod is None or self._is_scoped(factory, answer.pod, slices))
+        ):
             await self._use_existing_pod(factory)
         if slices and answer.over_quota and factory.checked:
             # The job's own pods may be what fills the quota, and every other check has passed.
@@ -102,7 +106,9 @@ class DryRunValidator:
         pod = answer.pod
         if self._nodes:
             before = factory.admitted.quota_usage
-            if slices and (why := self._nodes.quotas.refuses_move(job.namespace, before, pod.quota_usage, slices)):
+            if slices and (
+                why := self._nodes.quotas.refuses_move(job.namespace, before, pod.quota_usage, slices)
+            ):
                 return DryRunResult(why)
             if self._nodes.anti_affinities.may_repel(job.namespace, factory.labels):
                 pod = replace(pod, needs_scheduler=True)
@@ -114,7 +120,8 @@ class DryRunValidator:
         """Whether it matters to a quota which PriorityClass the job's running pods have."""
         before = pod.with_priority_class(None).quota_usage
         return bool(
-            self._nodes and self._nodes.quotas.refuses_move(factory.job.namespace, before, pod.quota_usage, slices)
+            self._nodes
+            and self._nodes.quotas.refuses_move(factory.job.namespace, before, pod.quota_usage, slices)
         )
 
     async def _shared_answer(self, factory: PodFactory, priority_class: str | None) -> _Answer:
@@ -146,7 +153,9 @@ class DryRunValidator:
                 pod = factory.read(await self._dry_run(factory, priority_class))
                 pod, unbound = await self._with_volumes(job.namespace, pod)
             except InputError as error:
-                return _Answer(DryRunResult(f"spec.template: {str(error).removeprefix('spec.template: ')}", final=True))
+                return _Answer(
+                    DryRunResult(f"spec.template: {str(error).removeprefix('spec.template: ')}", final=True)
+                )
             except ApiError as error:
                 how = "cannot check its pods yet" if error.transient else "the API server refuses its pods"
                 final = error.status in (400, 413, 422) and not _BY_POLICY.search(error.message)
@@ -160,7 +169,9 @@ class DryRunValidator:
             return _Answer(DryRunResult(why))
         return _Answer(DryRunResult(unbound_claims=unbound), pod, defaults)
 
-    async def _dry_run(self, factory: PodFactory, priority_class: str | None, with_memory: bool = True) -> Json:
+    async def _dry_run(
+        self, factory: PodFactory, priority_class: str | None, with_memory: bool = True
+    ) -> Json:
         """The spec of the pod that the API server would create."""
         # Strictly, because the server would otherwise drop a mistyped field without a word.
         path = f"{paths.pods(factory.job.namespace)}?dryRun=All&fieldValidation=Strict"
@@ -190,7 +201,9 @@ class DryRunValidator:
             if volume:
                 volumes.append(volume)
             is_exclusive = "ReadWriteOncePod" in claim["spec"].get("accessModes", ())
-            needs_scheduler |= is_exclusive or (volume is not None and await self._is_attached(volume["spec"]))
+            needs_scheduler |= is_exclusive or (
+                volume is not None and await self._is_attached(volume["spec"])
+            )
         return replace(pod.with_volumes(volumes), needs_scheduler=needs_scheduler or unbound), unbound
 
     async def _is_attached(self, volume: Json) -> bool:
@@ -215,5 +228,7 @@ class DryRunValidator:
             async with self._turns:
                 found = await self._client.get(paths.pods(job.namespace), labelSelector=selector, limit=1)
                 for each in found["items"]:
-                    pod, _ = await self._with_volumes(job.namespace, factory.read(factory.unpinned(each["spec"])))
+                    pod, _ = await self._with_volumes(
+                        job.namespace, factory.read(factory.unpinned(each["spec"]))
+                    )
                     factory.accept(pod, pod.priority_class)

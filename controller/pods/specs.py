@@ -230,7 +230,14 @@ class PodFactory:
         name = name or compile_pod_name(job, slices)
         return self._pod(name, {}, {COMPILE_ANNOTATION: str(slices)}, spec, self._class_of_pods)
 
-    def _pod(self, name: str, labels: dict[str, str], annotations: dict[str, str], spec: Json, priority_class: str | None) -> Json:
+    def _pod(
+        self,
+        name: str,
+        labels: dict[str, str],
+        annotations: dict[str, str],
+        spec: Json,
+        priority_class: str | None,
+    ) -> Json:
         job = self.job
         metadata = {
             "name": name,

@@ -5,6 +5,7 @@ import json
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -261,3 +262,35 @@ def test_reset_gives_the_next_test_the_cluster_as_it_began(cluster):
     assert not any(
         node["spec"].get("unschedulable") or "extra" in node["metadata"]["labels"] for node in hosts
     )
+
+
+def test_a_memory_volume_is_private_ram_that_goes_with_its_pod_or_its_host(cluster):
+    main = container("echo /ram; exec sleep 600", volumeMounts=[{"name": "ram", "mountPath": "/ram"}])
+    volumes = [{"name": "ram", "emptyDir": {"medium": "Memory"}}]
+    folders = []
+    for name, node in (("ram-a", TPU), ("ram-b", OTHER_TPU)):
+        cluster.apply(pod(name, "", node, containers=[main], volumes=volumes))
+        folders.append(Path(cluster.wait_for(lambda name=name: cluster.logs(name).strip())))
+    assert folders[0] != folders[1]
+    assert all(folder.is_dir() and folder.is_relative_to("/dev/shm") for folder in folders)
+
+    cluster.fail(TPU)
+    assert [folder.exists() for folder in folders] == [False, True]
+    cluster.repair(TPU)
+    cluster.kubectl("delete", "pod", "ram-b")
+    assert not folders[1].exists()
+
+
+def test_a_node_that_shuts_down_turns_not_ready_and_ends_its_pods_at_once(cluster):
+    cluster.apply(pod("spot", "trap 'echo saved; exit' TERM; echo up; sleep 600 & wait", TRAINIUM))
+    cluster.wait_for(lambda: "up" in cluster.logs("spot"))
+
+    cluster.notice(TRAINIUM, shutdown=600)
+
+    assert reaches(cluster, "spot", "Failed")["reason"] == "Terminated"
+    assert "saved" in cluster.logs("spot")
+    [ready] = cluster.status(TRAINIUM, "node")["conditions"]
+    assert (ready["status"], ready["message"]) == ("False", "node is shutting down")
+    cluster.apply(pod("too-late", "true", TRAINIUM))
+    assert reaches(cluster, "too-late", "Failed")["reason"] == "NodeShutdown"
+    cluster.repair(TRAINIUM)

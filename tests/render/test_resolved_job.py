@@ -79,7 +79,9 @@ def test_a_ram_volume_is_added_to_the_workers_memory(stated, expected):
     pod = with_memory_volumes(job.template.spec, job.template.workers, job.template.memory_bytes)
     assert pod["containers"][0]["resources"] == expected
     assert [each["emptyDir"] for each in pod["volumes"]] == [{"medium": "Memory", "sizeLimit": str(GI)}]
-    assert dict(read_pod(pod, "", 1).constraints.requests.amounts)["memory"] == (3 if stated else 1) * GI * 1000
+    assert (
+        dict(read_pod(pod, "", 1).constraints.requests.amounts)["memory"] == (3 if stated else 1) * GI * 1000
+    )
     assert job.template.spec["containers"][0]["resources"] == stated
 
 

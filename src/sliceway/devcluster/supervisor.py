@@ -98,6 +98,8 @@ class Supervisor:
                 await self._kubelets.repair(node)
             case {"do": "notice", "node": node}:
                 await self._kubelets.notice(node)
+            case {"do": "shut_down", "node": node, "grace": grace}:
+                await self._kubelets.shut_down(node, grace)
             case {"do": "crash", "node": node}:
                 await self._kubelets.crash(node)
             case {"do": "wire", "wiring": wiring}:

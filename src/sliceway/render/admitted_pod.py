@@ -110,7 +110,9 @@ def read_pod(raw: Json, chip_resource: str, hosts: int) -> AdmittedPod:
         raise InputError(f"spec.template: {error}".replace("`$.", "`spec.")) from None
     chips = needs.pop(chip_resource, 0) / 1000
     constraints = Constraints(
-        selector=tuple(Requirement(key, "In", (value,)) for key, value in sorted(rules.node_selector.items())),
+        selector=tuple(
+            Requirement(key, "In", (value,)) for key, value in sorted(rules.node_selector.items())
+        ),
         terms=rules.affinity.node_affinity.required_during_scheduling_ignored_during_execution.terms(),
         tolerations=rules.tolerations,
         requests=Resources(tuple(sorted(needs.items()))),
@@ -164,5 +166,7 @@ def _with_quantities_as_text(spec: Json) -> Json:
             return holder
         return holder | {"resources": as_text(as_text(resources, "requests"), "limits")}
 
-    containers = {key: [converted(each) for each in spec.get(key, ())] for key in ("containers", "initContainers")}
+    containers = {
+        key: [converted(each) for each in spec.get(key, ())] for key in ("containers", "initContainers")
+    }
     return as_text(converted(spec), "overhead") | containers

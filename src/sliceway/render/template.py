@@ -1,7 +1,5 @@
 """Reads and checks a job's pod template, and finds which of its containers are workers."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -10,14 +8,12 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.quantities import parse_quantity
 from sliceway.kube.client import Json
-from sliceway.kube.objects import Container, PartialObject, PodSpec, Resources
+from sliceway.kube.objects import PartialObject, Resources
 from sliceway.render.admitted_pod import AdmittedPod, read_pod
 from sliceway.render.pod_resources import NEURON_CORES, requests
 from sliceway.topology import constraints as checks
-from sliceway.topology import host
 from sliceway.topology.family import Family
 from sliceway.topology.shape import Shape
-
 
 
 @dataclass(frozen=True, slots=True)

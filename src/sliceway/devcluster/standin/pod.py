@@ -91,7 +91,9 @@ class Life(ABC):
     def shut_down(self, grace: float) -> None:
         """Its node is shutting down gracefully, and allows it this many seconds at most."""
         if self.pod.metadata.uid in self.host.held and not self._stopping.is_set():
-            self._failure = fit.Refusal("Terminated", "Pod was terminated in response to imminent node shutdown.")
+            self._failure = fit.Refusal(
+                "Terminated", "Pod was terminated in response to imminent node shutdown."
+            )
             self._stop(min(grace, self._grace()))
 
     def _grace(self) -> float:
