@@ -84,7 +84,8 @@ class Host:
     taints: tuple[Taint, ...] = ()
     spare: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
     ports: frozenset[HostPort] = frozenset()  # held by pods that are in no placement
-    domain_label: str = ""  # the label that names its domain; empty if it is a domain by itself
+    # The label that its domain was read from; empty if there is none.
+    domain_label: str = field(default="", compare=False)
     strikes: str = ""  # the node's strikes annotation, which the core writes and parses
 
     def trouble(self, now: float) -> Unavailability | None:

@@ -12,7 +12,8 @@ from sliceway.controller.driver import Driver
 from sliceway.kube import paths
 from sliceway.kube.objects import Metadata, PartialObject, Pod
 from sliceway.render.pod_resources import quota_usage
-from sliceway.scheduler import QuotaUsage, ResourceQuota, Scope, events
+from sliceway.scheduler import events
+from sliceway.scheduler.model.resource_quota import QuotaUsage, ResourceQuota, Scope
 
 PATH = paths.resource("v1", "resourcequotas")
 
