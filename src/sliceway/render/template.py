@@ -1,6 +1,6 @@
 """Reads and checks a job's pod template, and finds which of its containers are workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -23,13 +23,10 @@ class Template:
     workers: tuple[int, ...]  # indexes into the containers
     asks_for_chips: bool
     as_written: AdmittedPod
+    constraints: checks.Constraints
     grace: int
     priority_class: str | None
     memory_bytes: int  # of each worker's RAM volume; 0 without `checkpoint.memory`
-
-    @property
-    def constraints(self) -> checks.Constraints:
-        return self.as_written.constraints
 
     @property
     def claims(self) -> tuple[str, ...]:
@@ -138,12 +135,17 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
             )
     memory = job.checkpoint.memory if job.checkpoint else None
     memory_bytes = -(-parse_quantity(memory.size) // 1000) if memory else 0
+    as_written = read_pod(raw["spec"], family.resource, shape.hosts)
+    for_chips = (checks.Toleration(family.resource, "Exists"),) if family.resource else ()
     return Template(
         metadata={"labels": parsed.metadata.labels, "annotations": parsed.metadata.annotations},
         spec=raw["spec"],
         workers=workers,
         asks_for_chips=any(chips),
-        as_written=read_pod(raw["spec"], family.resource, shape.hosts),
+        as_written=as_written,
+        constraints=replace(
+            as_written.constraints, tolerations=as_written.constraints.tolerations + for_chips
+        ),
         grace=max(0, spec.termination_grace_period_seconds),
         priority_class=spec.priority_class_name,
         memory_bytes=memory_bytes,
