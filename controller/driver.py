@@ -24,7 +24,7 @@ class Driver:
     ) -> None:
         self._core = core
         self._deliver = deliver
-        self._guard = guard
+        self.guard = guard
         self._actions: list[Action] = []
         self._timer: asyncio.TimerHandle | None = None
         self._undecided = False
@@ -71,7 +71,7 @@ class Driver:
         except Exception as error:
             if not (job := getattr(event, "job", None)):
                 raise  # the caller's guard knows which node or queue this was about
-            self._guard.fail(error, job)
+            self.guard.fail(error, job)
         if self._started and not self._undecided:
             self._undecided = True
             self._wake_in(INSTANT)
@@ -91,10 +91,10 @@ class Driver:
     def _heartbeat(self) -> None:
         if self._started:
             self._now()
-            self._guard.call_later(HEARTBEAT_SECONDS, self._heartbeat)
+            self.guard.call_later(HEARTBEAT_SECONDS, self._heartbeat)
 
     def _tick(self) -> None:
-        if not self._started or self._guard.failed.done():
+        if not self._started or self.guard.failed.done():
             return
         try:
             now = self._now()
@@ -105,13 +105,13 @@ class Driver:
                 self._wake_in(deadline - now)
             self._deliver(actions, self._core.take_changed())
         except TakeoverError as error:
-            self._guard.fail(error, error.job)
+            self.guard.fail(error, error.job)
         except Exception as error:
             # The error names no job. If just one has brought the core something new, it is the suspect.
-            self._guard.fail(error, self._new_specs.pop() if len(self._new_specs) == 1 else None)
+            self.guard.fail(error, self._new_specs.pop() if len(self._new_specs) == 1 else None)
         self._new_specs.clear()
 
     def _wake_in(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self._guard.call_later(seconds, self._tick)
+        self._timer = self.guard.call_later(seconds, self._tick)
