@@ -20,13 +20,19 @@ Output = Annotated[Format | None, typer.Option("--output", "-o", help="The outpu
 
 
 def with_client(kubeconfig: Path | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
+    """Connects to the cluster, runs `work` and returns its result."""
     # Imported here, so that a command's --help does not wait for them.
     import asyncio
 
     from sliceway.kube.client import connect
 
-    async def connected() -> T:
-        async with await connect(kubeconfig, context) as client:
-            return await work(client)
+    # The result is not the task's own: asyncio.run takes the repr() of that as it restores the SIGINT
+    # handler (Python 3.11), which for a view of 13,000 nodes takes longer than reading them.
+    results: list[T] = []
 
-    return asyncio.run(connected())
+    async def connected() -> None:
+        async with await connect(kubeconfig, context) as client:
+            results.append(await work(client))
+
+    asyncio.run(connected())
+    return results[0]

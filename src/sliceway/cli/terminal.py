@@ -1,4 +1,4 @@
-"""Writing for people and for programs. Whatever a job or a server wrote cannot drive the terminal."""
+"""Prints text, tables and data. Control characters are escaped, so no job can drive the terminal."""
 
 import json
 import shutil
@@ -6,14 +6,18 @@ import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from typing import TextIO
+from typing import Any, TextIO
 
 from sliceway.api.words import as_text
 
 _GAP = "  "
+# A longer cell does not widen its column, so one odd row leaves the others as they are.
+_WIDEST_COLUMN = 110
 
 
 class Format(StrEnum):
+    """The values of --output."""
+
     JSON = "json"
     YAML = "yaml"
     WIDE = "wide"
@@ -26,12 +30,15 @@ def print_out(text: str = "", stream: TextIO | None = None) -> None:
 
 
 def print_err(text: str) -> None:
-    """For the person, not the pipe."""
+    """Prints to standard error."""
     print_out(text, sys.stderr)
 
 
 def print_wrapped(text: str, first: str = "", rest: str | None = None) -> None:
-    """Wrapped only for a terminal, so that `grep` finds a sentence whole."""
+    """Prints a paragraph, with `first` before its first line and `rest` before the others.
+
+    It is wrapped only on a terminal, so that `grep` finds a sentence whole.
+    """
     rest = " " * len(first) if rest is None else rest
     for index, line in enumerate(as_text(text).split("\n")):
         indent = rest if index else first
@@ -40,9 +47,11 @@ def print_wrapped(text: str, first: str = "", rest: str | None = None) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    """Columns as kubectl's. On a terminal the last one wraps within itself, or below if there is no room."""
+    """Prints columns as kubectl does. On a terminal the last column wraps, below the row if it must."""
     table = [header, *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    widths = [
+        max(len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN) for column in zip(*table, strict=True)
+    ]
     for row in table:
         start = indent + "".join(
             cell.ljust(width) + _GAP for cell, width in zip(row[:-1], widths, strict=False)
@@ -57,7 +66,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
 
 
 def print_data(data: object, output: Format | None) -> bool:
-    """Prints `data` if a program asked for it, and says whether one did."""
+    """Prints `data` if the format is JSON or YAML. Returns whether it did."""
     if output is Format.JSON:
         print_out(json.dumps(data, indent=2))
     elif output is Format.YAML:
@@ -65,6 +74,21 @@ def print_data(data: object, output: Format | None) -> bool:
 
         print_out(to_yaml(data).removesuffix("\n"))
     return output in (Format.JSON, Format.YAML)
+
+
+def as_list(objects: list[dict[str, Any]]) -> dict[str, Any]:
+    """Wraps Kubernetes objects in a List, as kubectl does."""
+    return {"apiVersion": "v1", "kind": "List", "items": objects}
+
+
+def one_or_list(objects: list[dict[str, Any]]) -> dict[str, Any]:
+    return objects[0] if len(objects) == 1 else as_list(objects)
+
+
+def abridged(words: Iterable[str], most: int = 4) -> str:
+    """Such as "a, b, c, d and 7 more"."""
+    listed = list(words)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 def percent(share: float | None) -> str | None:

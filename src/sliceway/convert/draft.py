@@ -1,4 +1,4 @@
-"""A MultisliceJob in the making: the part of conversion that JobSets and RayJobs share."""
+"""The MultisliceJob that a conversion builds up, with the steps that JobSets and RayJobs share."""
 
 import copy
 import json
@@ -20,9 +20,9 @@ Json = dict[str, Any]
 _KUEUE = "kueue.x-k8s.io/"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _PARTITION = "cloud.google.com/gke-tpu-partition-"
-# Left on a pod, these would make other controllers take it for theirs.
+# Other controllers would act on a pod that kept labels or annotations with these prefixes.
 _FOREIGN = (_KUEUE, "alpha.jobset.sigs.k8s.io/", "jobset.sigs.k8s.io/", "ray.io/", DYNAMIC_TOPOLOGY)
-# Sliceway packs a gang closely anyway, and a slice is what these describe.
+# Dropped without a note: Sliceway already packs a gang closely and keeps each slice together.
 _IMPLIED = tuple(
     _KUEUE + name
     for name in ("podset-preferred-topology", "podset-unconstrained-topology", "podset-slice-size")
@@ -33,20 +33,27 @@ _ABOUT_SIBLINGS = ("jobset.sigs.k8s.io/", "job-name", "ray.io/")
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
+    """The converted job, and notes on what could not be carried over."""
+
     job: Json
     notes: tuple[str, ...]
     drops_pods: bool  # some of the original's programs would no longer run
 
 
 class Draft:
+    """A job under conversion. The converters edit `spec` and `pod`, add notes, and call `finish`."""
+
     def __init__(
         self, metadata: Metadata, pod: PodTemplate, raw: Json, geometry: Geometry, catalogue: Catalogue
     ):
         """`raw` is `pod` as it was written. It is edited rather than rebuilt, so it keeps its order."""
-        self.geometry, self.catalogue, self._metadata = geometry, catalogue, metadata
+        self.geometry = geometry
+        self.catalogue = catalogue
+        self._metadata = metadata
         self.spec: Json = {"accelerator": geometry.shape.name, "slices": geometry.slices}
         self.pod: Json = copy.deepcopy(raw["spec"])
-        self.labels, self.annotations = _own(pod.metadata.labels), _own(pod.metadata.annotations)
+        self.labels = _own(pod.metadata.labels)
+        self.annotations = _own(pod.metadata.annotations)
         self.drops_pods = False
         self._notes: dict[str, None] = {}
         chips = [chips_of(container, catalogue) for container in pod.spec.containers]
@@ -66,7 +73,7 @@ class Draft:
         self.spec["timeLimit"] = exact_duration(seconds)
 
     def take_hints(self, hints: Mapping[str, str]) -> None:
-        """Kueue's and JobSet's labels and annotations, from wherever they were written."""
+        """Turns Kueue's and JobSet's labels and annotations into fields of the spec."""
         for key, value in hints.items():
             if key == _KUEUE + "queue-name":
                 self.spec["queue"] = value
@@ -122,8 +129,9 @@ class Draft:
         return next((level for level, keys in self.catalogue.levels.items() if label in keys), None)
 
     def _fit_chips(self, requests: list[dict[str, int]]) -> None:
-        """A slice's hosts come with all their chips, which Sliceway fills in if nobody asks for any."""
-        shape, resource = self.geometry.shape, self.geometry.family.resource
+        """Makes a single worker container request all of its host's chips, as a slice requires."""
+        shape = self.geometry.shape
+        resource = self.geometry.family.resource
         if not resource:
             self.note(f"it requests no accelerator, so it runs on {shape.name}: each pod takes a whole node")
         asked = {name for each in requests for name in each}
@@ -140,10 +148,11 @@ class Draft:
             resources.setdefault("limits", {})[resource] = shape.chips_per_host
 
     def _remove_placement_fields(self) -> None:
-        """Takes out of the pod what Sliceway now decides."""
+        """Removes the pod's fields that Sliceway sets itself."""
         pod = self.pod
         pod.pop("restartPolicy", None)
-        selector, models = pod.get("nodeSelector", {}), self.geometry.family.labels
+        selector = pod.get("nodeSelector", {})
+        models = self.geometry.family.labels
         for key in list(selector):
             if key in (builtin.GKE_TPU_ACCELERATOR, builtin.GKE_TPU_TOPOLOGY) or key.startswith(_PARTITION):
                 del selector[key]

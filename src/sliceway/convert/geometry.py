@@ -11,13 +11,16 @@ from sliceway.topology.catalogue import Catalogue, Family
 from sliceway.topology.shape import Carve, Shape, Vendor
 
 DYNAMIC_TOPOLOGY = "cloud.google.com/gke-tpu-slice-topology"
-NEURON_DEVICE, NEURON_CORE = "aws.amazon.com/neurondevice", "aws.amazon.com/neuroncore"
+NEURON_DEVICE = "aws.amazon.com/neurondevice"
+NEURON_CORE = "aws.amazon.com/neuroncore"
 
 _ADVICE = "name the slice with --accelerator (see `sliceway shapes`)"
 
 
 @dataclass(frozen=True, slots=True)
 class Geometry:
+    """The shape and number of the slices that a converted job asks for."""
+
     shape: Shape
     family: Family
     slices: int
@@ -43,7 +46,7 @@ def find_geometry(
     catalogue: Catalogue,
     accelerator: str | None,
 ) -> Geometry:
-    """For `replicas` groups of `hosts` pods. `hints` are the annotations that say what holds a group."""
+    """Finds the slices for `replicas` groups of `hosts` pods. `hints` are their labels and annotations."""
     shape = catalogue.shape(accelerator) if accelerator else _shape(pod, hosts, hints, catalogue)
     if not replicas * hosts:
         raise InputError("it has no pods; give it at least one replica and one host")
@@ -60,7 +63,8 @@ def _shape(pod: PodTemplate, hosts: int, hints: Mapping[str, str], catalogue: Ca
     requests = [item for each in pod.spec.containers for item in chips_of(each, catalogue).items()]
     if not requests:
         return catalogue.shape(f"{builtin.CPU}-{max(1, hosts)}")
-    resource, chips = requests[0][0], sum(count for _, count in requests)
+    resource = requests[0][0]
+    chips = sum(count for _, count in requests)
     family = next(
         (f for f in catalogue.families if any(labels.get(key) in values for key, values in f.labels.items())),
         None,
@@ -79,7 +83,7 @@ def _shape(pod: PodTemplate, hosts: int, hints: Mapping[str, str], catalogue: Ca
             return next(each for each in family.shapes if each.topology == topology and each.hosts == 1)
         return catalogue.shape(f"{family.name}-{topology}")
 
-    # Trainium hosts work alone too, so only a word about UltraServers asks for one.
+    # Trainium hosts can work alone, so they are joined only if a label or hint mentions UltraServers.
     words = " ".join([*labels, *labels.values(), *hints.values()])
     joined = family.carve is not Carve.ALIGNED or "ultraserver" in words or "trn2u" in words
     size = chips if family.shapes[0].chips < family.chips_per_host else family.chips_per_host
@@ -90,7 +94,7 @@ def _shape(pod: PodTemplate, hosts: int, hints: Mapping[str, str], catalogue: Ca
 
 
 def _required_labels(pod: PodTemplate) -> Iterator[tuple[str, str]]:
-    """What its node affinity and its selector, which wins, demand of a node."""
+    """Yields the node labels that the pod requires. The selector's come last, so they win."""
     required = pod.spec.affinity.get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
     match required:
         case {"nodeSelectorTerms": [{"matchExpressions": [*expressions]}, *_]}:

@@ -1,4 +1,4 @@
-"""Keeps working what a pod used to learn about itself from its old controller's labels.
+"""Rewrites a pod's downward API references to JobSet's and KubeRay's labels, so that they still work.
 
 A spare that takes over, or a slice that moves into a gap, changes its index between attempts. The downward
 API fills a variable only once, so workers get Sliceway's per-attempt variables instead.
@@ -27,7 +27,7 @@ _TPU_VARIABLES = (
 
 @dataclass(frozen=True, slots=True)
 class Replacement:
-    """What stands in for one label. The first of these that suits the reader is used."""
+    """What replaces one label. A worker uses `variable`; other readers use `label`, or else `constant`."""
 
     variable: str | None = None  # a value for a worker's variable
     label: str | None = None  # one of Sliceway's labels
@@ -49,6 +49,7 @@ def drop_tpu_variables(draft: Draft) -> None:
 
 
 def redirect(draft: Draft, replacements: Mapping[str, Replacement]) -> None:
+    """Points every variable and volume that reads an old label at that label's replacement."""
     for container in draft.containers:
         is_worker = any(container is each for each in draft.workers)
         for variable in container.get("env", []):
@@ -70,7 +71,7 @@ def key_read_by(reference: Json) -> str:
 def _redirect(
     draft: Draft, reference: Json, replacements: Mapping[str, Replacement], to_worker: bool
 ) -> str | None:
-    """Mends the reference, or returns the value to put in its place."""
+    """Edits the reference in place, or returns a value to use instead of it."""
     key = key_read_by(reference)
     replacement = replacements.get(key, Replacement())
     if replacement.variable and to_worker:

@@ -13,17 +13,21 @@ from sliceway.convert.sources import JobSet, ReplicatedJob
 from sliceway.inputs.document import Document
 from sliceway.topology.catalogue import Catalogue
 
-_JOBSET, _BATCH = "jobset.sigs.k8s.io/", "batch.kubernetes.io/"
+_JOBSET = "jobset.sigs.k8s.io/"
+_BATCH = "batch.kubernetes.io/"
 _COMPLETION_INDEX = _BATCH + "job-completion-index"
 _FIRST_ADDRESS = "$(SLICEWAY_RANK0_ADDRESS)"
 
 
 def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -> Conversion:
+    """Converts a JobSet. `accelerator` overrides what its pods' selectors say."""
     jobset = document.validate(JobSet)
     spec = jobset.spec
     kept = _training_jobs(spec.replicated_jobs, catalogue)
-    replicated, replicas = kept[0], sum(each.replicas for each in kept)
-    index, job = spec.replicated_jobs.index(replicated), replicated.template.spec
+    replicated = kept[0]
+    replicas = sum(each.replicas for each in kept)
+    index = spec.replicated_jobs.index(replicated)
+    job = replicated.template.spec
     hints = hints_in(job.template.metadata, replicated.template.metadata, jobset.metadata)
     try:
         hosts = min(job.parallelism, job.parallelism if job.completions is None else job.completions)
@@ -53,7 +57,10 @@ def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -
 
 
 def _training_jobs(jobs: list[ReplicatedJob], catalogue: Catalogue) -> list[ReplicatedJob]:
-    """A MultisliceJob has one template: that of the most pods, among those with chips if any have them."""
+    """Chooses the replicated jobs to keep, since a MultisliceJob has only one template.
+
+    Those are the one with the most pods, preferring jobs that request chips, and any with the same template.
+    """
     present = [each for each in jobs if each.replicas] or jobs
     likely = [each for each in present if wants_chips(each.template.spec.template, catalogue)] or present
     largest = max(likely, key=lambda each: each.replicas * each.template.spec.parallelism)
@@ -61,8 +68,10 @@ def _training_jobs(jobs: list[ReplicatedJob], catalogue: Catalogue) -> list[Repl
 
 
 def _note_losses(draft: Draft, jobset: JobSet, kept: list[ReplicatedJob]) -> None:
-    spec, job = jobset.spec, kept[0].template.spec
-    if dropped := [each.name for each in spec.replicated_jobs if each.replicas and each not in kept]:
+    spec = jobset.spec
+    job = kept[0].template.spec
+    others = (each for each in spec.replicated_jobs if each.template != kept[0].template)
+    if dropped := [each.name for each in others if each.replicas]:
         draft.drops_pods = True
         draft.note(
             f"{listed(dropped)} will not run: a MultisliceJob has one template, and takes that of "
@@ -100,12 +109,16 @@ def _carry_identity(
 def _replacements(
     draft: Draft, jobset: JobSet, replicated: ReplicatedJob, replicas: int, hosts: int
 ) -> dict[str, Replacement]:
-    name, slices = jobset.metadata.name, draft.geometry.slices
-    job_index, pod_index = SLICE, HOST
+    """Maps each label that JobSet and Job put on a pod to what replaces it."""
+    name = jobset.metadata.name
+    slices = draft.geometry.slices
+    job_index = SLICE
+    pod_index = HOST
     count = Replacement("$(SLICEWAY_NUM_SLICES)", constant=str(slices))
     if hosts != draft.geometry.shape.hosts:
         # With one replica, `job index * pods + pod index` still gives each pod its own number.
-        job_index, count = Replacement(constant="0"), Replacement(constant="1")
+        job_index = Replacement(constant="0")
+        count = Replacement(constant="1")
         alone = draft.geometry.shape.hosts == 1
         pod_index = SLICE if alone else Replacement("$(SLICEWAY_RANK)")
         if replicas > 1:
@@ -140,7 +153,10 @@ def _replacements(
 
 
 def _replace_host_names(draft: Draft, jobset: JobSet, replicated: ReplicatedJob) -> None:
-    """Peers had names like `<jobset>-<job>-0-0.<subdomain>`, often put together from variables."""
+    """Replaces the first pod's host name with rank 0's address, and reports other pods' names.
+
+    A JobSet's pods have names like `<jobset>-<job>-0-0.<subdomain>`, often put together from variables.
+    """
     name = jobset.metadata.name
     constants = {_JOBSET + "jobset-name": name, _JOBSET + "replicatedjob-name": replicated.name}
     for container in draft.containers:
@@ -150,7 +166,8 @@ def _replace_host_names(draft: Draft, jobset: JobSet, replicated: ReplicatedJob)
             for each in container.get("env", [])
         }
         jobs = "|".join(_spellings(each.name, values) for each in jobset.spec.replicated_jobs)
-        start, end = _spellings(name, values), _spellings(jobset.spec.network.subdomain or name, values)
+        start = _spellings(name, values)
+        end = _spellings(jobset.spec.network.subdomain or name, values)
         cluster = r"(?:\.[-\w$(){}]+\.svc(?:\.cluster\.local)?)?"
         first = re.compile(rf"{start}-{_spellings(replicated.name, values)}-0-0\.{end}{cluster}(?![-\w])")
         if any(container is each for each in draft.workers):

@@ -15,13 +15,16 @@ _CLUSTER = ("spec", "rayClusterSpec")
 
 
 def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -> Conversion:
+    """Converts a RayJob. `accelerator` overrides what its pods' selectors say."""
     match document.data:
         case {"spec": {"clusterSelector": selector}} if selector:
             problem = "it runs on a cluster that exists already; put that cluster's spec in rayClusterSpec"
             raise document.error(("spec", "clusterSelector"), problem)
     rayjob = document.validate(RayJob)
-    spec, raw = rayjob.spec, document.data["spec"]["rayClusterSpec"]
-    cluster, head = spec.ray_cluster_spec, raw["headGroupSpec"]["template"]
+    spec = rayjob.spec
+    cluster = spec.ray_cluster_spec
+    raw = document.data["spec"]["rayClusterSpec"]
+    head = raw["headGroupSpec"]["template"]
     try:
         group = _training_group(cluster, catalogue)
         pod = (group or cluster.head_group_spec).template
@@ -56,7 +59,7 @@ def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -
 
 
 def _training_group(cluster: RayCluster, catalogue: Catalogue) -> WorkerGroup | None:
-    """The biggest, among those with chips if any have them. None means that the head is all there is."""
+    """Returns the largest worker group, preferring those with chips; None if only the head is kept."""
     groups = cluster.worker_group_specs
     kept = [each for each in groups if wants_chips(each.template, catalogue)]
     if not kept and not wants_chips(cluster.head_group_spec.template, catalogue):
@@ -79,15 +82,17 @@ def _ray(document: Document, text: str) -> Json:
 
 
 def _merge_head(draft: Draft, head: Json) -> None:
-    """The driver ran on the head, so the workers need what it had: often the script is mounted only there."""
-    theirs, worker = head["containers"][0], draft.workers[0]
+    """Adds the head's mounts and variables to the workers, since the driver now runs in a worker's pod."""
+    theirs = head["containers"][0]
+    worker = draft.workers[0]
     if theirs.get("image") != worker.get("image"):
         draft.note(f"the driver now runs in the workers' image, not the head's {quoted(theirs.get('image'))}")
     volumes = {each["name"]: each for each in draft.pod.get("volumes", [])}
     offered = {each["name"]: each for each in head.get("volumes", [])}
     paths = {each["mountPath"] for each in worker.get("volumeMounts", [])}
     for mount in theirs.get("volumeMounts", []):
-        name, volume = mount["name"], offered.get(mount["name"])
+        name = mount["name"]
+        volume = offered.get(name)
         if mount["mountPath"] in paths or volume is None:
             continue
         if name in volumes and volumes[name] != volume:

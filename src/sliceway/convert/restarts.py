@@ -1,6 +1,6 @@
 """A JobSet's two layers of failure policy, as one list of recovery rules.
 
-There, a pod's failure is judged by the Job's `podFailurePolicy`, and the Job's failure by the JobSet's rules.
+In a JobSet, the Job's `podFailurePolicy` judges a pod's failure, and the JobSet's rules judge the Job's.
 """
 
 from sliceway.api.job import MAX_RESTARTS
@@ -17,6 +17,7 @@ _ACTIONS = {
 
 
 def recovery(draft: Draft, policy: FailurePolicy, replicated: ReplicatedJob) -> Json:
+    """Returns `spec.recovery`. Each exit code gets the action that the two layers together gave it."""
     job = replicated.template.spec
     retries = 0 if policy.restart_strategy == "InPlaceRestart" else job.backoff_limit
     most = min(policy.max_restarts or retries, MAX_RESTARTS)
@@ -44,7 +45,8 @@ def recovery(draft: Draft, policy: FailurePolicy, replicated: ReplicatedJob) -> 
 
     otherwise = after_job_failure("BackoffLimitExceeded")
     if otherwise == "Fail" and retries:
-        otherwise, most = "Restart", min(retries, MAX_RESTARTS)
+        otherwise = "Restart"
+        most = min(retries, MAX_RESTARTS)
 
     def action_of(rule: PodFailureRule) -> str:
         if rule.action != "FailJob":
@@ -55,7 +57,8 @@ def recovery(draft: Draft, policy: FailurePolicy, replicated: ReplicatedJob) -> 
     rules: list[Json] = []
     workers = ["", *(each["name"] for each in draft.workers)]
     for index, pod_rule in enumerate(job.pod_failure_policy.rules):
-        codes, action = pod_rule.on_exit_codes, action_of(pod_rule)
+        codes = pod_rule.on_exit_codes
+        action = action_of(pod_rule)
         on_disruption = [each.get("type") for each in pod_rule.on_pod_conditions] == ["DisruptionTarget"]
         if codes and codes.container_name in workers:
             rules.append(_rule(action, codes.operator, codes.values))

@@ -10,7 +10,7 @@ from sliceway.api.model import Model
 
 
 def _text(value: object) -> object:
-    """People leave the quotes off numbers and truth values, which only `kubectl` would then mind."""
+    """Accepts a number or a boolean that was written without quotes where a string belongs."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int) else value
@@ -22,6 +22,8 @@ _Seconds = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class OpenModel(Model):
+    """A model that keeps unknown keys, so that the conversion can report them."""
+
     model_config = ConfigDict(extra="allow", populate_by_name=False)
 
     def unread(self) -> Iterator[str]:

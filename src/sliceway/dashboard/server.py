@@ -1,8 +1,8 @@
-"""Serves the page on loopback, to its owner's browser alone.
+"""Serves the page on loopback, and only to the browser of the user who started it.
 
 Any site that the user visits can send requests to loopback, and can point a name of its own at it. So
 a request must name loopback as its Host, must not come from another origin, and gets the cluster's
-data only with this run's token. The token rides in the address's fragment and in a header, never in a
+data only with this run's token. The token travels in the address's fragment and in a header, never in a
 cookie, which every other port of this machine would receive too.
 """
 

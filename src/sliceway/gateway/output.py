@@ -21,21 +21,26 @@ _RETRY_SECONDS = 1.0
 
 
 async def read_logs(client: Client, job: RayJob) -> str:
-    """One reply holds it all, so a long log loses its beginning."""
-    kept, size, dropped = deque[str](), 0, 0
+    """Returns the output so far. It goes in one reply, so a very long log loses its beginning."""
+    kept = deque[str]()
+    size = dropped = 0
     async with aclosing(job_output(client, job.metadata.namespace, job.metadata.name)) as lines:
         async for line in lines:
             kept.append(f"{line.text}\n")
             size += len(kept[-1])
             while size > _MOST_CHARACTERS:
-                size, dropped = size - len(kept.popleft()), dropped + 1
+                size -= len(kept.popleft())
+                dropped += 1
     if dropped:
         kept.appendleft(f"sliceway: {dropped} earlier lines are left out; `ray job logs -f` has them all\n")
     return "".join(kept)
 
 
 async def tail(request: web.Request, client: Client, job: RayJob) -> web.WebSocketResponse:
-    """Closes in good order only when the job has ended: the Ray CLI takes any such close for success."""
+    """Streams the output over a WebSocket.
+
+    The socket is closed cleanly only once the job has ended, because the Ray CLI treats that as success.
+    """
     socket = web.WebSocketResponse()
     await socket.prepare(request)
     sending = asyncio.create_task(_send_lines(socket, client, job))
@@ -94,7 +99,8 @@ async def _send_lines(socket: web.WebSocketResponse, client: Client, job: RayJob
 
 async def _send_reasons(socket: web.WebSocketResponse, client: Client, job: RayJob) -> None:
     """Says why the job is waiting or restarting, where the user would otherwise see nothing."""
-    changed, last = asyncio.Event(), ""
+    changed = asyncio.Event()
+    last = ""
     watch = Watch(
         client,
         paths.jobs(job.metadata.namespace),

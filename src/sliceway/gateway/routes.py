@@ -35,11 +35,15 @@ _HOW_TO_SIGN_IN = (
 
 
 class Routes:
+    """The gateway's request handlers."""
+
     def __init__(self, settings: GatewaySettings, uploads: Uploads, client: Client) -> None:
-        self._settings, self._uploads = settings, uploads
+        self._settings = settings
+        self._uploads = uploads
+        # Only this method of the client is kept, so that no route can use the gateway's own rights.
         self._with_token = (
             client.with_token
-        )  # and nothing else of it, so that no route can use the gateway's rights
+        )
         self._address = settings.address_for_pods()
         self._template = submission.load_template(settings.template)
 
@@ -70,7 +74,7 @@ class Routes:
         return web.Response(text="ok\n")
 
     async def _no_namespace(self, _: web.Request) -> web.Response:
-        # The first request's text is shown only for a 403.
+        # The Ray CLI shows the reply to its first request only if the status is 403.
         raise Refusal(403, "the address names no namespace; end it with /ray/NAMESPACE")
 
     async def _version(self, request: web.Request) -> web.Response:
@@ -78,7 +82,8 @@ class Routes:
         return web.json_response(_VERSION)
 
     async def _has_package(self, request: web.Request) -> web.Response:
-        namespace, name = await self._submitter(request), request.match_info["name"]
+        namespace = await self._submitter(request)
+        name = request.match_info["name"]
         if not self._uploads.touch(namespace, name):
             raise Refusal(404, f"namespace {namespace} has no upload {name}")
         return web.Response()
@@ -95,7 +100,8 @@ class Routes:
         return web.FileResponse(self._uploads.signed(place["namespace"], place["name"], place["signature"]))
 
     async def _submit(self, request: web.Request) -> web.Response:
-        client, namespace = self._caller(request)[0], await self._submitter(request)
+        client, _ = self._caller(request)
+        namespace = await self._submitter(request)
         try:
             asked = submission.read_request(await request.read())
         except web.HTTPRequestEntityTooLarge:
@@ -158,7 +164,7 @@ class Routes:
         return self._with_token(token.strip()), namespace
 
     async def _submitter(self, request: web.Request) -> str:
-        """Uploads are no Kubernetes objects, so they go with the right to create jobs."""
+        """Returns the namespace, if the caller may create jobs there. That right also covers uploads."""
         client, namespace = self._caller(request)
         if not await _may(client, namespace, "create"):
             raise Refusal(403, f"your token may not create {names.JOB_PLURAL} in namespace {namespace}")
@@ -215,7 +221,7 @@ async def _may(client: Client, namespace: str, verb: str) -> bool:
 
 
 async def _body(request: web.Request) -> AsyncIterator[bytes]:
-    """A stalled upload must not hold its share of the quota for ever."""
+    """Yields the request's body. A stalled upload times out, which frees the room reserved for it."""
     try:
         while chunk := await asyncio.wait_for(request.content.readany(), _SILENT_UPLOAD_SECONDS):
             yield chunk

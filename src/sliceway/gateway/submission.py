@@ -44,7 +44,7 @@ _LONGEST_ID = 253
 
 
 class _Template(Model):
-    """Once a submission has filled in its spec."""
+    """The operator's template, after a submission has completed its spec."""
 
     api_version: str | None = None
     kind: str | None = None
@@ -53,6 +53,8 @@ class _Template(Model):
 
 
 class Submission(msgspec.Struct, frozen=True):
+    """The body of POST /api/jobs/."""
+
     entrypoint: str
     submission_id: str | None = None
     job_id: str | None = None  # its old name
@@ -66,7 +68,7 @@ class Submission(msgspec.Struct, frozen=True):
 
 
 def read_request(body: bytes) -> Submission:
-    """With its id filled in."""
+    """Parses a submission, and gives it an id if it has none."""
     try:
         request = msgspec.json.decode(body, type=Submission)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
@@ -86,7 +88,7 @@ def read_request(body: bytes) -> Submission:
 
 
 def load_template(path: Path) -> Json:
-    """Proved by making a job of it, so that a mistake shows at start-up rather than to a user."""
+    """Reads the template and makes a trial job from it, so that a mistake shows at start-up."""
     document = parse_one(read_text(path, MAX_MEGABYTES), str(path), kubernetes=True)
     match template := document.data:
         case {"spec": {"template": {"spec": {"containers": [dict(), *_]}}} as spec}:
@@ -112,7 +114,7 @@ def load_template(path: Path) -> Json:
 
 
 def manifest(template: Json, namespace: str, request: Submission, uploads: Json | None) -> Json:
-    """`uploads` tells the head where to fetch them."""
+    """Returns the MultisliceJob for a submission. `uploads` tells the head where to fetch its uploads."""
     assert request.submission_id is not None
     name = job_name(request.submission_id)
     own = _section(dict(template), "metadata")
@@ -141,7 +143,8 @@ def _spec(template: Json, namespace: str, name: str, request: Submission, upload
         if key in chosen:
             (_section(spec, *sections) if sections else spec)[field] = chosen[key]
     if "dir" not in spec["checkpoint"] and "checkpointCommitted" not in chosen:
-        del spec["checkpoint"]
+        if memory := spec.pop("checkpoint").get("memory"):
+            spec["checkpoint"] = {"memory": memory}
     if "compile" in chosen:
         _section(spec, "compile")["command"] = _shell(chosen["compile"])
     elif "command" not in _section(spec, "compile"):
@@ -154,7 +157,7 @@ def _spec(template: Json, namespace: str, name: str, request: Submission, upload
 
 
 def _choices(metadata: dict[str, str]) -> dict[str, str]:
-    """Other keys are the user's own, and are only kept."""
+    """Returns the metadata that sets fields of the job, under the keys' canonical spellings."""
     plain = {re.sub(r"[-_]", "", key).lower(): value for key, value in metadata.items()}
     return {_SPELLINGS[key]: value for key, value in plain.items() if key in _SPELLINGS}
 
@@ -198,7 +201,7 @@ def _checked(spec: Json) -> Json:
 
 
 def _merged(defaults: Json, runtime_env: Json) -> Json:
-    """The submission's fields win whole, but for `env_vars`, where its variables win one by one."""
+    """The submission's fields replace the template's, except that `env_vars` are merged by name."""
     merged = defaults | runtime_env
     if variables := _section(dict(defaults), "env_vars") | _section(dict(runtime_env), "env_vars"):
         merged["env_vars"] = variables
@@ -217,5 +220,5 @@ def _shell(command: str) -> list[str]:
 
 
 def _literal(text: str) -> str:
-    """Or Kubernetes' rules would expand $(NAME) and halve $$ before the shell saw them."""
+    """Escapes dollar signs, since Kubernetes expands $(NAME) and $$ before the shell sees them."""
     return text.replace("$", "$$")

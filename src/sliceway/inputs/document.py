@@ -1,7 +1,8 @@
 """A YAML document that remembers its lines, stays within limits, and takes `--set` overrides.
 
-It is built from the parser's events. So a limit is met before the work that it guards against, and
-YAML 1.1's surprises (`no` is false, `010` is 8, `1:30` is 90) never apply.
+Values are built from the parser's events rather than by PyYAML's constructor. That lets each limit be
+checked before a deep or aliased value is built, and avoids YAML 1.1's surprises (`no` is false, `010` is 8,
+`1:30` is 90).
 """
 
 import copy
@@ -20,7 +21,9 @@ from sliceway.inputs.text import read_text
 
 MAX_MEGABYTES = 4
 MAX_DEPTH = 32
-MAX_VALUES = 500_000  # with aliases expanded
+# These two count an alias as a copy of its anchor.
+MAX_VALUES = 500_000
+MAX_CHARACTERS = 32_000_000
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -32,12 +35,15 @@ _KUBERNETES_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 @dataclass
 class Document:
+    """Parsed data, with the line or `--set` flag that each value came from, for error messages."""
+
     source: str
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
     overrides: dict[Location, str] = field(default_factory=dict)
 
     def validate(self, model: type[M]) -> M:
+        """Returns the data as a `model`, or raises an InputError that names the field and its line."""
         try:
             return model.model_validate(self.data, by_name=False)
         except ValidationError as error:
@@ -121,13 +127,24 @@ def parse_one(text: str, source: str, kubernetes: bool = False) -> Document:
     return first
 
 
+@dataclass(frozen=True, slots=True)
+class _Anchor:
+    """An anchored value, and what each alias of it counts toward the limits."""
+
+    value: object
+    values: int
+    characters: int
+    depth: int
+
+
 class _Builder:
     def __init__(self, text: str, source: str, kubernetes: bool) -> None:
         self._plain = _plain_for_kubernetes if kubernetes else _plain
         self._events: Iterator[Any] = yaml.parse(text, Loader=_Parser)
         self._document = Document(source)
-        self._anchors: dict[str, tuple[object, int, int]] = {}  # its value, size and depth
+        self._anchors: dict[str, _Anchor] = {}
         self._values = 0
+        self._characters = 0
         self._deepest = 0
 
     def documents(self) -> Iterator[Document]:
@@ -142,13 +159,17 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._refusal(event, f"the alias *{event.anchor} has no complete anchor before it")
-            value, size, depth = self._anchors[event.anchor]
-            self._count(event, size, len(path) + depth)
-            return copy.deepcopy(value)
+            anchor = self._anchors[event.anchor]
+            self._count(event, anchor.values, anchor.characters, len(path) + anchor.depth)
+            return copy.deepcopy(anchor.value)
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             raise self._refusal(event, f"the tag {quoted(event.tag)} is not supported; remove it")
-        values_before, deepest_before, self._deepest = self._values, self._deepest, 0
-        self._count(event, 1, len(path))
+        values_before = self._values
+        characters_before = self._characters
+        deepest_before = self._deepest
+        self._deepest = 0
+        self._count(event, 1, len(getattr(event, "value", "")), len(path))
+        value: object
         if isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(path)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -156,7 +177,12 @@ class _Builder:
         else:
             value = event.value if event.style or event.tag else self._plain(event.value)
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - len(path))
+            self._anchors[event.anchor] = _Anchor(
+                value,
+                values=self._values - values_before,
+                characters=self._characters - characters_before,
+                depth=self._deepest - len(path),
+            )
         self._deepest = max(self._deepest, deepest_before)
         return value
 
@@ -169,25 +195,31 @@ class _Builder:
                 first = self._document.lines[(*path, event.value)]
                 raise self._refusal(event, f"the key {quoted(event.value)} is already on line {first}")
             self._document.lines[(*path, event.value)] = _line_of(event)
+            self._characters += len(event.value)
             mapping[event.value] = self._value(next(self._events), (*path, event.value))
         merged = mapping.pop("<<", [])
-        for defaults in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(defaults, dict):
+        defaults: dict[str, object] = {}
+        for each in reversed(merged) if isinstance(merged, list) else [merged]:  # the first one wins
+            if not isinstance(each, dict):
                 raise self._document.error((*path, "<<"), "must be an alias of a mapping")
-            mapping = {**defaults, **mapping}
-        return mapping
+            defaults |= each
+        return defaults | mapping
 
     def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
-    def _count(self, event: Any, values: int, depth: int) -> None:
+    def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
         self._values += values
+        self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
             raise self._refusal(event, f"is nested deeper than the limit of {MAX_DEPTH} levels")
         if self._values > MAX_VALUES:
             raise self._refusal(event, f"has more than the limit of {MAX_VALUES:,} values, aliases included")
+        if self._characters > MAX_CHARACTERS:
+            limit = f"the limit of {MAX_CHARACTERS:,} characters"
+            raise self._refusal(event, f"has more than {limit}, aliases included")
 
     def _refusal(self, event: Any, problem: str) -> InputError:
         return InputError(f"{self._document.source}, line {_line_of(event)}: {problem}")

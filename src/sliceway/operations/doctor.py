@@ -1,4 +1,4 @@
-"""Examining a cluster: is Sliceway installed and led, and what does it make of the nodes?"""
+"""Checks that Sliceway is installed and has a leader, and reports how it reads the nodes."""
 
 import asyncio
 import re
@@ -27,9 +27,11 @@ STATES = (*(health.value for health in Health), QUARANTINED)
 
 
 class Result(StrEnum):
+    """The outcome of one check."""
+
     OK = "ok"
     WARNING = "warning"
-    PROBLEM = "problem"  # jobs will not run until it is mended
+    PROBLEM = "problem"  # jobs will not run until it is fixed
 
 
 Finding = tuple[Result, str]
@@ -66,6 +68,8 @@ class UnusableHost:
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """All that `sliceway doctor` prints."""
+
     checks: list[Check]
     fleet: list[FamilyCount]
     unusable_hosts: list[UnusableHost]
@@ -82,9 +86,11 @@ class _Pods(PartialObject, frozen=True):
 
 
 async def examine(client: Client) -> Report:
-    """Raises only if the API server cannot be reached, or does not know the user."""
+    """Runs every check. Raises only if the API server cannot be reached, or does not know the user."""
     kubernetes = Check("kubernetes", *_kubernetes(await client.get("/version"), client.server))
-    objects, catalogue, found = shipped.objects(), BUILTIN, Survey({}, {}, {})
+    objects = shipped.objects()
+    catalogue = BUILTIN
+    found = Survey({}, {}, {})
 
     async def config() -> Finding:
         nonlocal catalogue
@@ -118,7 +124,8 @@ async def examine(client: Client) -> Report:
         await _check("leader", _leader(client)),
         await _check("nodes", nodes()),
     ]
-    hosts, now = list(found.hosts.values()), time.time()
+    hosts = list(found.hosts.values())
+    now = time.time()
     return Report(
         checks,
         _count(hosts, now),
@@ -136,7 +143,7 @@ async def _check(name: str, finding: Awaitable[Finding]) -> Check:
     try:
         return Check(name, *await finding)
     except ApiError as error:
-        if error.status in (0, 401):
+        if error.status == 401 or error.reason == "Unreachable":
             raise
         return Check(name, Result.WARNING, f"not checked: {error.message}")
 
@@ -154,7 +161,8 @@ def _kubernetes(info: Json, server: str) -> Finding:
 async def _crds(client: Client, crds: list[Json]) -> Finding:
     different = []
     for crd in crds:
-        name, present = crd["metadata"]["name"], await shipped.installed(client, crd)
+        name = crd["metadata"]["name"]
+        present = await shipped.installed(client, crd)
         if present is None:
             return Result.PROBLEM, f"{name} is missing; run `sliceway install`"
         if not shipped.is_established(present):
@@ -175,14 +183,16 @@ async def _deployment(client: Client, wanted: Json) -> Finding:
     deployment = await shipped.installed(client, wanted)
     if deployment is None:
         return Result.WARNING, f"there is no {shipped.title(wanted)} in {names.SYSTEM_NAMESPACE}"
-    replicas, status = deployment["spec"]["replicas"], deployment.get("status", {})
+    replicas = deployment["spec"]["replicas"]
+    status = deployment.get("status", {})
     ready = status.get("readyReplicas", 0)
     summary = f"{ready} of {replicas} ready, image {shipped.main_container(deployment)['image']}"
     if ready == replicas == status.get("replicas", 0):
         return Result.OK, summary
-    selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
+    selector = ",".join(map("=".join, deployment["spec"]["selector"].get("matchLabels", {}).items()))
     pods = await client.get(paths.pods(names.SYSTEM_NAMESPACE), _Pods, labelSelector=selector)
-    refusals = (each["message"] for each in status.get("conditions", ()) if each["type"] == "ReplicaFailure")
+    conditions = status.get("conditions", ())
+    refusals = (each.get("message", "") for each in conditions if each["type"] == "ReplicaFailure")
     causes = [*refusals, *(cause for pod in pods.items for cause in _pending_reasons(pod))]
     return Result.WARNING, "; ".join([summary, *causes[:1]])
 
@@ -198,10 +208,8 @@ def _pending_reasons(pod: Pod) -> Iterator[str]:
 
 async def _leader(client: Client) -> Finding:
     """Waits to see a renewal, because this machine's clock may differ from the leader's."""
-    path, nobody = (
-        paths.leases(names.SYSTEM_NAMESPACE, LEASE),
-        "no controller leads, so no job starts or recovers",
-    )
+    path = paths.leases(names.SYSTEM_NAMESPACE, LEASE)
+    nobody = "no controller leads, so no job starts or recovers"
     try:
         first = (await client.get(path)).get("spec", {})
     except ApiError as error:

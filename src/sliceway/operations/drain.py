@@ -43,7 +43,7 @@ async def drain(client: Client, target: str, undo: bool) -> dict[str, str]:
 
 
 def resolve(target: str, found: Survey) -> list[str]:
-    """A node's name wins over a domain's, and a domain's over a pool's."""
+    """Returns the nodes that `target` names. A node's name wins over a domain's, and that over a pool's."""
     if target in found.nodes:
         return [target]
     domains = defaultdict(list)

@@ -13,7 +13,7 @@ from sliceway.operations import configuration, shipped
 ESTABLISH_SECONDS = 60
 # Private. The controller reads its configuration only as it starts, so a new one must give new pods.
 CONFIG_ANNOTATION = f"{names.GROUP}/config-digest"
-# Made once, and from then on the operator's.
+# These are created once. After that the operator owns them, and an upgrade leaves them alone.
 _OPERATORS_KINDS = ("ConfigMap", "PersistentVolumeClaim")
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}")
 
@@ -85,7 +85,7 @@ async def _apply(client: Client, obj: Json, keep: bool) -> str:
 
 
 def _without_status(obj: Json) -> Json:
-    """Without the parts that others keep writing."""
+    """Returns the parts of an object that an install can change."""
     rest = {key: value for key, value in obj.items() if key not in ("metadata", "status")}
     return rest | {"labels": obj["metadata"].get("labels")}
 

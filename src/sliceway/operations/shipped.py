@@ -10,8 +10,9 @@ from sliceway.kube.client import ApiError, Client, Json
 
 
 def objects() -> list[Json]:
-    """In an order in which they can be applied."""
-    folder, loader = resources.files("sliceway.manifests"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    """Returns the shipped objects, in an order in which they can be applied."""
+    folder = resources.files("sliceway.manifests")
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     files = yaml.safe_load((folder / "kustomization.yaml").read_text(encoding="utf-8"))["resources"]
     return [
         document

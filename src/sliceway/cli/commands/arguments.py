@@ -1,4 +1,4 @@
-"""The daily commands' flags and help. Each imports its work only when it runs, so that help is quick."""
+"""The flags and help of the job commands. Each imports its module only when it runs, so help is quick."""
 
 import sys
 from pathlib import Path

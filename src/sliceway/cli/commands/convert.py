@@ -4,7 +4,7 @@ from sliceway.api.errors import InputError
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.validation import validate
 from sliceway.cli.commands import job_files
-from sliceway.cli.terminal import Format, print_data, print_err, print_out
+from sliceway.cli.terminal import Format, one_or_list, print_data, print_err, print_out
 from sliceway.cli.yaml_text import to_stream
 from sliceway.convert.draft import Json
 from sliceway.inputs.document import Document
@@ -23,10 +23,7 @@ def run(file: str, accelerator: str | None, output: Format | None) -> None:
             print_err(f"{job_files.title(document)}: {note}")
     objects = [each for each, _ in converted]
     if output is Format.JSON:
-        print_data(
-            objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects},
-            output,
-        )
+        print_data(one_or_list(objects), output)
     else:
         print_out(to_stream(objects))
 

@@ -1,6 +1,8 @@
 """Reading manifests, and checking a job as the controller will."""
 
 import sys
+from collections import defaultdict
+from sliceway.api.validation import Location
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from sliceway.inputs import document as documents
 from sliceway.inputs.document import Document
 from sliceway.inputs.text import read_stream, read_text
 from sliceway.render import resolved_job
-from sliceway.scheduler.model import from_api
+from sliceway.scheduler import job_spec
 from sliceway.topology.catalogue import Catalogue
 
 _CONVERTERS = {"JobSet": jobset.convert, "RayJob": rayjob.convert}
@@ -36,9 +38,14 @@ def read_objects(file: str) -> list[Document]:
 
 
 def title(document: Document) -> str:
+    """Such as "JobSet llama", for messages."""
     metadata = document.data.get("metadata")
     name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else None
     return f"{document.data['kind']} {name}" if name else document.data["kind"]
+
+
+def is_job(document: Document) -> bool:
+    return document.data["kind"] == names.JOB_KIND or is_convertible(document)
 
 
 def is_convertible(document: Document) -> bool:
@@ -60,19 +67,20 @@ def check_name(metadata: Json) -> None:
 
 
 def check_spec(spec: MultisliceJobSpec, catalogue: Catalogue) -> resolved_job.ResolvedJob:
-    """By the controller's own code."""
-    from_api.job_spec("", spec, catalogue)
+    """Raises InputError if the controller would find the spec invalid. It runs the same code."""
+    job_spec("", spec, catalogue)
     return resolved_job.resolve("", "", "", spec, catalogue)
 
 
 def _objects(document: Document) -> Iterator[Document]:
     match document.data:
         case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
+            lines = defaultdict[int | str, dict[Location, int]](dict)  # by item
+            for path, line in document.lines.items():
+                if len(path) > 1 and path[0] == "items":
+                    lines[path[1]][path[2:]] = line
             for index, item in enumerate(items):
-                lines = {
-                    path[2:]: line for path, line in document.lines.items() if path[:2] == ("items", index)
-                }
-                yield from _objects(Document(document.source, item, lines))
+                yield from _objects(Document(document.source, item, lines[index]))
         case {"kind": str()}:
             yield document
         case _:

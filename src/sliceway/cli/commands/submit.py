@@ -10,9 +10,9 @@ from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.model import Model, StatusModel
 from sliceway.cli.commands import job_files, logs
-from sliceway.cli.commands.lookup import Job, as_list, reference
+from sliceway.cli.commands.lookup import Job, reference
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, print_data, print_err, print_out
+from sliceway.cli.terminal import Format, one_or_list, print_data, print_err, print_out
 from sliceway.inputs.document import Document
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
@@ -21,7 +21,8 @@ from sliceway.render.resolved_job import ResolvedJob
 from sliceway.topology.catalogue import BUILTIN, Catalogue
 from sliceway.view.access import configured_catalogue, not_installed
 
-EXIT_FAILED, EXIT_CANCELLED = 3, 4
+EXIT_FAILED = 3
+EXIT_CANCELLED = 4
 
 # How the server words a fault of the pod itself, as opposed to a policy's refusal.
 _MALFORMED_POD = (" is invalid: ", "cannot be handled as a Pod")
@@ -29,6 +30,8 @@ _MALFORMED_POD = (" is invalid: ", "cannot be handled as a Pod")
 
 @dataclass(frozen=True, slots=True)
 class SubmitOptions:
+    """The files and flags that describe the jobs."""
+
     files: list[str]
     command: list[str]
     name: str | None
@@ -91,13 +94,13 @@ def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, out
             (print_err if follow or output in (Format.JSON, Format.YAML) else print_out)(f"{name} submitted")
         if follow:
             return await _follow(client, jobs[0], output)
-        print_data(jobs[0].public() if len(jobs) == 1 else as_list(jobs), output)
+        print_data(one_or_list([job.public() for job in jobs]), output)
         return 0
 
     try:
         return target.run(work)
     except NoCluster:
-        # A mistake in the job is the more useful thing to hear of first.
+        # Report a mistake in the job before reporting that there is no cluster.
         candidates = [_prepare(each, options, BUILTIN, target.namespace, None) for each in documents]
         if not dry_run:
             raise
@@ -119,14 +122,14 @@ def _documents(options: SubmitOptions) -> list[Document]:
         return [Document("the command line", kind | {"metadata": {"generateName": "job-"}, "spec": spec})]
 
     found = [each for file in options.files for each in job_files.read_objects(file)]
-    jobs = [each for each in found if each.data["kind"] == names.JOB_KIND or job_files.is_convertible(each)]
+    jobs = [each for each in found if job_files.is_job(each)]
     if not jobs:
         kinds = ", ".join(dict.fromkeys(each.data["kind"] for each in found))
         raise InputError(f"{found[0].source}: holds no {names.JOB_KIND}, JobSet or RayJob, only: {kinds}")
     if options.name and len(jobs) > 1:
         raise InputError(f"--name needs one job, and there are {len(jobs)}")
     for other in found:
-        if not any(other is each for each in jobs):
+        if not job_files.is_job(other):
             print_err(f"{job_files.title(other)}: skipped, since it is not a job; `kubectl apply` it")
     return jobs
 
@@ -138,15 +141,18 @@ def _prepare(
     asked: str | None,
     default: str | None,
 ) -> _Candidate:
-    """`catalogue` is None if the user may not read the cluster's. `asked` and `default` are namespaces."""
+    """Converts a document, applies the flags and validates the result.
+
+    `catalogue` is None if the user may not read the cluster's. `asked` is the namespace given with
+    --namespace, and `default` is the context's.
+    """
     if job_files.is_convertible(document):
-        document, options = (
-            _converted(document, options, catalogue or BUILTIN),
-            replace(options, accelerator=None),
-        )
+        document = _converted(document, options, catalogue or BUILTIN)
+        options = replace(options, accelerator=None)
     _apply_flags(document, options)
     manifest = document.validate(_Manifest)
-    metadata, spec = manifest.metadata.to_json(), manifest.spec
+    metadata = manifest.metadata.to_json()
+    spec = manifest.spec
     if asked and metadata.get("namespace", asked) != asked:
         problem = f"is {quoted(metadata['namespace'])}, but --namespace is {quoted(asked)}"
         raise document.error(("metadata", "namespace"), problem)
@@ -165,14 +171,15 @@ def _prepare(
             )
     except InputError as error:
         raise InputError(f"{document.source}: {error}") from None
-    # As it was written, but for nulls and spellings: the server fills in the defaults.
+    # Send only the fields that the user set. The API server fills in the defaults.
     written = spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
     body = {"apiVersion": names.API_VERSION, "kind": names.JOB_KIND, "metadata": metadata, "spec": written}
     return _Candidate(document.source, body, resolved)
 
 
 def _converted(document: Document, options: SubmitOptions, catalogue: Catalogue) -> Document:
-    conversion, title = job_files.convert(document, catalogue, options.accelerator), job_files.title(document)
+    conversion = job_files.convert(document, catalogue, options.accelerator)
+    title = job_files.title(document)
     for note in conversion.notes:
         print_err(f"{title}: {note}")
     if conversion.drops_pods:
@@ -248,7 +255,7 @@ async def _send(client: Client, candidate: _Candidate, dry_run: bool) -> Job:
 
 
 async def _dry_run_pod(client: Client, candidate: _Candidate) -> None:
-    """Finds a mistyped field now, if the user may create pods. The controller does it in any case."""
+    """Has the API server check the template, if the user may create pods. The controller checks it too."""
     if (job := candidate.resolved) is None:
         return
     selector = {**job.selectors, **job.template.spec.get("nodeSelector", {})}
@@ -265,10 +272,8 @@ async def _dry_run_pod(client: Client, candidate: _Candidate) -> None:
 
 
 def _print_bodies(candidates: list[_Candidate], output: Format | None) -> None:
-    jobs = [Job(each.body) for each in candidates]
-    print_data(
-        jobs[0].data if len(jobs) == 1 else as_list(jobs), output if output is Format.JSON else Format.YAML
-    )
+    bodies = [each.body for each in candidates]
+    print_data(one_or_list(bodies), output if output is Format.JSON else Format.YAML)
 
 
 async def _follow(client: Client, job: Job, output: Format | None) -> int:

@@ -16,12 +16,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """The values of --kubeconfig, --context and --namespace."""
+
     kubeconfig: Path | None
     context: str | None
     namespace: str | None
 
     def run(self, work: Callable[["Client", str], Awaitable[T]]) -> T:
-        """`work` gets a client and the namespace."""
+        """Calls `work` with a client and the namespace, and explains a refusal by the API server."""
         from sliceway.kube.errors import ApiError
 
         try:

@@ -16,10 +16,16 @@ _DISORDER_SECONDS = 1
 
 
 class ContainerLog:
-    """The API resumes only from a whole second, so the place is found again by the last line delivered."""
+    """Reads a container's log without repeating or losing lines across requests.
+
+    The API can resume only from a whole second. So each request starts a little early, and skips lines up
+    to the last one that was delivered.
+    """
 
     def __init__(self, client: Client, namespace: str, pod: str, container: str, tail: int | None) -> None:
-        self._client, self._container, self._tail = client, container, tail
+        self._client = client
+        self._container = container
+        self._tail = tail
         self._path = paths.pods(namespace, pod, "log")
         self._last: bytes | None = None
         self._last_time = self._newest_time = 0.0
@@ -64,14 +70,17 @@ class ContainerLog:
         if time != self._last_time:
             self._at_last_time.clear()
         self._at_last_time[raw] += 1
-        self._last, self._last_time, self._newest_time = raw, time, max(time, self._newest_time)
+        self._last = raw
+        self._last_time = time
+        self._newest_time = max(time, self._newest_time)
 
 
 async def _split(
     chunks: AsyncGenerator[bytes, None], whole: bool
 ) -> AsyncGenerator[tuple[bytes, bool], None]:
     """Lines or pieces of them, and whether each begins a line. How the bytes arrive makes no difference."""
-    unfinished, begins = b"", True
+    unfinished = b""
+    begins = True
     async for chunk in chunks:
         *lines, unfinished = (unfinished + chunk).split(b"\n")
         for line in lines:
@@ -80,13 +89,14 @@ async def _split(
             begins = True
         while len(unfinished) > LONGEST_LINE:
             yield unfinished[:LONGEST_LINE], begins
-            unfinished, begins = unfinished[LONGEST_LINE:], False
+            unfinished = unfinished[LONGEST_LINE:]
+            begins = False
     if unfinished and whole:
         yield unfinished, begins
 
 
 def _unstamp(raw: bytes) -> tuple[float, bytes] | None:
-    """None for the kubelet's own words, such as "unable to retrieve container logs"."""
+    """Splits a line's timestamp from its text. The kubelet's own error messages have none."""
     stamp, _, text = raw.partition(b" ")
     try:
         return datetime.fromisoformat(stamp.decode()).timestamp(), text

@@ -89,10 +89,14 @@ class _Job(PartialObject, frozen=True):
 
 
 class _Reader:
+    """Finds the containers that hold the wanted ranks, and merges their lines."""
+
     def __init__(
         self, client: Client, job: _Job, ranks: Collection[int] | None, compile_pods: bool, tail: int | None
     ) -> None:
-        self._client, self._job, self._tail = client, job, tail
+        self._client = client
+        self._job = job
+        self._tail = tail
         self._namespace = job.metadata.namespace
         self._every_rank = ranks is None
         self._ranks = set(range(MAX_RANKS) if ranks is None else ranks)
@@ -104,6 +108,7 @@ class _Reader:
         self._deleted = False
 
     async def history(self, whole: bool) -> AsyncGenerator[Line, None]:
+        """Yields what has been written so far, merged by time."""
         await self._find_workers()
         if self._every_rank and (self._world_size or 0) > MAX_RANKS:
             yield Line(f"showing the first {MAX_RANKS} of {self._world_size} ranks", Kind.NOTE)
@@ -133,6 +138,7 @@ class _Reader:
             yield kept
 
     async def live(self) -> AsyncGenerator[Line, None]:
+        """Yields new lines as they come, until the job has ended."""
         queue = asyncio.Queue[Line | Exception | None](1000)
         tasks: set[asyncio.Task[None]] = set()
 
@@ -167,8 +173,9 @@ class _Reader:
         queue: asyncio.Queue[Line | Exception | None],
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
-        """Keeps a follower on every source until the job has ended and they have all been heard out."""
-        changed, last_heard = asyncio.Event(), time.monotonic()
+        """Keeps a follower on every source until the job has ended and their logs are read."""
+        changed = asyncio.Event()
+        last_heard = time.monotonic()
         followers: dict[Source, asyncio.Task[None]] = {}
         watches: dict[str, Watch[Any]] = {}
 
@@ -242,13 +249,14 @@ class _Reader:
             await pause()
 
     async def _find_workers(self) -> None:
-        """Any one worker pod shows how ranks lie on slices and hosts."""
+        """Builds the label selector for the wanted ranks, from the layout that any one worker pod shows."""
         if self._world_size is not None or not self._ranks:
             return
         selector = f"{self._own},{names.SLICE_INDEX_LABEL}"
         found = await self._client.get(paths.pods(self._namespace), JobPods, labelSelector=selector, limit=1)
         for pod in found.items:
-            hosts, workers = pod.slice_hosts, len(pod.workers) or 1
+            hosts = pod.slice_hosts
+            workers = len(pod.workers) or 1
             self._world_size = self._job.spec.slices * hosts * workers
             places = [divmod(rank // workers, hosts) for rank in self._ranks if rank < self._world_size]
             if not places:
@@ -276,7 +284,7 @@ class _Reader:
                 source.pod = pod
             elif rank is None or rank in self._ranks:
                 log = ContainerLog(self._client, self._namespace, pod.metadata.name, container.name, tail)
-                # Only a pod without an agent is born knowing its attempt.
+                # Only a pod without an agent has its attempt in its spec.
                 attempt = container.number("SLICEWAY_ATTEMPT")
                 self._sources[key] = Source(pod, container.name, log, rank, attempt)
 
@@ -288,7 +296,7 @@ class _Reader:
         return True
 
     def _from_status(self, before: float = float("inf")) -> Iterator[Line]:
-        """The last words of failed workers whose pods have gone."""
+        """Yields the output that the job's status keeps of failed workers whose pods have gone."""
         for failure in (self._job.status.first_failure, self._job.status.last_failure):
             if not (failure and failure.output and failure.rank in self._ranks and failure.attempt < before):
                 continue

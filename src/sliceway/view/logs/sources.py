@@ -9,6 +9,7 @@ from enum import Enum
 
 from msgspec import field
 
+from sliceway import backoff
 from sliceway.api import names
 from sliceway.kube.client import ApiError
 from sliceway.kube.objects import Metadata, PartialObject, PodStatus
@@ -16,12 +17,16 @@ from sliceway.view.logs.container_log import ContainerLog
 from sliceway.worker import protocol
 
 _ATTEMPT_ENDED = re.compile(r"sliceway: attempt \d+ ended \(exit code \S+\)")
-# A dead node's log neither ends nor fails. A pod that is being deleted is the likeliest to be on one.
-_SILENCE_SECONDS, _SILENCE_IF_DELETED_SECONDS = 20.0, 2.0
-_RETRY_SECONDS = 0.5
+# A request for a log on a dead node hangs. A pod that is being deleted is often on one, so it gets less time.
+_SILENCE_SECONDS = 20.0
+_SILENCE_IF_DELETED_SECONDS = 2.0
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 5.0
 
 
 class Kind(Enum):
+    """Who wrote a line."""
+
     OUTPUT = "output"  # the program's own
     MARKER = "marker"  # the agent's, around an attempt
     NOTE = "note"  # ours: something could not be read, or comes from the job's status
@@ -29,6 +34,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One line of a job's output."""
+
     text: str  # as written, without its newline: it may hold terminal escapes or markup
     kind: Kind = Kind.OUTPUT
     rank: int | None = None  # None for a compile pod
@@ -55,6 +62,8 @@ class _PodSpec(PartialObject, frozen=True):
 
 
 class JobPod(PartialObject, frozen=True):
+    """The fields of a pod that say which ranks it runs."""
+
     metadata: Metadata
     spec: _PodSpec = _PodSpec()
     status: PodStatus = field(default_factory=PodStatus)
@@ -70,7 +79,8 @@ class JobPod(PartialObject, frozen=True):
 
     def containers(self) -> Iterator[tuple[_Container, int | None]]:
         """Those that run the user's program, with the rank that each has now."""
-        labels, workers = self.metadata.labels, self.workers
+        labels = self.metadata.labels
+        workers = self.workers
         if names.SLICE_INDEX_LABEL not in labels:
             yield from ((each, None) for each in self.spec.containers[:1])
         elif (index := _number(labels[names.SLICE_INDEX_LABEL])) is not None:  # a spare has none
@@ -110,13 +120,16 @@ class Source:
         kind = Kind.OUTPUT
         if self.rank is not None and text.startswith("sliceway: "):
             if started := protocol.ATTEMPT_STARTED_PATTERN.fullmatch(text):
-                kind, self.attempt, rank = Kind.MARKER, _number(started[1]), _number(started[2])
+                kind = Kind.MARKER
+                self.attempt = _number(started[1])
+                rank = _number(started[2])
                 self.rank = self.rank if rank is None else rank
             elif _ATTEMPT_ENDED.fullmatch(text):
                 kind = Kind.MARKER
         return Line(text, kind, self.rank, self.attempt, self.pod.metadata.name, at)
 
     async def past(self, whole: bool) -> AsyncGenerator[Line, None]:
+        """Yields the lines written so far."""
         try:
             async with aclosing(self.log.read(whole=whole, silence=self.silence_timeout)) as lines:
                 async for at, text in lines:
@@ -129,7 +142,7 @@ class Source:
                 yield Line(f"cannot read the output of pod {pod}: {error}", Kind.NOTE, self.rank, pod=pod)
 
     async def future(self) -> AsyncGenerator[Line, None]:
-        """A stream may break at any time, so the last reading begins after the container's end."""
+        """Yields new lines until the container ends, and then reads once more in case the stream broke."""
         failures = 0
         while True:
             last = self.ended or self.gone
@@ -146,7 +159,7 @@ class Source:
                 failures += 1
                 if error.status == 404 or self.gone or (last and not error.transient):
                     return
-            await asyncio.sleep(min(_RETRY_SECONDS * (1 + failures), 5))
+            await asyncio.sleep(backoff.delay(1 + failures, _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS))
 
 
 def _number(text: str) -> int | None:
