@@ -127,3 +127,22 @@ def test_a_template_is_read_as_kubectl_reads_it(tmp_path):
     pod = load_template(file)["spec"]["template"]["spec"]
 
     assert (pod["hostNetwork"], pod["volumes"][0]["secret"]["defaultMode"]) == (True, 0o400)
+
+
+def test_a_templates_memory_checkpoints_are_kept_without_a_folder():
+    checkpoint = {"memory": {"size": "1Gi"}, "interval": "5m"}
+    template = {"spec": {"checkpoint": checkpoint, "template": POD}}
+
+    alone = job(template=template)["spec"]["checkpoint"]
+    both = job({"checkpointDir": "/mine"}, template)["spec"]["checkpoint"]
+    assert (alone["memory"]["size"], "dir" in alone, "interval" in alone) == ("1Gi", False, False)
+    assert (both["memory"]["size"], both["dir"], both["interval"]) == ("1Gi", "/mine", "5m")
+
+
+@pytest.mark.parametrize("depth", [40, 300, 900, 20_000])
+def test_a_deep_runtime_environment_is_refused_with_the_cause(depth):
+    body = json.dumps({"entrypoint": "true", "metadata": {"accelerator": "v5e-4"}, "runtime_env": {"x": "@"}})
+    body = body.replace('"@"', "[" * depth + "]" * depth)
+
+    with pytest.raises(InputError, match=r"spec\.ray\.runtimeEnv: is nested more than 32 levels"):
+        manifest(TEMPLATE, "team-a", read_request(body.encode()), None)

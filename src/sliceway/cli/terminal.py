@@ -50,7 +50,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
     """Prints columns as kubectl does. On a terminal the last column wraps, below the row if it must."""
     table = [header, *([_cell(value) for value in row] for row in rows)]
     widths = [
-        max(len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN) for column in zip(*table, strict=True)
+        max(len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN)
+        for column in zip(*table, strict=True)
     ]
     for row in table:
         start = indent + "".join(

@@ -1,10 +1,9 @@
-"""What the page is sent: the view as named pieces of JSON, so that only those that change travel again.
+"""What the page is sent: the view as named sections of JSON, so that only those that change travel again.
 
 The format is private to the page, which comes from the same program.
 """
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import TypeVar
@@ -12,28 +11,35 @@ from typing import TypeVar
 import msgspec
 
 from sliceway.kube.client import Json
-from sliceway.view.cluster import ClusterView, DomainView, HostView, JobView, LiveView, ResourceKind, Role
+from sliceway.view.cluster import ClusterView, DomainView, HostView, JobView, LiveView, QueueView, Role
+from sliceway.view.queues import implicit_queues
 
 T = TypeVar("T")
 Sections = Mapping[str, bytes]
 
 # A quarantine ends with no change to any object.
 _LONGEST_REUSE_SECONDS = 10
+# In characters. The controller writes less.
+_LONGEST_TEXT = 4_000
+_LONGEST_OUTPUT = 100_000
 
 
 class Feed:
-    """Does its work only when asked, and once for all open pages."""
+    """Encodes the view when a page asks for an update, and shares the result among all open pages."""
 
     def __init__(self, live: LiveView, server: str) -> None:
-        self._live, self._server = live, server
-        self._version, self._made_at = -1, 0.0
+        self._live = live
+        self._server = server
+        self._version = -1
+        self._made_at = 0.0
         self._sections: Sections = {}
         self._sources: dict[str, object] = {}
 
     def update(self, sent: Sections) -> tuple[bytes, Sections]:
-        """One line that brings a page that has `sent` up to date, and what it then has."""
+        """Returns the line that updates a page which already has `sent`, and the sections it then has."""
         if self._version != self._live.version or time.monotonic() - self._made_at > _LONGEST_REUSE_SECONDS:
-            self._version, self._made_at = self._live.version, time.monotonic()
+            self._version = self._live.version
+            self._made_at = time.monotonic()
             self._encode(self._live.view())
         message = {
             "now": time.time(),
@@ -47,20 +53,21 @@ class Feed:
         sections = {
             "cluster": msgspec.json.encode(_cluster(view, self._server)),
             "layout": msgspec.json.encode(_layout(view)),
-            "queues": msgspec.json.encode(_queues(view)),
+            "queues": _to_json(_queues(view)),
         }
         sources: dict[str, object] = {}
 
         def add(key: str, source: T, describe: Callable[[T], Json]) -> None:
             unchanged = self._sources.get(key) == source
-            sections[key] = self._sections[key] if unchanged else msgspec.json.encode(describe(source))
+            sections[key] = self._sections[key] if unchanged else _to_json(describe(source))
             sources[key] = source
 
         for domain in view.domains:
             add(f"domain:{domain.name}", domain, _domain)
         for job in view.jobs:
             add(f"job:{job.key}", job, _job)
-        self._sections, self._sources = sections, sources
+        self._sections = sections
+        self._sources = sources
 
 
 def _cluster(view: ClusterView, server: str) -> Json:
@@ -112,6 +119,7 @@ def _job(job: JobView) -> Json:
         "createdAt": job.created_at,
         "priority": job.priority,
         "priorityClass": job.priority_class,
+        "queue": job.queue,
         "chips": job.chips,
         "spares": sum(slice_.role is Role.SPARE for slice_ in job.slices),
         "waiting": job.waiting,
@@ -125,35 +133,53 @@ def _job(job: JobView) -> Json:
         # Never the template, whose variables may hold secrets.
         shown = {"accelerator", "slices", "spare_slices", "queue", "time_limit"}
         described["spec"] = job.spec.model_dump(by_alias=True, include=shown)
-    if job.record:
-        # status.seconds stands still between writes; from the ledger, the page can count on.
-        memory = job.record.memory
-        ledger = memory.ledger
-        described["ledger"] = {"seconds": ledger.seconds, "activity": ledger.activity, "since": ledger.since}
-        described |= {"createdAt": memory.submitted_at, "firstInLine": memory.first_in_line}
+    if record := job.record:
+        # status.seconds changes only when it is written. With the ledger, the page can keep counting.
+        seconds = dict(record.seconds)
+        described["ledger"] = {"seconds": seconds, "activity": record.activity, "since": record.since}
+        described |= {"createdAt": record.submitted_at, "firstInLine": record.first_in_line}
     return described
 
 
 def _queues(view: ClusterView) -> list[Json]:
-    """The defined queues, and those that jobs merely name, such as `default`."""
-    used: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for job in view.jobs:
-        if job.spec and job.shape and job.chips:
-            used[job.spec.queue][job.shape.family] += job.chips
-
-    queues = {name: _queue(name, chips, {}, {}) for name, chips in used.items()}
-    for queue in view.queues:
-        quota, limit = (queue.spec.quota, queue.spec.limit) if queue.spec else ({}, {})
-        # A queue's own status also counts the jobs that this user may not see.
-        chips = queue.status.used if ResourceKind.JOBS in view.missing else used[queue.name]
-        queues[queue.name] = _queue(queue.name, chips, quota, limit)
-        queues[queue.name]["problem"] = queue.problem
-    return [queue for _, queue in sorted(queues.items())]
+    """The defined queues, and those without an object whose jobs hold chips, such as `default`."""
+    charged = {job.queue for job in view.jobs if job.queue and job.chips}
+    undefined = charged - {queue.name for queue in view.queues}
+    queues = [*view.queues, *implicit_queues(undefined, view.jobs)]
+    return [_queue(queue) for queue in sorted(queues, key=lambda queue: queue.name)]
 
 
-def _queue(name: str, used: Mapping[str, int], quota: Mapping[str, int], limit: Mapping[str, int]) -> Json:
+def _queue(queue: QueueView) -> Json:
+    used = queue.status.used
+    quota = queue.spec.quota if queue.spec else {}
+    limit = queue.spec.limit if queue.spec else {}
     families = [
-        {"name": family, "used": used.get(family, 0), "quota": quota.get(family), "limit": limit.get(family)}
+        {
+            "name": family,
+            "used": used.get(family, 0),
+            "borrowed": queue.status.borrowed.get(family, 0),
+            "quota": quota.get(family),
+            "limit": limit.get(family),
+        }
         for family in sorted({*used, *quota, *limit})
     ]
-    return {"name": name, "families": families}
+    return {"name": queue.name, "families": families, "problem": queue.problem}
+
+
+def _to_json(value: object) -> bytes:
+    return msgspec.json.encode(_clipped(value))
+
+
+def _clipped(value: object, longest: int = _LONGEST_TEXT) -> object:
+    """Cuts long strings short, so that one object cannot bury the others on the page."""
+    match value:
+        case str() if len(value) > longest:
+            return f"{value[:longest]}…"
+        case dict():
+            return {
+                key: _clipped(inner, _LONGEST_OUTPUT if key in ("output", "stacks") else longest)
+                for key, inner in value.items()
+            }
+        case list():
+            return [_clipped(inner, longest) for inner in value]
+    return value

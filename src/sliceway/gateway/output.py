@@ -7,10 +7,11 @@ from contextlib import aclosing, suppress
 
 from aiohttp import web
 
-from sliceway.gateway.records import RayJob
+from sliceway.gateway.records import RayJob, read_ray_job
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
 from sliceway.kube.watch import Watch
+from sliceway.scheduler import Phase
 from sliceway.view.logs.follow import job_output
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,9 @@ async def _read_until_closed(socket: web.WebSocketResponse) -> None:
 
 async def _send_lines(socket: web.WebSocketResponse, client: Client, job: RayJob) -> None:
     """If the API server cannot be reached, starts over and skips what has been sent."""
+    if job.ended and job.status.phase is None:  # no status will ever end the following
+        await socket.send_str(f"sliceway: {job.message}\n")
+        return
     sent: dict[str | None, int] = {}  # lines, by pod
     while True:
         skip = dict(sent)
@@ -104,7 +108,7 @@ async def _send_reasons(socket: web.WebSocketResponse, client: Client, job: RayJ
     watch = Watch(
         client,
         paths.jobs(job.metadata.namespace),
-        RayJob,
+        dict,
         lambda _: changed.set(),
         lambda _: None,
         fieldSelector=f"metadata.name={job.metadata.name}",
@@ -113,7 +117,7 @@ async def _send_reasons(socket: web.WebSocketResponse, client: Client, job: RayJ
         tasks.create_task(watch.run())
         while await changed.wait():
             changed.clear()
-            for now in list(watch.objects.values()):
-                if not now.ended and now.status.phase not in ("", "Running") and now.message != last:
+            for now in filter(None, map(read_ray_job, list(watch.objects.values()))):
+                if not now.ended and now.status.phase not in (None, Phase.RUNNING) and now.message != last:
                     last = now.message
                     await socket.send_str(f"sliceway: {last}\n")

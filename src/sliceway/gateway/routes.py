@@ -41,9 +41,7 @@ class Routes:
         self._settings = settings
         self._uploads = uploads
         # Only this method of the client is kept, so that no route can use the gateway's own rights.
-        self._with_token = (
-            client.with_token
-        )
+        self._with_token = client.with_token
         self._address = settings.address_for_pods()
         self._template = submission.load_template(settings.template)
 

@@ -13,12 +13,14 @@ import msgspec
 from sliceway.api import names
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
+from sliceway.api.limits import check_size
 from sliceway.api.model import Model
 from sliceway.api.validation import validate
 from sliceway.gateway.records import SUBMISSION_ANNOTATION, Submitted, job_name
 from sliceway.inputs.document import MAX_MEGABYTES, parse_one
 from sliceway.inputs.text import read_text
 from sliceway.kube.client import Json
+from sliceway.kube.decoding import decode
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.worker.protocol import ray as ray_protocol
 
@@ -70,8 +72,8 @@ class Submission(msgspec.Struct, frozen=True):
 def read_request(body: bytes) -> Submission:
     """Parses a submission, and gives it an id if it has none."""
     try:
-        request = msgspec.json.decode(body, type=Submission)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        request = decode(body, Submission)
+    except msgspec.DecodeError as error:
         raise InputError(f"the submission is not valid: {error}") from None
     if not request.entrypoint.strip() or "\0" in request.entrypoint:
         raise InputError("the entrypoint must be a shell command")
@@ -143,7 +145,9 @@ def _spec(template: Json, namespace: str, name: str, request: Submission, upload
         if key in chosen:
             (_section(spec, *sections) if sections else spec)[field] = chosen[key]
     if "dir" not in spec["checkpoint"] and "checkpointCommitted" not in chosen:
-        if memory := spec.pop("checkpoint").get("memory"):
+        # The template's settings for storage apply only to jobs that name a folder.
+        memory = spec.pop("checkpoint").get("memory")
+        if memory:
             spec["checkpoint"] = {"memory": memory}
     if "compile" in chosen:
         _section(spec, "compile")["command"] = _shell(chosen["compile"])
@@ -193,6 +197,7 @@ def _checked(spec: Json) -> Json:
             """the job needs an accelerator, as in --metadata-json '{"accelerator": "v5e-16"}'. """
             "`sliceway shapes` lists them"
         )
+    check_size(spec)
     checked = validate(MultisliceJobSpec, spec, "spec")
     # Any other family may be an operator's own, which only the controller knows.
     if BUILTIN.is_family(checked.accelerator.partition("-")[0]):

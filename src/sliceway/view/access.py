@@ -4,17 +4,18 @@ import asyncio
 from dataclasses import dataclass
 from enum import StrEnum
 
-import yaml
-
 from sliceway.api.errors import InputError, SlicewayError
 from sliceway.api.names import CONFIG_KEY, CONTROLLER, SYSTEM_NAMESPACE
 from sliceway.api.validation import validate
+from sliceway.inputs.document import parse_one
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
 from sliceway.topology.catalogue import BUILTIN, Catalogue, CatalogueExtension
 
 
 class ResourceKind(StrEnum):
+    """The things that a view is read from."""
+
     CATALOGUE = "catalogue"
     NODES = "nodes"
     JOBS = "jobs"
@@ -24,10 +25,13 @@ class ResourceKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """What the user may list, and what is missing from their view as a result."""
+
     catalogue: Catalogue
     paths: dict[ResourceKind, str]  # the collections that may be listed
     namespace: str | None  # the one whose jobs may be listed; None for all
-    missing: dict[ResourceKind, str]  # for each part that is missing or incomplete, why
+    missing: dict[ResourceKind, str]  # for each kind that is missing or incomplete, why
+    node_count: int  # an estimate; 0 if nodes may not be listed
 
 
 _CLUSTER_WIDE = {
@@ -42,19 +46,17 @@ _CLUSTER_WIDE = {
 
 
 async def find_access(client: Client, namespace: str) -> Access:
-    """`namespace` is where to look for jobs if the user may not look everywhere."""
+    """Finds out what the user may list. `namespace` is where to look for jobs if not everywhere."""
     own_jobs = paths.jobs(namespace)
-    answers = await asyncio.gather(*(_may_list(client, path) for path, _ in _CLUSTER_WIDE.values()))
-    listable, missing, only = {}, {}, None
-    for (part, (path, reason)), allowed in zip(_CLUSTER_WIDE.items(), answers, strict=True):
-        if allowed:
-            listable[part] = path
-        else:
-            missing[part] = reason
+    answers = await asyncio.gather(*(_count(client, path) for path, _ in _CLUSTER_WIDE.values()))
+    counts = dict(zip(_CLUSTER_WIDE, answers, strict=True))
+    listable = {kind: path for kind, (path, _) in _CLUSTER_WIDE.items() if counts[kind] is not None}
+    missing = {kind: reason for kind, (_, reason) in _CLUSTER_WIDE.items() if counts[kind] is None}
 
+    only = None
     if ResourceKind.JOBS in missing:
         only = namespace
-        if await _may_list(client, own_jobs):
+        if await _count(client, own_jobs) is not None:
             listable[ResourceKind.JOBS] = own_jobs
             missing[ResourceKind.JOBS] += (
                 f", so only those of {namespace} are shown, and others' chips look free"
@@ -67,12 +69,12 @@ async def find_access(client: Client, namespace: str) -> Access:
     try:
         # Most clusters add nothing, and where one does, its nodes are listed as not understood.
         catalogue = await _read_catalogue(client) or BUILTIN
-    except (InputError, yaml.YAMLError, RecursionError) as error:
+    except InputError as error:
         catalogue = BUILTIN
         missing[ResourceKind.CATALOGUE] = (
             f"only built-in accelerators are known: ConfigMap {SYSTEM_NAMESPACE}/{CONTROLLER}: {error}"
         )
-    return Access(catalogue, listable, only, missing)
+    return Access(catalogue, listable, only, missing, counts[ResourceKind.NODES] or 0)
 
 
 def not_installed(client: Client) -> SlicewayError:
@@ -81,23 +83,24 @@ def not_installed(client: Client) -> SlicewayError:
     )
 
 
-async def _may_list(client: Client, path: str) -> bool:
+async def _count(client: Client, path: str) -> int | None:
+    """Returns about how many objects a collection has, or None if the user may not list it."""
     try:
-        await client.get(path, bytes, limit=1)
+        page = await client.get(path, limit=1)
     except ApiError as error:
         if error.status == 404:
             raise not_installed(client) from None
         if error.status != 403:
             raise
-        return False
-    return True
+        return None
+    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
 
 async def configured_catalogue(client: Client) -> Catalogue | None:
-    """None if the user may not read the controller's config, or it makes no sense."""
+    """Returns the cluster's catalogue; None if the controller's config is invalid or may not be read."""
     try:
         return await _read_catalogue(client)
-    except (InputError, yaml.YAMLError, RecursionError):
+    except InputError:
         return None
 
 
@@ -108,7 +111,7 @@ async def _read_catalogue(client: Client) -> Catalogue | None:
         if error.status in (403, 404):
             return None if error.status == 403 else BUILTIN
         raise
-    config = yaml.safe_load(config_map.get("data", {}).get(CONFIG_KEY, "")) or {}
+    config = parse_one(config_map.get("data", {}).get(CONFIG_KEY, ""), CONFIG_KEY).data
     if isinstance(config, dict):
         config = {key: value for key, value in config.items() if key in CatalogueExtension.model_fields}
     return validate(CatalogueExtension, config).catalogue()

@@ -10,15 +10,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from sliceway.kube.client import Client
-from sliceway.kube.objects import Metadata, Node, PartialObject, node_info
+from sliceway.api.names import DEFAULT_QUEUE
+from sliceway.kube.client import Client, Param
+from sliceway.kube.objects import Node, node_info
+from sliceway.kube.priority_classes import Priorities, PriorityClass
 from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import Host
 from sliceway.topology.labels import UnknownNode, read_host
 from sliceway.view.access import Access, ResourceKind, find_access
 from sliceway.view.domains import DomainView, HostView, group
-from sliceway.view.resources import HeldSlice, JobView, QueueView, Resource, Role, read_job, read_queue
+from sliceway.view.jobs import HeldSlice, JobView, Role, read_job
+from sliceway.view.queues import QueueView, implicit_queues, read_queue
 
 __all__ = [
     "ClusterView",
@@ -33,9 +36,13 @@ __all__ = [
     "read",
 ]
 
+_LARGE_FLEET = 1000  # nodes; more than one page of a list
+
 
 @dataclass(frozen=True)
 class ClusterView:
+    """The cluster at one moment."""
+
     now: float
     catalogue: Catalogue
     domains: tuple[DomainView, ...]  # by family, block and name; ordinary nodes are the domain `cpu`
@@ -43,21 +50,31 @@ class ClusterView:
     jobs: tuple[JobView, ...]  # oldest first
     queues: tuple[QueueView, ...]  # by name; `default` only if somebody has defined it
     namespace: str | None  # the only one whose jobs could be listed; None for all
-    missing: Mapping[ResourceKind, str]  # for each part that is missing or incomplete, why
+    missing: Mapping[ResourceKind, str]  # for each kind that is missing or incomplete, why
 
     @cached_property
     def hosts(self) -> Mapping[str, HostView]:
         return {each.host.name: each for domain in self.domains for each in domain.hosts}
+
+    @cached_property
+    def queues_by_name(self) -> Mapping[str, QueueView]:
+        """The defined queues by name, and after them `default` if it is known to be undefined."""
+        queues = list(self.queues)
+        if ResourceKind.QUEUES not in self.missing and all(each.name != DEFAULT_QUEUE for each in queues):
+            queues += implicit_queues([DEFAULT_QUEUE], self.jobs)
+        return {each.name: each for each in queues}
 
     def job(self, namespace: str, name: str) -> JobView | None:
         return next((job for job in self.jobs if (job.namespace, job.name) == (namespace, name)), None)
 
 
 async def read(client: Client, namespace: str | None = None) -> ClusterView:
-    """Jobs come from every namespace if the user may list them there, and otherwise from `namespace`."""
+    """Reads the cluster once. Jobs come from every namespace if the user may, or else from `namespace`."""
     access = await find_access(client, namespace or client.namespace)
     objects = _Objects(access)
-    await asyncio.gather(*(watch.list() for watch in objects.watches(client, lambda: None)))
+    # The API server's cache, which is a moment behind etcd, lists a large fleet for a quarter of the CPU.
+    node_params: dict[str, Param] = {"resourceVersion": "0"} if access.node_count > _LARGE_FLEET else {}
+    await asyncio.gather(*(watch.list() for watch in objects.watches(client, lambda: None, node_params)))
     return objects.view()
 
 
@@ -67,7 +84,7 @@ class LiveView:
     def __init__(self, client: Client, access: Access) -> None:
         self.version = 0
         self._objects = _Objects(access)
-        self._watches = self._objects.watches(client, self._changed)
+        self._watches = self._objects.watches(client, self._changed, {})
 
     @classmethod
     async def open(cls, client: Client, namespace: str | None = None) -> "LiveView":
@@ -90,12 +107,6 @@ class LiveView:
         self.version += 1
 
 
-class _PriorityClass(PartialObject, frozen=True):
-    metadata: Metadata
-    value: int = 0
-    global_default: bool = False
-
-
 class _Objects:
     """Each object is interpreted when it arrives, so that a view only has to put them together."""
 
@@ -104,26 +115,34 @@ class _Objects:
         self._nodes: dict[tuple[str, str], Host | str] = {}
         self._jobs: dict[tuple[str, str], JobView] = {}
         self._queues: dict[tuple[str, str], QueueView] = {}
-        self._classes: dict[tuple[str, str], _PriorityClass] = {}
+        self._classes: dict[tuple[str, str], PriorityClass] = {}
         self._grouped: tuple[object, tuple[DomainView, ...]] = (None, ())
 
-    def watches(self, client: Client, changed: Callable[[], None]) -> list[Watch[Any]]:
+    def watches(
+        self, client: Client, changed: Callable[[], None], node_params: Mapping[str, Param]
+    ) -> list[Watch[Any]]:
+        """Returns a watch for each kind that the user may list. They fill this object."""
+        catalogue = self._access.catalogue
         kinds: dict[ResourceKind, tuple[type[Any], dict[tuple[str, str], Any], Callable[[Any], object]]] = {
             ResourceKind.NODES: (Node, self._nodes, self._read_node),
-            ResourceKind.JOBS: (Resource, self._jobs, partial(read_job, catalogue=self._access.catalogue)),
-            ResourceKind.QUEUES: (
-                Resource,
-                self._queues,
-                partial(read_queue, catalogue=self._access.catalogue),
-            ),
-            ResourceKind.PRIORITIES: (_PriorityClass, self._classes, lambda each: each),
+            ResourceKind.JOBS: (dict, self._jobs, partial(read_job, catalogue=catalogue)),
+            ResourceKind.QUEUES: (dict, self._queues, partial(read_queue, catalogue=catalogue)),
+            ResourceKind.PRIORITIES: (PriorityClass, self._classes, lambda each: each),
         }
-        return [_mirror(client, path, *kinds[part], changed) for part, path in self._access.paths.items()]
+        return [
+            _mirror(client, path, *kinds[kind], changed, node_params if kind is ResourceKind.NODES else {})
+            for kind, path in self._access.paths.items()
+        ]
 
     def view(self) -> ClusterView:
         now = time.time()
-        jobs = [replace(job, priority=self._priority(job)) for job in self._jobs.values()]
-        jobs.sort(key=lambda job: (job.record.memory.submitted_at if job.record else job.created_at, job.key))
+        priorities = Priorities()
+        for each in self._classes.values():
+            priorities.changed(each)
+        jobs = list(self._jobs.values())
+        if ResourceKind.PRIORITIES not in self._access.missing:
+            jobs = [replace(job, priority=priorities.value(job.priority_class)) for job in jobs]
+        jobs.sort(key=lambda job: (job.record.submitted_at if job.record else job.created_at, job.key))
         unknown = {name: node for (_, name), node in self._nodes.items() if isinstance(node, str)}
         return ClusterView(
             now=now,
@@ -137,7 +156,7 @@ class _Objects:
         )
 
     def _domains(self, slices: list[HeldSlice], now: float) -> tuple[DomainView, ...]:
-        """Most changes are a job's next step, which must not cost the sorting of a whole fleet."""
+        """Groups the hosts again only if they or the slices have changed. Most updates change neither."""
         hosts = [node for node in self._nodes.values() if isinstance(node, Host)]
         inputs = (hosts, slices, sum((host.quarantined_until or 0) > now for host in hosts))
         if inputs != self._grouped[0]:
@@ -150,14 +169,6 @@ class _Objects:
         except UnknownNode as error:
             return error.reason
 
-    def _priority(self, job: JobView) -> int | None:
-        if ResourceKind.PRIORITIES in self._access.missing:
-            return None
-        if name := job.priority_class:
-            named = self._classes.get(("", name))
-            return named.value if named else None
-        return min((each.value for each in self._classes.values() if each.global_default), default=0)
-
 
 def _mirror(
     client: Client,
@@ -166,15 +177,25 @@ def _mirror(
     into: dict[tuple[str, str], Any],
     interpret: Callable[[Any], object],
     changed: Callable[[], None],
+    params: Mapping[str, Any],
 ) -> Watch[Any]:
+    """Returns a watch that keeps each object of a collection in `into`, as `interpret` gives it."""
+
     def store(each: Any) -> None:
-        key, value = (each.metadata.namespace, each.metadata.name), interpret(each)
+        key = _key(each)
+        value = interpret(each)
         if into.get(key) != value:  # most writes to a node are heartbeats
             into[key] = value
             changed()
 
     def remove(each: Any) -> None:
-        into.pop((each.metadata.namespace, each.metadata.name), None)
+        into.pop(_key(each), None)
         changed()
 
-    return Watch(client, path, kind, store, remove)
+    return Watch(client, path, kind, store, remove, **params)
+
+
+def _key(each: Any) -> tuple[str, str]:
+    if isinstance(each, dict):
+        return each["metadata"].get("namespace", ""), each["metadata"]["name"]
+    return each.metadata.namespace, each.metadata.name

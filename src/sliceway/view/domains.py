@@ -6,19 +6,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from sliceway.scheduler import slices_that_fit
+from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import BLOCK, DomainInfo, Host, Unavailability
-from sliceway.view.resources import HeldSlice
+from sliceway.topology.shape import Carve, Shape
+from sliceway.view.jobs import HeldSlice
 
 
 @dataclass(frozen=True, slots=True)
 class HostView:
+    """A host, with the slices on it."""
+
     host: Host
     slices: tuple[HeldSlice, ...]  # several where jobs share its chips, or one is taking them from another
     unavailability: Unavailability | None  # at the time of the view
 
     @property
     def usable(self) -> bool:
-        """Whether a new slice may be put on it, were its chips free."""
+        """Whether it is healthy enough to take a new slice."""
         return self.unavailability is None
 
     @property
@@ -28,6 +33,8 @@ class HostView:
 
 @dataclass(frozen=True, slots=True)
 class DomainView:
+    """A domain, with its hosts."""
+
     info: DomainInfo
     hosts: tuple[HostView, ...]  # by position, then name
 
@@ -49,12 +56,35 @@ class DomainView:
 
     @property
     def jobs(self) -> tuple[str, ...]:
-        """Those that hold any of it, as namespace/name."""
+        """The jobs that hold any of its chips, as namespace/name."""
         return tuple(dict.fromkeys(slice_.job for each in self.hosts for slice_ in each.slices))
+
+    def shape(self, catalogue: Catalogue) -> Shape | None:
+        """The domain as one slice: the shape that it was built with, or else the largest that it can give."""
+        info = self.info
+        shapes = [
+            each
+            for each in catalogue.family(info.family).shapes
+            if each.chips_per_host == info.chips_per_host
+            and (each.topology == info.topology if info.topology else each.hosts <= len(self.hosts))
+        ]
+        return shapes[-1] if shapes else None
+
+    def free_chips(self, catalogue: Catalogue) -> int:
+        """The chips that no job holds and that a new slice could use."""
+        usable = [each for each in self.hosts if each.usable]
+        if self.info.carve is Carve.WHOLE:
+            shape = self.shape(catalogue)
+            if_empty = {each.host.name: self.info.chips_per_host for each in usable}
+            if not (
+                shape and slices_that_fit(self.info, [each.host for each in self.hosts], shape, if_empty)
+            ):
+                return 0
+        return sum(self.info.chips_per_host - each.held_chips for each in usable)
 
 
 def group(hosts: Iterable[Host], slices: Iterable[HeldSlice], now: float) -> tuple[DomainView, ...]:
-    """Sorted by family, block and name."""
+    """Groups hosts into domains, which are sorted by family, block and name."""
     on_host: defaultdict[str, list[HeldSlice]] = defaultdict(list)
     for slice_ in slices:
         for name in slice_.hosts:

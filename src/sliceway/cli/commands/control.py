@@ -6,31 +6,34 @@ from dataclasses import dataclass
 
 from sliceway.api.errors import SlicewayError
 from sliceway.api.status import FINAL_PHASES
-from sliceway.cli.commands.lookup import Job, as_list, get_job
+from sliceway.cli.commands.lookup import Job, get_job, status_line
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, print_data, print_err, print_out
+from sliceway.cli.terminal import Format, as_list, print_data, print_err, print_out
 from sliceway.kube import paths
-from sliceway.kube.client import Client
+from sliceway.kube.client import ApiError, Client
+from sliceway.scheduler import Phase
 
 _POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """One of the three edits, and how to tell that the controller has acted on it."""
+
     field: str
     value: bool
     done: str
     has_happened: Callable[[str | None], bool]  # by the phase
 
 
-SUSPEND = Change("suspend", True, "suspended", lambda phase: phase == "Suspended")
-RESUME = Change("suspend", False, "resumed", lambda phase: phase not in (None, "Suspended"))
+SUSPEND = Change("suspend", True, "suspended", lambda phase: phase == Phase.SUSPENDED)
+RESUME = Change("suspend", False, "resumed", lambda phase: phase not in (None, Phase.SUSPENDED))
 CANCEL = Change("cancel", True, "cancelled", lambda phase: phase in FINAL_PHASES)
 
 
 def run(target: Target, change: Change, written: list[str], wait: bool, output: Format | None) -> None:
     async def work(client: Client, namespace: str) -> list[Job]:
-        # All are looked at first, so that one wrong name changes nothing.
+        # Check every job first, so that one wrong name changes nothing.
         jobs = [await get_job(client, namespace, name) for name in dict.fromkeys(written)]
         for job in jobs:
             _check_possible(change, job)
@@ -38,12 +41,12 @@ def run(target: Target, change: Change, written: list[str], wait: bool, output: 
         jobs = [await _apply(client, change, job, print_err if quiet else print_out) for job in jobs]
         return [await _await_effect(client, change, job) for job in jobs] if wait else jobs
 
-    jobs = target.run(work)
-    print_data(jobs[0].public() if len(written) == 1 else as_list(jobs), output)
+    objects = [job.public() for job in target.run(work)]
+    print_data(objects[0] if len(written) == 1 else as_list(objects), output)
 
 
 def _check_possible(change: Change, job: Job) -> None:
-    phase = "Cancelled" if job.spec.get("cancel") and not _ended(job) else job.status.phase
+    phase = Phase.CANCELLED if job.spec.get("cancel") and not _ended(job) else job.status.phase
     if change is not CANCEL and phase in FINAL_PHASES:
         raise SlicewayError(f"{job.name} cannot be {change.done}: it is {phase}, which is final")
 
@@ -56,11 +59,18 @@ async def _apply(client: Client, change: Change, job: Job, report: Callable[[str
         report(f"{job.name} is not suspended" if change is RESUME else f"{job.name} is already {change.done}")
         return job
     patch = {"metadata": {"uid": job.data["metadata"]["uid"]}, "spec": {change.field: change.value}}
-    changed = Job(await client.patch(paths.jobs(job.namespace, job.name), patch))
+    try:
+        changed = Job(await client.patch(paths.jobs(job.namespace, job.name), patch))
+    except ApiError as error:
+        if not (error.too_large or error.status == 422):
+            raise
+        delete = f"kubectl delete msj {job.name} -n {job.namespace}"
+        raise SlicewayError(f"{job.name} cannot be {change.done}: {error}; `{delete}` ends it") from None
     report(f"{job.name} {change.done}")
-    if change is SUSPEND and job.status.slices and "checkpoint" not in job.spec:
+    if change is SUSPEND and job.status.slices and "dir" not in job.spec.get("checkpoint", {}):
         print_err(
-            f"{job.name} has no spec.checkpoint, so it keeps only what its program saves and finds by itself"
+            f"{job.name} has no spec.checkpoint.dir, "
+            "so it keeps only what its program saves and finds by itself"
         )
     return changed
 
@@ -70,6 +80,10 @@ async def _await_effect(client: Client, change: Change, job: Job) -> Job:
         seen = (job.status.observed_generation or 0) >= job.data["metadata"]["generation"]
         if change.has_happened(job.status.phase) and (seen or _ended(job)):
             return job
+        if job.view.spec is None and job.status.phase is None:  # it may be too large to be given a status
+            if change is CANCEL:
+                return job
+            raise SlicewayError(status_line(job.view))
         _check_possible(change, job)
         await asyncio.sleep(_POLL_SECONDS)
         job = Job(await client.get(paths.jobs(job.namespace, job.name)))

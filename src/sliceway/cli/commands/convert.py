@@ -2,6 +2,7 @@
 
 from sliceway.api.errors import InputError
 from sliceway.api.job import MultisliceJobSpec
+from sliceway.api.limits import check_size
 from sliceway.api.validation import validate
 from sliceway.cli.commands import job_files
 from sliceway.cli.terminal import Format, one_or_list, print_data, print_err, print_out
@@ -34,6 +35,7 @@ def _convert(document: Document, accelerator: str | None) -> tuple[Json, list[st
     conversion = job_files.convert(document, BUILTIN, accelerator)
     notes = list(conversion.notes)
     try:
+        check_size(conversion.job["spec"])
         job_files.check_spec(validate(MultisliceJobSpec, conversion.job["spec"], "spec"), BUILTIN)
     except InputError as error:
         title = job_files.title(document)

@@ -3,21 +3,24 @@
 import time
 from dataclasses import asdict
 
-from sliceway.api.durations import format_duration, parse_duration
+from sliceway.api.durations import format_duration
 from sliceway.api.errors import SlicewayError
 from sliceway.api.names import parse_time
 from sliceway.api.status import Failure
-from sliceway.cli.commands import fleet, goodput
-from sliceway.cli.commands.lookup import NO_CONTROLLER, get_job
+from sliceway.cli.commands import attempts, fleet, goodput
+from sliceway.cli.commands.lookup import get_job, status_line
 from sliceway.cli.commands.remedies import Remedy, remedies
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, percent, print_data, print_out, print_table, print_wrapped
 from sliceway.kube.client import Client, Json
+from sliceway.scheduler import Phase
 from sliceway.view import cluster as views
 from sliceway.view.cluster import ClusterView, JobView, ResourceKind, Role
 
 _INDENT = "  "
-_LISTED_SLICES, _LISTED_LINES = 8, 15  # without -o wide
+# How many are shown without -o wide.
+_LISTED_SLICES = 8
+_LISTED_LINES = 15
 
 
 def run(target: Target, written: str, output: Format | None) -> None:
@@ -41,13 +44,17 @@ def run(target: Target, written: str, output: Format | None) -> None:
     ]
     status = job.status.to_json()
     status.pop("placement", None)
-    report = {"namespace": job.namespace, "name": job.name, "priority": job.priority, "status": status}
+    report: Json = {"namespace": job.namespace, "name": job.name, "priority": job.priority, "status": status}
+    if job.problem:
+        report["problem"] = job.problem
     if print_data(
         report | {"blockers": in_the_way, "slices": slices, "remedies": list(map(asdict, steps))}, output
     ):
         return
 
     _print_summary(view, job)
+    _print_warnings(job)
+    _print_stragglers(job)
     _print_blockers(in_the_way)
     _print_slices(job, output is Format.WIDE)
     _print_attempts(job)
@@ -55,25 +62,16 @@ def run(target: Target, written: str, output: Format | None) -> None:
     if job.status.started_at and any(job.status.seconds.values()):
         _heading("Where its time went")
         goodput.print_seconds(job.status.seconds, _INDENT)
-    _print_remedies(steps, job.waiting or job.status.phase == "Suspended")
-
-
-def seconds_left(job: JobView, now: float) -> float | None:
-    """Of its timeLimit."""
-    if job.spec is None or job.spec.time_limit is None:
-        return None
-    memory = job.record.memory if job.record else None
-    used = memory.held_seconds + (now - (memory.held_since or now)) if memory else 0
-    return max(0, parse_duration(job.spec.time_limit) - used)
+    _print_remedies(steps, job.waiting or job.status.phase == Phase.SUSPENDED)
 
 
 def _blocker(key: str, job: JobView | None, now: float) -> Json:
     """`job` is None if it is in a namespace that the user may not read."""
-    left = seconds_left(job, now) if job else None
+    left = job.time_left(now) if job else None
     return {
         "job": key,
         "phase": job and job.status.phase,
-        "queue": job.spec.queue if job and job.spec else None,
+        "queue": job and job.queue,
         "priority": job and job.priority,
         "chips": job and job.chips,
         "secondsLeft": None if left is None else round(left),
@@ -91,56 +89,86 @@ def _ago(moment: str | float) -> str:
 
 
 def _print_summary(view: ClusterView, job: JobView) -> None:
-    status, spec = job.status, job.spec
-    message = status.message or ""
-    if status.first_failure and status.first_failure.output:  # shown below
-        message = message.partition(" Last output:\n")[0]
-    print_wrapped(
-        f"{job.name} is {status.phase}: {message}" if status.phase else f"{job.name}: {NO_CONTROLLER}"
-    )
+    line = status_line(job)
+    if job.status.first_failure and job.status.first_failure.output:  # shown below
+        line = line.partition(" Last output:\n")[0]
+    print_wrapped(line)
     print_out()
-    facts = {"Submitted": _ago(job.created_at)}
-    if spec:
-        least = f", at least {spec.min_slices}" if spec.min_slices else ""
-        spares = f", and {spec.spare_slices} spare" if spec.spare_slices else ""
-        facts["Asks for"] = f"{spec.slices} x {spec.accelerator}{least}{spares}"
-        facts["Queue"] = _queue(view, job, spec.queue)
-    if job.priority is not None or job.priority_class:
-        facts["Priority"] = " ".join(
-            str(each) for each in (job.priority, job.priority_class) if each is not None
-        )
-    if status.expected_start:
-        facts["Should start"] = f"{_ago(status.expected_start)} ({status.expected_start})"
-    if status.finished_at:
-        facts["Ended"] = _ago(status.finished_at)
-    elif (left := seconds_left(job, view.now)) is not None:
-        facts["Time left"] = format_duration(round(left))
-    if status.step is not None or status.checkpoint_step is not None:
-        saved = "none" if status.checkpoint_step is None else status.checkpoint_step
-        facts["Step"] = f"{'unknown' if status.step is None else status.step}; last checkpoint: {saved}"
-    if status.goodput:
-        facts["Goodput"] = percent(float(status.goodput)) or ""
-    if spec and status.restarts:
-        facts["Restarts"] = (
-            f"{status.restarts}, of which {status.counted_restarts} count against "
-            f"maxRestarts ({spec.recovery.max_restarts})"
-        )
-    if job.problem and job.problem not in message:
+    facts = {"Submitted": _ago(job.created_at)} | _request_facts(view, job) | _progress_facts(view, job)
+    if job.problem not in line:
         facts["Problem"] = job.problem
     for label, text in facts.items():
         print_wrapped(text, f"{_INDENT}{label:14}")
 
 
-def _queue(view: ClusterView, job: JobView, name: str) -> str:
-    queue = next((each for each in fleet.queues(view) if each["name"] == name), None)
+def _request_facts(view: ClusterView, job: JobView) -> dict[str, str]:
+    facts = {}
+    if spec := job.spec:
+        least = f", at least {spec.min_slices}" if spec.min_slices else ""
+        spares = f", and {spec.spare_slices} spare" if spec.spare_slices else ""
+        facts["Asks for"] = f"{spec.slices} x {spec.accelerator}{least}{spares}"
+        facts["Queue"] = _queue(view, job)
+        if job.queue != spec.queue:
+            facts["Queue"] += f"; its spec now names {spec.queue}"
+    if job.priority is not None or job.priority_class:
+        known = (each for each in (job.priority, job.priority_class) if each is not None)
+        facts["Priority"] = " ".join(map(str, known))
+    return facts
+
+
+def _progress_facts(view: ClusterView, job: JobView) -> dict[str, str]:
+    status = job.status
+    facts = {}
+    if status.expected_start:
+        facts["Should start"] = f"{_ago(status.expected_start)} ({status.expected_start})"
+    if status.finished_at:
+        facts["Ended"] = _ago(status.finished_at)
+    elif (left := job.time_left(view.now)) is not None:
+        facts["Time left"] = format_duration(round(left))
+    if (status.step, status.checkpoint_step, status.memory_step) != (None, None, None):
+        saved = "none" if status.checkpoint_step is None else status.checkpoint_step
+        facts["Step"] = f"{'unknown' if status.step is None else status.step}; last checkpoint: {saved}"
+        if status.memory_step is not None:
+            facts["Step"] += f"; in memory: {status.memory_step}"
+    if resumed := attempts.resumed_from(status.resume_step, status.resume_source):
+        facts["Resumed from"] = f"step {resumed}"
+    if status.goodput:
+        facts["Goodput"] = percent(float(status.goodput)) or ""
+    if job.spec and status.restarts:
+        facts["Restarts"] = (
+            f"{status.restarts}, of which {status.counted_restarts} count against "
+            f"maxRestarts ({job.spec.recovery.max_restarts})"
+        )
+    return facts
+
+
+def _queue(view: ClusterView, job: JobView) -> str:
+    name = job.queue or ""
+    queue = view.queues_by_name.get(name)
     if queue is None or job.shape is None or job.finished:
         return name
     family = job.shape.family
-    quota, limit = queue["quota"].get(family), queue["limit"].get(family)
-    terms = (
-        f"{f'quota {quota}' if quota else 'no quota'}, {'no limit' if limit is None else f'limit {limit}'}"
-    )
-    return f"{name}, which uses {queue['used'].get(family, 0)} {family} chips ({terms})"
+    quota = queue.spec.quota.get(family) if queue.spec else None
+    limit = queue.spec.limit.get(family) if queue.spec else None
+    terms = (f"quota {quota}" if quota else "no quota", "no limit" if limit is None else f"limit {limit}")
+    return f"{name}, which uses {queue.status.used.get(family, 0)} {family} chips ({', '.join(terms)})"
+
+
+def _print_warnings(job: JobView) -> None:
+    if job.status.warnings:
+        _heading("Warnings")
+    for warning in job.status.warnings:
+        print_wrapped(": ".join(filter(None, (warning.reason, warning.message))), f"{_INDENT}- ")
+
+
+def _print_stragglers(job: JobView) -> None:
+    if job.status.stragglers:
+        _heading("Stragglers")
+        rows = (
+            (each.host, each.rank, each.ratio and f"{each.ratio:.3g}x as long as its peers'")
+            for each in job.status.stragglers
+        )
+        print_table(("HOST", "RANK", "ITS OWN PART OF A STEP"), rows, _INDENT)
 
 
 def _print_blockers(blockers: list[Json]) -> None:
@@ -177,32 +205,14 @@ def _print_slices(job: JobView, wide: bool) -> None:
 
 
 def _print_attempts(job: JobView) -> None:
-    attempts = job.status.attempts
-    if not attempts:
-        return
-    _heading("Attempts" if attempts[0].number == 1 else "Latest attempts")
-    rows = []
-    for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
-        start = parse_time(attempt.started_at) if attempt.started_at else None
-        end = parse_time(attempt.ended_at) if attempt.ended_at else None
-        restart = parse_time(following.started_at) if following and following.started_at else None
-        words = ": ".join(each for each in (attempt.cause, attempt.message) if each)
-        rows.append(
-            (
-                attempt.number,
-                attempt.slices,
-                attempt.resume_step,
-                start and format_duration(max(0, round((end or time.time()) - start))),
-                None if attempt.lost_seconds is None else format_duration(attempt.lost_seconds),
-                format_duration(restart - end) if restart and end else None,
-                words or "(running)",
-            )
-        )
-    print_table(("#", "SLICES", "FROM STEP", "RAN", "LOST", "DOWN", "ENDED BY"), rows, _INDENT)
+    if listed := job.status.attempts:
+        _heading("Attempts" if listed[0].number == 1 else "Latest attempts")
+        attempts.print_attempts(listed, _INDENT)
 
 
 def _print_failures(job: JobView, wide: bool) -> None:
-    first, last = job.status.first_failure, job.status.last_failure
+    first = job.status.first_failure
+    last = job.status.last_failure
     if first:
         _print_failure("First failure", first, wide)
     if last and last != first:

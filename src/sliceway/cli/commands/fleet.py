@@ -1,18 +1,17 @@
 """`sliceway fleet`: the chips, who holds them, and what is wrong with any."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import asdict
 
-from sliceway.api.names import DEFAULT_QUEUE
+from sliceway.api.words import as_line
+from sliceway.cli.commands.lookup import warn_of_invalid
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, print_data, print_err, print_out, print_table
+from sliceway.cli.terminal import Format, abridged, print_data, print_err, print_out, print_table
 from sliceway.kube.client import Json
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
-from sliceway.topology.shape import Carve, Shape
 from sliceway.view import cluster as views
-from sliceway.view.cluster import ClusterView, DomainView, ResourceKind
+from sliceway.view.cluster import ClusterView, DomainView, QueueView, ResourceKind
 
 _LISTED = 20  # rows of domains or hosts, without -o wide
 
@@ -20,30 +19,24 @@ _LISTED = 20  # rows of domains or hosts, without -o wide
 def run(target: Target, output: Format | None) -> None:
     view = target.run(views.read)
     warn_of_missing(view, ResourceKind.NODES, ResourceKind.JOBS, ResourceKind.QUEUES, ResourceKind.CATALOGUE)
+    warn_of_invalid(job for job in view.jobs if not job.finished)
+    for queue in view.queues:
+        if queue.problem:
+            print_err(f"warning: queue {queue.name} is invalid: {as_line(queue.problem)}")
     report = describe(view)
     if not print_data(report, output):
         _print(report, output is Format.WIDE)
 
 
-def warn_of_missing(view: ClusterView, *parts: ResourceKind) -> None:
-    for part in parts:
-        if part in view.missing:
-            print_err(f"warning: {view.missing[part]}")
-
-
-def shape_of(domain: DomainView, catalogue: Catalogue) -> Shape | None:
-    """The domain as one slice: the shape that it was built with, or else the largest that its hosts give."""
-    info = domain.info
-    shapes = [
-        each
-        for each in catalogue.family(info.family).shapes
-        if each.chips_per_host == info.chips_per_host
-        and (each.topology == info.topology if info.topology else each.hosts <= len(domain.hosts))
-    ]
-    return shapes[-1] if shapes else None
+def warn_of_missing(view: ClusterView, *kinds: ResourceKind) -> None:
+    """Says which of these kinds the user could not read."""
+    for kind in kinds:
+        if kind in view.missing:
+            print_err(f"warning: {view.missing[kind]}")
 
 
 def describe(view: ClusterView) -> Json:
+    """Returns what `-o json` prints."""
     domains = [_domain(domain, view.catalogue) for domain in view.domains]
     by_shape = defaultdict[str, list[Json]](list)
     for domain in domains:
@@ -62,49 +55,31 @@ def describe(view: ClusterView) -> Json:
             if each.unavailability
         ],
         "unknownNodes": [{"name": name, "reason": why} for name, why in view.not_understood.items()],
-        "queues": queues(view),
+        "queues": [_queue(each) for each in view.queues_by_name.values()],
         "warnings": list(view.missing.values()),
     }
 
 
-def queues(view: ClusterView) -> list[Json]:
-    """With `default`, which has no status until somebody defines it."""
-    found = [
-        {"name": queue.name, "quota": {}, "limit": {}}
-        | (queue.spec.to_json() if queue.spec else {})
-        | queue.status.to_json()
-        for queue in view.queues
-    ]
-    jobs = [job for job in view.jobs if job.spec and job.spec.queue == DEFAULT_QUEUE]
-    if ResourceKind.QUEUES not in view.missing and all(queue.name != DEFAULT_QUEUE for queue in view.queues):
-        used = defaultdict[str, int](int)
-        for job in jobs:
-            if job.shape and job.chips:
-                used[job.shape.family] += job.chips
-        terms = {"name": DEFAULT_QUEUE, "quota": {}, "limit": {}, "weight": 1.0}
-        counts = {
-            "running": sum(bool(job.chips) for job in jobs),
-            "waiting": sum(job.waiting for job in jobs),
-        }
-        found.append(terms | {"used": dict(used), "borrowed": dict(used)} | counts)
-    return found
+def _queue(queue: QueueView) -> Json:
+    spec = queue.spec.to_json() if queue.spec else {}
+    problem = {"problem": queue.problem} if queue.problem else {}
+    return {"name": queue.name, "quota": {}, "limit": {}} | spec | queue.status.to_json() | problem
 
 
 def _domain(domain: DomainView, catalogue: Catalogue) -> Json:
-    shape, per_host = shape_of(domain, catalogue), domain.info.chips_per_host
-    usable = [host for host in domain.hosts if host.usable]
-    if domain.info.carve is Carve.WHOLE and len(usable) < (shape.hosts if shape else len(domain.hosts)):
-        usable = []  # one bad or missing host spoils it
-    free = sum(per_host - host.held_chips for host in usable)
+    shape = domain.shape(catalogue)
+    chips = domain.chips
+    held = domain.held_chips
+    free = domain.free_chips(catalogue)
     return {
         "name": domain.name,
         "accelerator": shape.name if shape and shape.family != CPU else domain.info.family,
         "block": domain.block,
         "hosts": len(domain.hosts),
-        "chips": domain.chips,
-        "held": domain.held_chips,
+        "chips": chips,
+        "held": held,
         "free": free,
-        "unavailable": domain.chips - domain.held_chips - free,
+        "unavailable": chips - held - free,
         "jobs": list(domain.jobs),
     }
 
@@ -138,9 +113,4 @@ def _table(
 def _cell(value: object) -> object:
     if isinstance(value, dict):
         return ",".join(f"{family}={count}" for family, count in value.items())
-    return some(value) if isinstance(value, list) else value
-
-
-def some(words: Iterable[str], most: int = 4) -> str:
-    listed = list(words)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+    return abridged(value) if isinstance(value, list) else value

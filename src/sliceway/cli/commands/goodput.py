@@ -1,12 +1,14 @@
 """`sliceway goodput`: where jobs' time went, from the ledgers in their status."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 from sliceway.api.durations import format_duration
 from sliceway.api.errors import InputError
 from sliceway.api.names import parse_time
-from sliceway.cli.commands.lookup import Job, get_job, list_jobs
+from sliceway.cli.commands import attempts
+from sliceway.cli.commands.lookup import Job, get_job, list_jobs, warn_of_invalid
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import (
     Format,
@@ -18,7 +20,7 @@ from sliceway.cli.terminal import (
     print_wrapped,
 )
 from sliceway.kube.client import Client, Json
-from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler import Activity
 from sliceway.topology.catalogue import BUILTIN, Catalogue
 from sliceway.view.access import configured_catalogue
 
@@ -51,6 +53,7 @@ def run(target: Target, written: list[str], everywhere: bool, output: Format | N
         return jobs, await configured_catalogue(client) or BUILTIN
 
     jobs, catalogue = target.run(fetch)
+    warn_of_invalid(job.view for job in jobs)
     now = time.time()
     rows = [_describe(job, catalogue, now) for job in jobs]
     report: Json = {"goodput": _overall(rows), "jobs": rows}
@@ -59,12 +62,13 @@ def run(target: Target, written: list[str], everywhere: bool, output: Format | N
     if not rows:
         print_err("No jobs.")
     elif len(written) == 1:
-        _print_one(rows[0])
+        _print_one(rows[0], jobs[0])
     else:
         _print_many(report, everywhere)
 
 
 def print_seconds(seconds: Mapping[str, int], indent: str = "") -> None:
+    """Prints a job's time by activity, the longest first."""
     total = sum(seconds.values())
     rows = (
         (name, format_duration(spent), percent(spent / total), _MEANINGS.get(name))
@@ -75,16 +79,17 @@ def print_seconds(seconds: Mapping[str, int], indent: str = "") -> None:
 
 
 def _describe(job: Job, catalogue: Catalogue, now: float) -> Json:
-    status, spec = job.status, job.spec
+    status = job.status
+    spec = job.spec
     try:
-        chips = catalogue.shape(spec["accelerator"]).chips * spec.get("slices", 1)
+        chips = catalogue.shape(spec.get("accelerator", "")).chips * spec.get("slices", 1)
     except InputError:
         chips = None
     end = parse_time(status.finished_at) if status.finished_at else now
     return {
         "namespace": job.namespace,
         "name": job.name,
-        "queue": spec.get("queue"),
+        "queue": job.queue,
         "phase": status.phase,
         "chips": chips,
         "goodput": float(status.goodput) if status.goodput else None,
@@ -94,15 +99,26 @@ def _describe(job: Job, catalogue: Catalogue, now: float) -> Json:
         "restarts": status.restarts,
         "preemptions": status.preemptions,
         "seconds": _seconds(job, now),
+        "attempts": [
+            {
+                "number": each.number,
+                "resumeStep": each.resume_step,
+                "resumeSource": attempts.source(each.resume_step, each.resume_source),
+                "lostSteps": each.lost_steps,
+                "lostSeconds": each.lost_seconds,
+            }
+            for each in status.attempts
+        ],
     }
 
 
 def _seconds(job: Job, now: float) -> dict[str, int]:
     """A waiting job's status is not rewritten as time passes, so the time since is added here."""
     status = job.status
-    seconds, activity = dict(status.seconds), (status.phase or "").lower()
+    seconds = dict(status.seconds)
+    activity = (status.phase or "").lower()
     if activity in _WAITING:
-        unbooked = round(now - job.created_at) - sum(seconds.values())
+        unbooked = round(now - job.view.created_at) - sum(seconds.values())
         seconds[activity] = seconds.get(activity, 0) + max(0, unbooked)
     return seconds
 
@@ -118,7 +134,7 @@ def _overall(rows: list[Json]) -> float | None:
     return round(sum(share * weight for share, weight in weighted) / total, 4) if total else None
 
 
-def _print_one(row: Json) -> None:
+def _print_one(row: Json, job: Job) -> None:
     counts = f"restarts {row['restarts']}, preemptions {row['preemptions']}"
     if row["secondsSinceStart"] is None:
         print_out(f"{row['name']} has not had chips yet.")
@@ -132,11 +148,20 @@ def _print_one(row: Json) -> None:
     if any(row["seconds"].values()):
         print_out()
         print_seconds(row["seconds"])
+    if job.status.attempts:
+        print_out()
+        attempts.print_attempts(job.status.attempts)
+
+
+def _resumes(listed: list[Json]) -> str:
+    """How many of the latest attempts resumed from each source, such as "2 Memory, 1 Storage"."""
+    sources = Counter(each["resumeSource"] for each in listed if each["resumeSource"])
+    return ", ".join(f"{count} {source}" for source, count in sorted(sources.items()))
 
 
 def _print_many(report: Json, everywhere: bool) -> None:
     groups = ((Activity.PRODUCTIVE,), (Activity.LOST,), _OVERHEAD, _WAITING)
-    header = ("NAME", "CHIPS", "GOODPUT", "PRODUCTIVE", "LOST", "OVERHEAD", "WAITING", "RESTARTS")
+    header = ("NAME", "CHIPS", "GOODPUT", "PRODUCTIVE", "LOST", "OVERHEAD", "WAITING", "RESTARTS", "RESUMED")
     rows = (
         (
             f"{row['namespace']}/{row['name']}" if everywhere else row["name"],
@@ -144,6 +169,7 @@ def _print_many(report: Json, everywhere: bool) -> None:
             percent(row["goodput"]),
             *(format_duration(sum(row["seconds"].get(each, 0) for each in group)) for group in groups),
             row["restarts"],
+            _resumes(row["attempts"]),
         )
         for row in report["jobs"]
     )

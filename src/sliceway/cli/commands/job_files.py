@@ -2,13 +2,13 @@
 
 import sys
 from collections import defaultdict
-from sliceway.api.validation import Location
 from collections.abc import Iterator
 from pathlib import Path
 
 from sliceway.api import names
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec, check_job_name
+from sliceway.api.validation import Location
 from sliceway.convert import jobset, rayjob
 from sliceway.convert.draft import Conversion, Json
 from sliceway.inputs import document as documents

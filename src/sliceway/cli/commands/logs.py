@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
+from sliceway.api.status import FINAL_PHASES
 from sliceway.api.words import counted
-from sliceway.cli.commands.lookup import NO_CONTROLLER, Job, get_job, reference
+from sliceway.cli.commands.lookup import Job, get_job, reference, status_line
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import print_err, print_out
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.watch import Watch
+from sliceway.scheduler import Phase
 from sliceway.view.logs.follow import MAX_RANKS, Kind, Line, job_output
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
@@ -25,6 +26,8 @@ _CONTROLLER_PATIENCE_SECONDS = 10
 
 @dataclass(frozen=True, slots=True)
 class LogOptions:
+    """Which output to print, and how."""
+
     ranks: tuple[int, ...] | None = (0,)  # None for all
     compile_pods: bool = True
     attempt: int | None = None
@@ -35,7 +38,7 @@ class LogOptions:
 
 
 def parse_ranks(written: list[str]) -> tuple[int, ...] | None:
-    """From the likes of `3`, `0-7,12` and `all`."""
+    """Parses values such as `3` and `0-7,12`. Returns None for `all`."""
     ranks: set[int] = set()
     for part in (part.strip() for each in written for part in each.split(",")):
         if part.lower() == "all":
@@ -61,24 +64,25 @@ def run(target: Target, written: str, options: LogOptions) -> None:
 
 
 async def show(client: Client, job: Job, options: LogOptions) -> Job | None:
-    """Returns the job as it is afterwards, or None if it has been deleted."""
-    narrating = asyncio.create_task(_report_phase_changes(client, job)) if options.follow else None
+    """Prints a job's output. Returns the job as it is afterwards, or None if it has been deleted."""
+    reporting = asyncio.create_task(_report_phase_changes(client, job)) if options.follow else None
     try:
         count = await _print_output(client, job, options)
     finally:
-        if narrating:
-            narrating.cancel()
+        if reporting:
+            reporting.cancel()
     latest = await _reread(client, job) if options.follow else job
     if latest is None:
         print_err(f"{job.name} was deleted")
         return None
 
-    status, name = latest.status, reference(job.namespace, job.name, client.namespace)
+    status = latest.status
+    name = reference(job.namespace, job.name, client.namespace)
     if options.follow:
-        print_err(_status_line(job.name, status))
+        print_err(status_line(latest.view))
     elif not count and options.tail != 0:
         gone = "; its pods have gone" if status.attempt and not status.slices else ""
-        print_err(f"No output{gone}. {_status_line(job.name, status)}")
+        print_err(f"No output{gone}. {status_line(latest.view)}")
     failure = status.first_failure
     if failure and failure.rank is not None and options.ranks and failure.rank not in options.ranks:
         print_err(f"The first failure was on rank {failure.rank}: sliceway logs {name} --rank {failure.rank}")
@@ -139,22 +143,24 @@ def _print(line: Line, options: LogOptions) -> None:
 
 
 async def _report_phase_changes(client: Client, job: Job) -> None:
-    """Says why nothing is being written, whenever that changes."""
-    reported: object = (job.status.phase, job.status.reason) if job.status.phase == "Running" else None
+    """Prints the job's phase and message whenever they change, which explains any silence."""
+    reported: object = (job.status.phase, job.status.reason) if job.status.phase == Phase.RUNNING else None
 
     def changed(data: Json) -> None:
         nonlocal reported
-        status = Job(data).status
+        latest = Job(data).view
+        status = latest.status
         if status.phase and status.phase not in FINAL_PHASES and (status.phase, status.reason) != reported:
             reported = (status.phase, status.reason)
-            print_err(_status_line(job.name, status))
+            print_err(status_line(latest))
 
     async def warn_if_unseen() -> None:
         await asyncio.sleep(_CONTROLLER_PATIENCE_SECONDS)
         if reported is None:
-            print_err(f"{job.name}: {NO_CONTROLLER}")
+            print_err(status_line(job.view))
 
-    path, selector = paths.jobs(job.namespace), f"metadata.name={job.name}"
+    path = paths.jobs(job.namespace)
+    selector = f"metadata.name={job.name}"
     watch = Watch(client, path, dict, changed, lambda _: None, fieldSelector=selector)
     await asyncio.gather(watch.run(), *([] if job.status.phase else [warn_if_unseen()]))
 
@@ -167,7 +173,3 @@ async def _reread(client: Client, job: Job) -> Job | None:
             return None
         raise
     return latest if latest.data["metadata"]["uid"] == job.data["metadata"]["uid"] else None
-
-
-def _status_line(name: str, status: MultisliceJobStatus) -> str:
-    return f"{name} is {status.phase}: {status.message}" if status.phase else f"{name}: {NO_CONTROLLER}"

@@ -2,18 +2,23 @@
 
 import asyncio
 import difflib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from sliceway.api import names
 from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.status import MultisliceJobStatus
-from sliceway.api.validation import validate
+from sliceway.api.words import as_line
 from sliceway.cli.commands.target import Target
+from sliceway.cli.terminal import print_err
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.objects import Metadata, PartialObject
+from sliceway.scheduler import Reason
 from sliceway.view.access import not_installed
+from sliceway.view.jobs import JobView, read_job
 
 NO_CONTROLLER = "no controller has seen it yet; if that lasts, run `sliceway doctor`"
 
@@ -21,11 +26,15 @@ _PAGE = 500
 _KINDS = (names.JOB_SHORT_NAME, names.JOB_KIND.lower(), names.JOB_PLURAL, f"multislicejob.{names.GROUP}")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
-    """A MultisliceJob as the server gave it."""
+    """A MultisliceJob as the server gave it. `view` has the parts of it that are valid."""
 
     data: Json
+
+    @cached_property
+    def view(self) -> JobView:
+        return read_job(self.data, catalogue=None)
 
     @property
     def name(self) -> str:
@@ -36,19 +45,20 @@ class Job:
         return str(self.data["metadata"]["namespace"])
 
     @property
-    def created_at(self) -> float:
-        return names.parse_time(self.data["metadata"]["creationTimestamp"])
-
-    @property
     def spec(self) -> Json:
+        """The spec as it is stored. Only the CRD's schema has checked it."""
         return dict(self.data.get("spec", {}))
 
     @property
     def status(self) -> MultisliceJobStatus:
-        return validate(MultisliceJobStatus, self.data.get("status", {}), f"{self.name}: status")
+        return self.view.status
+
+    @property
+    def queue(self) -> str | None:
+        return self.view.queue or self.spec.get("queue")
 
     def public(self) -> Json:
-        """Without the server's and the controller's private records."""
+        """Returns the object without the server's and the controller's private records."""
         shown = dict(self.data)
         for part, private in (("metadata", "managedFields"), ("status", "placement")):
             if part in shown:
@@ -56,8 +66,18 @@ class Job:
         return shown
 
 
-def as_list(jobs: list[Job]) -> Json:
-    return {"apiVersion": "v1", "kind": "List", "items": [job.public() for job in jobs]}
+def status_line(job: JobView) -> str:
+    """One sentence on where a job stands."""
+    if job.status.phase:
+        return f"{job.name} is {job.status.phase}: {job.status.message or job.problem}"
+    return f"{job.name} is invalid: {job.problem}" if job.problem else f"{job.name}: {NO_CONTROLLER}"
+
+
+def warn_of_invalid(jobs: Iterable[JobView]) -> None:
+    """Names the cause for each invalid job. Once a job has failed for it, its status does that."""
+    for job in jobs:
+        if job.problem and job.status.reason != Reason.INVALID:
+            print_err(f"warning: job {job.key} is invalid: {as_line(job.problem)}")
 
 
 def reference(namespace: str, name: str, own_namespace: str) -> str:
@@ -66,7 +86,7 @@ def reference(namespace: str, name: str, own_namespace: str) -> str:
 
 
 async def list_jobs(client: Client, namespace: str | None, selector: str | None = None) -> list[Job]:
-    """Oldest first."""
+    """Lists the jobs of a namespace, or of all for None, oldest first."""
     jobs: list[Job] = []
     params: dict[str, str | int | None] = {"limit": _PAGE, "labelSelector": selector}
     while True:
@@ -80,12 +100,12 @@ async def list_jobs(client: Client, namespace: str | None, selector: str | None 
             raise
         jobs += map(Job, page["items"])
         if not page["metadata"].get("continue"):
-            return sorted(jobs, key=lambda job: (job.created_at, job.namespace, job.name))
+            return sorted(jobs, key=lambda job: (job.view.created_at, job.namespace, job.name))
         params["continue"] = page["metadata"]["continue"]
 
 
 async def get_job(client: Client, namespace: str, written: str) -> Job:
-    """`written` is NAME, NAMESPACE/NAME or, as kubectl has it, msj/NAME."""
+    """Fetches a job. `written` is NAME, NAMESPACE/NAME or, as kubectl has it, msj/NAME."""
     prefix, _, name = written.rpartition("/")
     namespace = prefix if prefix and prefix.lower() not in _KINDS else namespace
     try:
@@ -101,6 +121,8 @@ async def get_job(client: Client, namespace: str, written: str) -> Job:
 
 
 def complete_names(target: Target, start: str) -> list[str]:
+    """Returns the job names that a shell may complete `start` to."""
+
     async def fetch(client: Client, namespace: str) -> list[Metadata]:
         async with asyncio.timeout(3):
             return await _identities(client, namespace)

@@ -1,35 +1,70 @@
-"""What a person could change so that a job gets on.
+"""What a person could change so that a job starts, or stops being warned about.
 
-The controller has already said why the job is where it is. This only turns that reason into next steps.
+The controller has already said why the job is where it is. This turns its reasons into next steps.
 """
 
 import json
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sliceway.api.durations import exact_duration
+from sliceway.api import names
+from sliceway.api.durations import MAX_DURATION, exact_duration
 from sliceway.api.job import MultisliceJobSpec
-from sliceway.api.names import DEFAULT_QUEUE, parse_time
+from sliceway.api.queue import QueueStatus
 from sliceway.cli.commands import fleet
+from sliceway.cli.terminal import abridged
+from sliceway.scheduler import Phase, Reason, WarningReason, priority_to_preempt, quota_to_reclaim
 from sliceway.topology.shape import Shape
 from sliceway.view.cluster import ClusterView, JobView, ResourceKind
 
 _NAMED = 3
+_FOR_WARNINGS: dict[str, str] = {
+    WarningReason.SHARED_CHECKPOINT_FOLDER: (
+        "If both jobs save, give one a checkpoint.dir of its own, or each may resume from the other's steps."
+    ),
+    WarningReason.NO_STORAGE_DRIVER: (
+        "Add the bucket's driver to the image (gcsfs for gs://, s3fs for s3://), or mount the bucket, "
+        "so that Sliceway can choose the step to resume from."
+    ),
+    WarningReason.CHECKPOINTS_UNREADABLE: (
+        "Check that the job's pods can list checkpoint.dir: its mount, its credentials and its permissions."
+    ),
+    WarningReason.CHECKPOINTS_NOT_RECOGNISED: (
+        "Submit it again with a checkpoint.format or checkpoint.committed that matches what it saves."
+    ),
+    WarningReason.STEP_BACK: (
+        "Find out why the newer checkpoint could not be used. Suspend the job if that work must be recovered."
+    ),
+    WarningReason.MEMORY_CHECKPOINTS_OFF: (
+        "If its state does not fit, submit it again with a larger checkpoint.memory.size."
+    ),
+    WarningReason.SUSPECTED_CORRUPTION: (
+        "Have an operator test the hosts that the warning names, and check the loss since that step."
+    ),
+    WarningReason.EDIT_DEFERRED: "To apply the edit now, suspend and resume the job. It then waits in line.",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
+    """One next step, with the command that takes it if there is one."""
+
     text: str
     command: str | None = None
 
 
 def remedies(view: ClusterView, job: JobView, blockers: list[JobView], own_namespace: str) -> list[Remedy]:
+    """Returns next steps for a job. Their commands are to be run in `own_namespace`."""
+    name = job.name + ("" if job.namespace == own_namespace else f" -n {job.namespace}")
+    # Once a controller has taken a job, only that controller can say that it is invalid.
+    if job.status.reason == Reason.INVALID or (job.spec is None and job.status.phase is None):
+        return [Remedy("Delete it, correct it and submit it again.", f"kubectl delete msj {name}")]
     if job.status.phase is None:
         return [Remedy("Check that the controller is running.", "sliceway doctor")]
     if job.spec is None or job.shape is None:
         return []
-    flag = "" if job.namespace == own_namespace else f" -n {job.namespace}"
-    return list(_Adviser(view, job, job.spec, job.shape, blockers, job.name + flag).advise())
+    return list(_Adviser(view, job, job.spec, job.shape, blockers, name).advise())
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,86 +74,125 @@ class _Adviser:
     spec: MultisliceJobSpec
     shape: Shape
     blockers: list[JobView]
-    name: str  # as commands take it
+    name: str  # with -n if commands need it
 
     def advise(self) -> Iterator[Remedy]:
+        status = self.job.status
+        yield from self._for_reason()
+        if status.first_failure and status.phase in (Phase.FAILED, Phase.RECOVERING):
+            rank = "" if status.first_failure.rank is None else f" --rank {status.first_failure.rank}"
+            yield Remedy("Read the output of the first failure.", f"sliceway logs {self.name}{rank}")
+        if self.job.finished:
+            return
+        for warning in status.warnings:
+            if warning.reason in _FOR_WARNINGS:
+                yield Remedy(_FOR_WARNINGS[warning.reason])
+        if status.stragglers:
+            yield Remedy(
+                "If the slowest host stays slow, have an operator drain it. The job then saves and moves.",
+                f"sliceway drain {shlex.quote(status.stragglers[0].host)}",
+            )
+
+    def _for_reason(self) -> Iterator[Remedy]:
+        queue = self.spec.queue
         match self.job.status.reason:
-            case "NoRoom":
+            case Reason.NO_ROOM:
                 yield from self._make_room()
                 yield from self._repair()
                 yield from self._ask_for_less()
-            case "DoesNotFit":
+            case Reason.DOES_NOT_FIT:
                 yield from self._repair()
                 yield from self._other_shapes()
                 yield from self._ask_for_less()
-            case "AtLimit" | "OverLimit":
+            case Reason.AT_LIMIT | Reason.OVER_LIMIT:
                 if self.blockers:
-                    yield Remedy(
-                        f"Wait for the other jobs of queue {self.spec.queue} to end, or suspend one."
-                    )
+                    yield Remedy(f"Wait for the other jobs of queue {queue} to end, or suspend one.")
                 yield from self._raise_limit()
                 yield from self._change_queue()
-            case "QueueUnavailable":
-                yield Remedy(f"Have an operator create or mend queue {self.spec.queue}, or open it to you.")
+            case Reason.QUEUE_UNAVAILABLE:
+                yield Remedy(f"Have an operator create or correct queue {queue}, or open it to you.")
                 yield from self._change_queue()
-            case "Reserved":
+            case Reason.RESERVED:
                 yield self._backfill()
-            case "Held":
-                yield Remedy("Mend what the message names. The job is checked again by itself.")
-            case "Suspended":
+            case Reason.HELD:
+                yield self._lift_hold()
+            case Reason.CHECKPOINTS_UNAVAILABLE:
+                yield from self._restore_folder()
+            case Reason.CHECKPOINT_FOLDER_IN_USE:
+                yield Remedy(
+                    "Wait for the other job's pods to finish saving and end. If they stay, look at them.",
+                    f"kubectl get pods --all-namespaces -o wide -l {names.JOB_LABEL}",
+                )
+            case Reason.SUSPENDED:
                 yield Remedy("Resume it.", f"sliceway resume {self.name}")
-            case "Compiling" | "CompileFailed":
+            case Reason.COMPILING | Reason.COMPILE_FAILED:
                 yield Remedy("Read the compile pod's output.", f"sliceway logs {self.name} --compile")
-            case "Starting" | "AgentsSilent":
-                selector = f"sliceway.dev/job={self.name}"
+            case Reason.STARTING | Reason.AGENTS_SILENT:
+                selector = f"{names.JOB_LABEL}={self.name}"
                 yield Remedy("If this lasts, look at its pods.", f"kubectl get pods -o wide -l {selector}")
-            case "Shrunk":
+            case Reason.SHRUNK:
                 yield from self._repair()
-        failure = self.job.status.first_failure
-        if failure and self.job.status.phase in ("Failed", "Recovering"):
-            rank = "" if failure.rank is None else f" --rank {failure.rank}"
-            yield Remedy("Read the output of the first failure.", f"sliceway logs {self.name}{rank}")
 
     @property
     def _chips(self) -> int:
         return self.shape.chips * (self.spec.min_slices or self.spec.slices)
 
     def _patch(self, field: str, value: str) -> str:
-        return f"kubectl patch msj {self.name} --type=merge -p '{json.dumps({'spec': {field: value}})}'"
+        return f"kubectl patch msj {self.name} --type=merge -p {_as_argument({'spec': {field: value}})}"
 
-    def _queue_chips(self, queue: str, key: str) -> int:
-        found = next((each for each in fleet.queues(self.view) if each["name"] == queue), {})
-        return int(found.get(key, {}).get(self.shape.family, 0))
+    def _queue_status(self, queue: str) -> QueueStatus:
+        found = self.view.queues_by_name.get(queue)
+        return found.status if found else QueueStatus()
+
+    def _lift_hold(self) -> Remedy:
+        if "quota" in (self.job.status.message or "").lower():
+            return Remedy(
+                "Free some of the namespace's ResourceQuota, or have an operator raise it. "
+                "The job is checked again by itself.",
+                f"kubectl describe resourcequota -n {self.job.namespace}",
+            )
+        return Remedy("Correct what the message names. The job is checked again by itself.")
+
+    def _restore_folder(self) -> Iterator[Remedy]:
+        folder = self.spec.checkpoint and self.spec.checkpoint.dir
+        yield Remedy(
+            f"Make {folder or 'the checkpoint folder'} readable from the job's pods: check its mount, its "
+            "credentials and its permissions. The job tries again by itself, and uses up no restarts."
+        )
+        yield Remedy("If its checkpoints are gone for good, submit it again with a new checkpoint.dir.")
+        if self.job.chips:
+            yield Remedy("To free its chips meanwhile, suspend it.", f"sliceway suspend {self.name}")
 
     def _make_room(self) -> Iterator[Remedy]:
-        queues = {other.spec.queue for other in self.blockers if other.spec}
+        family = self.shape.family
+        queue = self.spec.queue
         if self.blockers:
             yield Remedy("Wait for the jobs in its way to end, or have their owners suspend them.")
-        own = [
-            other.priority
-            for other in self.blockers
-            if other.spec and other.spec.queue == self.spec.queue and other.priority is not None
-        ]
-        if own and self.job.priority is not None and max(own) >= self.job.priority:
+        own = [each.priority for each in self.blockers if each.queue == queue and each.priority is not None]
+        if own and self.job.priority is not None and self.job.priority < (least := priority_to_preempt(own)):
             yield Remedy(
-                f"With a priority above {max(own)}, it could evict those of its own queue.",
+                f"With a priority above {least - 1}, it could evict those of its own queue.",
                 self._patch("priorityClassName", "CLASS"),
             )
-        borrowers = sorted(each for each in queues - {self.spec.queue} if self._queue_chips(each, "borrowed"))
-        needed = self._queue_chips(self.spec.queue, "used") + self._chips
-        if borrowers and self._queue_chips(self.spec.queue, "quota") < needed:
+        others = {each.queue for each in self.blockers if each.queue and each.queue != queue}
+        borrowers = sorted(each for each in others if self._queue_status(each).borrowed.get(family))
+        needed = quota_to_reclaim(self._queue_status(queue).used.get(family, 0), self._chips)
+        found = self.view.queues_by_name.get(queue)
+        quota = found.rules.quota.get(family, 0) if found and found.rules else 0
+        if borrowers and quota < needed:
             yield Remedy(
-                f"With a quota of {needed} {self.shape.family} chips, queue {self.spec.queue} could reclaim "
+                f"With a quota of {needed} {family} chips, queue {queue} could reclaim "
                 f"the chips borrowed by {', '.join(borrowers)}."
             )
 
     def _repair(self) -> Iterator[Remedy]:
         domains = (each for each in self.view.domains if each.info.family == self.shape.family)
         hosts = (each for domain in domains for each in domain.hosts)
-        if unusable := [
+        unusable = [
             f"{each.host.name} ({each.unavailability.health})" for each in hosts if each.unavailability
-        ]:
-            yield Remedy(f"Bring back {fleet.some(unusable, _NAMED)}.", "sliceway fleet")
+        ]
+        if unusable:
+            yield Remedy(f"Bring back {abridged(unusable, _NAMED)}.", "sliceway fleet")
 
     def _other_shapes(self) -> Iterator[Remedy]:
         if ResourceKind.NODES not in self.view.missing:
@@ -133,25 +207,26 @@ class _Adviser:
             yield Remedy("If its program can run on fewer slices, submit it again with a lower minSlices.")
 
     def _raise_limit(self) -> Iterator[Remedy]:
-        family, queue = self.shape.family, self.spec.queue
-        needed = self._queue_chips(queue, "used") + self._chips
-        patch = json.dumps({"spec": {"limit": {family: needed}}})
+        family = self.shape.family
+        queue = self.spec.queue
+        needed = self._queue_status(queue).used.get(family, 0) + self._chips
+        patch = _as_argument({"spec": {"limit": {family: needed}}})
         yield Remedy(
             f"Have an operator raise the limit of queue {queue} to {needed} {family} chips.",
-            f"kubectl patch queues.sliceway.dev {queue} --type=merge -p '{patch}'",
+            f"kubectl patch queues.sliceway.dev {shlex.quote(queue)} --type=merge -p {patch}",
         )
 
     def _change_queue(self) -> Iterator[Remedy]:
-        family = self.shape.family
         open_to_it = [
-            each["name"]
-            for each in fleet.queues(self.view)
-            if each["name"] != self.spec.queue
-            and self.job.namespace in each.get("namespaces", [self.job.namespace])
-            and each["limit"].get(family, self._chips) >= self._chips
+            name
+            for name, queue in self.view.queues_by_name.items()
+            if name != self.spec.queue
+            and queue.rules
+            and queue.rules.admits(self.job.namespace)
+            and queue.rules.can_hold(self.shape.family, self._chips)
         ]
         if open_to_it:
-            first = next((name for name in open_to_it if name != DEFAULT_QUEUE), open_to_it[0])
+            first = next((name for name in open_to_it if name != names.DEFAULT_QUEUE), open_to_it[0])
             yield Remedy(
                 f"Move it to a queue that is open to it: {', '.join(open_to_it[:10])}.",
                 self._patch("queue", first),
@@ -159,9 +234,13 @@ class _Adviser:
 
     def _backfill(self) -> Remedy:
         start = next((each.status.expected_start for each in self.blockers), None)
-        if start and (gap := int(parse_time(start) - self.view.now) // 60 - 5) > 0:
-            limit = exact_duration(60 * gap)
+        if start and (minutes := int(names.parse_time(start) - self.view.now) // 60 - 5) > 0:
+            limit = exact_duration(min(60 * minutes, MAX_DURATION))
             return Remedy(
                 f"If {limit} is enough for it, that timeLimit lets it pass.", self._patch("timeLimit", limit)
             )
         return Remedy("Wait for the job ahead of it to start, or have its owner suspend it.")
+
+
+def _as_argument(patch: object) -> str:
+    return shlex.quote(json.dumps(patch))

@@ -8,12 +8,11 @@ from sliceway.api.durations import exact_duration, format_duration
 from sliceway.api.errors import InputError, SlicewayError
 from sliceway.api.names import format_time
 from sliceway.cli.commands import fleet
-from sliceway.cli.commands.explain import seconds_left
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, print_data, print_out
 from sliceway.cli.yaml_text import to_line
 from sliceway.kube.client import Json
-from sliceway.scheduler.model import from_api
+from sliceway.scheduler import Reason, job_spec
 from sliceway.simulations.scenario.schema import Costs
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import BUILTIN
@@ -22,7 +21,7 @@ from sliceway.view import cluster as views
 from sliceway.view.cluster import ClusterView, DomainView, JobView, ResourceKind
 
 _ASSUMED_WORK = 24 * 3600
-# Of a timeLimit, which a job would overrun if all of it were work.
+# The share of a timeLimit that is taken to be work. The rest is left for starting and saving.
 _WORKING_SHARE = 0.8
 # Not carried: these concern pods and programs, or a scenario has them in another form.
 _NOT_MODELLED = {
@@ -85,9 +84,10 @@ def _sections(view: ClusterView) -> Iterator[_Section]:
 
 
 def _fleet(view: ClusterView) -> _Section:
-    by_shape, remarks = defaultdict[str, list[DomainView]](list), []
+    by_shape = defaultdict[str, list[DomainView]](list)
+    remarks = []
     for domain in view.domains:
-        if (shape := fleet.shape_of(domain, view.catalogue)) is None:
+        if (shape := domain.shape(view.catalogue)) is None:
             remarks.append(f"left out: domain {domain.name}, whose hosts make no legal slice")
             continue
         by_shape[shape.name].append(domain)
@@ -116,14 +116,11 @@ def _fleet(view: ClusterView) -> _Section:
 
 
 def _queues(view: ClusterView) -> _Section:
-    entries, remarks = [], []
+    entries = []
+    remarks = []
     for queue in view.queues:
-        try:
-            if queue.spec is None:
-                raise InputError(queue.problem)
-            from_api.queue_spec(queue.name, queue.spec, view.catalogue)
-        except InputError as error:
-            remarks.append(f"left out: queue {queue.name}: {error}")
+        if queue.spec is None or queue.rules is None:
+            remarks.append(f"left out: queue {queue.name}: {queue.problem}")
         else:
             entries.append(
                 {"name": queue.name, **queue.spec.model_dump(by_alias=True, exclude_defaults=True)}
@@ -132,7 +129,8 @@ def _queues(view: ClusterView) -> _Section:
 
 
 def _jobs(view: ClusterView) -> _Section:
-    entries, remarks = [], list[str]()
+    entries = []
+    remarks: list[str] = []
     live = [job for job in view.jobs if not job.finished]
     uses = Counter(job.name for job in live)
     for job in sorted(live, key=lambda job: not job.chips):
@@ -151,21 +149,27 @@ def _jobs(view: ClusterView) -> _Section:
 
 
 def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
-    if job.spec is None or job.shape is None:
+    if job.spec is None or job.shape is None or job.problem:
         raise InputError(job.problem)
     if job.spec.suspend or job.spec.cancel:
         raise InputError("it is being cancelled" if job.spec.cancel else "it is suspended")
-    if job.status.reason == "Held":
-        raise InputError(f"it is held: {job.status.message}")
-    from_api.job_spec(job.name, job.spec, view.catalogue)
+    if job.status.reason == Reason.HELD:
+        raise InputError(f"it is held: {(job.status.message or '')[:1000]}")
+    job_spec(job.name, job.spec, view.catalogue)
 
     spec = job.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=_NOT_MODELLED)
     if job.spec.compile:
         spec["compile"] = {}
-    if job.spec.checkpoint:
-        spec["checkpoint"] = {"interval": job.spec.checkpoint.interval or "auto"}
-        if job.spec.checkpoint.interval is None:
+    if job.queue != job.spec.queue:
+        spec["queue"] = job.queue
+        remarks.append(f"assumed: {job.key} stays in queue {job.queue}, which is charged for it now")
+    if checkpoint := job.spec.checkpoint:
+        # In a scenario, a checkpoint section with nothing but `memory` means that there is no storage.
+        spec["checkpoint"] = {"interval": checkpoint.interval or "auto"} if checkpoint.dir else {}
+        if checkpoint.dir and checkpoint.interval is None:
             remarks.append(f"assumed: {job.key} saves at the `auto` interval; its program really decides")
+        if checkpoint.memory:
+            spec["checkpoint"]["memory"] = checkpoint.memory.model_dump(by_alias=True, exclude_defaults=True)
     if job.spec.within not in (None, BLOCK, "domain"):
         remarks.append(
             f"assumed: {job.key} is not held within one {spec.pop('within')}; scenarios have only blocks"
@@ -174,8 +178,9 @@ def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
         remarks.append(f"assumed: {job.key} has priority 0; the value of {job.priority_class} is unknown")
 
     work: float = _ASSUMED_WORK
-    if (left := seconds_left(job, view.now)) is not None:
-        spec["timeLimit"], work = exact_duration(max(1, round(left))), left * _WORKING_SHARE
+    if (left := job.time_left(view.now)) is not None:
+        spec["timeLimit"] = exact_duration(max(1, round(left)))
+        work = left * _WORKING_SHARE
     entry = {
         "namespace": None if job.namespace == "default" else job.namespace,
         "submitAt": None if job.chips else "1s",

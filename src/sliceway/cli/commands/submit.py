@@ -8,6 +8,7 @@ from pydantic import Field
 from sliceway.api import names
 from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.job import MultisliceJobSpec
+from sliceway.api.limits import check_size
 from sliceway.api.model import Model, StatusModel
 from sliceway.cli.commands import job_files, logs
 from sliceway.cli.commands.lookup import Job, reference
@@ -18,6 +19,7 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.credentials import NoCluster
 from sliceway.render.resolved_job import ResolvedJob
+from sliceway.scheduler import Phase
 from sliceway.topology.catalogue import BUILTIN, Catalogue
 from sliceway.view.access import configured_catalogue, not_installed
 
@@ -71,6 +73,7 @@ class _Candidate:
 
 def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, output: Format | None) -> int:
     """Returns the exit code."""
+    _check_text(options)
     documents = _documents(options)
     if follow and (dry_run or len(documents) > 1):
         raise InputError("--follow needs one job, and no --dry-run")
@@ -107,6 +110,14 @@ def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, out
         print_err("No cluster is configured, so no API server has checked this.")
         _print_bodies(candidates, output)
         return 0
+
+
+def _check_text(options: SubmitOptions) -> None:
+    """A shell can pass bytes that are not UTF-8, which no Kubernetes object can hold."""
+    flags = (options.name, options.accelerator, options.queue, options.image)
+    for text in (*filter(None, flags), *options.command, *options.variables):
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise InputError(f"the argument {quoted(text)} is not UTF-8 text")
 
 
 def _documents(options: SubmitOptions) -> list[Document]:
@@ -161,6 +172,7 @@ def _prepare(
 
     resolved = None
     try:
+        check_size(document.data["spec"])
         job_files.check_name(metadata)
         if catalogue or BUILTIN.is_family(spec.accelerator.partition("-")[0]):
             levels = {spec.within: [""]} if not catalogue and spec.within not in (None, "domain") else {}
@@ -249,7 +261,7 @@ async def _send(client: Client, candidate: _Candidate, dry_run: bool) -> Job:
                 f"a job named {metadata.get('name')} already exists in namespace {metadata['namespace']}; "
                 "choose another --name, or `kubectl delete msj` it"
             ) from None
-        if error.status in (400, 404, 413, 422):
+        if error.status in (400, 404, 422) or error.too_large:
             raise InputError(f"{candidate.source}: {error}") from None
         raise
 
@@ -284,4 +296,4 @@ async def _follow(client: Client, job: Job, output: Format | None) -> int:
         print_err(f"{name} goes on; see `sliceway logs -f {name}`, or end it with `sliceway cancel {name}`")
         raise
     phase = ended.status.phase if ended else None
-    return 0 if phase == "Succeeded" else EXIT_FAILED if phase == "Failed" else EXIT_CANCELLED
+    return 0 if phase == Phase.SUCCEEDED else EXIT_FAILED if phase == Phase.FAILED else EXIT_CANCELLED

@@ -1,4 +1,4 @@
-// One job in full: the chosen one, or until one is chosen, the running job that has had the most trouble.
+// One job in full: the chosen one or, until one is chosen, the running job with the most restarts.
 
 import { byId, html, show } from "./dom.js";
 import { jobLink, message, phase, size, tag } from "./jobs.js";
@@ -13,7 +13,7 @@ export function showJob() {
   byId("job").hidden = !job && !key;
   if (!job) return show(byId("job"), html("div", { class: "heading" }, html("p", { class: "muted" }, `There is no job ${key}.`), close));
 
-  const { blockedBy, attempts, firstFailure, lastFailure } = job.status;
+  const { blockedBy, attempts, firstFailure, lastFailure, warnings = [], stragglers = [] } = job.status;
   const failures = firstFailure?.attempt === lastFailure?.attempt ? { Failure: lastFailure } : { "Latest failure": lastFailure, "First failure": firstFailure };
   show(
     byId("job"),
@@ -21,6 +21,7 @@ export function showJob() {
     html("p", {}, message(job)),
     // Each part has a box even when empty, so that one's arrival does not disturb the others.
     html("div", {}, job.problem && job.problem !== message(job) && html("p", { class: "problem" }, job.problem)),
+    html("div", {}, warnings.map(warningLine), stragglers.map(stragglerLine)),
     html("div", {}, blockedBy.length > 0 && html("p", {}, "In its way: ", blockedBy.map((other, index) => [index > 0 && ", ", jobLink(other)]))),
     facts(job),
     html("div", {}, timeSpent(job)),
@@ -41,9 +42,11 @@ function facts(job) {
     Spares: spec?.spareSlices > 0 && `${job.spares} of ${spec.spareSlices}`,
     Step: known(status.step, number),
     Checkpoint: known(status.checkpointStep, number),
+    "In memory": known(status.memoryStep, number),
+    "Resumed from": known(status.resumeStep, () => resumedFrom(status)),
     Restarts: status.restarts > 0 && `${status.restarts}, ${status.countedRestarts} counted`,
     Preemptions: status.preemptions > 0 && number(status.preemptions),
-    Queue: spec?.queue,
+    Queue: spec && job.queue !== spec.queue ? `${job.queue} (its spec now names ${spec.queue})` : job.queue,
     Priority: job.priorityClass && job.priorityClass + (known(job.priority, (value) => ` (${number(value)})`) || ""),
     "Time limit": spec?.timeLimit,
     "Expected start": known(unix(status.expectedStart), clock),
@@ -52,13 +55,25 @@ function facts(job) {
   return html("dl", { class: "facts" }, Object.entries(entries).map(entry));
 }
 
+// A controller that does not name the source knows only storage.
+const resumedFrom = ({ resumeStep, resumeSource }) => `step ${number(resumeStep)} in ${(resumeSource ?? "Storage").toLowerCase()}`;
+
+const warningLine = ({ reason, message }) => html("p", { class: "warning" }, html("b", {}, reason), message && `: ${message}`);
+
+function stragglerLine({ host, rank, ratio }) {
+  const who = rank === undefined ? host : `${host} (rank ${rank})`;
+  const how = ratio ? `takes ${number(Number(ratio.toPrecision(3)))}× as long as its peers for its own part of a step` : "is slow";
+  return warningLine({ reason: "Straggler", message: `${who} ${how}` });
+}
+
 function attemptLine(attempt) {
   const start = unix(attempt.startedAt);
+  const lost = [attempt.lostSeconds && duration(attempt.lostSeconds), attempt.lostSteps && count(attempt.lostSteps, "step")].filter(Boolean);
   const details = [
     start && `${clock(start)}, for ${duration((unix(attempt.endedAt) ?? state.now) - start)}`,
     attempt.slices && count(attempt.slices, "slice"),
-    attempt.resumeStep !== undefined && `from step ${number(attempt.resumeStep)}`,
-    attempt.lostSeconds && `lost ${duration(attempt.lostSeconds)}`,
+    attempt.resumeStep !== undefined && `from ${resumedFrom(attempt)}`,
+    lost.length > 0 && `lost ${lost.join(", ")}`,
   ];
   return html(
     "li",

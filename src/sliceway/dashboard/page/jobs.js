@@ -8,15 +8,16 @@ import { clock, count, duration, number, percent, unix } from "./words.js";
 // Short, so that one table does not bury the next; a filter shows more.
 const ROWS = 25;
 const FILTERED_ROWS = 300;
+const LONGEST_CELL = 400;
 const SIGNS = { Running: "▶", Starting: "▷", Recovering: "↻", Succeeded: "✓", Failed: "✕", Cancelled: "–", Suspended: "‖" };
 
 export function showJobs() {
   const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
   const jobs = [...state.jobs.values()].filter((job) => {
-    const text = [job.key, job.status.phase, job.spec?.queue, job.spec?.accelerator].join(" ").toLowerCase();
+    const text = [job.key, job.status.phase, job.problem && "invalid", job.queue, job.spec?.accelerator].join(" ").toLowerCase();
     return words.every((word) => text.includes(word) || word === mark(job.key).letter.toLowerCase());
   });
-  const idle = (job) => job.finished || job.status.phase === "Suspended";
+  const idle = (job) => job.finished || job.status.phase === "Suspended" || (!job.status.phase && !job.waiting);
   const active = jobs.filter((job) => !job.waiting && !idle(job)).sort((a, b) => b.chips - a.chips || a.createdAt - b.createdAt);
   const waiting = jobs.filter((job) => job.waiting).sort(inLine);
   const rest = jobs.filter(idle).sort((a, b) => endOf(b) - endOf(a));
@@ -39,36 +40,44 @@ function group(name, headings, jobs, cells) {
   if (!jobs.length) return null;
   const current = chosen("job");
   const most = byId("filter").value ? FILTERED_ROWS : ROWS;
-  const row = (job) => html("tr", { "aria-current": job.key === current ? true : null }, html("th", { scope: "row" }, jobLink(job.key)), cells(job));
+  const row = (job) => html("tr", { "aria-current": job.key === current ? true : null }, html("th", { scope: "row" }, jobLink(job.key), flag(job)), cells(job));
   return [
     table(name, [`${name} (${number(jobs.length)})`, ...headings], jobs.slice(0, most).map(row)),
     jobs.length > most && html("p", { class: "muted" }, `${count(jobs.length - most, "more job")}; filter to see them.`),
   ];
 }
 
+/** A sign beside the name of a job that has something to read in its details. */
+function flag({ problem, finished, status: { warnings = [], stragglers = [] } }) {
+  const reasons = finished ? [] : [...warnings.map((each) => each.reason), stragglers.length > 0 && count(stragglers.length, "straggler")];
+  const words = [problem && `Invalid: ${problem}`, ...reasons].filter(Boolean).join(", ");
+  return words && html("span", { class: "flag", role: "img", title: words, "aria-label": words }, "!");
+}
+
+const brief = (text) => (text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_CELL)}…` : text);
 const cell = (...content) => html("td", {}, content);
 
 function activeCells(job) {
   const { step, goodput } = job.status;
   const spent = html("div", { class: "goodput" }, html("span", {}, goodput ? percent(goodput) : "–"), timeBar(job));
-  return [phase(job), size(job), job.spec?.queue, step === undefined ? "–" : number(step), spent].map((each) => cell(each));
+  return [phase(job), size(job), job.queue, step === undefined ? "–" : number(step), spent].map((each) => cell(each));
 }
 
 function waitingCells(job) {
   const start = unix(job.status.expectedStart);
-  const why = [message(job), start && ` (should start at ${clock(start)})`];
-  return [duration(state.now - waitingSince(job)), size(job), job.spec?.queue, why].map((each) => cell(each));
+  const why = [brief(message(job)), start && ` (should start at ${clock(start)})`];
+  return [duration(state.now - waitingSince(job)), size(job), job.queue, why].map((each) => cell(each));
 }
 
 function restCells(job) {
   const ago = job.finished && html("span", { class: "muted" }, ` · ${duration(state.now - endOf(job))} ago`);
-  return [phase(job), size(job), job.spec?.queue, [message(job), ago]].map((each) => cell(each));
+  return [phase(job), size(job), job.queue, [brief(message(job)), ago]].map((each) => cell(each));
 }
 
 export const message = (job) => job.status.message || job.problem || (job.status.phase ? "" : "no controller has seen it yet");
 
 export function phase(job) {
-  const name = job.status.phase ?? "New";
+  const name = job.status.phase ?? (job.problem ? "Invalid" : "New");
   const look = Object.hasOwn(SIGNS, name) ? name.toLowerCase() : "";
   return html("span", { class: `phase ${look}` }, html("span", { "aria-hidden": true }, look ? SIGNS[name] : "○"), name);
 }

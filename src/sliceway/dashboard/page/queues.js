@@ -14,9 +14,8 @@ function describe({ name, families, problem }) {
   return html("div", { class: "queue" }, html("b", {}, name), html("div", {}, problem && html("p", { class: "problem" }, problem), uses));
 }
 
-function use({ name, used, quota, limit }) {
+function use({ name, used, borrowed, quota, limit }) {
   const share = (chips) => `${((100 * chips) / Math.max(1, used, quota ?? 0, limit ?? 0)).toFixed(1)}%`;
-  const borrowed = Math.max(0, used - (quota ?? 0));
   const terms = [
     quota === null ? !state.cluster.missing.queues && "no quota" : `quota ${number(quota)}`,
     quota !== null && borrowed > 0 && `${number(borrowed)} borrowed`,
