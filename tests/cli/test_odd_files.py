@@ -12,7 +12,9 @@ VALID = json.dumps(job("odd", "true", pod={"x": "@"}))
 DOUBLING = "".join(f"a{level + 1}: &a{level + 1} [*a{level}, *a{level}]\n" for level in range(25))
 
 REFUSED = {
-    "deep list": (VALID.replace('"@"', "[" * 100_000 + "]" * 100_000), "nested deeper than the limit"),
+    "deep list": (VALID.replace('"@"', "[" * 500 + "]" * 500), "nested deeper than the limit"),
+    # A recent libyaml refuses this one first, for its "nesting depth".
+    "very deep list": (VALID.replace('"@"', "[" * 100_000 + "]" * 100_000), " nest"),
     "deep mapping": (VALID.replace('"@"', '{"a":' * 2000 + "1" + "}" * 2000), "nested deeper than the limit"),
     "deep block": ("- " * 100_000 + "x", "nested deeper than the limit"),
     "deep by aliases": (

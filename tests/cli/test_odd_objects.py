@@ -17,7 +17,6 @@ import yaml
 
 from sliceway.dashboard.feed import Feed
 from sliceway.kube import paths
-from sliceway.kube.client import ApiError
 from sliceway.view.cluster import LiveView
 from tests.support.cluster import TIMEOUT, job, pod, priority_class, queue
 from tests.support.commands import sliceway
@@ -118,7 +117,9 @@ def forged_records(real):
     deep["memory"] = {"x": DEEP_LIST}
     time["memory"]["submitted_at"] = 1e308
     chips["slices"][0][4] = -LARGEST
-    return [f"{version}:{base64.b64encode(zlib.compress(as_json(each))).decode()}" for each in (deep, time, chips)]
+    return [
+        f"{version}:{base64.b64encode(zlib.compress(as_json(each))).decode()}" for each in (deep, time, chips)
+    ]
 
 
 async def add_odd_objects(client):
@@ -138,7 +139,9 @@ async def add_odd_objects(client):
     await add_job("recovered", RECOVERED, checkpoint={"memory": MEMORY}, recovery={"standby": True})
     waiting = {"phase": "Queued", "reason": "CheckpointsUnavailable", "message": "cannot list /saves"}
     await add_job("locked-out", waiting, checkpoint={"dir": "/saves", "memory": MEMORY})
-    note = {"annotations": {"sliceway.dev/ray-submission": '{"id": "nan", "x":' + "[" * 2000 + "]" * 2000 + "}"}}
+    note = {
+        "annotations": {"sliceway.dev/ray-submission": '{"id": "nan", "x":' + "[" * 2000 + "]" * 2000 + "}"}
+    }
     await client.patch(paths.jobs("default", "nan"), {"metadata": note})
 
     await client.create(paths.queues(), queue("unknown-family", quota={"x" * 100_000: 1}))
@@ -153,7 +156,8 @@ async def add_odd_objects(client):
     conditions = [{"type": "Ready", "status": "x" * 1000, "lastTransitionTime": YEAR_0}]
     node = {"metadata": {"name": "odd"}, "status": {"capacity": chips, "conditions": conditions}}
     await client.create(paths.nodes(), node)
-    await client.patch(paths.nodes("v5e-4-1-0"), as_json({"metadata": DEEP_FIELDS}))
+    stored = await client.patch(paths.nodes("v5e-4-1-0"), as_json({"metadata": DEEP_FIELDS}), type=bytes)
+    assert b'{"f:a":' * 2000 in stored
     quarantine = {"sliceway.dev/quarantined-until": YEAR_10000}
     await client.patch(paths.nodes("dev-cpu"), {"metadata": {"annotations": quarantine}})
     config = {"metadata": {"name": "sliceway-controller"}, "data": {"config.yaml": "levels: 2026-13-45"}}
@@ -166,13 +170,20 @@ def healthy_rows():
     explained = sliceway("explain", "healthy", "-o", "json").json
     fleet = sliceway("fleet", "-o", "json").json
     domains = [each for each in fleet["domains"] if each["accelerator"] == "v5e-4"]
-    return listed[:6] + listed[7:], explained, domains, [each for each in fleet["queues"] if each["name"] == "team"]
+    return (
+        listed[:6] + listed[7:],
+        explained,
+        domains,
+        [each for each in fleet["queues"] if each["name"] == "team"],
+    )
 
 
 @pytest.fixture(scope="module")
 def before(module_cluster):
     """Adds the odd objects, and returns the healthy rows as they were without them."""
-    module_cluster.apply(queue("team", quota={"v5e": 4}), job("healthy", "true", "v5e-4", queue="team", ray={}))
+    module_cluster.apply(
+        queue("team", quota={"v5e": 4}), job("healthy", "true", "v5e-4", queue="team", ray={})
+    )
     module_cluster.wait_for_phase("healthy", "Running")
     module_cluster.wait_for(lambda: module_cluster.status("team", "queues.sliceway.dev").get("running"))
     module_cluster.dev.stop("controller")
@@ -308,7 +319,9 @@ def test_the_dashboards_page_draws_every_job(module_cluster):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             with playwright.sync_playwright() as driver:
-                browser = driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+                browser = driver.chromium.launch(
+                    executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"]
+                )
                 page = browser.new_page(viewport={"width": 1300, "height": 900})
                 faults = []
                 page.on("pageerror", lambda error: faults.append(error))
@@ -320,7 +333,6 @@ def test_the_dashboards_page_draws_every_job(module_cluster):
                 assert page.locator("#jobs tbody tr").count() == len(EVERY_JOB)
                 assert page.locator("#jobs .flag").count() == len(CAUSES) + 2
                 attempts = page.locator("#job .attempts li").all_text_contents()
-                page.screenshot(path="/tmp/clients/zoo.png", full_page=True)  # SHOT
         finally:
             server.terminate()
     assert not faults
@@ -334,7 +346,9 @@ def test_the_gateway_lists_every_job_and_can_delete_one_that_has_no_status(modul
 
         def ask(path, method="GET", body=None):
             headers = {"Authorization": f"Bearer {gateway.admin.token}"}
-            request = urllib.request.Request(f"{gateway.admin.address}/api/jobs/{path}", body, headers, method=method)
+            request = urllib.request.Request(
+                f"{gateway.admin.address}/api/jobs/{path}", body, headers, method=method
+            )
             with urllib.request.urlopen(request, timeout=TIMEOUT) as reply:
                 return json.load(reply)
 
