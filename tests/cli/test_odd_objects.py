@@ -308,6 +308,7 @@ def test_the_dashboards_feed_has_every_job_and_stays_small(module_cluster):
     problems = {name: sent[f"job:default/{name}"]["problem"] for name in EVERY_JOB}
     assert {name for name, problem in problems.items() if problem} == set(CAUSES)
     assert [each["name"] for each in sent["queues"] if each["problem"]] == ["forged", "unknown-family"]
+    assert [each["name"] for each in sent["queues"] if each["families"]] == ["team"]
     assert len(line) < 300_000
 
 

@@ -151,8 +151,8 @@ def _queues(view: ClusterView) -> list[Json]:
 
 def _queue(queue: QueueView) -> Json:
     used = queue.status.used
-    quota = queue.spec.quota if queue.spec else {}
-    limit = queue.spec.limit if queue.spec else {}
+    quota = queue.rules.quota if queue.rules else {}
+    limit = queue.rules.limit if queue.rules else {}
     families = [
         {
             "name": family,
