@@ -3,12 +3,14 @@
 from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler import actions, events
 from sliceway.scheduler.core import Scheduler
+from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.invariants import InvariantError
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
 from sliceway.scheduler.model.job import FAULTS, Attempt, Cause, Failure, Straggler
 from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
+from sliceway.scheduler.model.resource_quota import QuotaUsage, ResourceQuota, Scope
 from sliceway.scheduler.model.resume import FolderTrouble, MemoryStep, ResumeSource
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
 from sliceway.scheduler.model.spec import (
@@ -20,9 +22,9 @@ from sliceway.scheduler.model.spec import (
     Settings,
 )
 from sliceway.scheduler.model.stages import FINAL, Phase, Stage
-from sliceway.scheduler.persistence.record import Record, RecordView, UnreadableRecord, view_record
+from sliceway.scheduler.persistence.record import RecordView, UnreadableRecord, view_record
 from sliceway.scheduler.persistence.record import decode as decode_record
-from sliceway.scheduler.persistence.restore import TakeoverError
+from sliceway.scheduler.persistence.schema import Record
 from sliceway.scheduler.placement.index import FitIndex, GroupKey, slices_that_fit
 from sliceway.scheduler.placement.select import Site, place, sites
 from sliceway.scheduler.policy import Policy
@@ -30,6 +32,8 @@ from sliceway.scheduler.preemption.victims import Candidate, Search
 from sliceway.scheduler.queues.quota import borrowed_chips, priority_to_preempt, quota_to_reclaim
 from sliceway.scheduler.recovery import strategies as recovery_strategies
 from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView
+
+TakeoverError = JobError
 
 __all__ = [
     "DEFAULT_QUEUE",
@@ -49,6 +53,7 @@ __all__ = [
     "FolderTrouble",
     "GroupKey",
     "InvariantError",
+    "JobError",
     "JobSpec",
     "JobSummary",
     "JobView",
@@ -59,11 +64,14 @@ __all__ = [
     "Policy",
     "QueueSpec",
     "QueueView",
+    "QuotaUsage",
     "Reason",
     "Record",
     "RecordView",
+    "ResourceQuota",
     "ResumeSource",
     "Scheduler",
+    "Scope",
     "Search",
     "Settings",
     "Site",

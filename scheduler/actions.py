@@ -49,7 +49,7 @@ class ListCheckpoints:
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Start the workers on these slices. Answers: Working, Progressed, Saved, Crashed, Completed."""
+    """Start the workers on these slices. Answers: Progressed, Saved, Crashed, Completed."""
 
     job: str
     attempt: int

@@ -5,18 +5,28 @@ from collections.abc import Callable, Iterable
 from sliceway.scheduler import events as ev
 from sliceway.scheduler import invariants
 from sliceway.scheduler.actions import Action, Expire
-from sliceway.scheduler.admission import cycle
+from sliceway.scheduler.admission import cycle, promises, queue_moves
+from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.explain import Explanation, explain
-from sliceway.scheduler.lifecycle import allocation, attempts, checkpoints, handlers, progress, waiting
-from sliceway.scheduler.model.job import Job, ScanState
+from sliceway.scheduler.lifecycle import (
+    allocation,
+    attempts,
+    checkpoints,
+    folders,
+    handlers,
+    progress,
+    resume,
+    waiting,
+)
+from sliceway.scheduler.model.job import LONGEST_WARNING, Job, ScanState
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.persistence import record, restore
-from sliceway.scheduler.persistence.record import Record
+from sliceway.scheduler.persistence.schema import Record
 from sliceway.scheduler.policy import Policy
 from sliceway.scheduler.queues.pending import order
-from sliceway.scheduler.recovery import failure_policy, faults, quarantine, strategies
+from sliceway.scheduler.recovery import failure_policy, faults, quarantine, strategies, suspicion
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.scheduler.views import (
@@ -54,8 +64,12 @@ class Scheduler:
                 handlers.define_queue(state, event.queue.name, event.queue)
             case ev.QueueRemoved():
                 handlers.define_queue(state, event.name, None)
-            case ev.Stalled() | ev.FolderInUse():
-                pass
+            case ev.ResourceQuotasChanged():
+                handlers.define_resource_quotas(state, event)
+            case ev.Stalled():
+                faults.stalled(state, event.seconds)
+            case ev.FolderInUse():
+                folders.note_stranger(state, event)
             case _ if job := state.jobs.get(event.job):
                 state.changed[job.id] = None
                 if isinstance(event, ev.AttemptEvent):
@@ -73,22 +87,31 @@ class Scheduler:
                 _HOST_TIMERS[timer](state, owner)
             else:
                 state.changed[owner] = None
-                _JOB_TIMERS[timer](state, state.jobs[owner])
+                _run(_JOB_TIMERS[timer], state, state.jobs[owner])
         return self._actions()
 
     def decide(self, now: float) -> list[Action]:
         """Mend broken gangs, admit waiting jobs, launch pods on chips that are free, and start workers."""
         state = self._at(now)
+        if state.suspects:
+            suspicion.clear_unfounded(state)
+        if state.to_move:
+            queue_moves.try_all(state)
         while state.to_repair or state.to_admit:
             for job in sorted(_drain(state.to_repair), key=order):
-                strategies.repair(state, job)
-            families, state.to_admit = sorted(state.to_admit), {}
+                _run(strategies.repair, state, job)
+            families = sorted(state.to_admit)
+            state.to_admit = {}
             for family in families:
                 cycle.admit(state, family)
+            if state.to_move:
+                queue_moves.try_all(state)
+        if state.folders.waiting:
+            folders.wake_waiting(state)
         for job in _drain(state.to_launch):
-            allocation.launch(state, job)
+            _run(allocation.launch, state, job)
         for job in _drain(state.to_start):
-            attempts.start_if_ready(state, job)
+            _run(attempts.start_if_ready, state, job)
         return self._actions()
 
     def take_over(self, records: Iterable[tuple[str, JobSpec, Record]], now: float) -> list[Action]:
@@ -140,7 +163,11 @@ class Scheduler:
         """The queued jobs whose explanation may have changed since the last call, through others' doing."""
         state = self.state
         versions = {
-            family: (state.fleet.pool(family).version, *state.reservations.get(family, ()))
+            family: (
+                state.fleet.pool(family).version,
+                state.resource_quotas_version,
+                *state.reservations.get(family, ()),
+            )
             for family in state.line.families()
         }
         moved = {family for family, version in versions.items() if self._explained.get(family) != version}
@@ -174,7 +201,7 @@ class Scheduler:
 
     def memory_interval(self, job: str, now: float) -> float | None:
         """The computing time between in-memory checkpoints, or None if it has none or counts steps."""
-        return job_view(self._at(now), self.jobs[job]).memory_interval
+        return checkpoints.memory_interval(self.jobs[job], self.state.settings, now)
 
     def take_changed(self) -> list[str]:
         """The jobs that may have changed since the last call, forgotten ones included."""
@@ -192,6 +219,13 @@ class Scheduler:
         return actions
 
 
+def _run(step: Callable[[State, Job], None], state: State, job: Job) -> None:
+    try:
+        step(state, job)
+    except Exception as error:
+        raise JobError(job.id) from error
+
+
 def _drain(jobs: dict[Job, None]) -> list[Job]:
     taken = list(jobs)
     jobs.clear()
@@ -205,7 +239,7 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
             if slice_ and slice_.pods is SlicePhase.LAUNCHED:
                 slice_.pods = SlicePhase.READY
                 state.to_start[job] = None
-                attempts.grow_if_free_of_loss(state, job, just_saved=False)
+                attempts.grow_if_free_of_loss(state, job)
         case ev.SliceGone():
             if (slice_ := job.owned.get(event.slice)) and slice_.pods is SlicePhase.RELEASED:
                 allocation.gone(state, job, slice_)
@@ -222,6 +256,14 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
         case ev.Compiled():
             if event.slices == job.compiling:
                 waiting.compiled(state, job, event.error)
+        case ev.CompileRestarted():
+            waiting.compile_restarted(state, job, event.slices)
+        case ev.StartDelayed():
+            job.start_delay = event.reason[:LONGEST_WARNING]
+        case ev.Warned():
+            job.warn(event.reason, event.message)
+        case ev.ReplicasDiffer():
+            faults.replicas_differ(state, job, event)
         case ev.AdmissionGated():
             handlers.hold(state, job, event.reason)
         case ev.Rejected():
@@ -238,13 +280,17 @@ def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
     match event:
         case ev.CheckpointsListed():
             if job.stage is Stage.LAUNCHING and job.scan is ScanState.ASKED:
-                attempts.scanned(state, job, event)
+                resume.listed_before_start(state, job, event)
             elif job.stage in WITH_WORKERS:
-                job.checkpoints_known = event.steps is not None
+                resume.listed_while_running(job, event)
+        case ev.RestoreFailed() if job.attempts and not job.finished:
+            failure_policy.restore_failed(state, job, event.reason)
         case _ if job.stage not in WITH_WORKERS or job.stopped:
             pass
-        case ev.Working():
-            progress.working(state, job, event)
+        case ev.SavedInMemory():
+            progress.saved_in_memory(state, job, event)
+        case ev.Straggling():
+            progress.straggling(job, event)
         case ev.Saved():
             progress.saved(state, job, event)
         case ev.Progressed():
@@ -260,7 +306,13 @@ def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
 
 
 def _back_off_ended(state: State, job: Job) -> None:
-    state.to_launch[job] = state.to_start[job] = None
+    job.pods_back_off = False
+    _try_again(state, job)
+
+
+def _try_again(state: State, job: Job) -> None:
+    state.to_launch[job] = None
+    state.to_start[job] = None
 
 
 _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
@@ -274,9 +326,13 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.SETTLE: failure_policy.window_closed,
     Timer.RELEASE: allocation.abandon_overdue,
     Timer.TIME_LIMIT: attempts.run_out_of_time,
+    Timer.LIST_AGAIN: _try_again,
+    Timer.FOLDER: _try_again,
+    Timer.PROMISE: promises.fall_due,
+    Timer.SPARES: allocation.ask_for_more,
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),
 }
 _HOST_TIMERS: dict[Timer, Callable[[State, str], None]] = {
-    Timer.SUSPICION: faults.clear_suspicion,
+    Timer.SUSPICION: suspicion.clear,
     Timer.QUARANTINE: quarantine.expire,
 }

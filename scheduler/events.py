@@ -6,9 +6,11 @@ but `Submitted` may be repeated.
 
 from dataclasses import dataclass
 
-from sliceway.scheduler.model.job import Straggler
+from sliceway.scheduler.model.job import Straggler as Straggler
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.resume import FolderTrouble, MemoryStep
+from sliceway.scheduler.model.resource_quota import ResourceQuota
+from sliceway.scheduler.model.resume import FolderTrouble as FolderTrouble
+from sliceway.scheduler.model.resume import MemoryStep as MemoryStep
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
 from sliceway.topology.host import Host
 
@@ -128,16 +130,6 @@ class CheckpointsListed:
 
 
 @dataclass(frozen=True, slots=True)
-class Working:
-    """What the gang does from now on. For drivers that know; it sets no hang timer."""
-
-    job: str
-    attempt: int
-    activity: Activity
-    can_save: bool = False  # whether it would answer a Save
-
-
-@dataclass(frozen=True, slots=True)
 class Progressed:
     """A step has ended. Without another within the hang timeout, the attempt has hung."""
 
@@ -158,7 +150,7 @@ class Saved:
     attempt: int
     step: int
     lag: float = 0  # productive seconds since the state that it holds
-    blocked: float = 0  # how long it held up training, if that was not reported through Working
+    blocked: float = 0  # how long it held up training
     final: bool = True  # false if it is known not to be the one that a pending Save asked for
 
 
@@ -278,13 +270,32 @@ class Straggling:
     hosts: tuple[Straggler, ...]
 
 
-FleetEvent = HostChanged | HostRemoved | QueueChanged | QueueRemoved | Stalled | FolderInUse
+@dataclass(frozen=True, slots=True)
+class ResourceQuotasChanged:
+    """These are now all of the namespace's ResourceQuotas."""
+
+    namespace: str
+    quotas: tuple[ResourceQuota, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CompileRestarted:
+    """The compile pod was lost with its node and is made again, so its timeout starts afresh."""
+
+    job: str
+    slices: int
+
+
+FleetEvent = (
+    HostChanged | HostRemoved | QueueChanged | QueueRemoved | Stalled | FolderInUse | ResourceQuotasChanged
+)
 JobEvent = (
     Edited
     | Deleted
     | AdmissionGated
     | Rejected
     | Compiled
+    | CompileRestarted
     | SliceReady
     | SliceLost
     | SliceGone
@@ -296,7 +307,6 @@ JobEvent = (
 )
 AttemptEvent = (
     CheckpointsListed
-    | Working
     | Progressed
     | Saved
     | Crashed

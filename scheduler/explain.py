@@ -9,7 +9,7 @@ from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.placement.fleet import Domain
-from sliceway.scheduler.placement.index import room
+from sliceway.scheduler.placement.index import Request, room
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving
@@ -43,10 +43,11 @@ def explain(state: State, job: Job) -> Explanation:
             )
         case Stage.RUNNING if job.missing_slices:
             return Explanation(
-                Reason.SHRUNK, f"running on {size}; it grows to {job.spec.slices} when slices are free"
+                Reason.SHRUNK,
+                f"running on {size}; it grows to {job.spec.slices} when slices are free{_stragglers(job)}",
             )
         case Stage.RUNNING:
-            return Explanation(Reason.RUNNING, f"running on {size}")
+            return Explanation(Reason.RUNNING, f"running on {size}{_stragglers(job)}")
         case Stage.SAVING:
             return Explanation(Reason.SAVING, f"saving before it stops: {job.current.message}")
         case Stage.STOPPING:
@@ -64,11 +65,26 @@ def _slices(job: Job, count: int) -> str:
     return f"{count} x {job.spec.shape.name}"
 
 
+def _stragglers(job: Job) -> str:
+    if not job.stragglers:
+        return ""
+    worst = job.stragglers[0]
+    others = f", and {len(job.stragglers) - 1} more are slow too" if len(job.stragglers) > 1 else ""
+    return f"; {worst.host} (rank {worst.rank}) takes {worst.ratio:.1f} times as long as its peers{others}"
+
+
 def _launching(state: State, job: Job, size: str) -> Explanation:
     after = f", after: {job.current.message}" if job.recovering and job.attempts else ""
     if (until := state.timers.get(Timer.BACKOFF, job.id)) is not None:
         why = f"backing off after {job.crashes_in_a_row} failures in a row"
         return Explanation(Reason.BACKING_OFF, why + after, expected_start=until)
+    if writer := job.folder_wait.writer:
+        why = f"waiting for {writer} to stop, because it may still be saving to the same checkpoint folder"
+        return Explanation(Reason.CHECKPOINT_FOLDER_IN_USE, why, (writer,))
+    if job.folder_wait.problem and all(slice_.pods is SlicePhase.READY for slice_ in job.slices):
+        return Explanation(
+            Reason.CHECKPOINTS_UNAVAILABLE, f"waiting, and using no restarts: {job.folder_wait.problem}"
+        )
     claimed = [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.NONE]
     if claimed:
         leaving = (p for slice_ in claimed for p in state.fleet.domains[slice_.domain].slices if not p.booked)
@@ -76,7 +92,8 @@ def _launching(state: State, job: Job, size: str) -> Explanation:
         return Explanation(
             Reason.AWAITING_CHIPS, f"waiting for the pods of {', '.join(others)} to end{after}", others
         )
-    return Explanation(Reason.STARTING, f"starting {size}{after}")
+    delay = f"; {job.start_delay}" if job.start_delay else ""
+    return Explanation(Reason.STARTING, f"starting {size}{after}{delay}")
 
 
 def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
@@ -86,7 +103,7 @@ def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
 def _waiting(state: State, job: Job) -> Explanation:
     if job.hold:
         return Explanation(Reason.HELD, job.hold)
-    if refusal := state.accounts.refusal(job):
+    if refusal := state.accounts.refusal(job, job.queue):
         return Explanation(Reason.QUEUE_UNAVAILABLE, refusal)
     account, count = state.accounts.of(job), job.spec.fewest_slices
     chips = count * job.spec.shape.chips
@@ -94,6 +111,9 @@ def _waiting(state: State, job: Job) -> Explanation:
     limit = f"queue {account.queue} has a limit of {account.limit} {job.family} chips"
     if chips > account.limit:
         return Explanation(Reason.OVER_LIMIT, f"{needs} ({chips} chips), but {limit}")
+    allowed = state.resource_quotas.room(job.spec.namespace, job.spec.quota_usage)
+    if allowed and allowed.slices < count:
+        return Explanation(Reason.HELD, allowed.shortfall(count))
     offers = state.market.offers(job.request, soon=True)
     if offers.potential() < count:
         return Explanation(Reason.DOES_NOT_FIT, f"{needs}; {_shortfall(state, job)[0]}")
@@ -105,20 +125,37 @@ def _waiting(state: State, job: Job) -> Explanation:
         return Explanation(
             Reason.AT_LIMIT, f"{needs} ({chips} chips); {limit} and uses {account.used}", holders, expected
         )
-    ahead = [each.job for each in reservations if each.job is not job]
-    if offers.room() >= count and ahead:
+    if offers.room() >= count and (ahead := _reserved_for(state, job)):
         advice = "a timeLimit that ends before that job can start would let this one pass"
-        message = (
-            f"{needs}; the free chips are reserved for {ahead[0].title}, which is ahead in line; {advice}"
-        )
-        return Explanation(Reason.RESERVED, message, (ahead[0].title,))
+        message = f"{needs}; the free chips are reserved for {ahead.title}, which is ahead in line; {advice}"
+        return Explanation(Reason.RESERVED, message, (ahead.title,))
     shortfall, holders = _shortfall(state, job)
     return Explanation(Reason.NO_ROOM, f"{needs}; {shortfall}", holders, expected)
 
 
+def _reserved_for(state: State, job: Job) -> Job | None:
+    """The first job whose reservation applies to this one, and covers free chips that this one could use."""
+    account = state.accounts.of(job)
+    within_quota = account.used + job.spec.fewest_slices * job.spec.shape.chips <= account.quota
+
+    def free_slices(*outside: Request) -> int:
+        return sum(group.room for group in state.market.offers(job.request, True, outside).groups.values())
+
+    for each in state.reservations.get(job.family, []):
+        if each.job is job:
+            break
+        applies = each.concerns(job, within_quota) and not each.lets_pass(state, job)
+        if applies and free_slices(each.job.request) < free_slices():
+            return each.job
+    return None
+
+
 def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
     """The words, and the jobs in the way. They take a walk over the fleet, which alike jobs share."""
-    version, key = state.fleet.pool(job.family).version, (job.request, job.spec.queue, job.spec.priority)
+    version, key = (
+        state.fleet.pool(job.family).version,
+        (job.request, job.queue, job.spec.priority, job.spec.preempts),
+    )
     known_at, known = state.shortfalls.get(job.family, (-1, {}))
     if known_at != version:
         known = {}
@@ -189,9 +226,11 @@ def _obstacle(state: State, job: Job, domain: Domain) -> tuple[str, str]:
 
 def _holder(state: State, job: Job, domain: Domain) -> str:
     others = [state.jobs[slice_.job] for slice_ in domain.slices if slice_.booked]
-    if any(other.spec.queue != job.spec.queue for other in others):
+    if any(other.queue != job.queue for other in others):
         return "in use by other queues"
     highest = max((other.spec.priority for other in others), default=job.spec.priority)
+    if highest < job.spec.priority and not job.spec.preempts:
+        return "in use by lower priorities, which its PriorityClass does not preempt"
     if highest < job.spec.priority:
         return "in use by lower priorities, which alone are not enough"
     return "in use by higher priorities" if highest > job.spec.priority else "in use at the same priority"

@@ -5,8 +5,10 @@ from collections import Counter
 from typing import Protocol
 
 from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.recovery.suspicion import SUSPECT
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving
@@ -28,7 +30,10 @@ def check(scheduler: _HasState, now: float) -> None:
 def check_state(state: State, now: float) -> None:
     live = [job for job in state.jobs.values() if job.owned or not job.finished or job.finished_at == now]
     _check_owners(state, live)
+    _check_suspects(state)
     for job in live:
+        _check_no_silent_step_back(job)
+        _check_edits(state, job)
         _check_gang(state, job)
         _check_deadline(state, job)
         end = now if job.finished_at is None else job.finished_at
@@ -50,7 +55,7 @@ def _check_owners(state: State, jobs: list[Job]) -> None:
             chips = dict.fromkeys(slice_.hosts, slice_.chips_per_host)
             if slice_.booked:
                 booked.update(chips)
-                used[job.spec.queue, job.family] += job.spec.shape.chips
+                used[job.queue, job.family] += job.spec.shape.chips
             if slice_.pods is not SlicePhase.NONE:
                 occupied.update(chips)
     for what, counted in (("booked", booked), ("occupied", occupied)):
@@ -102,7 +107,9 @@ _DEADLINES = {
 
 
 def _check_deadline(state: State, job: Job) -> None:
-    if job.stage is Stage.LAUNCHING and job.held_since is None:
+    if job.stage is Stage.LAUNCHING and job.folder_wait.writer:
+        _require(job in state.folders.waiting, f"{job.title} waits for a folder, and nothing will wake it")
+    elif job.stage is Stage.LAUNCHING and job.held_since is None:
         # It waits for other pods to go, and their jobs have the deadlines.
         domains = [state.fleet.domains[slice_.domain] for slice_ in job.slices]
         leaving = job.leaving or any(not other.booked for domain in domains for other in domain.slices)
@@ -110,3 +117,41 @@ def _check_deadline(state: State, job: Job) -> None:
     elif timers := _DEADLINES.get(job.stage):
         running = any(state.timers.get(timer, job.id) is not None for timer in timers)
         _require(running, f"{job.title} is {job.stage} with no deadline")
+
+
+def _check_suspects(state: State) -> None:
+    """Containment: a healthy host is set aside only for a while, and not for a job that came to nothing."""
+    for host, reasons in state.fleet.set_aside.items():
+        if SUSPECT in reasons:
+            accuser = state.jobs.get(state.suspects.get(host, ""))
+            stands = accuser and accuser.stage not in (Stage.FAILED, Stage.CANCELLED)
+            _require(stands, f"{host} is under suspicion on the word of no live job")
+            _require(
+                state.timers.get(Timer.SUSPICION, host) is not None, f"{host} is under suspicion for ever"
+            )
+
+
+def _check_no_silent_step_back(job: Job) -> None:
+    if len(job.attempts) < 2 or job.attempts[-2].saved_step is None:
+        return
+    saved = job.attempts[-2].saved_step
+    resumed = job.current.resume_step
+    _require(
+        (resumed is not None and resumed >= saved) or WarningReason.STEP_BACK in job.warnings,
+        f"{job.title} saved step {saved} and then resumed from {resumed}, with no warning",
+    )
+
+
+def _check_edits(state: State, job: Job) -> None:
+    """A job that waits is in the queue that it names, and one that passed another keeps its promise."""
+    if job.queue != job.spec.queue:
+        _require(
+            job.stage in WITH_WORKERS or job.slices,
+            f"{job.title} waits in queue {job.queue}, which it does not name",
+        )
+        _require(
+            WarningReason.EDIT_DEFERRED in job.warnings, f"{job.title} is not told that it has not moved"
+        )
+    if job.stage is Stage.RUNNING:
+        overdue = job.time_held(state.now) - min(job.promises.values(), default=math.inf)
+        _require(overdue < 1e-3, f"{job.title} runs {overdue} s past the time that it promised")

@@ -1,6 +1,7 @@
 """Deadlines. Each has a key, and setting a key again moves it."""
 
 import heapq
+from collections.abc import Container
 from enum import Enum, auto
 from itertools import count
 
@@ -17,6 +18,10 @@ class Timer(Enum):
     RELEASE = auto()
     TIME_LIMIT = auto()
     TTL = auto()
+    LIST_AGAIN = auto()
+    FOLDER = auto()
+    PROMISE = auto()
+    SPARES = auto()
     SUSPICION = auto()  # this and the next belong to a host, the others to a job
     QUARANTINE = auto()
 
@@ -46,6 +51,11 @@ class Timers:
     def clear(self, owner: str, *timers: Timer) -> None:
         for timer in timers:
             self._due.pop((timer, owner), None)
+
+    def postpone(self, timers: Container[Timer], seconds: float) -> None:
+        for key in self._due:
+            if key[0] in timers:
+                self._due[key] += seconds
 
     def next(self) -> float | None:
         while self._heap:

@@ -132,8 +132,8 @@ class FleetView:
 
 
 def queue_views(state: State) -> dict[str, QueueView]:
-    running = Counter(job.spec.queue for job in state.jobs.values() if job.slices)
-    waiting = Counter(job.spec.queue for job in state.jobs.values() if job.stage in _WAITING)
+    running = Counter(job.queue for job in state.jobs.values() if job.slices)
+    waiting = Counter(job.queue for job in state.jobs.values() if job.stage in _WAITING)
     views = {}
     for name, spec in state.accounts.queues.items():
         usage = state.accounts.of_queue(name)
@@ -164,7 +164,7 @@ def job_view(state: State, job: Job) -> JobView:
     return JobView(
         id=job.id,
         spec=job.spec,
-        queue=job.spec.queue,
+        queue=job.queue,
         stage=job.stage,
         phase=job.phase,
         deleted=job.deleted,
@@ -189,9 +189,9 @@ def job_view(state: State, job: Job) -> JobView:
         goodput=job.goodput(now) if job.shows_goodput else None,
         seconds=job.ledger.totals(now),
         time_left=job.time_left(now),
-        warnings=(),
+        warnings=tuple([JobWarning(*each) for each in job.warnings.items()]),
         save_interval=checkpoints.interval(job, state.settings, now),
-        memory_interval=None,
-        memory_step=None,
-        stragglers=(),
+        memory_interval=checkpoints.memory_interval(job, state.settings, now),
+        memory_step=job.memory.step,
+        stragglers=job.stragglers,
     )

@@ -24,7 +24,7 @@ class Reservation:
 
     def concerns(self, other: Job, within_quota: bool) -> bool:
         """A borrower cannot keep another queue from its quota."""
-        if other.spec.queue == self.job.spec.queue:
+        if other.queue == self.job.queue:
             return True
         return not self.at_limit and not (self.borrows and within_quota)
 
@@ -71,8 +71,11 @@ def _earliest_start(state: State, job: Job) -> float:
     endings = []
     for account in state.accounts.in_family(job.family).values():
         for other in account.holders:
-            if account is own and other.spec.priority < job.spec.priority:
+            if account is own and other.spec.priority < job.spec.priority and job.spec.preempts:
                 endings.append((state.now, other))
+            elif job.id in other.promises:
+                limit = min(other.promises[job.id], other.spec.time_limit or math.inf)
+                endings.append((state.now + (limit - other.time_held(state.now)), other))
             elif other.spec.time_limit is not None:
                 endings.append((state.now + (other.time_left(state.now) or 0), other))
     if not endings:

@@ -4,8 +4,9 @@ import heapq
 import math
 from bisect import bisect_right
 
-from sliceway.scheduler.admission import backfill
+from sliceway.scheduler.admission import backfill, promises
 from sliceway.scheduler.admission.backfill import Reservation
+from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.lifecycle import allocation
 from sliceway.scheduler.model.job import Job, ScanState
 from sliceway.scheduler.model.stages import Transition
@@ -26,20 +27,45 @@ def admit(state: State, family: str) -> None:
     while heads := [queue for queue in heads if queue]:
         queue = heads[0] if len(heads) == 1 else min(heads, key=lambda each: _claim(state, each[0]))
         order, job, lane = heapq.heappop(queue)
-        following = None
-        if job not in state.line:
-            following = _after(lane, order)
-        elif job.slices:
-            _top_up(state, job, reservations)
-        elif _start(state, job, reservations):
-            following = _after(lane, order)
-        else:
-            following = _next_to_pass(state, job, lane, order, reservations)
-            if reservation := state.policy.reserve(state, job, reservations):
-                reservations.append(reservation)
+        try:
+            following = _consider(state, job, lane, order, reservations)
+        except Exception as error:
+            raise JobError(job.id) from error
         if following is not None:
             heapq.heappush(queue, (*lane[following], lane))
     state.reservations[family] = reservations
+
+
+def _consider(
+    state: State, job: Job, lane: EquivalenceClass, order: Order, reservations: list[Reservation]
+) -> int | None:
+    """Admit the job, or reserve for it. Returns the index of the next job of its lane that is worth a try."""
+    if job not in state.line:
+        return _after(lane, order)
+    if job.slices:
+        _top_up(state, job, reservations)
+        return None
+    if _resource_quota_room(state, job) < job.spec.fewest_slices:
+        return None
+    if _start(state, job, reservations):
+        return _after(lane, order)
+    following = _next_to_pass(state, job, lane, order, reservations)
+    if reservation := state.policy.reserve(state, job, reservations):
+        reservations.append(reservation)
+    return following
+
+
+def _resource_quota_room(state: State, job: Job) -> float:
+    room = state.resource_quotas.room(job.spec.namespace, job.spec.quota_usage)
+    return math.inf if room is None else room.slices
+
+
+def _passed(state: State, job: Job, reservations: list[Reservation]) -> list[Reservation]:
+    """The reservations that would hold the job back if it had no time limit."""
+    if not reservations or job.spec.time_limit is None:
+        return []
+    within_quota = _within_quota(state, job)
+    return [each for each in reservations if each.concerns(job, within_quota) and each.lets_pass(state, job)]
 
 
 def _claim(state: State, head: Head) -> tuple[bool, float, Order]:
@@ -88,7 +114,8 @@ def _next_to_pass(
 
 
 def _headroom(state: State, job: Job, wanted: int) -> int:
-    """How many of the slices that the job wants its queue's limit allows."""
+    """How many of the slices that the job wants its queue's limit and its ResourceQuotas allow."""
+    wanted = int(min(wanted, _resource_quota_room(state, job)))
     account = state.accounts.of(job)
     return (
         int(min(wanted * job.spec.shape.chips, max(0, account.limit - account.used))) // job.spec.shape.chips
@@ -99,16 +126,21 @@ def _start(state: State, job: Job, reservations: list[Reservation]) -> bool:
     """At full size, on free chips or else by evicting; failing that, an elastic job starts smaller."""
     binding = _binding(state, job, reservations)
     outside = backfill.requests(binding)
+    passed = _passed(state, job, reservations)
     for size in {job.spec.slices: None, job.spec.fewest_slices: None}:
+        if size > _resource_quota_room(state, job):
+            continue
         if offers := _free(state, job, size, outside):
             _admit(state, job, offers, min(offers.room(), _headroom(state, job, job.spec.slices)))
-            if allocation.wanted(job):
+            promises.make(state, job, job.slices, passed)
+            if allocation.wanted(state, job):
                 _top_up(state, job, reservations)
             return True
         if offers := _by_evicting(state, job, size, binding):
             # Only what it was entitled to evict for. Taking more could make it a borrower, whom its
             # victim would evict in turn; so for the rest it goes back in line, along with that victim.
             _admit(state, job, offers, size)
+            promises.make(state, job, job.slices, passed)
             allocation.ask_for_more(state, job)
             return True
     return False
@@ -147,9 +179,12 @@ def _top_up(state: State, job: Job, reservations: list[Reservation]) -> None:
     offers = state.market.offers(job.request, outside=outside)
     if offers.room() and job.keeps_chips:
         group, blocks = allocation.whereabouts(state, job)
-        if count := min(offers.room(group), _headroom(state, job, allocation.wanted(job))):
-            job.spares += allocation.take(state, job, state.policy.place(offers, count, group, blocks))
-    if job.keeps_chips and allocation.wanted(job) > 0:
+        if count := min(offers.room(group), _headroom(state, job, allocation.wanted(state, job))):
+            passed = _passed(state, job, reservations)
+            taken = allocation.take(state, job, state.policy.place(offers, count, group, blocks))
+            job.spares += taken
+            promises.make(state, job, taken, passed)
+    if job.keeps_chips and allocation.wanted(state, job) > 0:
         state.line.join(job)
     else:
         state.line.leave(job)

@@ -1,10 +1,14 @@
 """Taking slices, giving them up, and launching their pods."""
 
+import math
 from collections.abc import Iterable
 
 from sliceway.scheduler.actions import Abandon, Launch, Release
+from sliceway.scheduler.lifecycle import folders, memory
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.model.resume import FolderWait
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.placement.index import GroupKey
@@ -12,6 +16,16 @@ from sliceway.scheduler.placement.select import Site
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology.host import BLOCK
+
+_TIMERS_WITH_CHIPS = (
+    Timer.LAUNCH,
+    Timer.BACKOFF,
+    Timer.TIME_LIMIT,
+    Timer.PROMISE,
+    Timer.LIST_AGAIN,
+    Timer.FOLDER,
+    Timer.SPARES,
+)
 
 
 def take(state: State, job: Job, sites: list[Site]) -> list[Slice]:
@@ -30,6 +44,16 @@ def book(state: State, job: Job, slices: list[Slice]) -> None:
         state.fleet.book(slice_)
     state.accounts.charge(job, len(slices) * job.spec.shape.chips)
     state.changed[job.id] = None
+    count_against_resource_quotas(state, job)
+
+
+def count_against_resource_quotas(state: State, job: Job, fell: bool = False) -> None:
+    """Call this whenever `job.owned` changes."""
+    spec = job.spec
+    state.resource_quotas.set_held(job.id, spec.namespace, spec.quota_usage, len(job.owned))
+    if fell and state.resource_quotas.limits(spec.namespace):
+        state.resource_quotas_version += 1
+        state.to_admit |= dict.fromkeys(state.line.families())
 
 
 def unbook(state: State, job: Job, slices: Iterable[Slice]) -> None:
@@ -58,6 +82,8 @@ def release(state: State, job: Job, slices: list[Slice]) -> None:
         else:
             leaving.append(slice_)
     send_away(state, job, leaving)
+    if len(leaving) < len(slices):
+        count_against_resource_quotas(state, job, fell=True)
 
 
 def send_away(state: State, job: Job, slices: list[Slice]) -> None:
@@ -84,12 +110,28 @@ def release_all(state: State, job: Job) -> None:
     job.held_seconds, job.held_since = job.time_held(state.now), None
     job.victims = ()
     state.line.leave(job)
-    state.timers.clear(job.id, Timer.LAUNCH, Timer.BACKOFF, Timer.TIME_LIMIT)
+    adopt_queue(state, job)
+    job.promises.clear()
+    job.start_delay = ""
+    job.folder_wait = FolderWait()
+    memory.drop(job)
+    state.timers.clear(job.id, *_TIMERS_WITH_CHIPS)
+
+
+def adopt_queue(state: State, job: Job) -> None:
+    """Switch to the queue that the spec names. Nothing may be charged to the job at this moment."""
+    if job.queue != job.spec.queue or job in state.to_move:
+        job.queue = job.spec.queue
+        job.warn(WarningReason.EDIT_DEFERRED, "")
+        state.to_move.pop(job, None)
 
 
 def gone(state: State, job: Job, slice_: Slice) -> None:
     del job.leaving[slice_], job.owned[slice_.id]
     state.fleet.vacate(slice_)
+    count_against_resource_quotas(state, job, fell=True)
+    if not job.owned:
+        folders.note_pods_gone(state, job)
     state.to_admit[job.family] = None
     for other in state.fleet.domains[slice_.domain].slices:
         if other.pods is SlicePhase.NONE:
@@ -113,13 +155,15 @@ def hear(state: State, job: Job, host: str) -> None:
         state.silent_hosts -= 1
 
 
-def wanted(job: Job) -> int:
+def wanted(state: State, job: Job) -> int:
     """Slices that a job with a gang would take if they were free: to grow, and as spares."""
+    if job.spares_lost and state.timers.get(Timer.SPARES, job.id) is not None:
+        return 0
     return job.missing_slices + job.spec.spare_slices - len(job.spares)
 
 
 def ask_for_more(state: State, job: Job) -> None:
-    if job.keeps_chips and wanted(job) > 0:
+    if job.keeps_chips and wanted(state, job) > 0:
         state.line.join(job)
         state.to_admit[job.family] = None
     else:
@@ -136,6 +180,8 @@ def whereabouts(state: State, job: Job) -> tuple[GroupKey | None, list[str]]:
 def launch(state: State, job: Job) -> None:
     """Launch the claimed slices whose chips have come free."""
     if not job.keeps_chips:
+        return
+    if job.pods_back_off and state.timers.get(Timer.BACKOFF, job.id) is not None:
         return
     claimed = [slice_ for slice_ in job.slices + job.spares if slice_.pods is SlicePhase.NONE]
     if not job.spec.restarts_in_place and not _can_start_together(state, job, claimed):
@@ -167,7 +213,7 @@ def _can_start_together(state: State, job: Job, claimed: list[Slice]) -> bool:
     """Without an agent there is no barrier. Pods work at once, and answer to the same names as the last."""
     if job.stage is not Stage.LAUNCHING or job.leaving or state.timers.get(Timer.BACKOFF, job.id) is not None:
         return False
-    return all(map(state.fleet.can_occupy, claimed))
+    return all(map(state.fleet.can_occupy, claimed)) and not (claimed and folders.must_wait(state, job))
 
 
 def watch_time_limit(state: State, job: Job) -> None:
@@ -176,3 +222,11 @@ def watch_time_limit(state: State, job: Job) -> None:
         state.timers.clear(job.id, Timer.TIME_LIMIT)
     else:
         state.after(max(0, left), Timer.TIME_LIMIT, job)
+    # Only a limit that has been raised or dropped can outlast a promise.
+    promised = min(job.promises.values(), default=math.inf)
+    if job.held_since is not None and promised < (
+        math.inf if job.spec.time_limit is None else job.spec.time_limit
+    ):
+        state.after(max(0, promised - job.time_held(state.now)), Timer.PROMISE, job)
+    else:
+        state.timers.clear(job.id, Timer.PROMISE)

@@ -1,12 +1,22 @@
 """Starting and stopping a gang's workers, and what becomes of the job when none run."""
 
+from sliceway import backoff
 from sliceway.api.durations import format_duration
-from sliceway.scheduler.actions import GiveUpStop, ListCheckpoints, Save, Start, Stop
-from sliceway.scheduler.events import CheckpointsListed
-from sliceway.scheduler.lifecycle import allocation, checkpoints, waiting
-from sliceway.scheduler.model.job import FAULTS, KEPT_ATTEMPTS, Attempt, Cause, FailureReason, Job, ScanState
+from sliceway.scheduler.actions import GiveUpStop, Save, Start, Stop
+from sliceway.scheduler.lifecycle import allocation, folders, memory, resume, waiting
+from sliceway.scheduler.model.job import (
+    FAULTS,
+    KEPT_ATTEMPTS,
+    OWN_FAULTS,
+    Attempt,
+    Cause,
+    FailureReason,
+    Job,
+    ScanState,
+)
 from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.resume import ResumeSource
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage, Transition
 from sliceway.scheduler.state import State
@@ -21,20 +31,22 @@ def start_if_ready(state: State, job: Job) -> None:
         return
     if job.silent and any(host in job.silent for slice_ in job.slices for host in slice_.hosts):
         return
-    if job.spec.checkpoints and job.scan is not ScanState.DONE:
-        if job.scan is ScanState.NEEDED:
-            job.scan = ScanState.ASKED
-            state.actions.append(ListCheckpoints(job.id, job.attempt))
-            state.changed[job.id] = None
+    if job.spec.restarts_in_place and folders.must_wait(state, job):
         return
+    if not resume.is_chosen(state, job):
+        return
+    resume.commit(state, job)
+    folders.note_workers(state, job)
     _grow(job)
     state.move(job, Transition.START)
     job.attempt = job.next_attempt
     size = len(job.slices)
-    job.attempts = [
-        *job.attempts[1 - KEPT_ATTEMPTS :],
-        Attempt(job.attempt, size, state.now, job.resume_step),
-    ]
+    attempt = Attempt(job.attempt, size, state.now, job.resume.step, resume_source=job.resume.source)
+    attempt.reused_pods = any(slice_.serial < job.first_unused_slice for slice_ in job.slices)
+    job.attempts = [*job.attempts[1 - KEPT_ATTEMPTS :], attempt]
+    job.first_unused_slice = job.next_slice
+    job.start_delay = ""
+    job.spares_lost = 0 if state.timers.get(Timer.SPARES, job.id) is None else job.spares_lost
     job.recovering = job.stopped = job.can_save = job.first_in_line = False
     job.scan = ScanState.NEEDED
     # Until a first step shows otherwise, a program whose progress cannot be seen is taken to be working.
@@ -47,10 +59,11 @@ def start_if_ready(state: State, job: Job) -> None:
 
 
 def order_start(state: State, job: Job) -> None:
-    attempt = job.current
-    precompiled = is_precompiled(job, attempt.slices)
+    point = job.resume
+    precompiled = is_precompiled(job, job.current.slices)
+    slices = views_of(job.slices)
     state.actions.append(
-        Start(job.id, job.attempt, views_of(job.slices), attempt.resume_step, job.resume_path, precompiled)
+        Start(job.id, job.attempt, slices, point.storage_step, point.storage_path, precompiled, point.memory)
     )
 
 
@@ -60,18 +73,6 @@ def is_precompiled(job: Job, size: int) -> bool:
 
 def preparing(job: Job) -> Activity:
     return Activity.STARTING if job.current.resume_step is None else Activity.RESTORING
-
-
-def scanned(state: State, job: Job, event: CheckpointsListed) -> None:
-    steps = event.steps
-    job.scan = ScanState.DONE
-    job.checkpoints_known = steps is not None
-    job.resume_step = job.checkpoint_step = checkpoints.choose_resume_step(job, steps or ())
-    job.resume_path = dict(zip(steps or (), event.paths, strict=False)).get(
-        job.resume_step or 0, job.resume_path
-    )
-    job.unrestorable = tuple(step for step in job.unrestorable if step in (steps or ()))
-    state.to_start[job] = None
 
 
 def _ready_to_grow_onto(job: Job) -> list[Slice]:
@@ -84,13 +85,22 @@ def _grow(job: Job) -> None:
         job.slices.append(slice_)
 
 
-def grow_if_free_of_loss(state: State, job: Job, just_saved: bool) -> None:
-    """Restart a shrunken gang on more slices, at a moment when that loses no work."""
-    if job.stage is not Stage.RUNNING or not job.missing_slices or not job.spec.checkpoints:
+def grow_if_free_of_loss(state: State, job: Job, just_saved: ResumeSource | None = None) -> None:
+    """Restart a shrunken gang on more slices, at a moment when that loses no work.
+
+    That is right after a save. A job with working in-memory checkpoints waits for its next one, and is not
+    asked to save to storage. Any other job is asked now, if it takes such requests.
+    """
+    if job.stage is not Stage.RUNNING or not job.missing_slices:
         return
     coming = job.spares[: job.missing_slices]
-    if (just_saved or job.can_save) and coming and all(slice_.pods is SlicePhase.READY for slice_ in coming):
-        stop_as_planned(state, job, Cause.GROWTH, f"growing to {len(job.slices) + len(coming)} slices")
+    if not coming or any(slice_.pods is not SlicePhase.READY for slice_ in coming):
+        return
+    message = f"growing to {len(job.slices) + len(coming)} slices"
+    if just_saved is ResumeSource.MEMORY:
+        stop_for(state, job, Cause.GROWTH, message)
+    elif job.spec.checkpoints and (just_saved or (job.can_save and not memory.is_working(job))):
+        stop_as_planned(state, job, Cause.GROWTH, message)
 
 
 def stop_as_planned(state: State, job: Job, cause: Cause, message: str) -> None:
@@ -142,8 +152,9 @@ def _end_attempt(job: Job, cause: Cause, message: str) -> None:
 def stopped(state: State, job: Job) -> None:
     state.timers.clear(job.id, Timer.STOP)
     job.stopped = True
+    job.stragglers = ()
     job.current.ended_at = state.now
-    if job.checkpoints_known:
+    if job.checkpoints_known or job.memory.step is not None:
         job.current.lost_seconds += job.ledger.lose_unsaved(state.now)
     else:
         job.ledger.keep(state.now)
@@ -161,6 +172,14 @@ def lose(state: State, job: Job, slice_: Slice) -> None:
     job.lost[slice_] = None
     job.scan = ScanState.NEEDED
     state.to_repair[job] = None
+
+
+def give_up(state: State, job: Job, slice_: Slice) -> None:
+    """Stop using a slice, whether it is a spare or part of the gang."""
+    if slice_ in job.spares:
+        allocation.release_spare(state, job, slice_)
+    elif slice_.booked:
+        lose(state, job, slice_)
 
 
 def run_out_of_time(state: State, job: Job) -> None:
@@ -202,23 +221,43 @@ def _restart(state: State, job: Job) -> None:
     state.move(job, Transition.RESTART)
     job.recovering = True
     job.ledger.switch(Activity.STARTING, state.now)
-    spent = (
-        []
-        if job.spec.restarts_in_place
-        else [each for each in job.slices if each.pods is not SlicePhase.NONE]
-    )
+    needs_new_pods = not job.spec.restarts_in_place or _pods_may_be_spoiled(job)
+    spent = [each for each in job.slices if each.pods is not SlicePhase.NONE] if needs_new_pods else []
     for slice_ in [*job.lost, *job.doomed, *spent]:
         lose(state, job, slice_)
     job.doomed.clear()
-    await_launch(state, job, back_off=job.current.cause in (Cause.CRASH, Cause.HANG))
+    await_launch(state, job, back_off=job.current.cause in OWN_FAULTS)
     allocation.ask_for_more(state, job)
+
+
+def _pods_may_be_spoiled(job: Job) -> bool:
+    """Whether restarts in place keep failing before a first step, as when a killed process left a lock.
+
+    Two such failures call for new pods. One is enough if the next would cost the job a checkpoint in
+    storage or its last restart, unless new pods would cost it the state in memory.
+    """
+    failed = [
+        each.reused_pods and each.failed_early and not each.progressed and each.cause in OWN_FAULTS
+        for each in job.attempts[-2:]
+    ]
+    if not failed[-1]:
+        return False
+    source = job.current.resume_source
+    if source is ResumeSource.MEMORY:
+        return memory.failed_twice_after_resuming(job)
+    return (
+        failed == [True, True]
+        or source is ResumeSource.STORAGE
+        or job.counted_restarts >= job.spec.max_restarts
+    )
 
 
 def await_launch(state: State, job: Job, back_off: bool) -> None:
     """The first crash is restarted at once; each further one without a new checkpoint waits longer."""
-    settings, delay = state.settings, 0.0
+    settings = state.settings
+    delay = 0.0
     if back_off and job.crashes_in_a_row > 1:
-        delay = min(settings.max_backoff, settings.backoff * 2 ** min(job.crashes_in_a_row - 2, 30))
+        delay = backoff.delay(job.crashes_in_a_row - 1, settings.backoff, settings.max_backoff)
         state.after(delay, Timer.BACKOFF, job)
     state.after(delay + job.spec.start_timeout, Timer.LAUNCH, job)
     state.to_launch[job] = state.to_start[job] = None

@@ -1,10 +1,13 @@
 """What users do: submit, edit and delete jobs, and define queues."""
 
-from sliceway.scheduler.events import Submitted
-from sliceway.scheduler.lifecycle import allocation, attempts, waiting
+from dataclasses import replace
+
+from sliceway.scheduler.events import ResourceQuotasChanged, Submitted
+from sliceway.scheduler.lifecycle import allocation, attempts, folders, waiting
 from sliceway.scheduler.model.job import Cause, FailureReason, Job
 from sliceway.scheduler.model.ledger import Ledger
 from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
 from sliceway.scheduler.model.stages import Stage, Transition
 from sliceway.scheduler.placement.index import request_for
@@ -18,6 +21,7 @@ def enrol(state: State, job_id: str, spec: JobSpec, submitted_at: float) -> Job:
         id=job_id,
         spec=spec,
         request=request_for(spec.shape, spec.constraints, spec.within),
+        queue=spec.queue,
         arrival=state.arrivals,
         submitted_at=submitted_at,
         ledger=Ledger(submitted_at),
@@ -30,15 +34,46 @@ def submit(state: State, event: Submitted) -> None:
     submitted_at = state.now if event.created_at is None else min(event.created_at, state.now)
     job = enrol(state, event.job, event.spec, submitted_at)
     job.hold = event.hold
+    folders.join(state, job)
     attempts.proceed(state, job)
 
 
 def edit(state: State, job: Job, spec: JobSpec) -> None:
+    """Apply an edited spec, as far as that gains the job nothing that a submission could not have.
+
+    Its size is fixed at submission. A new queue applies at once only if the job holds no chips.
+    """
+    before = job.spec
+    spec = replace(
+        spec,
+        shape=before.shape,
+        slices=before.slices,
+        min_slices=before.min_slices,
+        spare_slices=before.spare_slices,
+        within=before.within,
+    )
+    moves_folder = spec.checkpoint_folder != before.checkpoint_folder
+    if moves_folder:
+        folders.leave(state, job)
+        folders.note_pods_gone(state, job)
     held = state.accounts.of(job).holders.get(job, 0)
     state.line.leave(job)
     state.accounts.charge(job, -held)
     job.spec = spec
+    if (job.slices or job.spares) and spec.queue != job.queue:
+        state.to_move[job] = None
+    else:
+        allocation.adopt_queue(state, job)
     state.accounts.charge(job, held)
+    if moves_folder:
+        folders.join(state, job)
+        if job.attempt and job.owned:
+            folders.note_workers(state, job)
+    if spec.quota_usage != before.quota_usage:
+        allocation.count_against_resource_quotas(state, job, fell=True)
+    if spec.constraints != before.constraints:
+        job.request = request_for(spec.shape, spec.constraints, spec.within)
+        _give_up_unfit_claims(state, job)
     state.to_admit[job.family] = None
     state.reservations.pop(job.family, None)
     if job.finished:
@@ -48,6 +83,17 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
     if job.stage is Stage.RUNNING and state.timers.get(Timer.PROGRESS, job.id) is not None:
         state.after(spec.hang_timeout if job.current.progressed else spec.start_timeout, Timer.PROGRESS, job)
     obey(state, job)
+
+
+def _give_up_unfit_claims(state: State, job: Job) -> None:
+    """Pods that exist stay where they are. Those still to be made must fit the new constraints."""
+    constraints = job.spec.constraints
+    for slice_ in job.slices + job.spares:
+        if constraints is None or slice_.pods is not SlicePhase.NONE or not slice_.booked:
+            continue
+        hosts = state.fleet.domains[slice_.domain].hosts
+        if any(name in hosts and constraints.unschedulable_reason(hosts[name]) for name in slice_.hosts):
+            attempts.give_up(state, job, slice_)
 
 
 def obey(state: State, job: Job) -> None:
@@ -86,6 +132,7 @@ def delete(state: State, job: Job) -> None:
 def forget_if_gone(state: State, job: Job) -> None:
     if job.deleted and not job.owned:
         state.timers.clear(job.id, *Timer)
+        folders.note_pods_gone(state, job)
         del state.jobs[job.id]
 
 
@@ -93,5 +140,17 @@ def define_queue(state: State, name: str, queue: QueueSpec | None) -> None:
     state.accounts.define(name, queue)
     state.to_admit |= dict.fromkeys(state.line.families())
     for job in state.jobs.values():
-        if job.spec.queue == name and job.stage is Stage.QUEUED:
+        if job.queue == name and job.stage is Stage.QUEUED:
             waiting.wait(state, job)
+
+
+def define_resource_quotas(state: State, event: ResourceQuotasChanged) -> None:
+    was_limited = state.resource_quotas.limits(event.namespace)
+    state.resource_quotas.define(event.namespace, event.quotas)
+    state.resource_quotas_version += 1
+    state.to_admit |= dict.fromkeys(state.line.families())
+    if was_limited != bool(event.quotas):
+        # Jobs that a quota limits are not equivalent to others' jobs.
+        for job in state.jobs.values():
+            if job.spec.namespace == event.namespace and job in state.line:
+                state.line.join(job)

@@ -1,23 +1,16 @@
 """What a running gang reports: steps, saves and what it is busy with."""
 
-from sliceway.scheduler.events import Progressed, Saved, Working
+from sliceway.scheduler.events import Progressed, Saved, SavedInMemory, Straggling
 from sliceway.scheduler.lifecycle import attempts
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.resume import ResumeSource
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
-
-def working(state: State, job: Job, event: Working) -> None:
-    if job.stage is Stage.STOPPING:
-        return
-    job.ledger.switch(event.activity, state.now)
-    job.can_save = event.can_save
-    if event.activity is Activity.PRODUCTIVE:
-        job.current.progressed = True
-        state.timers.clear(job.id, Timer.PROGRESS)
-        attempts.grow_if_free_of_loss(state, job, just_saved=False)
+KEPT_STRAGGLERS = 10
+LONGEST_PAUSE = 86400
 
 
 def progressed(state: State, job: Job, event: Progressed) -> None:
@@ -41,14 +34,14 @@ def progressed(state: State, job: Job, event: Progressed) -> None:
             state.timers.clear(job.id, Timer.PROGRESS)
         else:
             state.after(job.spec.hang_timeout, Timer.PROGRESS, job)
-        attempts.grow_if_free_of_loss(state, job, just_saved=False)
+        attempts.grow_if_free_of_loss(state, job)
 
 
 def _first_step(state: State, job: Job, event: Progressed) -> None:
     """All of the attempt's time so far was start-up, whatever it was provisionally booked as."""
     job.current.progressed = True
     start_up = attempts.preparing(job)
-    job.ledger.reclassify(job.ledger.at_risk(state.now), start_up, state.now)
+    job.ledger.reclassify(job.ledger.uncovered(state.now), start_up, state.now)
     job.ledger.switch(Activity.PRODUCTIVE, state.now)
     for activity, seconds in event.overheads:
         job.ledger.transfer(seconds, start_up, activity)
@@ -57,14 +50,41 @@ def _first_step(state: State, job: Job, event: Progressed) -> None:
 def saved(state: State, job: Job, event: Saved) -> None:
     is_new = job.checkpoint_step is None or event.step > job.checkpoint_step
     if is_new and event.step not in job.unrestorable:
-        job.checkpoint_step, job.checkpoints_known, job.crashes_in_a_row = event.step, True, 0
+        job.checkpoint_step = event.step
+        job.checkpoints_known = True
         job.unrestorable = tuple(step for step in job.unrestorable if step > event.step)
-        if event.blocked:
-            job.save_seconds = event.blocked
+        _note_save(job, event.step)
+        if event.blocked > 0:
+            job.save_seconds = min(event.blocked, LONGEST_PAUSE)
             job.ledger.reclassify(event.blocked, Activity.SAVING, state.now)
-        job.ledger.keep(state.now, event.lag)
+        job.ledger.keep(state.now, max(0, event.lag))
         if job.stage is Stage.RUNNING:
-            attempts.grow_if_free_of_loss(state, job, just_saved=True)
+            attempts.grow_if_free_of_loss(state, job, ResumeSource.STORAGE)
             return
     if job.stage is Stage.SAVING and event.final:
         attempts.stop(state, job)
+
+
+def saved_in_memory(state: State, job: Job, event: SavedInMemory) -> None:
+    spec = job.spec.memory
+    before = job.current.resume_step if job.memory.step is None else job.memory.step
+    if spec is None or (before is not None and event.step <= before):
+        return
+    job.memory.step = event.step
+    _note_save(job, event.step)
+    if event.blocked > 0:
+        job.memory.save_seconds = min(event.blocked, LONGEST_PAUSE)
+        # Steps can be faster than reports, so one report may stand for several copies.
+        copies = max(1, (event.step - before) // spec.steps) if spec.steps and before is not None else 1
+        job.ledger.reclassify(copies * job.memory.save_seconds, Activity.SAVING, state.now)
+    job.ledger.keep_in_memory(state.now, max(0, event.lag))
+    attempts.grow_if_free_of_loss(state, job, ResumeSource.MEMORY)
+
+
+def straggling(job: Job, event: Straggling) -> None:
+    job.stragglers = tuple(sorted(event.hosts, key=lambda each: -each.ratio)[:KEPT_STRAGGLERS])
+
+
+def _note_save(job: Job, step: int) -> None:
+    job.crashes_in_a_row = 0
+    job.current.saved_step = max(step, job.current.saved_step or 0)

@@ -2,7 +2,7 @@
 
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import Compile
-from sliceway.scheduler.lifecycle import allocation
+from sliceway.scheduler.lifecycle import allocation, folders, memory
 from sliceway.scheduler.model.job import FailureReason, Job
 from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.reasons import Reason
@@ -22,7 +22,7 @@ def wait(state: State, job: Job) -> None:
     if compiling != (job.stage is Stage.COMPILING):
         state.move(job, Transition.COMPILE if compiling else Transition.COMPILED)
     job.ledger.switch(Activity.COMPILING if compiling else Activity.QUEUED, state.now)
-    if not compiling and not job.hold and state.accounts.refusal(job) is None:
+    if not compiling and not job.hold and state.accounts.refusal(job, job.queue) is None:
         state.line.join(job)
 
 
@@ -55,6 +55,11 @@ def compiled(state: State, job: Job, error: str) -> None:
         compile_next(state, job)
 
 
+def compile_restarted(state: State, job: Job, size: int) -> None:
+    if size == job.compiling:
+        state.after(job.spec.compile_timeout, Timer.COMPILE, job)
+
+
 def compile_timed_out(state: State, job: Job) -> None:
     compiled(state, job, f"it took longer than compile.timeout ({format_duration(job.spec.compile_timeout)})")
 
@@ -71,6 +76,9 @@ def finish(state: State, job: Job, move: Transition, ending: FailureReason | Non
     state.to_admit[job.family] = None
     state.move(job, move)
     job.ending, job.finished_at, job.compiling, job.charge = ending, state.now, None, None
+    job.stragglers = ()
+    memory.write_off(state, job)
+    folders.leave(state, job)
     job.ledger.switch(None, state.now)
     state.timers.clear(job.id, Timer.COMPILE, Timer.PROGRESS, Timer.SAVE, Timer.STOP, Timer.SETTLE)
     watch_ttl(state, job)

@@ -7,6 +7,7 @@ from sliceway.api import queue as api_queue
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.quantities import parse_quantity
+from sliceway.scheduler.model.resource_quota import QuotaUsage
 from sliceway.scheduler.model.spec import ExitRule, FailureAction, JobSpec, MemorySpec, QueueSpec
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.constraints import Constraints
@@ -21,6 +22,7 @@ def job_spec(
     namespace: str = "default",
     constraints: Constraints | None = None,
     grace: float = 30,
+    quota_usage: QuotaUsage | None = None,
     preempts: bool = True,
     checkpoint_folder: str = "",
 ) -> JobSpec:
@@ -45,6 +47,7 @@ def job_spec(
         spare_slices=spec.spare_slices,
         within=spec.within,
         constraints=constraints,
+        quota_usage=quota_usage,
         queue=spec.queue,
         priority=priority,
         preempts=preempts,

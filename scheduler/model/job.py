@@ -1,18 +1,23 @@
-"""One job's state. `Memory` is the part that outlives a controller."""
+"""One job's state."""
 
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
 from sliceway.scheduler.model import stages
+from sliceway.scheduler.model.doubts import Doubts
 from sliceway.scheduler.model.ledger import Ledger
 from sliceway.scheduler.model.reasons import Reason
-from sliceway.scheduler.model.resume import ResumeSource
+from sliceway.scheduler.model.resume import FolderWait, MemoryCheckpoints, ResumePoint, ResumeSource
 from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.spec import JobSpec
 from sliceway.scheduler.model.stages import Phase, Stage
 from sliceway.scheduler.placement.index import Request
 
 KEPT_ATTEMPTS = 10
+KEPT_WARNINGS = 16
+LONGEST_WARNING = 1000
+# A failure after an attempt has lasted this long is not one in a row, even if nothing was saved.
+STEADY_SECONDS = 600
 
 
 class Cause(StrEnum):
@@ -22,6 +27,7 @@ class Cause(StrEnum):
     HANG = "Hang"
     HOST_FAULT = "HostFault"
     POD_LOST = "PodLost"
+    RESTORE_FAILED = "RestoreFailed"
     PREEMPTED = "Preempted"
     MAINTENANCE = "Maintenance"
     GROWTH = "Growth"
@@ -32,7 +38,8 @@ class Cause(StrEnum):
     COMPLETED = "Completed"
 
 
-FAULTS = frozenset({Cause.CRASH, Cause.HANG, Cause.HOST_FAULT, Cause.POD_LOST})
+OWN_FAULTS = frozenset({Cause.CRASH, Cause.HANG})
+FAULTS = OWN_FAULTS | {Cause.HOST_FAULT, Cause.POD_LOST, Cause.RESTORE_FAILED}
 
 
 @dataclass(slots=True)
@@ -48,6 +55,9 @@ class Attempt:
     lost_seconds: float = 0
     resume_source: ResumeSource | None = None  # None for a fresh start
     lost_steps: int | None = None  # known once the next attempt has chosen where to resume
+    saved_step: int | None = None  # the newest that it is known to have saved, to memory or storage
+    reused_pods: bool = False  # whether an earlier attempt ran in any of its pods
+    failed_early: bool = False  # whether it crashed or hung just after it started
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +108,7 @@ class ScanState(Enum):
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
-class Memory:
+class Job:
     submitted_at: float
     ledger: Ledger
     stage: Stage = Stage.QUEUED
@@ -135,10 +145,6 @@ class Memory:
     checkpoints_known: bool = True
     unrestorable: tuple[int, ...] = ()
     save_seconds: float | None = None
-
-
-@dataclass(slots=True, eq=False, kw_only=True)
-class Job(Memory):
     id: str
     spec: JobSpec
     request: Request
@@ -153,8 +159,19 @@ class Job(Memory):
     hold: str = ""
     compiling: int | None = None
     scan: ScanState = ScanState.NEEDED
-    resume_step: int | None = None
-    resume_path: str = ""
+    queue: str  # the queue that is charged for its chips, which can lag behind an edit of the spec
+    # For each waiting job that it passed: the most time with chips that it may have while that one waits.
+    promises: dict[str, float] = field(default_factory=dict)
+    first_unused_slice: int = 0  # no attempt has run in pods whose serial is this or higher
+    resume: ResumePoint = field(default_factory=ResumePoint)
+    folder_wait: FolderWait = field(default_factory=FolderWait)
+    memory: MemoryCheckpoints = field(default_factory=MemoryCheckpoints)
+    doubts: Doubts = field(default_factory=Doubts)
+    warnings: dict[str, str] = field(default_factory=dict)  # by reason
+    stragglers: tuple[Straggler, ...] = ()
+    start_delay: str = ""  # why its pods are not starting, as the cluster says
+    pods_back_off: bool = False  # whether new pods wait for the back-off too, and not only the workers
+    spares_lost: int = 0  # since the attempt began
     stopped: bool = False
     deleted: bool = False
 
@@ -201,7 +218,18 @@ class Job(Memory):
     @property
     def shows_goodput(self) -> bool:
         """Whether enough can be seen of its steps and its saves to tell kept work from lost."""
-        return self.shows_progress and self.checkpoints_known
+        return self.shows_progress and (self.checkpoints_known or self.memory.step is not None)
+
+    def warn(self, reason: str, message: str) -> bool:
+        """Set a warning, or clear it with an empty message. Returns whether that changed anything."""
+        message = message[:LONGEST_WARNING]
+        if message == self.warnings.get(reason, ""):
+            return False
+        if not message:
+            del self.warnings[reason]
+        elif reason in self.warnings or len(self.warnings) < KEPT_WARNINGS:
+            self.warnings[str(reason)] = message
+        return True
 
     def time_left(self, now: float) -> float | None:
         if self.spec.time_limit is None:

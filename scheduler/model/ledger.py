@@ -17,14 +17,20 @@ class Activity(StrEnum):
 
 @dataclass(slots=True)
 class Ledger:
-    """Productive time is provisional until a save covers it; a stop moves the rest to lost."""
+    """A job's seconds by activity.
+
+    Productive time is provisional until a save to storage covers it. A stop moves what no save covers to
+    lost. What only memory covers is lost later, if an attempt has to resume from something older.
+    """
 
     since: float
     activity: Activity | None = Activity.QUEUED  # None once the job has ended
     seconds: dict[Activity, float] = field(default_factory=dict)
     speed: float = 1  # the gang's size over the full size
-    unsaved: float = 0  # productive seconds since the last save
+    unsaved: float = 0  # productive seconds since the last save of either kind
     work: float = 0  # productive seconds, at full size
+    in_memory: float = 0  # productive seconds that memory covers and storage does not
+    work_in_memory: float = 0  # the same, at full size
 
     def switch(self, activity: Activity | None, now: float) -> None:
         elapsed = now - self.since
@@ -36,34 +42,73 @@ class Ledger:
         self.activity, self.since = activity, max(now, self.since)
 
     def keep(self, now: float, lag: float = 0) -> None:
-        """All but the last `lag` productive seconds are safe."""
+        """All but the last `lag` productive seconds are safe in storage."""
         self.switch(self.activity, now)
+        self.in_memory = min(self.in_memory, max(0, lag - self.unsaved))
+        self.work_in_memory = min(self.work_in_memory, self.in_memory * self.speed)
         self.unsaved = min(self.unsaved, lag)
 
-    def reclassify(self, seconds: float, activity: Activity, now: float) -> float:
-        """Move up to this much unsaved time to another activity, and return how much was moved."""
+    def keep_in_memory(self, now: float, lag: float) -> None:
+        """All but the last `lag` productive seconds are covered by an in-memory checkpoint."""
         self.switch(self.activity, now)
-        seconds = min(seconds, self.unsaved)
-        if seconds > 0:
-            self.seconds[Activity.PRODUCTIVE] = max(0, self.seconds[Activity.PRODUCTIVE] - seconds)
-            self.seconds[activity] = self.seconds.get(activity, 0) + seconds
-            self.unsaved -= seconds
-            self.work = max(0, self.work - seconds * self.speed)
+        covered = max(0, self.unsaved - lag)
+        self.unsaved -= covered
+        self.in_memory += covered
+        self.work_in_memory += covered * self.speed
+
+    def reclassify(self, seconds: float, activity: Activity, now: float) -> float:
+        """Move up to this much provisional time to another activity, newest first. Returns how much."""
+        self.switch(self.activity, now)
+        seconds = min(seconds, self.unsaved + self.in_memory)
+        if not seconds > 0:
+            return 0
+        if seconds > self.unsaved:
+            self.in_memory = max(0, self.in_memory - (seconds - self.unsaved))
+            self.work_in_memory = max(0, self.work_in_memory - (seconds - self.unsaved) * self.speed)
+        self.unsaved = max(0, self.unsaved - seconds)
+        self.work = max(0, self.work - seconds * self.speed)
+        self.transfer(seconds, Activity.PRODUCTIVE, activity)
         return seconds
 
     def transfer(self, seconds: float, source: Activity, target: Activity) -> None:
-        """Move up to this much closed time between two activities, neither of them productive."""
+        """Move up to this much closed time from one activity to another."""
         seconds = min(seconds, self.seconds.get(source, 0))
         if seconds > 0:
             self.seconds[source] -= seconds
             self.seconds[target] = self.seconds.get(target, 0) + seconds
 
     def lose_unsaved(self, now: float) -> float:
-        return self.reclassify(self.at_risk(now), Activity.LOST, now)
+        """Book as lost the time that no save covers, and return it."""
+        self.switch(self.activity, now)
+        return self.reclassify(self.unsaved, Activity.LOST, now)
+
+    def lose_memory(self, share: float, now: float) -> float:
+        """Book as lost this share of the time that only memory covers, and return it."""
+        self.switch(self.activity, now)
+        seconds = share * self.in_memory
+        work = share * self.work_in_memory
+        self.in_memory -= seconds
+        self.work_in_memory -= work
+        self.work = max(0, self.work - work)
+        self.transfer(seconds, Activity.PRODUCTIVE, Activity.LOST)
+        return seconds
+
+    def regain(self, seconds: float) -> float:
+        """Time that was booked as lost turns out to be covered by memory. Returns how much was moved."""
+        seconds = min(seconds, self.seconds.get(Activity.LOST, 0))
+        self.transfer(seconds, Activity.LOST, Activity.PRODUCTIVE)
+        self.in_memory += seconds
+        self.work_in_memory += seconds * self.speed
+        self.work += seconds * self.speed
+        return seconds
+
+    def uncovered(self, now: float) -> float:
+        """The productive seconds that no save covers."""
+        return self.unsaved + self._open(Activity.PRODUCTIVE, now)
 
     def at_risk(self, now: float) -> float:
-        """The productive seconds that a stop would lose."""
-        return self.unsaved + self._open(Activity.PRODUCTIVE, now)
+        """The productive seconds that would be lost if the job gave up its pods."""
+        return self.uncovered(now) + self.in_memory
 
     def kept_work(self, now: float) -> float:
         """Seconds of work at full size, counting what has not been lost so far."""

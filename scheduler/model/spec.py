@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from sliceway.api.names import DEFAULT_QUEUE
+from sliceway.scheduler.model.resource_quota import QuotaUsage
 from sliceway.topology.constraints import Constraints
 from sliceway.topology.shape import Shape
 
@@ -48,6 +49,7 @@ class JobSpec:
     spare_slices: int = 0
     within: str | None = None
     constraints: Constraints | None = None
+    quota_usage: QuotaUsage | None = None  # what one slice counts against ResourceQuotas
     queue: str = DEFAULT_QUEUE
     priority: int = 0
     preempts: bool = True  # false if its PriorityClass has preemptionPolicy: Never

@@ -1,71 +1,30 @@
 """A job's record, `status.placement`: all that a new controller needs to go on where the last left off.
 
-The text is a version, a colon, and compressed JSON in base64. Fields may be added to version 1 if they
-have defaults; any other change needs a new version and a reader for this one.
+The text is a version, a colon, and compressed JSON in base64. `schema.py` defines the JSON.
 """
 
 import base64
 import binascii
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 
 import msgspec
 
 from sliceway.api.errors import SlicewayError
-from sliceway.scheduler.model.job import Job, Memory
+from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.slices import Slice, SlicePhase, SliceView
+from sliceway.scheduler.model.slices import SliceView
 from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.persistence import convert
+from sliceway.scheduler.persistence.schema import Record, SliceRecord
 
 VERSION = "1"
 LARGEST_JSON = 16 << 20
-_REMEMBERED = tuple(each.name for each in fields(Memory))
 
 
 class UnreadableRecord(SlicewayError):
-    pass
-
-
-class SliceRecord(msgspec.Struct, array_like=True, frozen=True):
-    id: int
-    serial: int
-    domain: str
-    hosts: tuple[str, ...]
-    chips_per_host: int
-    pods: SlicePhase
-    booked: bool
-
-
-@dataclass(slots=True)
-class Record:
-    epoch: int  # of the leader that wrote it
-    memory: Memory
-    slices: list[SliceRecord]
-    spares: list[SliceRecord]
-    leaving: list[SliceRecord]
-    doomed: list[int] = field(default_factory=list)
-    resume_path: str = ""
-
-
-def encode(job: Job, epoch: int) -> str:
-    memory = Memory(**{name: getattr(job, name) for name in _REMEMBERED})
-    slices, spares, leaving = (list(map(_record_of, each)) for each in (job.slices, job.spares, job.leaving))
-    record = Record(
-        epoch, memory, slices, spares, leaving, [slice_.id for slice_ in job.doomed], job.resume_path
-    )
-    return f"{VERSION}:{base64.b64encode(zlib.compress(msgspec.json.encode(record), 3)).decode()}"
-
-
-def decode(text: str) -> Record:
-    version, _, packed = text.partition(":")
-    if version != VERSION:
-        raise UnreadableRecord("its status was written by a newer Sliceway")
-    try:
-        data = zlib.decompressobj().decompress(base64.b64decode(packed), LARGEST_JSON)
-        return _checked(msgspec.json.decode(data, type=Record))
-    except (binascii.Error, zlib.error, msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise UnreadableRecord(f"its status.placement is damaged: {error}") from None
+    """The record is damaged, or is of a version that this release does not know."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,56 +51,57 @@ class RecordView:
         return limit - self.held_seconds - (0 if self.held_since is None else now - self.held_since)
 
 
+def encode(job: Job, epoch: int) -> str:
+    data = msgspec.json.encode(convert.to_record(job, epoch))
+    return f"{VERSION}:{base64.b64encode(zlib.compress(data, 3)).decode()}"
+
+
+def decode(text: str) -> Record:
+    """Raises UnreadableRecord, whatever the text is."""
+    version, _, packed = text.partition(":")
+    if version != VERSION:
+        raise UnreadableRecord("its status was written by a newer Sliceway")
+    try:
+        data = zlib.decompressobj().decompress(base64.b64decode(packed), LARGEST_JSON)
+        return _checked(msgspec.json.decode(data, type=Record))
+    except (binascii.Error, zlib.error, msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise UnreadableRecord(f"its status.placement is damaged: {error}") from None
+
+
 def view_record(text: str) -> RecordView:
-    """Raises UnreadableRecord."""
+    """Raises UnreadableRecord, whatever the text is."""
     record = decode(text)
-    memory = record.memory
-    slices, spares, leaving = (
-        tuple(SliceView(s.id, s.serial, s.domain, s.hosts, s.chips_per_host, s.pods) for s in group)
-        for group in (record.slices, record.spares, record.leaving)
-    )
+    stored = record.memory
     return RecordView(
         epoch=record.epoch,
-        submitted_at=memory.submitted_at,
-        first_in_line=memory.first_in_line,
-        queue=None,
-        slices=slices,
-        spares=spares,
-        leaving=leaving,
-        held_seconds=memory.held_seconds,
-        held_since=memory.held_since,
-        seconds=memory.ledger.seconds,
-        activity=memory.ledger.activity,
-        since=memory.ledger.since,
+        submitted_at=stored.submitted_at,
+        first_in_line=stored.first_in_line,
+        queue=stored.queue,
+        slices=_views(record.slices),
+        spares=_views(record.spares),
+        leaving=_views(record.leaving),
+        held_seconds=stored.held_seconds,
+        held_since=stored.held_since,
+        seconds=stored.ledger.seconds,
+        activity=stored.ledger.activity,
+        since=stored.ledger.since,
     )
+
+
+def _views(slices: list[SliceRecord]) -> tuple[SliceView, ...]:
+    return tuple(SliceView(s.id, s.serial, s.domain, s.hosts, s.chips_per_host, s.pods) for s in slices)
 
 
 def _checked(record: Record) -> Record:
-    memory, slices = record.memory, record.slices + record.spares + record.leaving
-    has_workers = memory.stage in WITH_WORKERS
-    if not memory.attempts and (has_workers or memory.attempt or memory.recovering):
+    stored = record.memory
+    slices = record.slices + record.spares + record.leaving
+    has_workers = stored.stage in WITH_WORKERS
+    if not stored.attempts and (has_workers or stored.attempt or stored.recovering):
         raise ValueError("it lists no attempts")
-    if (record.slices or record.spares) and not (has_workers or memory.stage is Stage.LAUNCHING):
-        raise ValueError(f"it holds chips while {memory.stage}")
-    if not record.slices and memory.stage in (Stage.RUNNING, Stage.SAVING):
+    if (record.slices or record.spares) and not (has_workers or stored.stage is Stage.LAUNCHING):
+        raise ValueError(f"it holds chips while {stored.stage}")
+    if not record.slices and stored.stage in (Stage.RUNNING, Stage.SAVING):
         raise ValueError("it runs on no slices")
     if len({slice_.id for slice_ in slices}) < len(slices) or not all(slice_.hosts for slice_ in slices):
         raise ValueError("a slice is repeated or empty")
     return record
-
-
-def remember(job: Job, memory: Memory) -> None:
-    for name in _REMEMBERED:
-        setattr(job, name, getattr(memory, name))
-
-
-def _record_of(slice_: Slice) -> SliceRecord:
-    return SliceRecord(
-        slice_.id,
-        slice_.serial,
-        slice_.domain,
-        slice_.hosts,
-        slice_.chips_per_host,
-        slice_.pods,
-        slice_.booked,
-    )

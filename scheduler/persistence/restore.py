@@ -6,13 +6,16 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from sliceway.scheduler.actions import Launch, Save
-from sliceway.scheduler.lifecycle import allocation, attempts, handlers, waiting
-from sliceway.scheduler.model.job import FAULTS, Cause, Job
+from sliceway.scheduler.errors import JobError
+from sliceway.scheduler.lifecycle import allocation, attempts, folders, handlers, waiting
+from sliceway.scheduler.model.job import Cause, Job
+from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.spec import JobSpec
 from sliceway.scheduler.model.stages import Stage
-from sliceway.scheduler.persistence import record
-from sliceway.scheduler.persistence.record import Record, SliceRecord
+from sliceway.scheduler.persistence import convert
+from sliceway.scheduler.persistence.schema import Record, SliceRecord
 from sliceway.scheduler.preemption import eviction
 from sliceway.scheduler.recovery import faults
 from sliceway.scheduler.state import State
@@ -22,14 +25,6 @@ from sliceway.topology.shape import Carve
 
 # An agent whose leader vanished without closing the stream needs about this long to notice.
 AGENTS_RETURN_SECONDS = 60
-
-
-class TakeoverError(Exception):
-    """Names the job, so that the next try can go without it."""
-
-    def __init__(self, job: str) -> None:
-        super().__init__(f"cannot take over the job {job}")
-        self.job = job
 
 
 def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> None:
@@ -46,7 +41,7 @@ def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> N
             for job_id, _, _ in oldest_first:
                 step(state, state.jobs[job_id])
     except Exception as error:
-        raise TakeoverError(job_id) from error
+        raise JobError(job_id) from error
 
 
 def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
@@ -83,14 +78,20 @@ def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
 
 def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
     job = handlers.enrol(state, job_id, spec, saved.memory.submitted_at)
-    record.remember(job, saved.memory)
-    job.resume_path = saved.resume_path
+    convert.load_into(job, saved)
     job.slices, job.spares, leaving = (
         [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
     )
     allocation.send_away(state, job, leaving)
     job.doomed = {job.owned[each]: None for each in saved.doomed if each in job.owned}
     state.changed[job.id] = None
+    if job.queue != spec.queue:
+        state.to_move[job] = None
+    else:
+        job.warn(WarningReason.EDIT_DEFERRED, "")
+    folders.join(state, job)
+    if job.attempt and job.owned:
+        folders.note_workers(state, job)
 
 
 def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
@@ -121,7 +122,6 @@ def _reissue(state: State, job: Job) -> None:
             attempts.await_launch(state, job, back_off=job.recovering)
         case Stage.RUNNING | Stage.SAVING:
             now = job.current
-            job.resume_step = now.resume_step
             attempts.order_start(state, job)
             if job.stage is Stage.SAVING:
                 state.after(state.settings.save_timeout, Timer.SAVE, job)
@@ -130,7 +130,7 @@ def _reissue(state: State, job: Job) -> None:
                 patience = job.spec.hang_timeout if now.progressed else job.spec.start_timeout
                 state.after(patience + AGENTS_RETURN_SECONDS, Timer.PROGRESS, job)
         case Stage.STOPPING:
-            hurry = job.current.cause in FAULTS
+            hurry = job.ledger.activity is Activity.LOST
             attempts.order_stop(state, job, state.settings.fault_grace if hurry else job.spec.grace)
 
 
@@ -159,4 +159,5 @@ def _check_hosts(state: State, job: Job) -> None:
             if host is None or host.domain.name != slice_.domain:
                 faults.slice_failed(state, slice_, Cause.HOST_FAULT, f"host {name} was removed")
             elif slice_.id in job.owned:
-                faults.check_host(state, slice_, host)
+                # The constraints are only the template's, until an edit brings the admitted pod's.
+                faults.check_host(state, slice_, host, check_constraints=False)

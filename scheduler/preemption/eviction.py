@@ -77,10 +77,10 @@ def _choose(
     for candidate in _candidates(state, job, terms):
         touched = {offer.group for p in candidate.slices if (offer := offers.by_domain.get(p.domain))}
         # To get under its limit a job may evict work of its own queue that is nowhere near it.
-        for key in groups if terms.own_chips and candidate.job.spec.queue == job.spec.queue else touched:
+        for key in groups if terms.own_chips and candidate.job.queue == job.queue else touched:
             in_group[key].append(candidate)
     searches = (
-        Search(offers, key, count, in_group[key], job.spec.queue, terms) for key in groups if in_group[key]
+        Search(offers, key, count, in_group[key], job.queue, terms) for key in groups if in_group[key]
     )
     found = [victims for search in searches if (victims := state.policy.choose_victims(search))]
     return min(found, key=total_cost, default=None)
@@ -102,7 +102,7 @@ def _candidates(state: State, job: Job, terms: PreemptionConstraints) -> list[Ca
         candidates += [*spares, Candidate(other, slices, chips, lost + 2 * TIE_BREAK * chips, spares=spares)]
     for other in own.with_spares:
         # A spare is lent to lower priorities, which its job can evict again, and yields to higher ones.
-        if other.spec.priority > priority:
+        if other.spec.priority > priority and other.spec.preempts:
             candidates += _spares(other, other.spares[other.missing_slices :])  # not those it will grow onto
         elif other.spec.priority < priority and not terms.evicts_own:
             candidates += _spares(other, other.spares)

@@ -31,7 +31,7 @@ class Candidate:
 
     @property
     def queue(self) -> str:
-        return self.job.spec.queue
+        return self.job.queue
 
     @property
     def priority(self) -> int:
@@ -71,13 +71,13 @@ class Search:
         return enough_room and self._taken[self.queue] >= self._terms.own_chips
 
     def allows(self, candidate: Candidate) -> bool:
-        queue = candidate.job.spec.queue
+        queue = candidate.job.queue
         if queue == self.queue:
             return True
         total, cap = self._taken[queue] + candidate.chips, self._terms.caps[queue]
         if total <= cap or not self._terms.overshoot:
             return total <= cap
-        largest = max(each.chips for each in (*self.chosen, candidate) if each.job.spec.queue == queue)
+        largest = max(each.chips for each in (*self.chosen, candidate) if each.job.queue == queue)
         return total - largest < cap
 
     def add(self, candidate: Candidate) -> None:
@@ -113,7 +113,7 @@ class Search:
             self._leaves[each] += sign
             if was_leaving != (self._leaves[each] > 0):
                 self._vacancy.change(each.slices, sign)
-                self._taken[each.job.spec.queue] += sign * each.chips
+                self._taken[each.job.queue] += sign * each.chips
 
 
 def cheapest(search: Search) -> list[Candidate] | None:

@@ -8,6 +8,7 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable
 
 from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.queues.resource_quotas import ResourceQuotas
 
 # Priority, then jobs that lost their gang to a fault, then age.
 Order = tuple[int, bool, float, int]
@@ -19,7 +20,8 @@ def order(job: Job) -> Order:
 
 
 class PendingQueue:
-    def __init__(self) -> None:
+    def __init__(self, resource_quotas: ResourceQuotas) -> None:
+        self._resource_quotas = resource_quotas
         self._lanes: dict[str, dict[str, dict[Hashable, EquivalenceClass]]] = {}  # by family and queue
         self._places: dict[Job, tuple[str, Hashable, Order]] = {}
 
@@ -36,9 +38,10 @@ class PendingQueue:
         """A job that has a gang joins for the slices that it lacks, in a lane of its own."""
         self.leave(job)
         spec = job.spec
-        key = job.id if job.slices else (job.request, spec.slices, spec.fewest_slices)
-        self._places[job] = (spec.queue, key, order(job))
-        lanes = self._lanes.setdefault(job.family, {}).setdefault(spec.queue, {})
+        limits = (spec.namespace, spec.quota_usage) if self._resource_quotas.limits(spec.namespace) else None
+        key = job.id if job.slices else (job.request, spec.slices, spec.fewest_slices, spec.preempts, limits)
+        self._places[job] = (job.queue, key, order(job))
+        lanes = self._lanes.setdefault(job.family, {}).setdefault(job.queue, {})
         insort(lanes.setdefault(key, []), (order(job), job))
 
     def leave(self, job: Job) -> None:

@@ -66,7 +66,7 @@ class Quotas:
         self._by_family: dict[str, dict[str, QueueUsage]] = {}
 
     def of(self, job: Job) -> QueueUsage:
-        return self.get(job.spec.queue, job.spec.shape.family)
+        return self.get(job.queue, job.spec.shape.family)
 
     def get(self, queue: str, family: str) -> QueueUsage:
         accounts = self.in_family(family)
@@ -89,9 +89,9 @@ class Quotas:
         for family, account in self.of_queue(name).items():
             self._configure(account, family)
 
-    def refusal(self, job: Job) -> str | None:
-        """Why the job may not use the queue that it names."""
-        name, queue = job.spec.queue, self.queues.get(job.spec.queue)
+    def refusal(self, job: Job, name: str) -> str | None:
+        """Why the job may not use this queue."""
+        queue = self.queues.get(name)
         if queue is None:
             return None if name == DEFAULT_QUEUE else f"queue {name} does not exist"
         if queue.problem:
@@ -116,6 +116,8 @@ class Quotas:
 
     def terms(self, job: Job, chips: int) -> list[PreemptionConstraints]:
         """The ways in which the job may make room for `chips` more, the preferred one first."""
+        if not job.spec.preempts:
+            return []
         own = self.of(job)
         lenders = [a for a in self.in_family(job.family).values() if a is not own and a.used > a.quota]
         borrowed = {account.queue: account.borrowed for account in lenders}

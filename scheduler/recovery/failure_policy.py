@@ -6,8 +6,16 @@ it restart without waiting, and the charge is dropped if a host fault shows with
 
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.events import Crashed
-from sliceway.scheduler.lifecycle import attempts, checkpoints
-from sliceway.scheduler.model.job import Cause, Failure, FailureReason, Job, PendingFailure
+from sliceway.scheduler.lifecycle import attempts, memory, resume
+from sliceway.scheduler.model.job import (
+    OWN_FAULTS,
+    STEADY_SECONDS,
+    Cause,
+    Failure,
+    FailureReason,
+    Job,
+    PendingFailure,
+)
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import FailureAction
@@ -15,9 +23,6 @@ from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.recovery import quarantine
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
-
-# A crash after an attempt has lasted this long is not one in a row, even if nothing was saved.
-STEADY_SECONDS = 600
 
 
 def crashed(state: State, job: Job, event: Crashed) -> None:
@@ -36,21 +41,48 @@ def hung(state: State, job: Job) -> None:
 
 def failed_to_launch(state: State, job: Job, message: str) -> None:
     """The job's pods did not come up, through its own doing, such as a bad image."""
-    charge = _charge(state, job, Failure(job.attempt, message))
-    job.ending = job.ending or charge.ending
+    failure = Failure(job.attempt, message)
+    ending = _charge(state, job, failure).ending
+    if ending and job.first_failure and job.first_failure.message != message:
+        ending = FailureReason(ending.reason, f"{ending.message}\nLast failure: {message}")
+    job.ending = job.ending or ending
+    job.pods_back_off = True
     attempts.await_launch(state, job, back_off=True)
     attempts.proceed(state, job)
 
 
 def launch_timed_out(state: State, job: Job) -> None:
     late = [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.LAUNCHED]
-    if not late and any(slice_.pods is SlicePhase.NONE for slice_ in job.slices):
-        # It waits for others' pods, which have deadlines of their own.
+    awaits_folder = job.folder_wait.problem or job.folder_wait.writer
+    if not late and (awaits_folder or any(slice_.pods is SlicePhase.NONE for slice_ in job.slices)):
+        # It waits for its checkpoint folder, or for others' pods. Neither is its own fault.
         state.after(job.spec.start_timeout, Timer.LAUNCH, job)
         return
     for slice_ in late or job.slices[:1]:
         attempts.lose(state, job, slice_)
-    failed_to_launch(state, job, f"its pods were not ready within {format_duration(job.spec.start_timeout)}")
+    message = f"its pods were not ready within {format_duration(job.spec.start_timeout)}"
+    failed_to_launch(state, job, f"{message}: {job.start_delay}" if job.start_delay else message)
+
+
+def lost_pod_through_own_fault(state: State, job: Job, message: str) -> None:
+    """A running job has brought down one of its pods or agents."""
+    _own_fault(state, job, Cause.CRASH, Failure(job.attempt, message))
+
+
+def restore_failed(state: State, job: Job, reason: str) -> None:
+    """The step in memory could not be had. That is not the job's fault, nor is a crash that it led to."""
+    attempt = job.current
+    step = job.resume.memory
+    if step is None or attempt.progressed or attempt.cause not in (None, *OWN_FAULTS):
+        return
+    if job.stage is not Stage.RUNNING and job.charge is None:
+        return
+    memory.note_failed_restore(job, step)
+    message = f"could not restore step {step.step} from memory: {reason[:500]}"
+    if job.stage is Stage.RUNNING:
+        attempts.stop_for(state, job, Cause.RESTORE_FAILED, message)
+    else:
+        acquit(state, job, Cause.RESTORE_FAILED, message)
 
 
 def _own_fault(state: State, job: Job, cause: Cause, failure: Failure) -> None:
@@ -60,21 +92,26 @@ def _own_fault(state: State, job: Job, cause: Cause, failure: Failure) -> None:
             job.crashes_in_a_row = 0
         if failure.host and job.crashes_in_a_row:
             quarantine.clear_if_wrongly_accused(state, job)
-        job.charge = _charge(state, job, failure)
+        job.current.failed_early = resume.failed_early(job, failure.exit_code, state.now)
+        # The second early failure on one step in memory is put down to that step, which is not used again.
+        blames_memory = memory.failed_twice_after_resuming(job, cause)
+        job.charge = _charge(state, job, failure, blames_memory)
         # A dead host cannot confirm the stop, so the window stays open at least until all others have.
         state.timers.set(Timer.SETTLE, job.id, job.charge.until)
     attempts.stop_for(state, job, cause, failure.message)
 
 
-def _charge(state: State, job: Job, failure: Failure) -> PendingFailure:
+def _charge(state: State, job: Job, failure: Failure, excused: bool = False) -> PendingFailure:
     code, spec = failure.exit_code, job.spec
     matching = (rule.verdict for rule in spec.rules if code is not None and rule.matches(code))
     verdict = next(matching, FailureAction.RESTART)
+    if excused and verdict is FailureAction.RESTART:
+        verdict = FailureAction.RESTART_UNCOUNTED
     unrestorable = None
     if (
         verdict is FailureAction.RESTART
         and code is not None
-        and checkpoints.failed_to_restore(job, code, state.now)
+        and resume.failed_to_restore(job, code, state.now)
     ):
         unrestorable = job.current.resume_step
         assert unrestorable is not None

@@ -1,16 +1,31 @@
 """What failing hosts, lost pods and silent agents mean for the gangs on them."""
 
-from sliceway.scheduler.events import SliceLost
+from sliceway import backoff
+from sliceway.scheduler.events import ReplicasDiffer, SliceLost
 from sliceway.scheduler.lifecycle import allocation, attempts
 from sliceway.scheduler.model.job import Cause, Job
+from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import Stage
-from sliceway.scheduler.recovery import failure_policy, quarantine
+from sliceway.scheduler.recovery import failure_policy, quarantine, strikes, suspicion
+from sliceway.scheduler.recovery.suspicion import Blame
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology.host import Health, Host
 
-SUSPECT = "under suspicion after its agent fell silent or it would not start or stop a worker"
+KEPT_ODD_HOSTS = 8
+_AWAITING_NEWS = frozenset(
+    {
+        Timer.COMPILE,
+        Timer.LAUNCH,
+        Timer.PROGRESS,
+        Timer.SILENCE,
+        Timer.SAVE,
+        Timer.STOP,
+        Timer.SETTLE,
+        Timer.RELEASE,
+    }
+)
 
 
 def host_changed(state: State, host: Host) -> None:
@@ -21,6 +36,8 @@ def host_changed(state: State, host: Host) -> None:
         before = None
     fleet.put(host)
     state.to_admit[host.domain.family] = None
+    if before is None and host.strikes:
+        state.strikes[host.name] = strikes.decode(host.strikes, state.now)
     if host.quarantined_until != (before.quarantined_until if before else None):
         if host.quarantined_until is None:
             quarantine.lift(state, host.name)
@@ -28,39 +45,42 @@ def host_changed(state: State, host: Host) -> None:
             quarantine.impose(state, host.name, host.quarantined_until)
     was = before.health if before else Health.HEALTHY
     if was is Health.FAILED and host.health is not Health.FAILED:
-        clear_suspicion(state, host.name)
-    if not fleet.domains[host.domain.name].slices:
-        return
-    slices = fleet.slices_on(host.name)
+        suspicion.clear(state, host.name)
+    slices = fleet.slices_on(host.name) if fleet.domains[host.domain.name].slices else []
     for slice_ in slices:
         check_host(state, slice_, host)
-    # A silent agent has already told of this fault.
-    if (
-        host.health is Health.FAILED
-        and was is not Health.FAILED
-        and slices
-        and not _suspected(state, host.name)
-    ):
-        quarantine.strike(state, host.name, None)
+    if host.health is Health.FAILED and was is not Health.FAILED:
+        accuser = suspicion.confirm(state, host.name)
+        if accuser:
+            quarantine.withdraw_strike(state, host.name, accuser)
+        if accuser or slices:
+            quarantine.strike(state, host.name, None)
 
 
-def check_host(state: State, slice_: Slice, host: Host) -> None:
+def check_host(state: State, slice_: Slice, host: Host, check_constraints: bool = True) -> None:
+    """Act on the state of one of the slice's hosts."""
     job = state.jobs[slice_.job]
     if host.health is Health.FAILED:
-        slice_failed(
-            state, slice_, Cause.HOST_FAULT, f"host {host.name} failed: {host.reason or 'no reason given'}"
-        )
+        if _is_saving_to_leave(job, slice_) and host.name not in job.silent:
+            return  # a node that shuts down turns NotReady first, and its workers may still finish the save
+        _host_failed(state, slice_, host)
     elif host.health is Health.DRAINING:
         _vacate(state, job, slice_, Cause.MAINTENANCE, f"host {host.name} is to be emptied: {host.reason}")
     elif slice_.pods is SlicePhase.NONE:
         # A claim is only as good as the host is when the pods come to be made.
-        domain, constraints = state.fleet.domains[slice_.domain], job.spec.constraints
+        domain = state.fleet.domains[slice_.domain]
+        constraints = job.spec.constraints if check_constraints else None
         if domain.booked[host.name] > domain.capacity[host.name] or (
             constraints and constraints.unschedulable_reason(host)
         ):
-            _give_up(state, job, slice_)
+            attempts.give_up(state, job, slice_)
         else:
             state.to_launch[job] = None
+
+
+def _host_failed(state: State, slice_: Slice, host: Host) -> None:
+    message = f"host {host.name} failed: {host.reason or 'no reason given'}"
+    slice_failed(state, slice_, Cause.HOST_FAULT, message)
 
 
 def host_removed(state: State, name: str) -> None:
@@ -68,45 +88,83 @@ def host_removed(state: State, name: str) -> None:
         slices = state.fleet.slices_on(name)
         state.to_admit[state.fleet.hosts[name].domain.family] = None
         state.fleet.remove(name)
-        clear_suspicion(state, name)
+        suspicion.confirm(state, name)
+        suspicion.clear(state, name)
         quarantine.lift(state, name)
         for slice_ in slices:
             slice_failed(state, slice_, Cause.HOST_FAULT, f"host {name} was removed")
 
 
 def slice_lost(state: State, job: Job, slice_: Slice, event: SliceLost) -> None:
-    if event.rejected_by:
-        _suspect(state, event.rejected_by)
-    if event.graceful:
+    """One of the slice's pods was deleted, rejected or ended, or its worker would not stop."""
+    host = event.rejected_by
+    if slice_ in job.spares:
+        _lose_spare(state, job, slice_, host)
+        return
+    blame = Blame.UNKNOWN
+    if event.own_fault:
+        blame = Blame.JOB_ALREADY_COUNTED if job.lost else Blame.JOB
+    elif host or _is_unexplained(state, job, slice_):
+        blame = suspicion.judge(state, job, slice_, host)
+    if host:
+        suspicion.accuse(state, job, host)
+    if blame is not Blame.UNKNOWN:
+        _failed_through_own_fault(state, job, slice_, event.reason, count=blame is Blame.JOB)
+    elif event.graceful:
         failure_policy.acquit(state, job, Cause.POD_LOST, event.reason)
         _vacate(state, job, slice_, Cause.POD_LOST, event.reason)
-    elif not event.own_fault:
+    else:
         slice_failed(state, slice_, Cause.POD_LOST, event.reason)
-    elif slice_ not in job.lost:
-        first_of_launch = job.stage is Stage.LAUNCHING and not job.lost and slice_ not in job.spares
-        slice_failed(state, slice_, Cause.CRASH, event.reason)
-        if first_of_launch:
-            failure_policy.failed_to_launch(state, job, event.reason)
+
+
+def _is_unexplained(state: State, job: Job, slice_: Slice) -> bool:
+    """Whether a lost pod is the first thing to go wrong, and its hosts show no reason for it."""
+    if job.stage not in (Stage.LAUNCHING, Stage.RUNNING) or slice_ in job.lost:
+        return False
+    hosts = state.fleet.hosts
+    return all(name in hosts and hosts[name].health is Health.HEALTHY for name in slice_.hosts)
+
+
+def _lose_spare(state: State, job: Job, spare: Slice, rejected_by: str) -> None:
+    """This costs no restart, but from the second time on the job waits before it takes another."""
+    job.spares_lost += 1
+    if delay := backoff.delay(job.spares_lost - 1, state.settings.backoff, state.settings.max_backoff):
+        state.after(delay, Timer.SPARES, job)
+    if rejected_by:
+        suspicion.accuse(state, job, rejected_by)
+    allocation.release_spare(state, job, spare)
+
+
+def _failed_through_own_fault(state: State, job: Job, slice_: Slice, message: str, count: bool) -> None:
+    if slice_ in job.lost:
+        return
+    stage = job.stage
+    if stage is Stage.RUNNING:
+        failure_policy.lost_pod_through_own_fault(state, job, message)
+    slice_failed(state, slice_, Cause.CRASH, message)
+    if stage is Stage.LAUNCHING and count:
+        failure_policy.failed_to_launch(state, job, message)
 
 
 def slice_failed(state: State, slice_: Slice, cause: Cause, message: str) -> None:
+    """Give the slice up, and stop the gang if its workers were part of it."""
     job = state.jobs[slice_.job]
     if slice_.pods is SlicePhase.RELEASED or slice_.id not in job.owned:
         return
     state.changed[job.id] = None
     in_gang = slice_.pods is not SlicePhase.NONE and slice_ not in job.spares
-    _give_up(state, job, slice_)
-    if in_gang:
+    attempts.give_up(state, job, slice_)
+    if in_gang and _is_saving_to_leave(job, slice_):
+        # Its workers may have done their part of the save, so the others get their full grace period.
+        attempts.stop(state, job)
+    elif in_gang:
         if cause is not Cause.CRASH:
             failure_policy.acquit(state, job, cause, message)
         attempts.stop_for(state, job, cause, message)
 
 
-def _give_up(state: State, job: Job, slice_: Slice) -> None:
-    if slice_ in job.spares:
-        allocation.release_spare(state, job, slice_)
-    elif slice_.booked:
-        attempts.lose(state, job, slice_)
+def _is_saving_to_leave(job: Job, slice_: Slice) -> bool:
+    return job.stage is Stage.SAVING and slice_ in job.doomed
 
 
 def _vacate(state: State, job: Job, slice_: Slice, cause: Cause, message: str) -> None:
@@ -115,7 +173,7 @@ def _vacate(state: State, job: Job, slice_: Slice, cause: Cause, message: str) -
         return
     state.changed[job.id] = None
     if job.stage is Stage.LAUNCHING or slice_.pods is SlicePhase.NONE or slice_ in job.spares:
-        _give_up(state, job, slice_)
+        attempts.give_up(state, job, slice_)
     else:
         job.doomed[slice_] = None
         attempts.stop_as_planned(state, job, cause, message)
@@ -125,6 +183,12 @@ def silent(state: State, job: Job, host: str) -> None:
     if host in job.silent or not any(
         p.job == job.id and p.pods is not SlicePhase.RELEASED for p in state.fleet.slices_on(host)
     ):
+        return
+    if state.fleet.hosts[host].health is Health.FAILED:
+        # Only its agent kept a slice on this host going.
+        for slice_ in state.fleet.slices_on(host):
+            if slice_.job == job.id:
+                _host_failed(state, slice_, state.fleet.hosts[host])
         return
     job.silent[host] = state.now
     state.silent_hosts += 1
@@ -152,10 +216,7 @@ def judge_silence(state: State, job: Job) -> None:
         for host in [host for host, since in job.silent.items() if since + grace <= state.now]:
             allocation.hear(state, job, host)
             if host in state.fleet.hosts and state.fleet.hosts[host].health is not Health.FAILED:
-                _suspect(state, host)
-                for slice_ in state.fleet.slices_on(host):
-                    slice_failed(state, slice_, Cause.HOST_FAULT, f"the agent on host {host} fell silent")
-                quarantine.strike(state, host, None)
+                _fell_silent(state, job, host)
     if job.silent:
         state.timers.set(
             Timer.SILENCE, job.id, max(min(job.silent.values()) + grace, state.distrust_silence_until)
@@ -166,20 +227,47 @@ def _is_mass_silence(state: State) -> bool:
     return state.silent_hosts > max(1, state.fleet.hosts_with_pods / 2)
 
 
-def _suspected(state: State, host: str) -> bool:
-    return SUSPECT in state.fleet.set_aside.get(host, ())
+def _fell_silent(state: State, job: Job, host: str) -> None:
+    """Only this job's slices are given up. Other jobs on the host go by their own agents."""
+    message = f"the agent on host {host} fell silent"
+    slices = [each for each in state.fleet.slices_on(host) if each.job == job.id]
+    working = [each for each in slices if each.pods in (SlicePhase.LAUNCHED, SlicePhase.READY)]
+    in_gang = [each for each in working if each not in job.spares]
+    blame = suspicion.judge(state, job, in_gang[0], host) if in_gang else Blame.UNKNOWN
+    suspicion.accuse(state, job, host)
+    for slice_ in working:
+        if slice_ in job.spares:
+            _lose_spare(state, job, slice_, "")
+        elif blame is Blame.UNKNOWN:
+            slice_failed(state, slice_, Cause.HOST_FAULT, message)
+        else:
+            _failed_through_own_fault(
+                state, job, slice_, message, count=blame is Blame.JOB and slice_ is in_gang[0]
+            )
+    if blame is Blame.UNKNOWN:
+        quarantine.strike(state, host, job)
 
 
-def _suspect(state: State, host: str) -> None:
-    state.fleet.put_aside(host, SUSPECT)
-    state.timers.set(Timer.SUSPICION, host, state.now + state.settings.suspicion)
-    for slice_ in state.fleet.slices_on(host):
-        if slice_.pods is SlicePhase.NONE:
-            _give_up(state, state.jobs[slice_.job], slice_)
+def stalled(state: State, seconds: float) -> None:
+    """The driver heard nothing for this long, so no job or agent is late for it."""
+    if seconds > 0:
+        state.timers.postpone(_AWAITING_NEWS, seconds)
+        for job in state.jobs.values():
+            for host in job.silent:
+                job.silent[host] += seconds
 
 
-def clear_suspicion(state: State, host: str) -> None:
-    state.timers.clear(host, Timer.SUSPICION)
-    state.fleet.take_back(host, SUSPECT)
-    if host in state.fleet.hosts:
-        state.to_admit[state.fleet.hosts[host].domain.family] = None
+def replicas_differ(state: State, job: Job, event: ReplicasDiffer) -> None:
+    """Warn of silent corruption, and give each host whose copy was the odd one a strike."""
+    if event.step == job.memory.differed_at:
+        return
+    job.memory.differed_at = event.step
+    own = {host for slice_ in job.owned.values() for host in slice_.hosts}
+    odd = sorted(own.intersection(event.odd_hosts))[:KEPT_ODD_HOSTS]
+    which = f"the copies on {', '.join(odd)} are not used" if odd else "no copy has a majority"
+    job.warn(
+        WarningReason.SUSPECTED_CORRUPTION,
+        f"replicas of step {event.step} differ, which suggests silent corruption; {which}",
+    )
+    for host in odd:
+        quarantine.strike(state, host, job)

@@ -7,10 +7,12 @@ small part of the fleet is quarantined at a time.
 
 from collections import Counter
 
-from sliceway.scheduler.actions import Quarantine
+from sliceway.scheduler.actions import Quarantine, RecordStrikes
 from sliceway.scheduler.lifecycle import allocation, attempts
+from sliceway.scheduler.model.hosts import Strike
 from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.recovery import strikes
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology.host import QUARANTINED
@@ -22,12 +24,12 @@ def strike(state: State, host: str, job: Job | None) -> None:
     """The host failed, or a worker of `job` on it was the first to crash."""
     if host in state.quarantined or host not in state.fleet.hosts:
         return
-    recent = [
-        each for each in state.strikes.get(host, []) if each[0] > state.now - state.settings.strike_window
-    ]
-    state.strikes[host] = [*recent[-100:], (state.now, job.id if job else None)]
-    by_job = Counter(who for _, who in state.strikes[host])
-    weight = sum(count if who is None else (count + 1) / 2 for who, count in by_job.items())
+    oldest = state.now - state.settings.strike_window
+    recent = [each for each in state.strikes.get(host, []) if each.at > oldest]
+    state.strikes[host] = [*recent[-strikes.KEPT :], Strike(state.now, strikes.tag(job.id) if job else "")]
+    state.actions.append(RecordStrikes(host, strikes.encode(state.strikes[host])))
+    by_job = Counter(each.by for each in state.strikes[host])
+    weight = sum((count + 1) / 2 if by else count for by, count in by_job.items())
     if weight < state.settings.strikes or len(state.quarantined) >= max(
         1, LARGEST_SHARE * len(state.fleet.hosts)
     ):
@@ -50,6 +52,17 @@ def strike(state: State, host: str, job: Job | None) -> None:
             owner.doomed[slice_] = None
 
 
+def withdraw_strike(state: State, host: str, job_id: str) -> None:
+    """The host has failed, so the job's last complaint about it was only the first sign of that."""
+    recent = state.strikes.get(host)
+    if (
+        recent
+        and recent[-1].by == strikes.tag(job_id)
+        and state.now - recent[-1].at <= state.settings.suspicion
+    ):
+        recent.pop()
+
+
 def clear_if_wrongly_accused(state: State, job: Job) -> None:
     """The job has crashed again, with no good run in between."""
     host = job.quarantined_host
@@ -69,7 +82,8 @@ def impose(state: State, host: str, until: float) -> None:
 
 def lift(state: State, host: str) -> None:
     state.quarantined.pop(host, None)
-    state.strikes.pop(host, None)
+    if state.strikes.pop(host, None) and host in state.fleet.hosts:
+        state.actions.append(RecordStrikes(host, ""))
     state.timers.clear(host, Timer.QUARANTINE)
     state.fleet.take_back(host, QUARANTINED)
     if host in state.fleet.hosts:

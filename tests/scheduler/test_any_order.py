@@ -26,6 +26,8 @@ class SlowBench(Bench):
             action = act.Release(action.job, action.slices)
         elif isinstance(action, act.GiveUpStop):
             action = act.Stop(action.job, action.attempt, 0)
+        if isinstance(action, act.RecordStrikes):
+            return super()._answers(action)
         if isinstance(action, act.Quarantine) or action.job in self.core.jobs:
             self.pending += super()._answers(action)
         return []

@@ -19,11 +19,11 @@ class Forgetful(SlowBench):
     def _answers(self, action):
         if isinstance(action, act.Evict):
             self.preemptors.setdefault(action.job, []).append(action.preemptor)
-        super()._answers(action)
+        at_once = super()._answers(action)
         # A record may still list slices whose pods have gone, which a new leader sees at once.
         known = [event for event in self.pending if event in self.gone]
         self.pending = [event for event in self.pending if event not in self.gone]
-        return known
+        return at_once + known
 
     def store(self, name):
         for preemptor in self.preemptors.pop(name, []):

@@ -6,7 +6,6 @@ from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler import invariants
 from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
 from sliceway.scheduler.persistence import record
 from sliceway.topology.catalogue import BUILTIN
@@ -134,8 +133,10 @@ class Bench:
                 return [ev.SliceGone(job, slice_.id) for slice_ in slices]
             case act.ListCheckpoints(job, attempt):
                 return [ev.CheckpointsListed(job, attempt, tuple(self.committed.get(job, ())))]
-            case act.Start(job, attempt) if not self[job].shows_progress:
-                return [ev.Working(job, attempt, Activity.PRODUCTIVE, can_save=job in self.can_save)]
+            case act.Start(job, attempt) if not self[job].spec.shows_progress:
+                return [ev.Progressed(job, attempt, 0, can_save=job in self.can_save, steady=True)]
+            case act.RecordStrikes(host, text) if host in self.core.state.fleet.hosts:
+                return [self.host_change(host, strikes=text)]
             case act.Save(job):
                 return [self._saved(job)]
             case act.Stop(job, attempt):
