@@ -90,21 +90,23 @@ class Constraints:
         for taint in host.taints:
             if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in self.tolerations):
                 return f"has the taint {taint.key}, which is not tolerated"
-        if host.spare is not None:
-            spare = dict(host.spare.amounts)
+        if host.available is not None:
+            available = dict(host.available.amounts)
             for resource, amount in self.requests.amounts:
-                if amount > spare.get(resource, 0):
+                if amount > available.get(resource, 0):
                     return f"has too little {resource}"
         return None
 
     def share(self, host: Host) -> float:
-        """The largest fraction of any of the host's spare resources that the pod requests.
+        """The largest fraction of any of the host's available resources that the pod requests.
 
         A host port cannot be shared, so a pod that has one takes the whole host.
         """
         if self.ports:
             return 1
-        if host.spare is None:
+        if host.available is None:
             return 0
-        spare = dict(host.spare.amounts)
-        return max((amount / max(1, spare.get(name, 0)) for name, amount in self.requests.amounts), default=0)
+        available = dict(host.available.amounts)
+        return max(
+            (amount / max(1, available.get(name, 0)) for name, amount in self.requests.amounts), default=0
+        )

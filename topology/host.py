@@ -82,7 +82,7 @@ class Host:
     foreign_chips: int = 0  # held by pods that are in no placement
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
-    spare: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
+    available: Resources | None = None  # allocatable less foreign pods' requests; None is unlimited
     ports: frozenset[HostPort] = frozenset()  # held by pods that are in no placement
     # The label that its domain was read from; empty if there is none.
     domain_label: str = field(default="", compare=False)

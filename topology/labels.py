@@ -84,7 +84,7 @@ def read_host_in(
         quarantined_until=_quarantined_until(facts),
         labels=facts.labels,
         taints=facts.taints,
-        spare=_spare(facts, chip_resource),
+        available=_available(facts, chip_resource),
         strikes=facts.annotations.get(STRIKES_ANNOTATION, ""),
     )
 
@@ -239,7 +239,7 @@ def _quarantined_until(facts: NodeInfo) -> float | None:
     return None
 
 
-def _spare(facts: NodeInfo, chip_resource: str) -> Resources:
+def _available(facts: NodeInfo, chip_resource: str) -> Resources:
     amounts = []
     for resource, quantity in sorted(facts.allocatable.items()):
         if resource != chip_resource:

@@ -175,10 +175,10 @@ class Nodes:
             family = self._catalogue.family(host.domain.family)
             # Cores that other pods hold could be on any of the chips.
             chips = host.domain.chips_per_host if used[NEURON_CORES] else -(-used[family.resource] // 1000)
-            amounts = host.spare.amounts if host.spare else ()
-            spare = Resources(
+            amounts = host.available.amounts if host.available else ()
+            available = Resources(
                 tuple((resource, max(0, amount - used[resource])) for resource, amount in amounts)
             )
             ports = frozenset(port for pod in pods for port in pod.ports)
-            host = replace(host, foreign_chips=chips, spare=spare, ports=ports)
+            host = replace(host, foreign_chips=chips, available=available, ports=ports)
         self._driver.tell(events.HostChanged(host))

@@ -58,7 +58,7 @@ def test_a_multi_host_tpu_pool_is_one_whole_domain():
     network = (("zone", "east"), ("block", "b1"))
     assert host.domain == DomainInfo("v5e/pool-7", "v5e", Carve.WHOLE, 4, "4x4", network)
     assert host.health is Health.HEALTHY
-    assert host.spare == Resources((("cpu", 95_500), ("pods", 110_000)))
+    assert host.available == Resources((("cpu", 95_500), ("pods", 110_000)))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_the_simulators_hosts_are_those_read_from_the_dev_clusters_nodes(name):
 
     read = [read_host(facts) for facts in synthetic_nodes([FleetEntry(shape, 34, first=2)])]
 
-    bare = [replace(host, labels={}, taints=(), spare=None) for host in read]
+    bare = [replace(host, labels={}, taints=(), available=None) for host in read]
     assert bare == synthetic_hosts(shape, 34, first=2)
 
 

@@ -19,7 +19,7 @@ import yaml
 from sliceway.api.errors import InputError, SlicewayError
 from sliceway.devcluster import services
 from sliceway.devcluster.binaries import find as find_binaries
-from sliceway.devcluster.folder import Folder, Settings
+from sliceway.devcluster.folder import ClusterSettings, Folder
 from sliceway.topology.synthetic import parse_fleet
 
 DEFAULT_DIR = Path(".sliceway")
@@ -65,7 +65,7 @@ class DevCluster:
         if fleet:
             parse_fleet(fleet)
         wanted = [name for name, on in (("controller", controller), ("gateway", gateway)) if on]
-        settings = Settings(
+        settings = ClusterSettings(
             fleet=fleet,
             binaries=str(find_binaries(folder=binaries)),
             hollow=hollow,
@@ -224,7 +224,7 @@ class DevCluster:
         return _checked(reply)["result"]
 
 
-def _start_supervisor(folder: Folder, settings: Settings) -> "subprocess.Popen[bytes]":
+def _start_supervisor(folder: Folder, settings: ClusterSettings) -> "subprocess.Popen[bytes]":
     lock = folder.claim()
     try:
         folder.settings.write_bytes(msgspec.json.encode(settings))

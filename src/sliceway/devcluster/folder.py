@@ -14,7 +14,7 @@ import msgspec
 from sliceway.api.errors import InputError
 
 
-class Settings(msgspec.Struct, frozen=True):
+class ClusterSettings(msgspec.Struct, frozen=True):
     fleet: str
     binaries: str
     hollow: bool
@@ -51,8 +51,8 @@ class Folder:
         except FileNotFoundError:
             return ""
 
-    def read_settings(self) -> Settings:
-        return msgspec.json.decode(self.settings.read_bytes(), type=Settings)
+    def read_settings(self) -> ClusterSettings:
+        return msgspec.json.decode(self.settings.read_bytes(), type=ClusterSettings)
 
     def claim(self) -> int:
         """Locks the folder for a new cluster and clears what an earlier one left. Returns the lock."""

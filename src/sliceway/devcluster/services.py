@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from sliceway.api.names import SYSTEM_NAMESPACE
-from sliceway.devcluster.folder import Folder, Settings, write_private
+from sliceway.devcluster.folder import ClusterSettings, Folder, write_private
 
 PORTS = ("apiserver", "coordinator", "metrics", "gateway")
 
@@ -58,7 +58,7 @@ def free_ports() -> dict[str, int]:
     return dict(zip(PORTS, ports, strict=True))
 
 
-def etcd(folder: Folder, settings: Settings) -> Service:
+def etcd(folder: Folder, settings: ClusterSettings) -> Service:
     program = f"{settings.binaries}/etcd"
     argv = [
         program,
@@ -79,7 +79,7 @@ def etcd(folder: Folder, settings: Settings) -> Service:
     return Service("etcd", argv, folder.state / _ETCD_SOCKET)
 
 
-def apiserver(folder: Folder, settings: Settings) -> Service:
+def apiserver(folder: Folder, settings: ClusterSettings) -> Service:
     pki = folder.pki
     argv = [
         f"{settings.binaries}/kube-apiserver",
@@ -110,7 +110,7 @@ def apiserver(folder: Folder, settings: Settings) -> Service:
     return Service("apiserver", argv, f"{_server(settings)}/readyz")
 
 
-def add_ons(folder: Folder, settings: Settings) -> list[Service]:
+def add_ons(folder: Folder, settings: ClusterSettings) -> list[Service]:
     """Started in this order, once the nodes exist."""
     metrics = f"http://127.0.0.1:{settings.ports['metrics']}"
     gateway = f"127.0.0.1:{settings.ports['gateway']}"
@@ -140,14 +140,14 @@ def controller_command(folder: Folder, config: Path) -> list[str]:
     return [sys.executable, "-m", "sliceway", "controller", *flags]
 
 
-def endpoints(settings: Settings) -> dict[str, str]:
+def endpoints(settings: ClusterSettings) -> dict[str, str]:
     found = {"metrics": f"http://127.0.0.1:{settings.ports['metrics']}/metrics", "token": settings.token}
     if "gateway" in settings.services:
         found["ray"] = f"http://127.0.0.1:{settings.ports['gateway']}/ray/default"
     return found
 
 
-def controller_config(settings: Settings) -> dict[str, Any]:
+def controller_config(settings: ClusterSettings) -> dict[str, Any]:
     coordinator = f"127.0.0.1:{settings.ports['coordinator']}"
     defaults = {
         "version": 1,
@@ -161,7 +161,7 @@ def controller_config(settings: Settings) -> dict[str, Any]:
     return _merged(defaults, settings.config)
 
 
-def write_files(folder: Folder, settings: Settings) -> None:
+def write_files(folder: Folder, settings: ClusterSettings) -> None:
     authority = base64.b64encode((folder.pki / "ca.crt").read_bytes()).decode()
     name = "sliceway-dev"
     kubeconfig = {
@@ -182,7 +182,7 @@ def write_files(folder: Folder, settings: Settings) -> None:
     folder.kubectl.symlink_to(f"{settings.binaries}/kubectl")
 
 
-def _server(settings: Settings) -> str:
+def _server(settings: ClusterSettings) -> str:
     return f"https://127.0.0.1:{settings.ports['apiserver']}"
 
 

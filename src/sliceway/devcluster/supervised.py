@@ -21,7 +21,7 @@ _READY_SECONDS = 180.0
 _STOP_SECONDS = 10.0
 
 
-class Supervised:
+class SupervisedService:
     def __init__(self, service: Service, folder: Folder) -> None:
         self._service, self._folder = service, folder
         self._process: Process | None = None

@@ -25,7 +25,7 @@ from sliceway.devcluster import pki, services
 from sliceway.devcluster.folder import Folder
 from sliceway.devcluster.standin.agents import Wiring
 from sliceway.devcluster.standin.kubelets import Kubelets
-from sliceway.devcluster.supervised import Supervised
+from sliceway.devcluster.supervised import SupervisedService
 from sliceway.kube import paths
 from sliceway.kube.client import Client, connect
 
@@ -36,7 +36,7 @@ class Supervisor:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._settings = folder.read_settings()
-        self._services: dict[str, Supervised] = {}
+        self._services: dict[str, SupervisedService] = {}
         self._kubelets: Kubelets
 
     async def run(self) -> None:
@@ -44,7 +44,7 @@ class Supervisor:
         folder, settings = self._folder, self._settings
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._stop_services)
-            _tell(progress="Starting etcd and kube-apiserver")
+            _report(progress="Starting etcd and kube-apiserver")
             pki.generate(folder.pki)
             services.write_files(folder, settings)
             await self._supervise(services.etcd(folder, settings)).start()
@@ -54,25 +54,25 @@ class Supervisor:
             client = await stack.enter_async_context(await connect(folder.kubeconfig))
             await apiserver.start()
 
-            _tell(progress="Installing the resource types")
+            _report(progress="Installing the resource types")
             await _install(client)
-            _tell(progress="Creating the nodes")
+            _report(progress="Creating the nodes")
             self._kubelets = await stack.enter_async_context(Kubelets(client, folder, settings))
             await self._kubelets.start()
             for service in services.add_ons(folder, settings):
                 supervised = self._supervise(service)
                 if service.name in settings.services:
-                    _tell(progress=f"Starting the {service.name}")
+                    _report(progress=f"Starting the {service.name}")
                     await supervised.start()
 
             path = stack.enter_context(folder.control_socket())
             server = await asyncio.start_unix_server(self._answer, path)
             stack.callback(server.close)
-            _tell(ready=True)
+            _report(ready=True)
             await asyncio.Event().wait()
 
-    def _supervise(self, service: services.Service) -> Supervised:
-        self._services[service.name] = Supervised(service, self._folder)
+    def _supervise(self, service: services.Service) -> SupervisedService:
+        self._services[service.name] = SupervisedService(service, self._folder)
         return self._services[service.name]
 
     async def _stop_services(self) -> None:
@@ -81,7 +81,7 @@ class Supervisor:
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            reply = {"result": await self._obey(json.loads(await reader.readline()))}
+            reply = {"result": await self._carry_out(json.loads(await reader.readline()))}
         except SlicewayError as error:
             reply = _described(error)
         except Exception as error:
@@ -90,7 +90,7 @@ class Supervisor:
         writer.write(json.dumps(reply).encode() + b"\n")
         writer.close()
 
-    async def _obey(self, order: dict[str, Any]) -> Any:
+    async def _carry_out(self, order: dict[str, Any]) -> Any:
         match order:
             case {"do": "fail", "node": node, "silently": silently}:
                 await self._kubelets.fail(node, silently)
@@ -119,7 +119,7 @@ class Supervisor:
                 raise SlicewayError("this dev cluster was started by another version; take it down and up")
         return None
 
-    def _service(self, name: str) -> Supervised:
+    def _service(self, name: str) -> SupervisedService:
         if name not in self._services:
             raise InputError(f"no service {quoted(name)}; choose from {', '.join(self._services)}")
         return self._services[name]
@@ -157,7 +157,7 @@ def _described(error: Exception) -> dict[str, Any]:
     return {"error": message, "input": isinstance(error, InputError)}
 
 
-def _tell(**news: object) -> None:
+def _report(**news: object) -> None:
     with suppress(BrokenPipeError):
         os.write(1, json.dumps(news).encode() + b"\n")
 
@@ -170,12 +170,12 @@ async def _main(folder: Folder) -> None:
         if not cluster.cancelling():  # a second signal must not interrupt the cleaning up
             cluster.cancel()
 
-    def hear_owner() -> None:
+    def read_standard_input() -> None:
         loop.remove_reader(0)
         if not os.read(0, 64):
             stop()
 
-    loop.add_reader(0, hear_owner)
+    loop.add_reader(0, read_standard_input)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, stop)
     try:
@@ -184,7 +184,7 @@ async def _main(folder: Folder) -> None:
         log.info("stopped")
     except Exception as error:
         log.exception("the cluster failed")
-        _tell(**_described(error))
+        _report(**_described(error))
     finally:
         folder.clear()
 

@@ -14,13 +14,11 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Requests:
+class RetryingRequests:
     def __init__(self, at_once: int) -> None:
         self._slots = asyncio.Semaphore(at_once)
 
-    async def insist(
-        self, request: Callable[[], Awaitable[T]], alive: asyncio.Event | None = None
-    ) -> T | None:
+    async def send(self, request: Callable[[], Awaitable[T]], alive: asyncio.Event | None = None) -> T | None:
         """Tries until there is an answer, and only while `alive`. None means a refusal, such as "gone"."""
         pause = 0.1
         while True:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from sliceway.devcluster.standin import fit
-from sliceway.devcluster.standin.api import Requests
-from sliceway.devcluster.standin.node import StandIn
+from sliceway.devcluster.standin.api import RetryingRequests
+from sliceway.devcluster.standin.node import StandInNode
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
 from sliceway.kube.objects import Pod
@@ -15,13 +15,13 @@ _RETRY_SECONDS = 0.5
 
 
 class Binder:
-    def __init__(self, client: Client, requests: Requests, hosts: Mapping[str, StandIn]) -> None:
+    def __init__(self, client: Client, requests: RetryingRequests, hosts: Mapping[str, StandInNode]) -> None:
         self._client, self._requests, self._hosts = client, requests, hosts
         self._waiting: dict[str, Pod] = {}  # by UID, oldest first
         self._specs: dict[str, Json] = {}
-        self._told: set[str] = set()  # those whose status says that they fit nowhere
+        self._marked_unschedulable: set[str] = set()  # those whose status says that they fit nowhere
         # By node, the requests of the pods that are bound to it but not yet admitted.
-        self._promised: dict[str, dict[str, dict[str, int]]] = {}
+        self._assumed: dict[str, dict[str, dict[str, int]]] = {}
         self._work = asyncio.Event()
 
     def add(self, pod: Pod) -> None:
@@ -34,11 +34,11 @@ class Binder:
         uid = pod.metadata.uid
         self._waiting.pop(uid, None)
         self._specs.pop(uid, None)
-        self._told.discard(uid)
+        self._marked_unschedulable.discard(uid)
 
-    def settle(self, pod: Pod) -> None:
+    def forget_assumed(self, pod: Pod) -> None:
         """Its node has admitted or refused it, or it is gone."""
-        self._promised.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
+        self._assumed.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
 
     async def run(self) -> None:
         while True:
@@ -52,7 +52,7 @@ class Binder:
         client, uid = self._client, pod.metadata.uid
         path = paths.pods(pod.metadata.namespace, pod.metadata.name)
         if (spec := self._specs.get(uid)) is None:
-            whole = await self._requests.insist(lambda: client.get(path))
+            whole = await self._requests.send(lambda: client.get(path))
             if whole is None or uid not in self._waiting:
                 return
             spec = self._specs[uid] = whole["spec"]
@@ -61,13 +61,13 @@ class Binder:
 
         wanted = fit.requests(pod)
         if name := self._choose(spec, wanted):
-            self._promised.setdefault(name, {})[uid] = wanted
+            self._assumed.setdefault(name, {})[uid] = wanted
             binding = {"metadata": {"name": pod.metadata.name, "uid": uid}, "target": {"name": name}}
             self.remove(pod)
-            if await self._requests.insist(lambda: client.create(f"{path}/binding", binding)) is None:
-                self._promised[name].pop(uid, None)
-        elif uid not in self._told:
-            self._told.add(uid)
+            if await self._requests.send(lambda: client.create(f"{path}/binding", binding)) is None:
+                self._assumed[name].pop(uid, None)
+        elif uid not in self._marked_unschedulable:
+            self._marked_unschedulable.add(uid)
             message = f"0/{len(self._hosts)} nodes are ready, match the pod and have room for it"
             condition = {
                 "type": "PodScheduled",
@@ -76,7 +76,7 @@ class Binder:
                 "message": message,
             }
             patch = {"metadata": {"uid": uid}, "status": {"conditions": [condition]}}
-            await self._requests.insist(lambda: client.patch(f"{path}/status", patch, "strategic"))
+            await self._requests.send(lambda: client.patch(f"{path}/status", patch, "strategic"))
 
     def _choose(self, spec: Json, wanted: dict[str, int]) -> str | None:
         """The first that fits. The CPU node is first of all, which keeps other pods off the accelerators."""
@@ -89,7 +89,7 @@ class Binder:
                 and any(each.type == "Ready" and each.status == "True" for each in node.status.conditions)
                 and all(resource in node.status.allocatable for resource in wanted if "/" in resource)
                 and not fit.mismatch(spec, node, ("NoSchedule", "NoExecute"))
-                and not fit.shortage(wanted, host, (self._promised.get(name, {}) | host.held).values())
+                and not fit.shortage(wanted, host, (self._assumed.get(name, {}) | host.held).values())
             ):
                 return name
         return None

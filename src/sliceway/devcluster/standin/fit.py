@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from sliceway.api.quantities import parse_quantity
-from sliceway.devcluster.standin.node import StandIn
+from sliceway.devcluster.standin.node import StandInNode
 from sliceway.kube.client import Json
 from sliceway.kube.objects import Node, Pod, Taint
 
@@ -45,7 +45,9 @@ def requests(pod: Pod) -> dict[str, int]:
     return dict(total + _amounts(pod.spec.overhead)) | ports
 
 
-def shortage(wanted: Mapping[str, int], host: StandIn, others: Iterable[Mapping[str, int]]) -> Refusal | None:
+def shortage(
+    wanted: Mapping[str, int], host: StandInNode, others: Iterable[Mapping[str, int]]
+) -> Refusal | None:
     """A resource that the node does not advertise is ignored, as a kubelet ignores it."""
     others = list(others)
     for name, amount in wanted.items():

@@ -6,8 +6,8 @@ from msgspec import field
 
 from sliceway.devcluster.standin.agents import HollowAgent, Wiring
 from sliceway.devcluster.standin.api import now
-from sliceway.devcluster.standin.node import StandIn
-from sliceway.devcluster.standin.pod import Life, Machine
+from sliceway.devcluster.standin.node import StandInNode
+from sliceway.devcluster.standin.pod import PodWorker, SharedResources
 from sliceway.kube.client import Json
 from sliceway.kube.objects import Container, PartialObject, Pod, PodSpec
 from sliceway.worker import protocol
@@ -34,17 +34,17 @@ class PodWithEnv(Pod, frozen=True):
     spec: _Spec = field(default_factory=_Spec)
 
 
-class HollowPod(Life):
+class HollowPod(PodWorker):
     """One write says that it is running. It stops at once when asked, or when its agents are sent away."""
 
-    def __init__(self, machine: Machine, host: StandIn, pod: Pod) -> None:
-        super().__init__(machine, host, pod)
+    def __init__(self, shared: SharedResources, host: StandInNode, pod: Pod) -> None:
+        super().__init__(shared, host, pod)
         self.agents: list[HollowAgent] = []
         self._exit_code = _KILLED
 
     async def _run(self) -> bool:
         assert isinstance(self.pod, PodWithEnv)
-        metadata, agents = self.pod.metadata, self._machine.agents
+        metadata, agents = self.pod.metadata, self._shared.agents
         for container in self.pod.spec.containers:
             env = {variable.name: variable.value for variable in container.env}
             if env.get("SLICEWAY_MODE") == "compile":

@@ -13,15 +13,15 @@ from msgspec import field
 
 from sliceway.api.errors import InputError, quoted
 from sliceway.devcluster.binaries import KUBERNETES
-from sliceway.devcluster.folder import Folder, Settings
+from sliceway.devcluster.folder import ClusterSettings, Folder
 from sliceway.devcluster.standin import fit, maintenance
 from sliceway.devcluster.standin.agents import Agents
-from sliceway.devcluster.standin.api import Requests, now
+from sliceway.devcluster.standin.api import RetryingRequests, now
 from sliceway.devcluster.standin.binder import Binder
 from sliceway.devcluster.standin.hollow import HollowPod, PodWithEnv
 from sliceway.devcluster.standin.logs import Logged, LogServer
-from sliceway.devcluster.standin.node import Addresses, StandIn
-from sliceway.devcluster.standin.pod import Life, Machine, ProcessPod
+from sliceway.devcluster.standin.node import Addresses, StandInNode
+from sliceway.devcluster.standin.pod import PodWorker, ProcessPod, SharedResources
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
 from sliceway.kube.objects import Node, NodeStatus, PartialObject, Pod
@@ -51,21 +51,28 @@ class _Node(Node, frozen=True):
 
 
 class Kubelets:
-    def __init__(self, client: Client, folder: Folder, settings: Settings) -> None:
+    def __init__(self, client: Client, folder: Folder, settings: ClusterSettings) -> None:
         self._client, self._settings = client, settings
         self.agents = Agents()
-        self._machine = Machine(
-            client, Requests(_REQUESTS_AT_ONCE), Addresses(), folder.state, folder.ram.resolve(), self.agents
+        self._shared = SharedResources(
+            client,
+            RetryingRequests(_REQUESTS_AT_ONCE),
+            Addresses(),
+            folder.state,
+            folder.ram.resolve(),
+            self.agents,
         )
         self._logs = LogServer(folder.pki, self._find_container)
-        self._hosts: dict[str, StandIn] = {}
+        self._hosts: dict[str, StandInNode] = {}
         self._registered: dict[str, str] = {}  # the addresses of nodes that we made and have not yet seen
-        self._lives: defaultdict[str, dict[str, Life]] = defaultdict(dict)  # by node, then UID
-        self._binder = Binder(client, self._machine.requests, self._hosts)
+        self._workers: defaultdict[str, dict[str, PodWorker]] = defaultdict(dict)  # by node, then UID
+        self._binder = Binder(client, self._shared.requests, self._hosts)
         self._nodes = Watch(client, paths.nodes(), _Node, self._node_changed, self._node_deleted)
         view = PodWithEnv if settings.hollow else Pod
         self._pods = Watch[Pod](client, paths.pods(), view, self._pod_changed, self._pod_deleted)
-        self._homeless: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # bound to no node of ours
+        self._pods_of_unknown_nodes: defaultdict[str, dict[str, Pod]] = defaultdict(
+            dict
+        )  # bound to no node of ours
         self._power_offs: dict[str, asyncio.Task[Any]] = {}  # by node
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -74,14 +81,14 @@ class Kubelets:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        lives = [life for on_node in self._lives.values() for life in on_node.values()]
+        workers = [worker for on_node in self._workers.values() for worker in on_node.values()]
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*(life.ended() for life in lives if isinstance(life, ProcessPod)))
+        await asyncio.gather(*(worker.ended() for worker in workers if isinstance(worker, ProcessPod)))
         await self.agents.close()
         await self._logs.stop()
-        self._machine.addresses.close()
+        self._shared.addresses.close()
 
     async def start(self) -> None:
         """Creates the fleet's nodes and starts to serve them."""
@@ -102,14 +109,14 @@ class Kubelets:
     async def fail(self, name: str, silently: bool) -> None:
         host = await self._host(name)
         host.alive.clear()
-        lives = list(self._lives[name].values())
-        for life in lives:
-            life.lose()
+        workers = list(self._workers[name].values())
+        for worker in workers:
+            worker.node_failed()
         if not silently:
             await self._set_ready(
                 name, "Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status."
             )
-        await asyncio.gather(*(life.ended() for life in lives if isinstance(life, ProcessPod)))
+        await asyncio.gather(*(worker.ended() for worker in workers if isinstance(worker, ProcessPod)))
 
     async def repair(self, name: str) -> None:
         if name not in self._hosts:
@@ -133,8 +140,8 @@ class Kubelets:
         host = await self._host(name)
         host.shutting_down = True
         await self._set_ready(name, "False", "KubeletNotReady", "node is shutting down")
-        for life in self._lives[name].values():
-            life.shut_down(grace)
+        for worker in self._workers[name].values():
+            worker.shut_down(grace)
 
         async def power_off() -> None:
             await asyncio.sleep(grace)
@@ -146,8 +153,8 @@ class Kubelets:
 
     async def crash(self, name: str) -> None:
         await self._host(name)
-        lives = [life for life in self._lives[name].values() if isinstance(life, HollowPod)]
-        if not any(agent.crash() for life in lives for agent in life.agents):
+        workers = [worker for worker in self._workers[name].values() if isinstance(worker, HollowPod)]
+        if not any(agent.crash() for worker in workers for agent in worker.agents):
             raise InputError(f"no hollow worker is running on {name}")
 
     def _fleet(self) -> Iterator[Json]:
@@ -158,13 +165,13 @@ class Kubelets:
             yield from map(_manifest, synthetic_nodes(parse_fleet(self._settings.fleet)))
 
     async def _register(self, node: Json) -> None:
-        ip = self._registered[node["metadata"]["name"]] = self._machine.addresses.take()
+        ip = self._registered[node["metadata"]["name"]] = self._shared.addresses.take()
         status = {"capacity": _CPU_RESOURCES, "conditions": [_condition(*_READY)], **node.get("status", {})}
         await self._client.create(
-            paths.nodes(), {**node, "status": status | self._whereabouts(ip)}, type=bytes
+            paths.nodes(), {**node, "status": status | self._addresses_and_version(ip)}, type=bytes
         )
 
-    def _whereabouts(self, ip: str) -> Json:
+    def _addresses_and_version(self, ip: str) -> Json:
         return {
             "addresses": [
                 {"type": "InternalIP", "address": ip},
@@ -177,7 +184,7 @@ class Kubelets:
     async def _exists(self, name: str) -> bool:
         return bool((await self._client.get(paths.nodes(), fieldSelector=f"metadata.name={name}"))["items"])
 
-    async def _host(self, name: str) -> StandIn:
+    async def _host(self, name: str) -> StandInNode:
         # A node made a moment ago may not have come through the watch yet.
         if (
             name not in self._hosts
@@ -208,39 +215,39 @@ class Kubelets:
             if node.spec.taints != before.spec.taints and any(
                 t.effect == "NoExecute" for t in node.spec.taints
             ):
-                for life in self._lives[name].values():
-                    self._spawn(self._evict_if_intolerant(life.pod, node))
+                for worker in self._workers[name].values():
+                    self._spawn(self._evict_if_intolerant(worker.pod, node))
             return
         if node.status.node_info.kubelet_version not in ("", _VERSION):  # it has a real kubelet
             return
 
         ip = self._registered.pop(name, None)
-        host = self._hosts[name] = StandIn(node, ip or self._machine.addresses.take())
+        host = self._hosts[name] = StandInNode(node, ip or self._shared.addresses.take())
         host.alive.set()
         if ip is None:
             self._spawn(self._adopt(host))
-        for pod in self._homeless.pop(name, {}).values():
+        for pod in self._pods_of_unknown_nodes.pop(name, {}).values():
             self._pod_changed(pod)
 
-    async def _adopt(self, host: StandIn) -> None:
+    async def _adopt(self, host: StandInNode) -> None:
         """Completes the status of a node that a user made."""
-        node, status = host.node, self._whereabouts(host.ip)
+        node, status = host.node, self._addresses_and_version(host.ip)
         status["capacity"] = _CPU_RESOURCES | node.status.capacity
         status["allocatable"] = _CPU_RESOURCES | node.status.allocatable
         if not node.status.conditions:
             status["conditions"] = [_condition(*_READY)]
         path = paths.nodes(node.metadata.name, "status")
-        await self._machine.requests.insist(lambda: self._client.patch(path, {"status": status}, type=bytes))
+        await self._shared.requests.send(lambda: self._client.patch(path, {"status": status}, type=bytes))
 
     def _node_deleted(self, node: _Node) -> None:
         """Its machine is gone, and its pods are collected as kube-controller-manager would collect them."""
         name = node.metadata.name
         if host := self._hosts.pop(name, None):
-            for life in self._lives[name].values():
-                life.forget()
-                self._spawn(self._delete(life.pod, grace=0))
+            for worker in self._workers[name].values():
+                worker.forget()
+                self._spawn(self._delete(worker.pod, grace=0))
             host.alive.set()  # so that nothing waits for it any longer
-            self._machine.addresses.give_back(host.ip)
+            self._shared.addresses.give_back(host.ip)
 
     def _pod_changed(self, pod: Pod) -> None:
         name, uid = pod.spec.node_name, pod.metadata.uid
@@ -250,50 +257,50 @@ class Kubelets:
             return
         self._binder.remove(pod)
         if pod.status.start_time:
-            self._binder.settle(pod)
+            self._binder.forget_assumed(pod)
 
-        if life := self._lives[name].get(uid):
-            life.update(pod)
+        if worker := self._workers[name].get(uid):
+            worker.update(pod)
         elif host := self._hosts.get(name):
             kind = HollowPod if self._settings.hollow else ProcessPod
-            life = self._lives[name][uid] = kind(self._machine, host, pod)
-            self._spawn(self._live(life))
+            worker = self._workers[name][uid] = kind(self._shared, host, pod)
+            self._spawn(self._run_worker(worker))
         else:
-            self._homeless[name][uid] = pod
+            self._pods_of_unknown_nodes[name][uid] = pod
             if pod.metadata.deletion_grace_period_seconds and ("", name) not in self._nodes.objects:
                 self._spawn(self._delete(pod, grace=0))
 
     def _pod_deleted(self, pod: Pod) -> None:
         self._binder.remove(pod)
-        self._binder.settle(pod)
-        self._homeless.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
-        if life := self._lives[pod.spec.node_name].get(pod.metadata.uid):
-            life.forget()
+        self._binder.forget_assumed(pod)
+        self._pods_of_unknown_nodes.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
+        if worker := self._workers[pod.spec.node_name].get(pod.metadata.uid):
+            worker.forget()
 
-    async def _live(self, life: Life) -> None:
-        await life.live()
-        del self._lives[life.pod.spec.node_name][life.pod.metadata.uid]
+    async def _run_worker(self, worker: PodWorker) -> None:
+        await worker.run()
+        del self._workers[worker.pod.spec.node_name][worker.pod.metadata.uid]
 
     async def _evict_if_intolerant(self, pod: Pod, node: Node) -> None:
         path = paths.pods(pod.metadata.namespace, pod.metadata.name)
-        whole = await self._machine.requests.insist(lambda: self._client.get(path))
+        whole = await self._shared.requests.send(lambda: self._client.get(path))
         if whole and fit.untolerated(whole["spec"], node, ("NoExecute",)):
             await self._delete(pod, grace=None)
 
     async def _delete(self, pod: Pod, grace: int | None) -> None:
         path = paths.pods(pod.metadata.namespace, pod.metadata.name)
-        await self._machine.requests.insist(lambda: self._client.delete(path, pod.metadata.uid, grace))
+        await self._shared.requests.send(lambda: self._client.delete(path, pod.metadata.uid, grace))
 
     def _find_container(self, namespace: str, name: str, container: str) -> Logged | None:
         pod = self._pods.objects.get((namespace, name))
-        life = self._lives[pod.spec.node_name].get(pod.metadata.uid) if pod else None
-        if life and not life.host.alive.is_set():
-            raise web.HTTPServiceUnavailable(text=f"node {life.pod.spec.node_name} is down")
+        worker = self._workers[pod.spec.node_name].get(pod.metadata.uid) if pod else None
+        if worker and not worker.host.alive.is_set():
+            raise web.HTTPServiceUnavailable(text=f"node {worker.pod.spec.node_name} is down")
         if self._settings.hollow:
             return None
-        if not isinstance(life, ProcessPod) or container not in life.containers:
+        if not isinstance(worker, ProcessPod) or container not in worker.containers:
             raise web.HTTPBadRequest(text=f'container "{container}" in pod "{name}" is waiting to start')
-        return life.containers[container]
+        return worker.containers[container]
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)

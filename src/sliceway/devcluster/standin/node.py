@@ -11,7 +11,7 @@ from sliceway.kube.objects import Node
 
 
 @dataclass(slots=True)
-class StandIn:
+class StandInNode:
     node: Node
     ip: str
     # Clear while its kubelet is dead, when it tells the API server nothing.

@@ -1,4 +1,4 @@
-"""One pod's life on a stand-in node: admitted, run, stopped, reported and finally deleted."""
+"""One pod's worker on a stand-in node: admitted, run, stopped, reported and finally deleted."""
 
 import asyncio
 import logging
@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sliceway.devcluster.standin import fit
 from sliceway.devcluster.standin.agents import Agents
-from sliceway.devcluster.standin.api import Requests, now
+from sliceway.devcluster.standin.api import RetryingRequests, now
 from sliceway.devcluster.standin.container import Container
-from sliceway.devcluster.standin.node import Addresses, StandIn
+from sliceway.devcluster.standin.node import Addresses, StandInNode
 from sliceway.devcluster.standin.sandbox import Sandbox
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
@@ -22,23 +22,23 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Machine:
+class SharedResources:
     """What all pods share."""
 
     client: Client
-    requests: Requests
+    requests: RetryingRequests
     addresses: Addresses
     state: Path
     ram: Path  # holds pods' memory volumes
     agents: Agents  # those of hollow pods
 
 
-class Life(ABC):
+class PodWorker(ABC):
     """What a kubelet does for any pod, whatever stands in for its containers."""
 
-    def __init__(self, machine: Machine, host: StandIn, pod: Pod) -> None:
+    def __init__(self, shared: SharedResources, host: StandInNode, pod: Pod) -> None:
         self.host, self.pod = host, pod
-        self._machine = machine
+        self._shared = shared
         self._path = paths.pods(pod.metadata.namespace, pod.metadata.name)
         self._loop = asyncio.get_running_loop()
         self._ip = ""
@@ -50,7 +50,7 @@ class Life(ABC):
         self._deadline: asyncio.TimerHandle | None = None
         self._transitions: dict[tuple[str, bool], str] = {}
 
-    async def live(self) -> None:
+    async def run(self) -> None:
         """Returns once the pod is out of the API and off the node."""
         self.update(self.pod)
         try:
@@ -68,8 +68,8 @@ class Life(ABC):
         await self._deleted.wait()
         # With no grace left, the API server removes it unasked.
         if not self._gone and self.pod.metadata.deletion_grace_period_seconds:
-            client, uid = self._machine.client, self.pod.metadata.uid
-            await self._machine.requests.insist(lambda: client.delete(self._path, uid, 0), self.host.alive)
+            client, uid = self._shared.client, self.pod.metadata.uid
+            await self._shared.requests.send(lambda: client.delete(self._path, uid, 0), self.host.alive)
         self._clean_up()
 
     def update(self, pod: Pod) -> None:
@@ -82,7 +82,7 @@ class Life(ABC):
                 self._deadline.cancel()
             self._deadline = self._loop.call_at(self._began + pod.spec.active_deadline_seconds, self._expire)
 
-    def lose(self) -> None:
+    def node_failed(self) -> None:
         """Its node has died."""
         if self.host.held.pop(self.pod.metadata.uid, None) is not None:
             self._failure = fit.Refusal("NodeLost", "The node failed while the pod was running")
@@ -119,7 +119,7 @@ class Life(ABC):
             self._phase = "Failed"
             self._failure = fit.Refusal(refusal.reason, f"Pod was rejected: {refusal.message}")
         else:
-            self._ip = self.host.ip if self.pod.spec.host_network else self._machine.addresses.take()
+            self._ip = self.host.ip if self.pod.spec.host_network else self._shared.addresses.take()
             self.host.held[uid] = wanted
             self.update(self.pod)
             try:
@@ -155,9 +155,9 @@ class Life(ABC):
             if not self._gone:
                 # With the UID, a later pod of the same name refuses the write.
                 patch = {"metadata": {"uid": self.pod.metadata.uid}, "status": self._status()}
-                await self._machine.client.patch(f"{self._path}/status", patch, type=bytes)
+                await self._shared.client.patch(f"{self._path}/status", patch, type=bytes)
 
-        await self._machine.requests.insist(write, self.host.alive)
+        await self._shared.requests.send(write, self.host.alive)
 
     def _status(self) -> Json:
         status: Json = {"phase": self._phase, "startTime": self._start_time or None, "hostIP": self.host.ip}
@@ -197,18 +197,18 @@ class Life(ABC):
         if self._deadline:
             self._deadline.cancel()
         if self._ip and self._ip != self.host.ip:
-            self._machine.addresses.give_back(self._ip)
+            self._shared.addresses.give_back(self._ip)
 
 
-class ProcessPod(Life):
+class ProcessPod(PodWorker):
     """A pod whose containers are local processes."""
 
-    def __init__(self, machine: Machine, host: StandIn, pod: Pod) -> None:
-        super().__init__(machine, host, pod)
+    def __init__(self, shared: SharedResources, host: StandInNode, pod: Pod) -> None:
+        super().__init__(shared, host, pod)
         self.containers: dict[str, Container] = {}
         self._whole: Json = {}
-        self._folder = machine.state / "pods" / pod.metadata.uid
-        self._ram = machine.ram / pod.metadata.uid
+        self._folder = shared.state / "pods" / pod.metadata.uid
+        self._ram = shared.ram / pod.metadata.uid
         self._changed = asyncio.Event()
         self._finishing = False
         self._kill_timer: asyncio.TimerHandle | None = None
@@ -221,7 +221,7 @@ class ProcessPod(Life):
         shutil.rmtree(self._ram, ignore_errors=True)
 
     async def _mismatch(self) -> fit.Refusal | None:
-        whole = await self._machine.requests.insist(lambda: self._machine.client.get(self._path))
+        whole = await self._shared.requests.send(lambda: self._shared.client.get(self._path))
         await self.host.alive.wait()
         if whole is None or whole["metadata"]["uid"] != self.pod.metadata.uid:
             self.forget()
@@ -230,15 +230,15 @@ class ProcessPod(Life):
         return fit.mismatch(whole["spec"], self.host.node, ("NoExecute",))
 
     async def _run(self) -> bool:
-        machine, spec = self._machine, self._whole["spec"]
+        shared, spec = self._shared, self._whole["spec"]
         sandbox = Sandbox(
-            machine.client,
+            shared.client,
             self._whole,
             self.host,
             self._ip,
             self._folder,
             self._ram,
-            machine.state / "claims",
+            shared.state / "claims",
         )
         policy = spec["restartPolicy"]
         init_policy = "Never" if policy == "Never" else "OnFailure"

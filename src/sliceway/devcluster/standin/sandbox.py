@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sliceway.api.errors import SlicewayError
 from sliceway.api.quantities import parse_quantity
-from sliceway.devcluster.standin.node import StandIn
+from sliceway.devcluster.standin.node import StandInNode
 from sliceway.devcluster.switches import OFFLINE, make_home
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json
@@ -44,7 +44,7 @@ class Launch:
 
 class Sandbox:
     def __init__(
-        self, client: Client, pod: Json, host: StandIn, ip: str, folder: Path, ram: Path, claims: Path
+        self, client: Client, pod: Json, host: StandInNode, ip: str, folder: Path, ram: Path, claims: Path
     ) -> None:
         self._client, self._pod, self._host, self._ip = client, pod, host, ip
         self._folder = folder
