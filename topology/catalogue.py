@@ -20,6 +20,8 @@ _LONGEST_NAME = 63
 
 
 class Catalogue:
+    """The known accelerator families and network levels."""
+
     def __init__(self, families: Iterable[Family], levels: Mapping[str, Iterable[str]]) -> None:
         self.families: tuple[Family, ...] = tuple(families)
         # Network level -> node label keys, widest level first.

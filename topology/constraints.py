@@ -50,6 +50,8 @@ def _any_term_holds(terms: Terms, host: Host) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Toleration:
+    """One of a pod's tolerations."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""

@@ -8,6 +8,8 @@ from sliceway.topology.host import Taint
 
 @dataclass(frozen=True, slots=True)
 class NodeInfo:
+    """A Node, free of the Kubernetes client's types."""
+
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A host as the scheduler sees it, and what a job's pods need of one."""
+"""Hosts and their domains, as the scheduler sees them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ QUARANTINED = "quarantined"
 
 
 class Health(StrEnum):
+    """Whether a host may take new slices, and keep those that it has."""
+
     HEALTHY = "healthy"
     CORDONED = "cordoned"  # takes no new slices; those on it stay
     DRAINING = "draining"  # its gangs save and move
@@ -37,6 +39,8 @@ class DomainInfo:
 
 @dataclass(frozen=True, slots=True)
 class Taint:
+    """One of a node's taints."""
+
     key: str
     value: str
     effect: str
@@ -51,6 +55,8 @@ class Resources:
 
 @dataclass(frozen=True, slots=True)
 class HostPort:
+    """A port that a pod holds on its node."""
+
     port: int
     protocol: str = "TCP"
     address: str = ""  # empty for every address of the node
@@ -70,6 +76,8 @@ class Unavailability:
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """A node as the scheduler sees it: its place in a domain, its health, and what is free on it."""
+
     name: str
     domain: DomainInfo
     # Its place in the domain, from 0. Required under `aligned` and `cubes`; elsewhere ties go by name.

@@ -137,7 +137,8 @@ def _place(facts: NodeInfo, family: Family, catalogue: Catalogue) -> tuple[Domai
     topology = ""
     if family.vendor is Vendor.TPU:
         shape = _tpu_shape(facts, family, capacity)
-        chips, topology = shape.chips_per_host, shape.topology
+        chips = shape.chips_per_host
+        topology = shape.topology
         if shape.hosts == 1:
             key = None  # a single-host pool holds many slices
         elif key is None:

@@ -18,6 +18,8 @@ NO_LABEL = "has lost a label that names its domain"
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """What `read` made of a node."""
+
     host: Host | None  # None for a node that has never been understood
     problem: str = ""  # why the node cannot be understood
     in_outage: bool = False  # whether its chips or its domain's label are missing

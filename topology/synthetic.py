@@ -93,7 +93,8 @@ def synthetic_nodes(entries: Iterable[FleetEntry], catalogue: Catalogue = BUILTI
     """Ready nodes, as GKE (TPUs and GPUs) and EKS (Trainium) would label them."""
     nodes = []
     for entry in entries:
-        shape, family = entry.shape, catalogue.family(entry.shape.family)
+        shape = entry.shape
+        family = catalogue.family(entry.shape.family)
         resources = {**_RESOURCES, **({} if family.vendor is Vendor.TPU else _AWS_RESOURCES)}
         if family.resource:
             resources[family.resource] = str(shape.chips_per_host)
@@ -119,7 +120,8 @@ def synthetic_nodes(entries: Iterable[FleetEntry], catalogue: Catalogue = BUILTI
 
 def _domains(entry: FleetEntry) -> Iterator[tuple[str, str, list[str]]]:
     """Each domain's name, its block and its hosts' names. A block is named after its first domain."""
-    shape, per_block = entry.shape, entry.per_block or DOMAINS_PER_BLOCK
+    shape = entry.shape
+    per_block = entry.per_block or DOMAINS_PER_BLOCK
     digits = len(str(entry.first + entry.count - 1))
     suffixes = [str(host).zfill(len(str(shape.hosts - 1))) for host in range(shape.hosts)]
     for offset in range(entry.count):

@@ -7,6 +7,8 @@ from sliceway.topology.constraints import Requirement
 
 
 class AntiAffinities:
+    """Tracks the bound pods that have required anti-affinity terms."""
+
     def __init__(self) -> None:
         self._pods: dict[str, Pod] = {}  # by UID; only those that have such terms
 

@@ -42,6 +42,8 @@ class _PodUse:
 
 
 class Nodes:
+    """Tells the core about each host whenever its Node changes, or another pod starts or ends on it."""
+
     def __init__(
         self, catalogue: Catalogue, driver: Driver, quotas: ResourceQuotaTracker | None = None
     ) -> None:

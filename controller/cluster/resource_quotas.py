@@ -40,6 +40,8 @@ class _Status(PartialObject, frozen=True):
 
 
 class QuotaObject(PartialObject, frozen=True):
+    """A ResourceQuota, as the watch delivers it."""
+
     metadata: Metadata
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)

@@ -35,6 +35,8 @@ _BY_POLICY = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class DryRunResult:
+    """Why the job cannot have pods, if it cannot."""
+
     problem: str = ""
     final: bool = False  # the template itself is wrong, rather than something that may change
     unbound_claims: bool = False
@@ -54,6 +56,8 @@ class _Answer:
 
 
 class DryRunValidator:
+    """Runs all jobs' dry runs, a few at a time."""
+
     def __init__(self, client: Client, nodes: Nodes | None = None) -> None:
         self._client = client
         self._nodes = nodes

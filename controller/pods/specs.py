@@ -20,7 +20,8 @@ from sliceway.worker.protocol import ray as ray_protocol
 SLOT_ANNOTATION = f"{names.GROUP}/berth"
 COMPILE_ANNOTATION = f"{names.GROUP}/compiles"
 
-AGENT_VOLUME, AGENT_FOLDER = "sliceway-agent", "/sliceway-agent"
+AGENT_VOLUME = "sliceway-agent"
+AGENT_FOLDER = "/sliceway-agent"
 # What a compile pod does not take from the template, because it does not run where the workers do.
 _ONLY_FOR_WORKERS = (
     "nodeSelector",
@@ -54,7 +55,7 @@ class PodParams:
 
 
 def pod_name(job: ResolvedJob, serial: int, host_index: int, host: str) -> str:
-    """It follows from the placement, so creating a pod twice is harmless."""
+    """The name is derived from the placement, so a second request to create the pod only conflicts."""
     return f"{job.name}-{serial}-{host_index}-{job.suffix(host)}"
 
 
@@ -71,7 +72,7 @@ def dns_name(job: ResolvedJob, slice_index: int, host_index: int) -> str:
 
 
 def service(job: ResolvedJob, slice_index: int) -> Json:
-    """One for each slice, because cluster DNS limits the records of one Service."""
+    """A headless Service. There is one for each slice, because cluster DNS limits the records of one Service."""
     name = service_name(job, slice_index)
     selector = {names.JOB_UID_LABEL: job.uid, names.SLICE_INDEX_LABEL: str(slice_index)}
     return {
@@ -81,7 +82,10 @@ def service(job: ResolvedJob, slice_index: int) -> Json:
 
 
 class PodFactory:
-    """Prepares what a job's pods share once, so that each of thousands costs a few shallow copies."""
+    """Builds a job's worker and compile pods, and remembers what admission makes of them.
+
+    The parts that all pods share are prepared once, so each of thousands costs a few shallow copies.
+    """
 
     def __init__(self, job: ResolvedJob, config: Config, identity: CoordinatorCredentials) -> None:
         self.job = job
@@ -325,7 +329,7 @@ def _with_chips(resources: Json, resource: str, chips: int) -> Json:
 
 
 def _pinned_to(host: str) -> Json:
-    """By name, which spares kube-scheduler from testing every node. The template's terms are already met."""
+    """Node affinity for one node. It replaces the template's terms, which that node already meets."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [host]}]}
     return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
 

@@ -44,7 +44,9 @@ def disruption(pod: Pod, host: str) -> Disruption | None:
     if status.phase != "Failed":
         return None
     words = (status.message or status.reason or "no reason given")[:_LONGEST_REASON]
-    if status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected"):
+    refused = status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected")
+    # A node that is shutting down refuses every pod, so that says nothing about this one.
+    if refused and status.reason != "NodeShutdown":
         return Disruption(f"the kubelet rejected {what}: {words}", rejected=True)
     ends = [each.state.terminated for each in status.container_statuses if each.state.terminated]
     disrupted = any(each.type == "DisruptionTarget" and each.status == "True" for each in status.conditions)

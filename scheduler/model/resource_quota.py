@@ -31,6 +31,8 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class ResourceQuota:
+    """One quota's limits and their use, by resource."""
+
     name: str
     hard: Mapping[str, int]
     used: Mapping[str, int]  # by every pod, as the quota's status says

@@ -41,7 +41,8 @@ def wait_for(
 ) -> T:
     """Returns the condition's first true value."""
     __tracebackhide__ = True
-    deadline, pause = time.monotonic() + timeout, 0.02
+    deadline = time.monotonic() + timeout
+    pause = 0.02
     while not (value := condition()):
         if time.monotonic() > deadline:
             pytest.fail(f"waited {timeout:g} s for {what or 'a condition'}\n{explain()}")
@@ -111,7 +112,9 @@ class Cluster:
     def __init__(self, dev: DevCluster) -> None:
         self.dev = dev
         self.kubeconfig = dev.kubeconfig
-        self.fail, self.repair, self.notice = dev.fail, dev.repair, dev.notice
+        self.fail = dev.fail
+        self.repair = dev.repair
+        self.notice = dev.notice
         self.env = {**os.environ, "KUBECONFIG": str(dev.kubeconfig), "KUBECACHEDIR": str(dev.dir / "cache")}
         self._had_controller = "controller" in dev.pids()
         self._first_nodes: list[Json] = []

@@ -32,7 +32,8 @@ class DevCluster:
     """A real etcd and kube-apiserver, with stand-in nodes. Leaving a `with` block takes it down."""
 
     def __init__(self, folder: Folder, supervisor: "subprocess.Popen[bytes] | None" = None) -> None:
-        self._folder, self._supervisor = folder, supervisor
+        self._folder = folder
+        self._supervisor = supervisor
         self.dir = folder.root
         self.kubeconfig = folder.kubeconfig
         self.kubectl = folder.kubectl
@@ -175,7 +176,8 @@ class DevCluster:
     def become_controller(self) -> NoReturn:
         """Stops the cluster's own controller and replaces this process with one."""
         self.stop("controller")
-        settings, config = self._folder.read_settings(), self._folder.controller_config
+        settings = self._folder.read_settings()
+        config = self._folder.controller_config
         if not services.is_free(settings.ports["metrics"]):  # a second replica, beside another of these
             replica = yaml.safe_load(config.read_text())
             replica["metrics"] = {"listen": f"127.0.0.1:{services.free_port()}"}

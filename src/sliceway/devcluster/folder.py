@@ -15,6 +15,8 @@ from sliceway.api.errors import InputError
 
 
 class ClusterSettings(msgspec.Struct, frozen=True):
+    """What `DevCluster.up` was asked for. The supervisor reads it from the cluster's folder."""
+
     fleet: str
     binaries: str
     hollow: bool
@@ -27,6 +29,8 @@ class ClusterSettings(msgspec.Struct, frozen=True):
 
 
 class Folder:
+    """The paths under one dev cluster's `--dir`, and the lock that says whether it is running."""
+
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root).expanduser().resolve()
         self.kubeconfig = self.root / "kubeconfig"

@@ -17,8 +17,11 @@ class StartError(SlicewayError):
 
 
 class Process:
+    """A running program, controlled through the shim that started it."""
+
     def __init__(self, shim: asyncio.subprocess.Process, orders: asyncio.StreamWriter, pid: int) -> None:
-        self._shim, self._orders = shim, orders
+        self._shim = shim
+        self._orders = orders
         self.pid = pid
 
     @classmethod

@@ -28,6 +28,8 @@ _GATEWAY_TEMPLATE = "gateway-template.yaml"
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """How to start one of the cluster's programs, and how to tell that it is ready."""
+
     name: str
     argv: list[str]
     ready: str | Path  # a URL that answers 200, or a file that appears

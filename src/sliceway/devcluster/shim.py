@@ -17,7 +17,8 @@ import sys
 import time
 from contextlib import suppress
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_LINE = 16384
 _prctl = ctypes.CDLL(None).prctl
 

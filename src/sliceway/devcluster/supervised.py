@@ -10,6 +10,7 @@ from pathlib import Path
 
 import aiohttp
 
+from sliceway import backoff
 from sliceway.api.errors import SlicewayError
 from sliceway.devcluster.folder import Folder
 from sliceway.devcluster.process import Process, StartError
@@ -22,8 +23,11 @@ _STOP_SECONDS = 10.0
 
 
 class SupervisedService:
+    """Starts a service, waits until it is ready, and restarts it if it exits."""
+
     def __init__(self, service: Service, folder: Folder) -> None:
-        self._service, self._folder = service, folder
+        self._service = service
+        self._folder = folder
         self._process: Process | None = None
         self._restarts: asyncio.Task[None] | None = None
         folder.log(service.name).write_bytes(b"")
@@ -35,7 +39,8 @@ class SupervisedService:
     async def start(self) -> None:
         """Returns once it is ready. From then on it is started again whenever it ends."""
         await self.launch()
-        name, deadline = self._service.name, time.monotonic() + _READY_SECONDS
+        name = self._service.name
+        deadline = time.monotonic() + _READY_SECONDS
         while not await self._is_ready():
             assert self._process
             if not self._process.running and not self._restarts:
@@ -84,13 +89,13 @@ class SupervisedService:
             raise SlicewayError(f"cannot start {service.name}: {error}") from error
 
     async def _keep_running(self) -> None:
-        pause = 0.25
+        failures = 0
         while self._process:
             began = time.monotonic()
             code = await self._process.wait()
-            pause = 0.25 if time.monotonic() - began > 10 else min(2 * pause, 5.0)
+            failures = 1 if time.monotonic() - began > 10 else failures + 1
             log.warning("%s exited with code %d; starting it again", self._service.name, code)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(backoff.delay(failures, first=0.25, longest=5))
             await self._spawn()
 
     async def _is_ready(self) -> bool:

@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
+    """Brings the cluster up in order, then answers `DevCluster` on the control socket."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._settings = folder.read_settings()
@@ -41,7 +43,8 @@ class Supervisor:
 
     async def run(self) -> None:
         """Runs the cluster until cancelled."""
-        folder, settings = self._folder, self._settings
+        folder = self._folder
+        settings = self._settings
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._stop_services)
             _report(progress="Starting etcd and kube-apiserver")

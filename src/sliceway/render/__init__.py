@@ -1,1 +1,1 @@
-"""From a job's spec to what its pods and workers are given. It does no I/O."""
+"""Works out a job's pod template, resources and environment variables from its spec. It does no I/O."""

@@ -80,6 +80,8 @@ class _VolumeAffinity(PartialObject, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class AdmittedPod:
+    """What a worker pod requires of its host and counts against its namespace."""
+
     constraints: Constraints
     quota_usage: QuotaUsage  # of one slice
     priority_class: str | None

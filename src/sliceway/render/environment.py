@@ -60,6 +60,8 @@ class Program:
 
 @dataclass(frozen=True, slots=True)
 class UltraServerPlace:
+    """A host's place in a Trn2 UltraServer, in the Neuron runtime's terms."""
+
     mode: int  # Neuron's code for the group, which is not its size
     server: str
     node: str
@@ -67,6 +69,8 @@ class UltraServerPlace:
 
 @dataclass(frozen=True, slots=True)
 class Peer:
+    """One host of a gang."""
+
     address: str  # an IP address or, without an agent, a DNS name
     ultraserver: UltraServerPlace | None = None
 
@@ -130,7 +134,9 @@ class Gang:
         return self.program.workers_per_host > 1 or self.program.tpu_type.startswith("tpu7x")
 
     def _for_framework(self) -> dict[str, str]:
-        program, world, port = self.program, str(self._world), str(self.port)
+        program = self.program
+        world = str(self._world)
+        port = str(self.port)
         env = {}
         if program.framework == "JAX":
             env["JAX_COORDINATOR_ADDRESS"] = _endpoint(self._first, self.port)

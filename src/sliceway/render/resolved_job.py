@@ -1,4 +1,4 @@
-"""What does not change about a job: its shape, its template, and what its workers are told."""
+"""The parts of a job that cannot be edited: its shape, its template, and its workers' variables."""
 
 import hashlib
 import zlib
@@ -23,12 +23,16 @@ from sliceway.topology.shape import Shape, Vendor
 
 # Rank 0's ports differ between jobs and attempts, so that a worker left over from an earlier attempt
 # cannot join a later one. They lie below the NodePort and ephemeral ranges.
-FIRST_PORT, PORT_RANGES, PORTS_PER_ATTEMPT = 12000, 1000, 8
+FIRST_PORT = 12000
+PORT_RANGES = 1000
+PORTS_PER_ATTEMPT = 8
 ULTRASERVER_MODES = "neuron.amazonaws.com/ultraserver-mode"
 
 
 @dataclass(frozen=True, slots=True)
 class ResolvedJob:
+    """A job's spec with its accelerator looked up and its template checked."""
+
     uid: str
     namespace: str
     name: str
@@ -69,11 +73,11 @@ class ResolvedJob:
         return self.program.worker_variables(slices, self.compile_dir(slices), self.checkpoint_dir)
 
     def suffix(self, about: str = "") -> str:
-        """Keeps names apart from those of an earlier job that had the same name."""
+        """A short hash for the names of pods and Services, so that a later job of this name gets others."""
         return hashlib.sha256(f"{self.uid}/{about}".encode()).hexdigest()[:5]
 
     def compile_dir(self, slices: int) -> str | None:
-        """One folder for each namespace and each thing that makes a compiled program stale."""
+        """The compile cache's folder. Its name hashes all that would make a compiled program stale."""
         compile_spec = self.spec.compile
         if compile_spec is None or not compile_spec.cache_dir:
             return None
@@ -114,6 +118,7 @@ class ResolvedJob:
 def resolve(
     uid: str, namespace: str, name: str, spec: MultisliceJobSpec, catalogue: Catalogue
 ) -> ResolvedJob:
+    """Raises InputError for an unknown accelerator or a bad template."""
     shape = catalogue.shape(spec.accelerator)
     family = catalogue.family(shape.family)
     template = templates.read(spec, shape, family)

@@ -18,6 +18,8 @@ from sliceway.topology.shape import Shape
 
 @dataclass(frozen=True, slots=True)
 class Template:
+    """A pod template that has passed the controller's own checks, with nulls removed."""
+
     metadata: Json
     spec: Json
     workers: tuple[int, ...]  # indexes into the containers

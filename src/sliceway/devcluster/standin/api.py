@@ -1,4 +1,4 @@
-"""The stand-in nodes' requests, which outlast the API server's absence as a kubelet's do."""
+"""The stand-in nodes' requests to the API server, which are retried as a kubelet's are."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from sliceway import backoff
 from sliceway.api.names import format_time
 from sliceway.kube.errors import ApiError
 
@@ -15,12 +16,14 @@ log = logging.getLogger(__name__)
 
 
 class RetryingRequests:
+    """Sends a limited number of requests at a time, and retries while the API server is away."""
+
     def __init__(self, at_once: int) -> None:
         self._slots = asyncio.Semaphore(at_once)
 
     async def send(self, request: Callable[[], Awaitable[T]], alive: asyncio.Event | None = None) -> T | None:
         """Tries until there is an answer, and only while `alive`. None means a refusal, such as "gone"."""
-        pause = 0.1
+        tries = 0
         while True:
             if alive:
                 await alive.wait()
@@ -34,8 +37,8 @@ class RetryingRequests:
                     if error.status not in (404, 409):
                         log.warning("refused: %s", error)
                     return None
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, 2.0)
+            tries += 1
+            await asyncio.sleep(backoff.delay(tries, first=0.1, longest=2))
 
 
 def now() -> str:

@@ -15,8 +15,12 @@ _RETRY_SECONDS = 0.5
 
 
 class Binder:
+    """Binds each waiting pod to the first node that fits, or marks it Unschedulable."""
+
     def __init__(self, client: Client, requests: RetryingRequests, hosts: Mapping[str, StandInNode]) -> None:
-        self._client, self._requests, self._hosts = client, requests, hosts
+        self._client = client
+        self._requests = requests
+        self._hosts = hosts
         self._waiting: dict[str, Pod] = {}  # by UID, oldest first
         self._specs: dict[str, Json] = {}
         self._marked_unschedulable: set[str] = set()  # those whose status says that they fit nowhere
@@ -30,14 +34,14 @@ class Binder:
         self._work.set()
 
     def remove(self, pod: Pod) -> None:
-        """It is bound or gone."""
+        """Stop trying to bind a pod that is bound or gone."""
         uid = pod.metadata.uid
         self._waiting.pop(uid, None)
         self._specs.pop(uid, None)
         self._marked_unschedulable.discard(uid)
 
     def forget_assumed(self, pod: Pod) -> None:
-        """Its node has admitted or refused it, or it is gone."""
+        """Stop reserving room for a pod that its node has admitted or refused, or that is gone."""
         self._assumed.get(pod.spec.node_name, {}).pop(pod.metadata.uid, None)
 
     async def run(self) -> None:
@@ -49,7 +53,8 @@ class Binder:
                 await self._try(pod)
 
     async def _try(self, pod: Pod) -> None:
-        client, uid = self._client, pod.metadata.uid
+        client = self._client
+        uid = pod.metadata.uid
         path = paths.pods(pod.metadata.namespace, pod.metadata.name)
         if (spec := self._specs.get(uid)) is None:
             whole = await self._requests.send(lambda: client.get(path))

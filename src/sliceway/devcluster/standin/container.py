@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from sliceway import backoff
 from sliceway.api.errors import SlicewayError
 from sliceway.devcluster.process import Process, StartError
 from sliceway.devcluster.standin import logs
@@ -12,16 +13,21 @@ from sliceway.devcluster.standin.api import now
 from sliceway.devcluster.standin.sandbox import Sandbox
 from sliceway.kube.client import Json
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 30.0
 _CONFIG_RETRY = 1.0
 
 
 class Container:
+    """Runs a container's command as a local process, and keeps its status for the pod."""
+
     def __init__(self, spec: Json, restart_policy: str, folder: Path, on_change: Callable[[], None]) -> None:
         self.name: str = spec["name"]
         self.started = asyncio.Event()
         self.restarts = 0
-        self._spec, self._restart_policy, self._folder = spec, restart_policy, folder
+        self._spec = spec
+        self._restart_policy = restart_policy
+        self._folder = folder
         self._on_change = on_change
         self._state: Json = {"waiting": {"reason": "PodInitializing"}}
         self._last_state: Json = {}
@@ -58,7 +64,6 @@ class Container:
 
     async def run(self, sandbox: Sandbox) -> None:
         """Returns when it has ended and will not be restarted."""
-        backoff = _FIRST_BACKOFF
         while not self._stopping.is_set():
             try:
                 ended = await self._run_once(sandbox)
@@ -73,9 +78,9 @@ class Container:
             )
             if wanted and not self._stopping.is_set():
                 self._last_state = {"terminated": ended}
-                self._set("waiting", reason="CrashLoopBackOff", message=f"back-off {backoff:g}s")
-                await self._pause(backoff)
-                backoff = min(2 * backoff, _LONGEST_BACKOFF)
+                seconds = backoff.delay(self.restarts + 1, _FIRST_BACKOFF, _LONGEST_BACKOFF)
+                self._set("waiting", reason="CrashLoopBackOff", message=f"back-off {seconds:g}s")
+                await self._pause(seconds)
             if not wanted or self._stopping.is_set():
                 self._set("terminated", **ended)
                 return
@@ -100,7 +105,8 @@ class Container:
         launch = await sandbox.prepare(self._spec)
         if self._stopping.is_set():
             return None
-        log, times = self.log(self.restarts), {"startedAt": now()}
+        log = self.log(self.restarts)
+        times = {"startedAt": now()}
         try:
             self._process = await Process.start(launch.argv, launch.env, launch.cwd, log, stamped=True)
         except StartError as error:

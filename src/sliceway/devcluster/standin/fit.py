@@ -17,6 +17,8 @@ _PORT = "port:"
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """Why a node rejected or ended a pod, as the pod's `status.reason` and `status.message`."""
+
     reason: str
     message: str
 

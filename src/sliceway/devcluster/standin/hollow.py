@@ -44,7 +44,8 @@ class HollowPod(PodWorker):
 
     async def _run(self) -> bool:
         assert isinstance(self.pod, PodWithEnv)
-        metadata, agents = self.pod.metadata, self._shared.agents
+        metadata = self.pod.metadata
+        agents = self._shared.agents
         for container in self.pod.spec.containers:
             env = {variable.name: variable.value for variable in container.env}
             if env.get("SLICEWAY_MODE") == "compile":

@@ -35,7 +35,8 @@ CPU_NODE = "dev-cpu"
 _VERSION = f"v{KUBERNETES}.0-stand-in"
 _CPU_RESOURCES = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods": "1000"}
 _READY = ("True", "KubeletReady", "kubelet is posting ready status")
-_CREATES_AT_ONCE, _REQUESTS_AT_ONCE = 32, 16
+_CREATES_AT_ONCE = 32
+_REQUESTS_AT_ONCE = 16
 
 
 class _NodeInfo(PartialObject, frozen=True):
@@ -51,8 +52,11 @@ class _Node(Node, frozen=True):
 
 
 class Kubelets:
+    """Registers the fleet's nodes, and starts a `PodWorker` for each pod that is bound to one."""
+
     def __init__(self, client: Client, folder: Folder, settings: ClusterSettings) -> None:
-        self._client, self._settings = client, settings
+        self._client = client
+        self._settings = settings
         self.agents = Agents()
         self._shared = SharedResources(
             client,
@@ -70,9 +74,7 @@ class Kubelets:
         self._nodes = Watch(client, paths.nodes(), _Node, self._node_changed, self._node_deleted)
         view = PodWithEnv if settings.hollow else Pod
         self._pods = Watch[Pod](client, paths.pods(), view, self._pod_changed, self._pod_deleted)
-        self._pods_of_unknown_nodes: defaultdict[str, dict[str, Pod]] = defaultdict(
-            dict
-        )  # bound to no node of ours
+        self._pods_of_unknown_nodes: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._power_offs: dict[str, asyncio.Task[Any]] = {}  # by node
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -211,7 +213,8 @@ class Kubelets:
     def _node_changed(self, node: _Node) -> None:
         name = node.metadata.name
         if host := self._hosts.get(name):
-            before, host.node = host.node, node
+            before = host.node
+            host.node = node
             if node.spec.taints != before.spec.taints and any(
                 t.effect == "NoExecute" for t in node.spec.taints
             ):
@@ -231,7 +234,8 @@ class Kubelets:
 
     async def _adopt(self, host: StandInNode) -> None:
         """Completes the status of a node that a user made."""
-        node, status = host.node, self._addresses_and_version(host.ip)
+        node = host.node
+        status = self._addresses_and_version(host.ip)
         status["capacity"] = _CPU_RESOURCES | node.status.capacity
         status["allocatable"] = _CPU_RESOURCES | node.status.allocatable
         if not node.status.conditions:
@@ -250,7 +254,8 @@ class Kubelets:
             self._shared.addresses.give_back(host.ip)
 
     def _pod_changed(self, pod: Pod) -> None:
-        name, uid = pod.spec.node_name, pod.metadata.uid
+        name = pod.spec.node_name
+        uid = pod.metadata.uid
         if not name:
             if self._settings.scheduler and not pod.finished and not pod.metadata.deletion_timestamp:
                 self._binder.add(pod)

@@ -19,6 +19,8 @@ _POLL_SECONDS = 0.05
 
 
 class Logged(Protocol):
+    """A container whose output is in one file for each of its runs."""
+
     restarts: int
 
     @property
@@ -31,8 +33,11 @@ Finder = Callable[[str, str, str], Logged | None]
 
 
 class LogServer:
+    """Serves `/containerLogs` for all stand-in nodes, on one loopback port."""
+
     def __init__(self, pki: Path, find: Finder) -> None:
-        self._pki, self._find = pki, find
+        self._pki = pki
+        self._find = find
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._socket.getsockname()[1]
         app = web.Application()
@@ -52,7 +57,8 @@ class LogServer:
         await self._runner.cleanup()
 
     async def _logs(self, request: web.Request) -> web.StreamResponse:
-        names, query = request.match_info, request.query
+        names = request.match_info
+        query = request.query
         container = self._find(names["namespace"], names["pod"], names["container"])
         if container is None:
             return web.Response()
@@ -77,7 +83,8 @@ class LogServer:
                 more = query.get("follow") == "true" and container.running and container.restarts == run
                 *records, unfinished = (unfinished + file.read()).split(b"\n")
                 text = _text(deque(records, tail), since, query.get("timestamps") == "true")[:room]
-                tail, room = None, room - len(text)
+                tail = None
+                room = room - len(text)
                 if text:
                     await response.write(text)
                 if not more:
@@ -98,7 +105,8 @@ def last_words(log: Path) -> str:
 
 
 def _text(records: Iterable[bytes], since: float, timestamps: bool) -> bytes:
-    pieces, continued = [], False
+    pieces = []
+    continued = False
     for record in records:
         stamp, tag, line = record.split(b" ", 2)
         seconds, nanoseconds = divmod(int(stamp), 10**9)

@@ -12,7 +12,8 @@ _AWS_TAINT = "aws-node-termination-handler/scheduled-maintenance"
 async def set_notice(client: Client, name: str, announced: bool) -> None:
     while True:
         node = await client.get(paths.nodes(name))
-        labels, taints = node["metadata"].get("labels", {}), node["spec"].get("taints", [])
+        labels = node["metadata"].get("labels", {})
+        taints = node["spec"].get("taints", [])
         on_aws = any("k8s.aws/" in key or "amazonaws.com/" in key for key in labels)
         wanted: list[Json] = [taint for taint in taints if taint["key"] not in (_GKE_TAINT, _AWS_TAINT)]
         if announced:

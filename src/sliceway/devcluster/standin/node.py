@@ -12,6 +12,8 @@ from sliceway.kube.objects import Node
 
 @dataclass(slots=True)
 class StandInNode:
+    """A Node as last seen in the API, and what only its kubelet knows."""
+
     node: Node
     ip: str
     # Clear while its kubelet is dead, when it tells the API server nothing.

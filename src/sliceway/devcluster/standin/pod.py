@@ -1,4 +1,4 @@
-"""One pod's worker on a stand-in node: admitted, run, stopped, reported and finally deleted."""
+"""Runs one pod on a stand-in node: admits it, starts and stops it, writes its status, and deletes it."""
 
 import asyncio
 import logging
@@ -37,15 +37,18 @@ class PodWorker(ABC):
     """What a kubelet does for any pod, whatever stands in for its containers."""
 
     def __init__(self, shared: SharedResources, host: StandInNode, pod: Pod) -> None:
-        self.host, self.pod = host, pod
+        self.host = host
+        self.pod = pod
         self._shared = shared
         self._path = paths.pods(pod.metadata.namespace, pod.metadata.name)
         self._loop = asyncio.get_running_loop()
         self._ip = ""
-        self._start_time, self._began = "", math.inf
+        self._start_time = ""
+        self._began = math.inf
         self._phase = "Pending"
         self._failure: fit.Refusal | None = None  # why the node ended it
-        self._stopping, self._deleted = asyncio.Event(), asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._deleted = asyncio.Event()
         self._gone = False
         self._deadline: asyncio.TimerHandle | None = None
         self._transitions: dict[tuple[str, bool], str] = {}
@@ -59,16 +62,15 @@ class PodWorker(ABC):
                 await self._admit_and_run()
         except Exception as error:
             log.exception("pod %s could not be run", self.pod.metadata.name)
-            self._phase, self._failure = (
-                "Failed",
-                fit.Refusal("Error", f"the stand-in node failed: {error!r}"),
-            )
+            self._phase = "Failed"
+            self._failure = fit.Refusal("Error", f"the stand-in node failed: {error!r}")
             await self._report()
 
         await self._deleted.wait()
         # With no grace left, the API server removes it unasked.
         if not self._gone and self.pod.metadata.deletion_grace_period_seconds:
-            client, uid = self._shared.client, self.pod.metadata.uid
+            client = self._shared.client
+            uid = self.pod.metadata.uid
             await self._shared.requests.send(lambda: client.delete(self._path, uid, 0), self.host.alive)
         self._clean_up()
 
@@ -83,7 +85,7 @@ class PodWorker(ABC):
             self._deadline = self._loop.call_at(self._began + pod.spec.active_deadline_seconds, self._expire)
 
     def node_failed(self) -> None:
-        """Its node has died."""
+        """Kills the pod. Its status is written only when the node is repaired."""
         if self.host.held.pop(self.pod.metadata.uid, None) is not None:
             self._failure = fit.Refusal("NodeLost", "The node failed while the pod was running")
             self._stop(0)
@@ -101,20 +103,22 @@ class PodWorker(ABC):
         return math.inf
 
     def forget(self) -> None:
-        """It is no longer in the API."""
+        """Kills the pod, which is no longer in the API."""
         self._gone = True
         self.host.held.pop(self.pod.metadata.uid, None)
         self._deleted.set()
         self._stop(0)
 
     async def _admit_and_run(self) -> None:
-        wanted, uid = fit.requests(self.pod), self.pod.metadata.uid
+        wanted = fit.requests(self.pod)
+        uid = self.pod.metadata.uid
         refusal = await self._mismatch() or fit.shortage(wanted, self.host, self.host.held.values())
         if self.host.shutting_down:
             refusal = fit.Refusal("NodeShutdown", "Pod was rejected as the node is shutting down.")
         if self._stopping.is_set():
             return
-        self._start_time, self._began = now(), self._loop.time()
+        self._start_time = now()
+        self._began = self._loop.time()
         if refusal:
             self._phase = "Failed"
             self._failure = fit.Refusal(refusal.reason, f"Pod was rejected: {refusal.message}")
@@ -230,7 +234,8 @@ class ProcessPod(PodWorker):
         return fit.mismatch(whole["spec"], self.host.node, ("NoExecute",))
 
     async def _run(self) -> bool:
-        shared, spec = self._shared, self._whole["spec"]
+        shared = self._shared
+        spec = self._whole["spec"]
         sandbox = Sandbox(
             shared.client,
             self._whole,

@@ -37,16 +37,23 @@ class ConfigError(SlicewayError):
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """A container's command, variables and working directory, ready to run."""
+
     argv: list[str]
     env: dict[str, str]
     cwd: Path
 
 
 class Sandbox:
+    """Resolves a pod's volumes and variables for each of its containers."""
+
     def __init__(
         self, client: Client, pod: Json, host: StandInNode, ip: str, folder: Path, ram: Path, claims: Path
     ) -> None:
-        self._client, self._pod, self._host, self._ip = client, pod, host, ip
+        self._client = client
+        self._pod = pod
+        self._host = host
+        self._ip = ip
         self._folder = folder
         self._ram = ram
         self._claims = claims
@@ -168,7 +175,8 @@ class Sandbox:
         volumes = {volume["name"]: volume for volume in self._pod["spec"].get("volumes", ())}
         moves = {}
         for mount in container.get("volumeMounts", ()):
-            volume, seen_at = volumes[mount["name"]], Path(mount["mountPath"])
+            volume = volumes[mount["name"]]
+            seen_at = Path(mount["mountPath"])
             if "emptyDir" in volume and seen_at.is_dir():  # such as /tmp and /dev/shm
                 continue
             real = await self._volume(volume, container) / mount.get("subPath", "")
@@ -180,7 +188,8 @@ class Sandbox:
 
     async def _volume(self, volume: Json, container: Json) -> Path:
         if source := volume.get("hostPath"):
-            path, kind = Path(source["path"]), source.get("type", "")
+            path = Path(source["path"])
+            kind = source.get("type", "")
             if kind == "FileOrCreate":
                 path.touch()
             elif kind in ("", "DirectoryOrCreate") and not path.exists():
