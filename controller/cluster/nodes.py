@@ -142,10 +142,13 @@ class Nodes:
         if not reading.in_outage:
             self._end_outage(name)
         elif name not in self._outages:
-            self._outages[name] = asyncio.get_running_loop().call_later(OUTAGE_SECONDS, self._outlasted, name)
+            self._time_outage(name)
         if reading.host and reading.host != self.hosts.get(name):
             self.hosts[name] = reading.host
             self._publish(name)
+
+    def _time_outage(self, name: str) -> None:
+        self._outages[name] = self._driver.guard.call_later(OUTAGE_SECONDS, lambda: self._outlasted(name))
 
     def _outlasted(self, name: str) -> None:
         self._outages[name] = None
@@ -156,7 +159,7 @@ class Nodes:
     def _release_if_idle(self, name: str) -> None:
         """A host whose domain label is gone for good leaves that domain once no gang runs on it."""
         if self._driver.core.gangs_on(name):
-            self._outages[name] = asyncio.get_running_loop().call_later(OUTAGE_SECONDS, self._outlasted, name)
+            self._time_outage(name)
         else:
             self._read(name, None)
 

@@ -1,6 +1,5 @@
 """A job's compile pods. They take no chips, and kube-scheduler places them."""
 
-import asyncio
 import itertools
 from functools import partial
 
@@ -119,7 +118,8 @@ class CompilePods:
         seconds = backoff.delay(max(0, self._replacements - 1), FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         self._replacements += 1
         write = partial(self._create, size, name)
-        asyncio.get_running_loop().call_later(seconds, self._context.writer.submit, self._job_id, write)
+        submit = partial(self._context.writer.submit, self._job_id, write)
+        self._context.driver.guard.call_later(seconds, submit, self._job_id)
 
     def _finish(self, size: int, error: str) -> None:
         self._report_delay("")

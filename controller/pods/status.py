@@ -1,5 +1,7 @@
 """What a pod's status says has happened to it."""
 
+from sliceway.kube import paths
+from sliceway.kube.client import Client
 from sliceway.kube.objects import Pod, Terminated
 from sliceway.scheduler.coordination.reports import ContainerExit, Disruption, PodStatus
 
@@ -74,3 +76,17 @@ def pending_reason(pod: Pod) -> str | None:
         if condition.type == "PodScheduled" and condition.status == "False":
             return f"pod {pod.metadata.name} cannot be scheduled: {condition.message}"[:_LONGEST_REASON]
     return None
+
+
+async def latest_warning(client: Client, pod: Pod) -> str | None:
+    """The last Warning Event about a pod.
+
+    The kubelet reports a volume that it cannot mount, such as a missing Secret, only in an Event. The pod's
+    status just says ContainerCreating.
+    """
+    selector = f"involvedObject.uid={pod.metadata.uid},type=Warning"
+    found = await client.get(paths.events(pod.metadata.namespace), fieldSelector=selector)
+    last = max(found["items"], key=lambda each: each.get("lastTimestamp") or "", default=None)
+    if last is None:
+        return None
+    return f"pod {pod.metadata.name}: {last.get('reason', '')}: {last.get('message', '')}"[:_LONGEST_REASON]
