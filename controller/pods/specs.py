@@ -72,7 +72,7 @@ def dns_name(job: ResolvedJob, slice_index: int, host_index: int) -> str:
 
 
 def service(job: ResolvedJob, slice_index: int) -> Json:
-    """A headless Service. There is one for each slice, because cluster DNS limits the records of one Service."""
+    """A headless Service for one slice, because cluster DNS limits the records of one Service."""
     name = service_name(job, slice_index)
     selector = {names.JOB_UID_LABEL: job.uid, names.SLICE_INDEX_LABEL: str(slice_index)}
     return {
