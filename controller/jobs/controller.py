@@ -36,15 +36,16 @@ class JobController:
     def __init__(self, context: Context, priorities: Priorities) -> None:
         self._context = context
         self._priorities = priorities
-        self._validator = DryRunValidator(context.client)
+        self._validator = DryRunValidator(context.client, context.nodes)
         self._handlers: dict[str, JobSpecHandler] = {}
         self._reconcilers: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
         self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
         self._terminated: set[tuple[str, bool]] = set()  # pods' UIDs, and whether they were to be kept
+        self._reissued: list[act.Action] = []  # what the last leader may have left undone
         self._folder_writers = FolderWriters(context.driver.tell)
 
     def take_over(self, jobs: list[JobObject], pods: list[Pod]) -> None:
-        """Rebuilds everything from the lists, and then lets the core decide."""
+        """Rebuilds everything from the lists. Nothing is decided until `start`."""
         driver, working_for = self._context.driver, self._context.guard.working_for
         by_age = sorted(
             jobs, key=lambda job: (job.metadata.creation_timestamp, int(job.metadata.resource_version))
@@ -57,7 +58,10 @@ class JobController:
         recorded = [
             (uid, each.core_spec(), each.record) for uid, each in self._handlers.items() if each.record
         ]
-        actions = driver.core.take_over(recorded, time.time())
+        for uid, spec, record in recorded:
+            with working_for(uid):
+                self._context.nodes.recall(spec.shape, [*record.slices, *record.spares])
+        self._reissued = driver.core.take_over(recorded, time.time())
         pods_of = defaultdict(list)
         for pod in pods:
             pods_of[self._owner(pod), pod.metadata.namespace].append(pod)
@@ -75,7 +79,14 @@ class JobController:
                     handler.resume()
                 else:
                     handler.submit()
-        driver.start(actions)
+
+    async def start(self) -> None:
+        """Lets the core decide, once the dry runs have said again what each job's pods need."""
+        await self._validator.settled()
+        for uid, handler in self._handlers.items():
+            with self._context.guard.working_for(uid):
+                handler.hold_if_unchecked()
+        self._context.driver.start(self._reissued)
 
     def find_pod(self, hello: pb.Hello) -> tuple[WorkerGroup, PodKey] | None:
         """The job's agents and the pod that an agent names, if that very pod is in the job's placement."""

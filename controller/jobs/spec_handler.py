@@ -62,6 +62,7 @@ class JobSpecHandler:
         self._already_over = False  # it has finished, and there is no record to give the core
         self._last_priority = (0, True)  # value, and whether it preempts; kept if its class is deleted
         self._refusals = 0
+        self._edit_problem = ""  # the last reason given for not applying a running job's new class
         self._task: asyncio.Task[None] | None = None
         self._read()
 
@@ -79,7 +80,9 @@ class JobSpecHandler:
         factory = self._factory
         if factory is None or self._spec is None:
             return parsing.placeholder_spec(self._latest, self._context.catalogue)
-        priority_class = factory.priority_class
+        # An edit of the class counts only once a dry run has passed with it, as a submission's would.
+        admitted = factory.admitted
+        priority_class = admitted.priority_class
         if (value := self._priorities.value(priority_class)) is not None:
             self._last_priority = (value, self._priorities.preempts(priority_class))
         priority, preempts = self._last_priority
@@ -90,7 +93,7 @@ class JobSpecHandler:
             namespace=metadata.namespace,
             priority=priority,
             preempts=preempts,
-            constraints=factory.job.template.constraints,
+            constraints=admitted.constraints,
             grace=factory.job.template.grace,
             checkpoint_folder=factory.checkpoint_folder,
         )
@@ -121,6 +124,12 @@ class JobSpecHandler:
             self._start_checks()
         else:
             self._context.driver.tell(ev.Rejected(self.uid, self._invalid))
+
+    def hold_if_unchecked(self) -> None:
+        """After a change of leader: do not place a job whose dry run is still unanswered."""
+        job = self._view() if self._factory and not self._factory.checked else None
+        if job and not (job.finished or job.slices or job.hold):
+            self._context.driver.tell(ev.AdmissionGated(self.uid, "its pods are being checked"))
 
     # Changes.
 
@@ -291,21 +300,28 @@ class JobSpecHandler:
 
         Returns what is wrong, if anything, and how soon the answer may change although nothing is.
         """
-        assert self._factory is not None
+        factory = self._factory
+        assert factory is not None
         tell = self._context.driver.tell
-        result = await self._validator.vet(self._factory)
-        self._factory.through_scheduler = self._factory.job.template.needs_scheduler or result.unbound_claims
+        job = self._view()
+        result = await self._validator.vet(factory, len(job.slices) + len(job.spares) if job else 0)
         problem = self._missing_class() or result.problem
         self._send_spec()
         job = self._view()
         if job is None:
             self._enter(hold=problem)
         elif job.slices and not job.hold:
-            return "", None  # a job that has its pods is not stopped for what would refuse new ones
+            # A job that has its pods is not stopped for what would refuse new ones.
+            edit_refused = factory.priority_class != factory.admitted_class
+            if edit_refused and problem and problem != self._edit_problem:
+                message = f"spec.priorityClassName: {problem}"
+                self._context.recorder.record(self._status.reference, "EditIgnored", message, warning=True)
+            self._edit_problem = problem
+            return (problem if edit_refused or not factory.checked else ""), result.recheck_in
         else:
             problem = problem or self._status.refusal
             if problem != job.hold:
                 tell(ev.AdmissionGated(self.uid, problem))
         if result.final:
             tell(ev.Rejected(self.uid, result.problem))
-        return problem, None
+        return problem, result.recheck_in

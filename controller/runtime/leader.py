@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from sliceway.api import names
 from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.cluster.queues import QueueObject, Queues
+from sliceway.controller.cluster.resource_quotas import QuotaObject
 from sliceway.controller.config import Config
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator import credentials, service
@@ -28,8 +29,8 @@ from sliceway.scheduler.actions import Action
 
 log = logging.getLogger(__name__)
 
-Watched = JobObject | Pod | Node | QueueObject | PriorityClass
-T = TypeVar("T", JobObject, Pod, Node, QueueObject, PriorityClass)
+Watched = JobObject | Pod | Node | QueueObject | QuotaObject | PriorityClass
+T = TypeVar("T", JobObject, Pod, Node, QueueObject, QuotaObject, PriorityClass)
 CONCURRENT_STATUS_WRITES = 16
 
 
@@ -85,7 +86,7 @@ class _Term:
         context = self._context
         jobs = self.jobs
 
-        # 1. List everything. Nodes, queues and priority classes reach the core as they arrive.
+        # 1. List everything. All but jobs and pods reach the core as they arrive.
         job_watch = self._watch(paths.jobs(), JobObject, jobs.changed, jobs.removed)
         pod_watch = self._watch(paths.pods(), Pod, jobs.pod_changed, jobs.pod_removed)
         watches: list[Watch[Any]] = [
@@ -107,6 +108,7 @@ class _Term:
             context.guard.fail(error, error.job)
         context.guard.check()
         self._rebuilt = True
+        await jobs.start()
 
         # 3. Serve.
         context.metrics.driver = context.driver

@@ -100,9 +100,9 @@ class Manager:
                 raise LeadershipLost("the lease ran out")
         except* (LeadershipLost, SlicewayError) as errors:
             log.warning("no longer leading: %s", _first(errors))
-        except* Exception:
+        except* Exception as errors:
             self._metrics.internal_errors.inc()
-            log.exception("starting afresh from the API after an internal error")
+            log.error("starting afresh from the API after an internal error", exc_info=_first(errors))
             failed = True
         self._serving.clear()
         return failed
