@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from sliceway.controller.runtime.error_guard import ErrorGuard
-from sliceway.scheduler import Scheduler, TakeoverError
+from sliceway.scheduler import JobError, Scheduler
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action
 
@@ -104,7 +104,7 @@ class Driver:
             if (deadline := self._core.next_deadline()) is not None:
                 self._wake_in(deadline - now)
             self._deliver(actions, self._core.take_changed())
-        except TakeoverError as error:
+        except JobError as error:
             self.guard.fail(error, error.job)
         except Exception as error:
             # The error names no job. If just one has brought the core something new, it is the suspect.

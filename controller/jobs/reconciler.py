@@ -174,7 +174,7 @@ class JobReconciler:
 
     def _without_unrecorded(self, job: JobView, actions: list[act.Action]) -> list[act.Action]:
         """The API server refuses the job's status. The job may still stop and give its chips back."""
-        safe = [action for action in actions if not isinstance(action, _NEED_A_RECORD)]
+        safe: list[act.Action] = [action for action in actions if not isinstance(action, _NEED_A_RECORD)]
         held_back = [action for action in actions if isinstance(action, _NEED_A_RECORD)]
         self._unrecorded = _still_wanted(self._unrecorded + held_back, safe)
         if self._unrecorded or job.stage in (Stage.QUEUED, Stage.LAUNCHING):

@@ -94,6 +94,7 @@ class JobSpecHandler:
             priority=priority,
             preempts=preempts,
             constraints=admitted.constraints,
+            quota_usage=admitted.quota_usage,
             grace=factory.job.template.grace,
             checkpoint_folder=factory.checkpoint_folder,
         )

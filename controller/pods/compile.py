@@ -5,8 +5,8 @@ from functools import partial
 
 from sliceway import backoff
 from sliceway.controller.context import Context
-from sliceway.controller.pods import slot as pod_status
 from sliceway.controller.pods import specs
+from sliceway.controller.pods import status as pod_status
 from sliceway.controller.pods.specs import PodFactory
 from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths

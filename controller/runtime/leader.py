@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sliceway.api import names
+from sliceway.controller.cluster import resource_quotas
 from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.cluster.queues import QueueObject, Queues
 from sliceway.controller.cluster.resource_quotas import QuotaObject
@@ -24,7 +25,7 @@ from sliceway.kube.client import Client
 from sliceway.kube.objects import Node, Pod
 from sliceway.kube.priority_classes import Priorities, PriorityClass
 from sliceway.kube.watch import Watch
-from sliceway.scheduler import Scheduler, TakeoverError
+from sliceway.scheduler import JobError, Scheduler
 from sliceway.scheduler.actions import Action
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,7 @@ class _Term:
     async def start(self, serving: asyncio.Event) -> None:
         context = self._context
         jobs = self.jobs
+        quotas = context.nodes.quotas
 
         # 1. List everything. All but jobs and pods reach the core as they arrive.
         job_watch = self._watch(paths.jobs(), JobObject, jobs.changed, jobs.removed)
@@ -93,6 +95,7 @@ class _Term:
             job_watch,
             pod_watch,
             self._watch(paths.nodes(), Node, context.nodes.changed, context.nodes.removed),
+            self._watch(resource_quotas.PATH, QuotaObject, quotas.changed, quotas.removed),
             self._watch(paths.queues(), QueueObject, self._queues.changed, self._queues.removed),
             self._watch(paths.priority_classes(), PriorityClass, self._class_changed, self._class_removed),
         ]
@@ -104,7 +107,7 @@ class _Term:
         # 2. Rebuild the jobs from their records and their pods.
         try:
             jobs.take_over(self._trusted(job_watch), self._trusted(pod_watch))
-        except TakeoverError as error:
+        except JobError as error:
             context.guard.fail(error, error.job)
         context.guard.check()
         self._rebuilt = True
