@@ -34,7 +34,7 @@ def pods_of(manifest: Json, slices: list[list[str]]) -> list[Json]:
     return [factory.worker_pod(seat) for seat in seats]
 
 
-class SlicePhase:
+class Pods:
     """Those of one job on the whole fleet."""
 
     def __init__(self, hosts: int) -> None:
@@ -52,7 +52,7 @@ class SlicePhase:
 
 
 async def recreate(hosts: int, report: Report) -> Cost:
-    pods = SlicePhase(hosts)
+    pods = Pods(hosts)
     async with rig(fleet(hosts), controller=False) as bench:
         # Agents that looked for a coordinator in vain would only slow the baseline down.
         bench.cluster.wire_agents("none")

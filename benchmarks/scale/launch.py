@@ -18,7 +18,7 @@ async def compare(hosts: int, report: Report) -> float:
     """Returns the bare client's seconds."""
     floor, ours = [], []
     for _ in range(ROUNDS):
-        floor.append(await _launch(hosts, bare.SlicePhase(hosts)))
+        floor.append(await _launch(hosts, bare.Pods(hosts)))
         report.cost("Bare client, creating the pods", floor[-1])
         ours.append(await _launch(hosts, None))
         report.cost("Sliceway, from kubectl apply to the last pod bound", ours[-1])
@@ -28,7 +28,7 @@ async def compare(hosts: int, report: Report) -> float:
     return bare_seconds
 
 
-async def _launch(hosts: int, pods: bare.SlicePhase | None) -> Cost:
+async def _launch(hosts: int, pods: bare.Pods | None) -> Cost:
     async with rig(fleet(hosts), controller=pods is None) as bench:
         bench.cluster.wire_agents("none")
         await bench.settle()

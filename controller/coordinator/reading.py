@@ -23,6 +23,8 @@ def read_hello(hello: pb.Hello, pod: PodKey) -> reports.Hello:
         worker=hello.worker,
         address=hello.ip,
         state=_state(hello.state),
+        port=hello.port,
+        sequence=hello.sequence,
         undecided=tuple([each.id for each in hello.undecided_proposal[:2]]),
         committed=tuple([each.id for each in hello.committed_proposal[:2]]),
     )

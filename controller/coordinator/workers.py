@@ -2,23 +2,35 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
+from typing import Protocol
 
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.reading import read_hello, read_report
 from sliceway.controller.coordinator.writing import OrderWriter
-from sliceway.controller.wire.connection import Status, Stream
 from sliceway.render.resolved_job import ResolvedJob
 from sliceway.scheduler import JobView
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.coordination import Coordinator, PodKey, orders, reports
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
-# After this many messages, other jobs get a turn on the event loop.
-MESSAGES_AT_A_TIME = 512
+# After orders to this many agents, other jobs get a turn on the event loop.
+AGENTS_AT_A_TIME = 512
+
+
+class Transport(Protocol):
+    """A stream that reaches one agent, or the members of one relay."""
+
+    def send(self, members: Sequence[int], order: pb.Order, own: Sequence[pb.Start] = ()) -> None:
+        """`own` goes with a Start, and has each member's own part of it."""
+
+    def hang_up(self, member: int) -> None: ...
+
+
+Route = tuple[Transport, int]  # and the agent's number there
 
 
 class WorkerGroup:
@@ -34,8 +46,8 @@ class WorkerGroup:
         self._context = context
         self._job = job
         self._changed = changed
-        self._writer = OrderWriter(resolved, context.nodes.hosts, context.identity.peer_secret(job.id))
-        self._streams: dict[int, Stream] = {}  # by connection
+        self._writer = OrderWriter(resolved, context.nodes.hosts)
+        self._routes: dict[int, Route] = {}  # by connection
         self._numbers = count()
         self._unsent: deque[orders.Send] = deque()
         self._sending = False
@@ -62,24 +74,36 @@ class WorkerGroup:
     def has_connection(self, pod: PodKey) -> bool:
         return self._coordinator.has_connection(pod)
 
-    def attach(self, stream: Stream, hello: pb.Hello, pod: PodKey) -> int | None:
-        """Returns the new connection's number, or None if the job has no such worker."""
-        connection = next(self._numbers)
-        if not self._coordinator.connected(connection, read_hello(hello, pod), time.time()):
-            return None
-        self._streams[connection] = stream
-        self._flush()
-        return connection
+    def may_relay(self, pod: PodKey) -> bool:
+        return self._coordinator.may_relay(pod)
 
-    def detach(self, connection: int) -> None:
-        self._streams.pop(connection, None)
-        self._coordinator.disconnected(connection, time.time())
+    def relay_of(self, pod: PodKey) -> str:
+        return self._coordinator.relay_of(pod)
+
+    def new_connection(self) -> int:
+        return next(self._numbers)
+
+    def attach(self, connection: int, route: Route, hello: pb.Hello, pod: PodKey, relay: int | None) -> bool:
+        """Returns False if the coordinator refuses the Hello. `relay` is the connection it came through."""
+        if not self._coordinator.connected(connection, read_hello(hello, pod), time.time(), relay):
+            return False
+        self._routes[connection] = route
+        self._flush()
+        return True
+
+    def detach(self, connections: Sequence[int]) -> None:
+        now = time.time()
+        for connection in connections:
+            self._routes.pop(connection, None)
+            self._coordinator.disconnected(connection, now)
         self._flush()
 
-    def receive(self, connection: int, message: pb.Report) -> None:
+    def receive(self, connections: Sequence[int], message: pb.Report) -> None:
+        """Each of these agents has sent this message."""
         if report := read_report(message):
-            stacks = self.stacks.by_attempt
-            self._coordinator.received(connection, report, time.time())
+            stacks, now = self.stacks.by_attempt, time.time()
+            for connection in connections:
+                self._coordinator.received(connection, report, now)
             self._flush()
             if self.stacks.by_attempt is not stacks:
                 self._changed()
@@ -110,7 +134,7 @@ class WorkerGroup:
     def _send_some(self) -> None:
         self._sending = True
         sent = 0
-        while self._unsent and sent < MESSAGES_AT_A_TIME:
+        while self._unsent and sent < AGENTS_AT_A_TIME:
             send = self._unsent.popleft()
             self._send(send)
             sent += len(send.to)
@@ -119,18 +143,17 @@ class WorkerGroup:
             self._context.guard.call_later(0, self._send_some, job=self._job.id)
 
     def _send(self, send: orders.Send) -> None:
-        streams = [self._streams.get(connection) for connection in send.to]
-        match send.order:
-            case orders.HangUp():
-                for stream in filter(None, streams):
-                    stream.end(Status.ABORTED, "a newer stream speaks for this worker")
-            case orders.StartSlice():
-                for each, message in zip(
-                    streams, self._writer.starts(send.order, self._job.spec), strict=True
-                ):
-                    if each:
-                        each.send(message.SerializeToString())
-            case _:
-                data = self._writer.write(send.order).SerializeToString()
-                for stream in filter(None, streams):
-                    stream.send(data)
+        if isinstance(send.order, orders.HangUp):
+            for transport, member in filter(None, (self._routes.pop(each, None) for each in send.to)):
+                transport.hang_up(member)
+            return
+        if isinstance(send.order, orders.StartSlice):
+            message, own = self._writer.starts(send.order, self._job.spec)
+        else:
+            message, own = self._writer.write(send.order), []
+        by_transport: defaultdict[Transport, dict[int, int]] = defaultdict(dict)  # places in `to`, by member
+        for place, connection in enumerate(send.to):
+            if route := self._routes.get(connection):
+                by_transport[route[0]][route[1]] = place
+        for transport, places in by_transport.items():
+            transport.send(list(places), message, own and [own[place] for place in places.values()])

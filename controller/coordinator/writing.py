@@ -1,6 +1,6 @@
 """From the coordinator's orders to the protobuf messages that agents read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from sliceway.render.environment import Gang
 from sliceway.render.resolved_job import ResolvedJob
@@ -13,10 +13,9 @@ from sliceway.worker.protocol import coordinator_pb2 as pb
 class OrderWriter:
     """Adds to one job's orders what the coordinator does not know: variables, patterns and folders."""
 
-    def __init__(self, job: ResolvedJob, hosts: Mapping[str, Host], peer_secret: str) -> None:
+    def __init__(self, job: ResolvedJob, hosts: Mapping[str, Host]) -> None:
         self._job = job
         self._hosts = hosts
-        self._peer_secret = peer_secret
         self._log_pattern = (job.spec.progress and job.spec.progress.log_pattern) or ""
         self._folder: pb.CheckpointLayout | None = None
         if (wanted := job.spec.checkpoint) and wanted.dir:
@@ -25,23 +24,27 @@ class OrderWriter:
             )
         self._gang: tuple[orders.AttemptLayout, Gang] | None = None
 
-    def starts(self, order: orders.StartSlice, spec: JobSpec) -> Iterator[pb.Order]:
-        """One message for each of the order's workers."""
-        environments = list(self._gang_of(order.layout).environments(order.index))
+    def starts(self, order: orders.StartSlice, spec: JobSpec) -> tuple[pb.Order, list[pb.Start]]:
+        """What the slice's workers share, and for each of them the rest, to be merged into it."""
+        gang, index = self._gang_of(order.layout), order.index
+        shared = pb.Start(
+            attempt=order.layout.attempt,
+            env=gang.slice_variables(index),
+            first_step_only=True,
+            log_pattern=self._log_pattern,
+            standby=spec.standby,
+        )
+        own = []
         for worker in order.workers:
-            message = pb.Order()
-            start = message.start
-            start.attempt = order.layout.attempt
-            start.env.update(environments[worker.host_index][worker.worker])
-            start.reports = worker.reports
-            start.first_step_only = not worker.reports
-            start.log_pattern = self._log_pattern
-            start.standby = spec.standby
+            start = pb.Start(env=gang.worker_variables(index, worker.host_index, worker.worker))
+            if worker.reports:
+                start.reports = True
             if worker.watches and self._folder:
                 start.watch.CopyFrom(self._folder)
             if worker.memory and spec.memory:
-                start.memory.CopyFrom(self._memory_plan(worker.memory, spec.memory.blocking))
-            yield message
+                start.memory.CopyFrom(_memory_plan(worker.memory, spec.memory.blocking))
+            own.append(start)
+        return pb.Order(start=shared), own
 
     def write(self, order: orders.Order) -> pb.Order:
         """For the orders that are the same for all who get them."""
@@ -71,6 +74,8 @@ class OrderWriter:
                 return pb.Order(sources=pb.Sources(attempt=order.attempt, sources=_sources(order.sources)))
             case orders.Standby():
                 return pb.Order(standby=pb.Standby(env=self._job.standby_variables(self._job.spec.slices)))
+            case orders.Route():
+                return pb.Order(route=pb.Route(relay=order.relay))
             case orders.Finish():
                 return pb.Order(finish=pb.Finish(exit_code=order.exit_code))
         raise TypeError(f"{type(order).__name__} is not one message")
@@ -85,20 +90,18 @@ class OrderWriter:
             self._gang = (layout, self._job.gang(layout.attempt, peers, resume))
         return self._gang[1]
 
-    def _memory_plan(self, order: orders.MemoryOrder, blocking: bool) -> pb.MemoryPlan:
-        return pb.MemoryPlan(
-            secret=self._peer_secret,
-            plan=_save_plan(order.plan),
-            resume=pb.MemoryStep(attempt=order.resume.attempt, step=order.resume.step)
-            if order.resume
-            else None,
-            sources=_sources(order.sources),
-            local_source=order.local_source,
-            keeper=order.keeper,
-            same_layout=order.same_layout,
-            distrust_own=order.distrust_own,
-            blocking=blocking,
-        )
+
+def _memory_plan(order: orders.MemoryOrder, blocking: bool) -> pb.MemoryPlan:
+    return pb.MemoryPlan(
+        plan=_save_plan(order.plan),
+        resume=pb.MemoryStep(attempt=order.resume.attempt, step=order.resume.step) if order.resume else None,
+        sources=_sources(order.sources),
+        local_source=order.local_source,
+        keeper=order.keeper,
+        same_layout=order.same_layout,
+        distrust_own=order.distrust_own,
+        blocking=blocking,
+    )
 
 
 def _save_plan(plan: orders.SavePlan) -> pb.SavePlan:

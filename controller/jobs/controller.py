@@ -88,9 +88,9 @@ class JobController:
                 handler.hold_if_unchecked()
         self._context.driver.start(self._reissued)
 
-    def find_pod(self, hello: pb.Hello) -> tuple[WorkerGroup, PodKey] | None:
+    def find_pod(self, uid: str, hello: pb.Hello) -> tuple[WorkerGroup, PodKey] | None:
         """The job's agents and the pod that an agent names, if that very pod is in the job's placement."""
-        runtime = self._runtime(hello.job_uid)
+        runtime = self._runtime(uid)
         slot = runtime.pods.by_name.get(hello.pod) if runtime else None
         return (runtime.workers, slot.key) if runtime and slot and slot.uid == hello.pod_uid != "" else None
 

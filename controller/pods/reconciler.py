@@ -181,6 +181,8 @@ class PodReconciler:
         self._pending_reason = ""
         if self._services:
             self._services.forget()
+        first: list[Write] = []
+        rest: list[Write] = []
         for slice_ in action.slices:
             slice_index = index_of.get(slice_.id)
             variables = list(gang.environments(slice_index)) if gang and slice_index is not None else []
@@ -190,9 +192,13 @@ class PodReconciler:
                 slot.index = index
                 if slot.creation is Creation.WANTED:
                     slot.label = SPARE if slice_index is None else str(slice_index)
-                    self._submit(partial(self._create, slot, variables[index] if variables else ()))
+                    create = partial(self._create, slot, variables[index] if variables else ())
+                    (first if self._workers.may_relay(slot.key) else rest).append(create)
                 elif not slot.uid and slot.creation is Creation.DONE:
                     self._vanished(slot)
+        # A pod that is made after its relay has connected gets its address, and never dials the controller.
+        for write in first + rest:
+            self._submit(write)
 
     def _gang_by_name(self, attempt: int) -> Gang:
         """Pods without an agent get their variables at birth, when only their DNS names are known."""
@@ -211,7 +217,8 @@ class PodReconciler:
             return
         client, namespace = self._context.client, self._resolved.namespace
         chips = self._resolved.shape.chips // len(slot.slice.hosts)
-        params = PodParams(slot.name, slot.key.serial, slot.host, slot.index, slot.label, chips)
+        relay = self._workers.relay_of(slot.key)
+        params = PodParams(slot.name, slot.key.serial, slot.host, slot.index, slot.label, chips, relay)
         slot.creation = Creation.UNDER_WAY
         try:
             if self._services:

@@ -13,6 +13,7 @@ from sliceway.kube.client import Json
 from sliceway.render import memory_volume
 from sliceway.render.admitted_pod import AdmittedPod, read_pod
 from sliceway.render.resolved_job import ResolvedJob
+from sliceway.scheduler.coordination import uses_relays
 from sliceway.worker import bundle, protocol
 from sliceway.worker.protocol import ray as ray_protocol
 
@@ -52,6 +53,7 @@ class PodParams:
     host_index: int
     slice_label: str
     chips: int
+    relay: str = ""  # the address of its group's relay, if there is one yet
 
 
 def pod_name(job: ResolvedJob, serial: int, host_index: int, host: str) -> str:
@@ -188,10 +190,10 @@ class PodFactory:
             container = containers[index] = dict(containers[index])
             own = container.get("env", [])
             if job.has_agent:
-                container["env"] = [
-                    *own,
-                    *_env({protocol.ENV_TOKEN: self._identity.token(job.uid, params.name)}),
-                ]
+                settings = {protocol.ENV_TOKEN: self._identity.token(job.uid, params.name)}
+                if params.relay:
+                    settings[protocol.ENV_RELAY] = params.relay
+                container["env"] = [*own, *_env(settings)]
             elif variables:
                 container["env"] = _env_under(variables[number], own)
             if job.family.resource and not job.template.asks_for_chips:
@@ -296,6 +298,9 @@ class PodFactory:
             # A little under the pod's own, so that the agent can still report before it is killed.
             protocol.ENV_GRACE: str(max(0, self.job.template.grace - 1)),
         }
+        hosts = (self.job.spec.slices + self.job.spec.spare_slices) * self.job.shape.hosts
+        if self.job.template.memory_bytes or uses_relays(hosts):
+            settings[protocol.ENV_PEER_SECRET] = self._identity.peer_secret(self.job.uid)
         if size := self.job.template.memory_bytes:
             settings[protocol.ENV_MEMORY_DIR] = memory_volume.MOUNT_PATH
             settings[protocol.ENV_MEMORY_BYTES] = str(size)

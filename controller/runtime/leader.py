@@ -13,6 +13,7 @@ from sliceway.controller.cluster.resource_quotas import QuotaObject
 from sliceway.controller.config import Config
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator import credentials, service
+from sliceway.controller.coordinator.peers import Peers
 from sliceway.controller.driver import Driver
 from sliceway.controller.jobs.controller import JobController
 from sliceway.controller.jobs.status_writer import JobObject
@@ -115,7 +116,8 @@ class _Term:
 
         # 3. Serve.
         context.metrics.driver = context.driver
-        context.spawn(service.serve(context.config.coordinator.listen, context, jobs.find_pod, serving))
+        peers = Peers(context.guard, jobs.find_pod)
+        context.spawn(service.serve(context.config.coordinator.listen, context.identity, peers, serving))
         for work in (context.writer.run(), context.recorder.run(), jobs.sweep(), self._queues.report_use()):
             context.spawn(work)
         log.info(

@@ -15,6 +15,7 @@ from sliceway.scheduler.coordination.attempt import AttemptTracker, copies_in
 from sliceway.scheduler.coordination.listing import CheckpointLister
 from sliceway.scheduler.coordination.members import Agent, Member
 from sliceway.scheduler.coordination.outbox import Outbox
+from sliceway.scheduler.coordination.relays import RelayGroups, uses_relays
 from sliceway.scheduler.coordination.reports import Listing, PodKey
 from sliceway.scheduler.coordination.roster import Roster
 from sliceway.scheduler.coordination.stack_dumps import StackDumps
@@ -42,6 +43,8 @@ class Coordinator:
         self._outbox = Outbox(job.id)
         self._roster = Roster(self._outbox, workers_per_pod)
         self._lister = CheckpointLister(self._outbox)
+        hosts = (job.spec.slices + job.spec.spare_slices) * job.spec.shape.hosts
+        self._relays = RelayGroups(self._outbox) if self._has_agents and uses_relays(hosts) else None
         self._agents: dict[int, Agent] = {}  # by connection
         self._attempt: AttemptTracker | None = None
         self._stop: act.Stop | None = None  # until the next attempt starts
@@ -76,6 +79,16 @@ class Coordinator:
         member = self._roster.members.get(pod)
         return member is not None and any(agent.connection is not None for agent in member.agents)
 
+    def may_relay(self, pod: PodKey) -> bool:
+        """Whether to create this pod before the rest of its group, so that they can be told their relay."""
+        member = self._roster.members.get(pod)
+        return bool(self._relays and member and self._relays.is_first(member))
+
+    def relay_of(self, pod: PodKey) -> str:
+        """The address of the relay of this pod's group, if it has one yet."""
+        member = self._roster.members.get(pod)
+        return self._relays.relay_address(member) if self._relays and member else ""
+
     # From the scheduler.
 
     def perform(self, job: JobView, actions: Iterable[act.Action], now: float) -> None:
@@ -106,14 +119,19 @@ class Coordinator:
 
     def _launch(self, slices: Iterable[SliceView]) -> None:
         for slice_ in slices:
+            members = self._roster.launch(slice_)
+            if self._relays:
+                self._relays.plan(member for member in members if member.status is None)
             # What befell a pod that carries over from a swapped slice was told of the old slice.
-            for member in self._roster.launch(slice_):
+            for member in members:
                 self._read_status(member)
 
     def _release(self, slices: Iterable[SliceView]) -> None:
         if self._job.finished and self._attempt:
             self._attempt.end()
         for member in self._roster.release(slices):
+            if self._relays:
+                self._relays.remove(member)
             self._finish(member.agents)
             self._review_stop(member)
             for agent in member.agents:
@@ -195,7 +213,7 @@ class Coordinator:
         if self._attempt:
             self._attempt.end()
         self._stop = action
-        self._barrier = barrier = StopBarrier(self._written_off)
+        self._barrier = barrier = StopBarrier[Member](self._written_off)
         if self._has_agents:  # otherwise the workers stop when their pods are released
             busy = [agent for agent in self._agents.values() if agent.busy]
             self._outbox.send(busy, orders.Stop(action.attempt, action.grace, action.dump_stacks))
@@ -301,24 +319,33 @@ class Coordinator:
 
     # From agents.
 
-    def connected(self, connection: int, hello: reports.Hello, now: float) -> bool:
-        """Returns False, and does nothing, if the worker is not in the job's placement."""
+    def connected(self, connection: int, hello: reports.Hello, now: float, relay: int | None = None) -> bool:
+        """Returns False, and does nothing, if the worker is not in the job's placement or the Hello is stale.
+
+        `relay` is the connection of the agent that relayed the Hello, which may be this very connection.
+        """
         member = self._roster.members.get(hello.pod)
         if member is None or hello.worker >= self._workers_per_pod:
             return False
         self._now = now
         agent = member.agents[hello.worker]
+        if hello.sequence < agent.sequence:
+            return False
         if agent.connection is not None:
             self._outbox.send([agent], orders.HangUp())
-            self._drop_connection(agent)
+            self._drop_connection(agent, replaced=True)
         self._agents[connection] = agent
         member.address = hello.address
         agent.connection = connection
+        agent.port = hello.port
+        agent.sequence = hello.sequence
         agent.started = hello.state.attempt
         agent.undecided = hello.undecided
         agent.committed = hello.committed
         self._store_state(agent, hello.state)
         self._send_desired_state(agent)
+        if self._relays:
+            self._relays.connected(agent, None if relay is None else self._agents.get(relay))
         if member.connected:
             self._roster.set_silent(member, False)
             self._roster.set_ready(member, True)
@@ -326,6 +353,7 @@ class Coordinator:
         return True
 
     def _send_desired_state(self, agent: Agent) -> None:
+        self._lister.reconnected(agent)
         if self._stop and agent.busy:
             self._outbox.send([agent], orders.Stop(agent.started, self._stop.grace))
         if agent.pod.released:
@@ -338,15 +366,17 @@ class Coordinator:
     def disconnected(self, connection: int, now: float) -> None:
         self._now = now
         if agent := self._agents.get(connection):
-            self._drop_connection(agent)
+            self._drop_connection(agent, replaced=False)
+            self._lister.disconnected(agent)
             self._roster.lost_contact(agent.pod)
             self._review_stop(agent.pod)
 
-    def _drop_connection(self, agent: Agent) -> None:
+    def _drop_connection(self, agent: Agent, replaced: bool) -> None:
         assert agent.connection is not None
         del self._agents[agent.connection]
         agent.connection = None
-        self._lister.disconnected(agent)
+        if self._relays:
+            self._relays.disconnected(agent, replaced)
         if self._attempt and agent.rank is not None:
             self._attempt.disconnected(agent, self._now)
 

@@ -44,6 +44,12 @@ class CheckpointLister:
         if (request := self._requests.get(listing.request)) and request.agent is agent:
             self._close(listing.request, listing)
 
+    def reconnected(self, agent: Agent) -> None:
+        """The request, or its answer, may have been lost with the connection that this one replaces."""
+        for number, request in self._requests.items():
+            if request.agent is agent:
+                self._outbox.send([agent], ListCheckpoints(number))
+
     def disconnected(self, agent: Agent) -> None:
         for number in [number for number, request in self._requests.items() if request.agent is agent]:
             self._close(number, None)

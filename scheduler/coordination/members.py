@@ -14,7 +14,9 @@ class Agent:
         "connection",
         "inventory",
         "pod",
+        "port",
         "rank",
+        "sequence",
         "started",
         "state",
         "undecided",
@@ -25,6 +27,8 @@ class Agent:
         self.pod = pod
         self.worker = worker
         self.connection: int | None = None
+        self.port = 0
+        self.sequence = 0  # of its latest Hello
         self.state = _NOT_STARTED
         self.inventory = _EMPTY
         self.started = 0  # the last attempt that it has been told to start
@@ -39,8 +43,8 @@ class Agent:
 
     @property
     def endpoint(self) -> str:
-        """Where its peers fetch from it, or empty if it serves nothing."""
-        address, port = self.pod.address, self.inventory.port
+        """Where the other agents reach it, or empty if it serves nothing."""
+        address, port = self.pod.address, self.port
         if not port:
             return ""
         return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"

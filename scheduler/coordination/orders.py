@@ -115,11 +115,30 @@ class Finish:
 
 
 @dataclass(frozen=True, slots=True)
+class Route:
+    """Join the relay at this address. With no address, become the group's relay."""
+
+    relay: str
+
+
+@dataclass(frozen=True, slots=True)
 class HangUp:
     """End the connection, because a newer one speaks for the same worker."""
 
 
-Order = StartSlice | Stop | ListCheckpoints | Propose | Decide | Follow | Sources | Standby | Finish | HangUp
+Order = (
+    StartSlice
+    | Stop
+    | ListCheckpoints
+    | Propose
+    | Decide
+    | Follow
+    | Sources
+    | Standby
+    | Finish
+    | Route
+    | HangUp
+)
 
 
 class Send(NamedTuple):

@@ -96,6 +96,8 @@ class Hello:
     state: AgentState = AgentState()
     undecided: tuple[int, ...] = ()  # proposals that it accepted, and has heard no verdict on
     committed: tuple[int, ...] = ()  # the last proposals that it committed
+    port: int = 0  # on which it serves the other agents of its job
+    sequence: int = 0  # counts its Hellos
 
 
 @dataclass(frozen=True, slots=True)

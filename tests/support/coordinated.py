@@ -22,6 +22,7 @@ class Coordinated:
         self.spec = JobSpec("job", shape, slices=slices, **spec)
         self.hosts = {host.name: host for host in synthetic_hosts(shape, domains or slices + 1)}
         self.now = 1000.0
+        self.port = 9000 if self.spec.memory else 0
         self.committed = ()
         self.stuck = set()
         self.orders = defaultdict(list)  # by host
@@ -132,7 +133,9 @@ class Coordinated:
 
     def _connect(self, host, **fields):
         self._connections[host] = next(self._numbers)
-        hello = reports.Hello(self._keys[host], 0, self.address(host), self.states[host], **fields)
+        hello = reports.Hello(
+            self._keys[host], 0, self.address(host), self.states[host], **{"port": self.port, **fields}
+        )
         assert self.coordinator.connected(self._connections[host], hello, self.now)
 
     def _make_pods(self, action):

@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 
 from sliceway.worker.agent.memory import MemoryTier
+from sliceway.worker.agent.network.port import AgentPort
 from sliceway.worker.helper.memory import settings
 from sliceway.worker.helper.memory.restore import restore
 from sliceway.worker.helper.memory.save import Saver
@@ -12,6 +13,8 @@ from sliceway.worker.helper.memory.slots import SlotFolder
 from sliceway.worker.helper.memory.trees import Outline, Tree
 from sliceway.worker.helper.memory.worker_process import WorkerProcess
 from sliceway.worker.protocol import coordinator_pb2 as pb
+
+SECRET = "the job's secret"
 
 
 class Position:
@@ -37,7 +40,7 @@ class Host:
         self.wants = 0
         self._hosts = hosts
         self._savers = {}
-        self.tier = MemoryTier(str(folder), size, "127.0.0.1", self)
+        self.tier = MemoryTier(str(folder), size, AgentPort("127.0.0.1", SECRET), self)
         hosts.run(self.tier.open())
         self.address = f"127.0.0.1:{self.tier.inventory().port}"
 
@@ -51,7 +54,7 @@ class Host:
         self.tier.sources(pb.Sources(attempt=attempt, sources=sources))
 
     def start(self, attempt=1, rank=0, world=1, resume=None, **plan):
-        plan = pb.MemoryPlan(**{"secret": f"secret {attempt}", "same_layout": True, **plan})
+        plan = pb.MemoryPlan(**{"same_layout": True, **plan})
         if resume:
             plan.resume.attempt, plan.resume.step = resume
         self.state = pb.State(attempt=attempt, running=True)

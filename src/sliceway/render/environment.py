@@ -91,10 +91,14 @@ class Gang:
 
     def environments(self, index: int) -> Iterator[list[dict[str, str]]]:
         """For each host of one slice, the variables of each of its workers."""
-        shared = self._for_all | self._for_slice(index)
-        for host, peer in enumerate(self.slices[index]):
+        shared = self.slice_variables(index)
+        for host in range(len(self.slices[index])):
             workers = range(self.program.workers_per_host)
-            yield [shared | self._for_worker(index, host, peer, worker) for worker in workers]
+            yield [shared | self.worker_variables(index, host, worker) for worker in workers]
+
+    def slice_variables(self, index: int) -> dict[str, str]:
+        """The variables that all the workers of one slice share."""
+        return self._for_all | self._for_slice(index)
 
     @cached_property
     def _first(self) -> str:
@@ -168,7 +172,8 @@ class Gang:
                 )
         return env
 
-    def _for_worker(self, index: int, host: int, peer: Peer, worker: int) -> dict[str, str]:
+    def worker_variables(self, index: int, host: int, worker: int) -> dict[str, str]:
+        """The variables that differ between the workers of one slice."""
         program = self.program
         node = index * len(self.slices[0]) + host
         rank = str(node * program.workers_per_host + worker)
@@ -182,7 +187,7 @@ class Gang:
             env["NEURON_GLOBAL_TOPOID"] = str(node)
             if program.framework != "PyTorch":
                 env["NEURON_PJRT_PROCESS_INDEX"] = rank
-            if place := peer.ultraserver:
+            if place := self.slices[index][host].ultraserver:
                 env["NEURON_RT_ULTRASERVER_MODE"] = str(place.mode)
                 env["NEURON_RT_ULTRASERVER_SERVER_ID"] = place.server
                 env["NEURON_RT_ULTRASERVER_NODE_ID"] = place.node

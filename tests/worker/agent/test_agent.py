@@ -38,7 +38,14 @@ def test_worker_gets_each_attempts_variables_and_none_of_the_agents(pod):
     pod.launch(env={protocol.ENV_COMMAND: protocol.encode_command(command), "MINE": "template"})
     hello = pod.expect("hello")
     assert hello == pb.Hello(
-        job_uid="job-uid", pod="pod-0", pod_uid="pod-uid", worker=1, token="secret", ip="127.0.0.1", state={}
+        job_uid="job-uid",
+        pod="pod-0",
+        pod_uid="pod-uid",
+        worker=1,
+        token="secret",
+        ip="127.0.0.1",
+        state={},
+        sequence=1,
     )
     for attempt, rank in [(1, "3"), (2, "5")]:
         pod.start(attempt, env={"SLICEWAY_RANK": rank, "MINE": "controller"})

@@ -5,15 +5,17 @@ import grpc
 import pytest
 
 from sliceway.worker import protocol
-from sliceway.worker.agent.session import Session, open_channel
+from sliceway.worker.agent.network.connector import Connector, Routes
+from sliceway.worker.agent.network.streams import open_channel
+from sliceway.worker.agent.session import Session
 from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import Coordinator, certificate
 from tests.support.cluster import wait_for
 
 
 class PretendWorker:
-    def __init__(self, session):
-        self.session = session
+    def __init__(self, pod):
+        self.session = Session(pb.Hello(pod=pod), self)
 
     def start(self, order):
         pass
@@ -39,14 +41,15 @@ def test_many_sessions_share_one_channel(coordinator):
         wait_for(lambda: sum(state.exited for state in coordinator.all("state")) == len(pods))
 
     async def run():
-        sessions = [Session(pb.Hello(pod=pod)) for pod in pods]
-        channel = open_channel(f"127.0.0.1:{coordinator.port}", certificate()[1])
+        channel = open_channel(f"127.0.0.1:{coordinator.port}", certificate()[1], protocol.CHANNEL_OPTIONS)
+        routes = Routes(coordinator="", connect=lambda _: nullcontext(channel), dial=None)
+        connectors = [Connector(PretendWorker(pod).session, routes) for pod in pods]
         async with channel, asyncio.TaskGroup() as tasks:
-            for session in sessions:
-                tasks.create_task(session.run(lambda: nullcontext(channel), PretendWorker(session)))
+            for connector in connectors:
+                tasks.create_task(connector.run())
             await asyncio.to_thread(restart)
-            for session in sessions:
-                session.close()
+            for connector in connectors:
+                connector.close()
 
     asyncio.run(run())
     assert sorted(hello.pod for hello in coordinator.all("hello")) == sorted(pods)
@@ -54,7 +57,9 @@ def test_many_sessions_share_one_channel(coordinator):
 
 def test_coordinator_with_another_certificate_never_hears_the_token(coordinator):
     async def run():
-        async with open_channel(f"127.0.0.1:{coordinator.port}", certificate("stranger")[1]) as channel:
+        async with open_channel(
+            f"127.0.0.1:{coordinator.port}", certificate("stranger")[1], protocol.CHANNEL_OPTIONS
+        ) as channel:
             hello = pb.Report(hello=pb.Hello(token="secret")).SerializeToString()
             await channel.stream_stream(protocol.METHOD_PATH)(iter([hello]), timeout=30).read()
 

@@ -6,11 +6,10 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from sliceway.worker.agent.memory.server import MOST_STRANGERS
+from sliceway.worker.agent.network.port import MOST_STRANGERS, AgentPort
 from sliceway.worker.helper.memory import wire
 from sliceway.worker.helper.memory.wire import NotAdmitted, Peer, PeerError
-
-SECRET = "secret 1"
+from tests.support.memory_hosts import SECRET
 
 
 @pytest.fixture
@@ -42,9 +41,9 @@ def test_another_secret_is_refused(host):
         Peer(host.address, "another job's")
 
 
-def test_an_agent_that_has_had_no_start_admits_nobody(hosts):
-    with pytest.raises(NotAdmitted):
-        Peer(hosts.add().address, "")
+def test_a_port_without_a_secret_admits_nobody():
+    with closing(AgentPort("127.0.0.1", "")) as port, pytest.raises(NotAdmitted):
+        Peer(port.address, "")
 
 
 def test_the_secret_is_not_sent(host, monkeypatch):

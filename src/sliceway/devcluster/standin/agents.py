@@ -1,27 +1,33 @@
-"""The agents of hollow nodes: the real agent's session and stream, with a worker that does nothing."""
+"""The agents of hollow nodes: the real agent's session, connector and relay, with a worker that does nothing.
+
+Real hosts would not share this machine's cores, so a hollow agent reaches its relay in memory.
+"""
 
 import asyncio
 import time
-import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from signal import SIGTERM
 
 import grpc
 
 from sliceway.worker import protocol
-from sliceway.worker.agent.session import Session, open_channel
+from sliceway.worker.agent.network.connector import Connector, Routes
+from sliceway.worker.agent.network.links import LocalLink, ToRelay
+from sliceway.worker.agent.network.streams import open_channel
+from sliceway.worker.agent.session import Session
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
-SHARED_CONNECTIONS = 128
+_PORT = 1  # nothing listens there
 
 
 class Wiring(StrEnum):
-    """How the agents reach the coordinator. Each has a stream of its own in any case."""
+    """How agents that connect directly reach the coordinator. A relay always has a connection of its own."""
 
-    SHARED = "shared"  # over a few connections, which spares this machine thousands of TLS handshakes
+    SHARED = "shared"  # several streams to a connection, which spares this machine TLS handshakes
     SEPARATE = "separate"  # over a connection each, as on real hosts
     NONE = "none"  # new pods get no agent
 
@@ -35,44 +41,78 @@ class Starts:
     last_at: float = 0  # Unix time
 
 
-class Agents:
-    """All the hollow agents of a cluster, and the connections that they share."""
+class _SharedChannel:
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        self.channel = channel
+        self.streams = 0
+        self._connecting: asyncio.Task[None] | None = None
 
+    @property
+    def has_room(self) -> bool:
+        return self.streams < protocol.STREAMS_PER_CONNECTION
+
+    async def ready(self) -> None:
+        """One tries for many. Real agents each retry on a host of their own; here that would take a core."""
+        if self.channel.get_state() is not grpc.ChannelConnectivity.READY:
+            if self._connecting is None or self._connecting.done():
+                self._connecting = asyncio.create_task(self.channel.channel_ready())
+            await asyncio.shield(self._connecting)
+
+    async def close(self) -> None:
+        if self._connecting:
+            self._connecting.cancel()
+        await self.channel.close()
+
+
+class Agents:
     def __init__(self) -> None:
         self.wiring = Wiring.SHARED  # applies from each agent's next connection
         self.starts: dict[str, Starts] = {}  # by job UID
         self.live: set[HollowAgent] = set()
-        self._channels: dict[tuple[str, str, int], grpc.aio.Channel] = {}
-        self._connecting: dict[grpc.aio.Channel, asyncio.Task[None]] = {}
+        self.by_address: dict[str, Connector] = {}
+        self._shared: dict[tuple[str, str], list[_SharedChannel]] = {}  # by the coordinator's address and CA
 
     @asynccontextmanager
-    async def connect(self, address: str, ca: str, pod: str) -> AsyncIterator[grpc.aio.Channel]:
-        key = (address, ca, zlib.crc32(pod.encode()) % SHARED_CONNECTIONS)
-        if (shared := self._channels.get(key)) is None:
-            shared = self._channels[key] = open_channel(address, ca.encode())
-        # One tries for many. Real agents each retry on a host of their own; here that would take a core.
-        if shared.get_state() is not grpc.ChannelConnectivity.READY:
-            if shared not in self._connecting or self._connecting[shared].done():
-                self._connecting[shared] = asyncio.create_task(shared.channel_ready())
-            await asyncio.shield(self._connecting[shared])
-        if self.wiring is Wiring.SEPARATE:
-            async with open_channel(address, ca.encode()) as own:
+    async def connect(
+        self, address: str, ca: str, options: protocol.ChannelOptions
+    ) -> AsyncIterator[grpc.aio.Channel]:
+        if options is protocol.RELAY_CHANNEL_OPTIONS:
+            async with open_channel(address, ca.encode(), options) as own:
                 yield own
-        else:
-            yield shared
+            return
+        channels = self._shared.setdefault((address, ca), [])
+        separate = self.wiring is Wiring.SEPARATE
+        shared = next((each for each in channels if separate or each.has_room), None)
+        if shared is None:
+            channels.append(shared := _SharedChannel(open_channel(address, ca.encode(), options)))
+        shared.streams += not separate
+        try:
+            await shared.ready()
+            if separate:
+                async with open_channel(address, ca.encode(), options) as own:
+                    yield own
+            else:
+                yield shared.channel
+        finally:
+            shared.streams -= not separate
+
+    async def dial(self, address: str) -> ToRelay:
+        if address not in self.by_address:
+            raise ConnectionRefusedError(address)
+        up, down = LocalLink.pair()
+        self.by_address[address].admit(down)
+        return up
 
     def count_start(self, job: str, attempt: int) -> None:
         if job not in self.starts or self.starts[job].attempt < attempt:
             self.starts[job] = Starts(attempt)
         if (starts := self.starts[job]).attempt == attempt:
-            starts.workers = starts.workers + 1
-            starts.last_at = time.time()
+            starts.workers, starts.last_at = starts.workers + 1, time.time()
 
     async def close(self) -> None:
-        for task in self._connecting.values():
-            task.cancel()
-        for channel in self._channels.values():
-            await channel.close()
+        for channels in self._shared.values():
+            for shared in channels:
+                await shared.close()
 
 
 class HollowAgent:
@@ -80,17 +120,30 @@ class HollowAgent:
 
     def __init__(self, agents: Agents, env: Mapping[str, str], pod: str, uid: str, ip: str) -> None:
         self.exit_code: int | None = None  # once it has been told to finish
-        self._agents = agents
-        self._job = env[protocol.ENV_JOB]
+        self._agents, self._job = agents, env[protocol.ENV_JOB]
         hello = pb.Hello(job_uid=self._job, pod=pod, pod_uid=uid, ip=ip)
-        hello.worker = int(env[protocol.ENV_WORKER])
-        hello.token = env[protocol.ENV_TOKEN]
-        self.session = Session(hello)
+        hello.worker, hello.token = int(env[protocol.ENV_WORKER]), env[protocol.ENV_TOKEN]
+        self.session = Session(hello, self)
         address = env[protocol.ENV_COORDINATOR]
-        ca = env[protocol.ENV_CA]
-        self.task = asyncio.create_task(self.session.run(lambda: agents.connect(address, ca, pod), self))
-        self.task.add_done_callback(lambda _: agents.live.remove(self))
+        routes = Routes(
+            coordinator=address,
+            connect=partial(agents.connect, address, env[protocol.ENV_CA]),
+            dial=agents.dial,
+            relay=env.get(protocol.ENV_RELAY, ""),
+        )
+        self.connector = Connector(self.session, routes)
+        if protocol.ENV_PEER_SECRET in env:
+            hello.port = _PORT + hello.worker
+        self._address = f"{ip}:{hello.port}"
+        agents.by_address[self._address] = self.connector
         agents.live.add(self)
+        self.task = asyncio.create_task(self.connector.run())
+        self.task.add_done_callback(self._ended)
+
+    def _ended(self, _: asyncio.Task[None]) -> None:
+        self._agents.live.remove(self)
+        if self._agents.by_address.get(self._address) is self.connector:
+            del self._agents.by_address[self._address]
 
     def crash(self) -> bool:
         """False if no worker was running."""
@@ -115,7 +168,7 @@ class HollowAgent:
     def finish(self, order: pb.Finish) -> None:
         self._exit(128 + SIGTERM, asked=True)
         self.exit_code = order.exit_code
-        self.session.close()
+        self.connector.close()
 
     def _exit(self, code: int, asked: bool) -> bool:
         state = self.session.state

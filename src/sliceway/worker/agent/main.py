@@ -1,7 +1,7 @@
 """The agent: each worker container's first process. Run as `python -m sliceway.worker.agent -- COMMAND…`.
 
 It runs each attempt as a child and outlives it, so a restart needs no new pod. It listens on a port only
-if the job has in-memory checkpoints.
+if the job has in-memory checkpoints, or is large enough to have relays.
 """
 
 import asyncio
@@ -11,16 +11,23 @@ import sys
 import time
 import traceback
 from collections.abc import Coroutine
+from contextlib import suppress
+from functools import partial
 
 from sliceway.worker import bundle
 from sliceway.worker.agent.async_wait import in_thread, until
 from sliceway.worker.agent.attempt import Attempt, Container
 from sliceway.worker.agent.checkpoints import scan as checkpoints
 from sliceway.worker.agent.memory import MemoryTier
+from sliceway.worker.agent.network import links
+from sliceway.worker.agent.network.connector import Connector, Routes
+from sliceway.worker.agent.network.port import AgentPort
+from sliceway.worker.agent.network.streams import open_channel
 from sliceway.worker.agent.output.pipes import STDERR, Console
 from sliceway.worker.agent.processes.children import Children
-from sliceway.worker.agent.session import Session, open_channel
+from sliceway.worker.agent.session import Session
 from sliceway.worker.agent.settings import Settings, read_settings
+from sliceway.worker.helper.memory.wire import Channel
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 _FAREWELL_SECONDS = 1.0
@@ -37,11 +44,12 @@ class Agent:
         self._settings = settings
         self._console = Console()
         self._children = Children()
-        self._session = Session(settings.identity, self._complain, optional=self)
+        self._session = Session(settings.identity, self, optional=self)
+        self._connector = Connector(self._session, _routes(settings), self._complain)
+        port = self._open_port() if settings.peer_secret else None
         self._memory: MemoryTier | None = None
         if settings.memory_folder:
-            ip = settings.identity.ip
-            self._memory = MemoryTier(settings.memory_folder, settings.memory_bytes, ip, self._session)
+            self._memory = MemoryTier(settings.memory_folder, settings.memory_bytes, port, self._session)
         self._container = Container(settings, self._session, self._children, self._console, self._memory)
         self._attempt: Attempt | None = None
         self._running: asyncio.Task[None] | None = None
@@ -54,17 +62,15 @@ class Agent:
             asyncio.get_running_loop().add_signal_handler(number, self._terminate)
         if self._memory:
             await self._memory.open()
-        # A new channel for each try, because the last may be stuck to a standby replica.
-        session = self._launch(
-            self._session.run(lambda: open_channel(self._settings.coordinator, self._settings.ca), self)
-        )
+        connecting = self._launch(self._connector.run())
         try:
             code = await self._exit_code
         finally:
             self._children.send_all(signal.SIGKILL)
-        self._session.close()
-        if self._session.connected:
-            await asyncio.wait([session], timeout=_FAREWELL_SECONDS)
+        was_connected = self._session.connected
+        self._connector.close()
+        if was_connected:
+            await asyncio.wait([connecting], timeout=_FAREWELL_SECONDS)
         return code
 
     def start(self, order: pb.Start) -> None:
@@ -108,6 +114,24 @@ class Agent:
     def finish(self, order: pb.Finish) -> None:
         self._finish = order
         self._launch(self._leave(self._settings.grace))
+
+    def _open_port(self) -> AgentPort | None:
+        """Without one the agent cannot be a relay or save in memory, but it still works."""
+        loop, identity = asyncio.get_running_loop(), self._settings.identity
+
+        def on_join(channel: Channel) -> None:
+            loop.call_soon_threadsafe(self._launch, self._admit(channel))
+
+        with suppress(OSError):
+            port = AgentPort(identity.ip or "127.0.0.1", self._settings.peer_secret)
+            port.on_join = on_join
+            identity.port = port.port
+            return port
+        return None
+
+    async def _admit(self, channel: Channel) -> None:
+        with suppress(OSError):
+            self._connector.admit(await links.accept(channel))
 
     async def _scan(self, order: pb.Scan) -> None:
         attempt = self._session.state.attempt
@@ -173,6 +197,16 @@ class Agent:
         self._tasks.add(task)
         task.add_done_callback(done)
         return task
+
+
+def _routes(settings: Settings) -> Routes:
+    return Routes(
+        coordinator=settings.coordinator,
+        # A new channel for each try, because the last may be stuck to a standby replica.
+        connect=partial(open_channel, settings.coordinator, settings.ca),
+        dial=partial(links.dial, secret=settings.peer_secret),
+        relay=settings.relay,
+    )
 
 
 async def _serve(settings: Settings) -> None:

@@ -17,6 +17,8 @@ class Settings:
     worker_env: dict[str, str]  # the container's variables, less the agent's own
     memory_folder: str  # empty without in-memory checkpoints
     memory_bytes: int
+    peer_secret: str  # empty if the job's agents need not reach each other
+    relay: str  # the address of a relay to try before the coordinator
 
 
 def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
@@ -54,4 +56,6 @@ def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
         worker_env={name: value for name, value in env.items() if not name.startswith(protocol.ENV_PREFIX)},
         memory_folder=env.get(protocol.ENV_MEMORY_DIR, ""),
         memory_bytes=int(number(protocol.ENV_MEMORY_BYTES, 0)),
+        peer_secret=env.get(protocol.ENV_PEER_SECRET, ""),
+        relay=env.get(protocol.ENV_RELAY, ""),
     )

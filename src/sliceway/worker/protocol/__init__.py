@@ -6,11 +6,18 @@ The standard library is enough to import this.
 import base64
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 SERVICE = "sliceway.v1.Coordinator"
 METHOD = "Attach"
 METHOD_PATH = f"/{SERVICE}/{METHOD}"
+RELAY_METHOD = "Relay"
+RELAY_PATH = f"/{SERVICE}/{RELAY_METHOD}"
+# The response header with which the coordinator says that it has accepted a stream's token.
+ACCEPTED = ("sliceway-accepted", "true")
+_CREDENTIAL_HEADERS = ("sliceway-job", "sliceway-pod", "sliceway-token")
+# An agent opens one. The dev cluster's hollow nodes share connections.
+STREAMS_PER_CONNECTION = 16
 
 # The name in the coordinator's certificate, whatever address it is reached at.
 SERVER_NAME = "sliceway-coordinator"
@@ -25,6 +32,8 @@ ENV_POD = "SLICEWAY_AGENT_POD"
 ENV_POD_UID = "SLICEWAY_AGENT_POD_UID"
 ENV_IP = "SLICEWAY_AGENT_IP"
 ENV_WORKER = "SLICEWAY_AGENT_WORKER"
+ENV_PEER_SECRET = "SLICEWAY_AGENT_PEER_SECRET"  # one job's agents share it; without it they open no port
+ENV_RELAY = "SLICEWAY_AGENT_RELAY"  # ip:port of the group's relay, if it had one when the pod was made
 ENV_GRACE = "SLICEWAY_AGENT_GRACE"  # seconds, after the agent's own SIGTERM
 ENV_COMMAND = "SLICEWAY_AGENT_COMMAND"  # see encode_command
 ENV_MEMORY_DIR = "SLICEWAY_AGENT_MEMORY_DIR"  # this worker's folder in the pod's RAM volume
@@ -40,7 +49,9 @@ ATTEMPT_STARTED_PATTERN = re.compile(r"sliceway: attempt (\d+) starting \(rank (
 
 MAX_RECONNECT_SECONDS = 2.0
 
-CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (
+ChannelOptions = tuple[tuple[str, int | str], ...]
+
+CHANNEL_OPTIONS: ChannelOptions = (
     ("grpc.ssl_target_name_override", SERVER_NAME),
     # Whatever arrives restarts this timer, so an agent pings only once the server's pings have ceased.
     ("grpc.keepalive_time_ms", 30_000),
@@ -58,6 +69,23 @@ CHANNEL_OPTIONS: tuple[tuple[str, int | str], ...] = (
     ("grpc.enable_retries", 0),
     ("grpc.enable_channelz", 0),
 )
+# A relay must notice that it is cut off, and resign, before the coordinator takes its members for silent.
+_RELAY_OPTIONS = dict.fromkeys(
+    ("grpc.keepalive_time_ms", "grpc.keepalive_timeout_ms", "grpc.http2.ping_timeout_ms"), 5000
+)
+RELAY_CHANNEL_OPTIONS: ChannelOptions = tuple((dict(CHANNEL_OPTIONS) | _RELAY_OPTIONS).items())
+
+
+def credentials(job: str, pod: str, token: str) -> tuple[tuple[str, str], ...]:
+    """A request's headers."""
+    return tuple(zip(_CREDENTIAL_HEADERS, (job, pod, token), strict=True))
+
+
+def read_credentials(headers: Iterable[tuple[str, object]]) -> tuple[str, str, str]:
+    """The job's UID, the pod's name and the token. Each is empty if it is absent."""
+    found = dict(headers)
+    job, pod, token = (str(found.get(name, "")) for name in _CREDENTIAL_HEADERS)
+    return job, pod, token
 
 
 def encode_command(command: Sequence[str]) -> str:

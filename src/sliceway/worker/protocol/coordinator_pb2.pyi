@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Report(_message.Message):
-    __slots__ = ("hello", "state", "progress", "checkpoints", "vote", "timing", "want")
+    __slots__ = ("hello", "state", "progress", "checkpoints", "vote", "timing", "want", "reached")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class Report(_message.Message):
     VOTE_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
     WANT_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     state: State
     progress: Progress
@@ -23,10 +24,11 @@ class Report(_message.Message):
     vote: Vote
     timing: Timing
     want: Want
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., state: _Optional[_Union[State, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., checkpoints: _Optional[_Union[Checkpoints, _Mapping]] = ..., vote: _Optional[_Union[Vote, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., want: _Optional[_Union[Want, _Mapping]] = ...) -> None: ...
+    reached: Reached
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., state: _Optional[_Union[State, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., checkpoints: _Optional[_Union[Checkpoints, _Mapping]] = ..., vote: _Optional[_Union[Vote, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., want: _Optional[_Union[Want, _Mapping]] = ..., reached: _Optional[_Union[Reached, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("job_uid", "pod", "pod_uid", "worker", "token", "ip", "state", "undecided_proposal", "committed_proposal")
+    __slots__ = ("job_uid", "pod", "pod_uid", "worker", "token", "ip", "state", "undecided_proposal", "committed_proposal", "port", "sequence")
     JOB_UID_FIELD_NUMBER: _ClassVar[int]
     POD_FIELD_NUMBER: _ClassVar[int]
     POD_UID_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +38,8 @@ class Hello(_message.Message):
     STATE_FIELD_NUMBER: _ClassVar[int]
     UNDECIDED_PROPOSAL_FIELD_NUMBER: _ClassVar[int]
     COMMITTED_PROPOSAL_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     job_uid: str
     pod: str
     pod_uid: str
@@ -45,7 +49,9 @@ class Hello(_message.Message):
     state: State
     undecided_proposal: _containers.RepeatedCompositeFieldContainer[Propose]
     committed_proposal: _containers.RepeatedCompositeFieldContainer[Propose]
-    def __init__(self, job_uid: _Optional[str] = ..., pod: _Optional[str] = ..., pod_uid: _Optional[str] = ..., worker: _Optional[int] = ..., token: _Optional[str] = ..., ip: _Optional[str] = ..., state: _Optional[_Union[State, _Mapping]] = ..., undecided_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., committed_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ...) -> None: ...
+    port: int
+    sequence: int
+    def __init__(self, job_uid: _Optional[str] = ..., pod: _Optional[str] = ..., pod_uid: _Optional[str] = ..., worker: _Optional[int] = ..., token: _Optional[str] = ..., ip: _Optional[str] = ..., state: _Optional[_Union[State, _Mapping]] = ..., undecided_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., committed_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., port: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("attempt", "running", "exited", "exit_code", "asked", "exited_at", "output", "stacks", "terminating", "memory")
@@ -202,7 +208,7 @@ class Vote(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., proposal: _Optional[int] = ..., accepted: _Optional[bool] = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("start", "stop", "scan", "propose", "decide", "finish", "follow", "sources", "standby")
+    __slots__ = ("start", "stop", "scan", "propose", "decide", "finish", "follow", "sources", "standby", "route", "uplink")
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     SCAN_FIELD_NUMBER: _ClassVar[int]
@@ -212,6 +218,8 @@ class Order(_message.Message):
     FOLLOW_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     STANDBY_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    UPLINK_FIELD_NUMBER: _ClassVar[int]
     start: Start
     stop: Stop
     scan: Scan
@@ -221,7 +229,9 @@ class Order(_message.Message):
     follow: Follow
     sources: Sources
     standby: Standby
-    def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., scan: _Optional[_Union[Scan, _Mapping]] = ..., propose: _Optional[_Union[Propose, _Mapping]] = ..., decide: _Optional[_Union[Decide, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., follow: _Optional[_Union[Follow, _Mapping]] = ..., sources: _Optional[_Union[Sources, _Mapping]] = ..., standby: _Optional[_Union[Standby, _Mapping]] = ...) -> None: ...
+    route: Route
+    uplink: Uplink
+    def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., scan: _Optional[_Union[Scan, _Mapping]] = ..., propose: _Optional[_Union[Propose, _Mapping]] = ..., decide: _Optional[_Union[Decide, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., follow: _Optional[_Union[Follow, _Mapping]] = ..., sources: _Optional[_Union[Sources, _Mapping]] = ..., standby: _Optional[_Union[Standby, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., uplink: _Optional[_Union[Uplink, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("attempt", "env", "reports", "log_pattern", "watch", "plan", "first_step_only", "memory", "standby")
@@ -272,8 +282,7 @@ class Standby(_message.Message):
     def __init__(self, env: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class MemoryPlan(_message.Message):
-    __slots__ = ("secret", "plan", "resume", "sources", "local_source", "keeper", "same_layout", "distrust_own", "blocking")
-    SECRET_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("plan", "resume", "sources", "local_source", "keeper", "same_layout", "distrust_own", "blocking")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
@@ -282,7 +291,6 @@ class MemoryPlan(_message.Message):
     SAME_LAYOUT_FIELD_NUMBER: _ClassVar[int]
     DISTRUST_OWN_FIELD_NUMBER: _ClassVar[int]
     BLOCKING_FIELD_NUMBER: _ClassVar[int]
-    secret: str
     plan: SavePlan
     resume: MemoryStep
     sources: _containers.RepeatedCompositeFieldContainer[Source]
@@ -291,7 +299,7 @@ class MemoryPlan(_message.Message):
     same_layout: bool
     distrust_own: bool
     blocking: bool
-    def __init__(self, secret: _Optional[str] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ..., resume: _Optional[_Union[MemoryStep, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., local_source: _Optional[str] = ..., keeper: _Optional[str] = ..., same_layout: _Optional[bool] = ..., distrust_own: _Optional[bool] = ..., blocking: _Optional[bool] = ...) -> None: ...
+    def __init__(self, plan: _Optional[_Union[SavePlan, _Mapping]] = ..., resume: _Optional[_Union[MemoryStep, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., local_source: _Optional[str] = ..., keeper: _Optional[str] = ..., same_layout: _Optional[bool] = ..., distrust_own: _Optional[bool] = ..., blocking: _Optional[bool] = ...) -> None: ...
 
 class MemoryStep(_message.Message):
     __slots__ = ("attempt", "step")
@@ -382,3 +390,51 @@ class Finish(_message.Message):
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
     exit_code: int
     def __init__(self, exit_code: _Optional[int] = ...) -> None: ...
+
+class Route(_message.Message):
+    __slots__ = ("relay",)
+    RELAY_FIELD_NUMBER: _ClassVar[int]
+    relay: str
+    def __init__(self, relay: _Optional[str] = ...) -> None: ...
+
+class Uplink(_message.Message):
+    __slots__ = ("connected", "probe")
+    CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    connected: bool
+    probe: bool
+    def __init__(self, connected: _Optional[bool] = ..., probe: _Optional[bool] = ...) -> None: ...
+
+class Reached(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RelayReports(_message.Message):
+    __slots__ = ("reports",)
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
+    reports: _containers.RepeatedCompositeFieldContainer[MergedReport]
+    def __init__(self, reports: _Optional[_Iterable[_Union[MergedReport, _Mapping]]] = ...) -> None: ...
+
+class MergedReport(_message.Message):
+    __slots__ = ("members", "report")
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedScalarFieldContainer[int]
+    report: Report
+    def __init__(self, members: _Optional[_Iterable[int]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
+
+class RelayOrders(_message.Message):
+    __slots__ = ("orders",)
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    orders: _containers.RepeatedCompositeFieldContainer[MulticastOrder]
+    def __init__(self, orders: _Optional[_Iterable[_Union[MulticastOrder, _Mapping]]] = ...) -> None: ...
+
+class MulticastOrder(_message.Message):
+    __slots__ = ("members", "order", "own")
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    OWN_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedScalarFieldContainer[int]
+    order: Order
+    own: _containers.RepeatedCompositeFieldContainer[Start]
+    def __init__(self, members: _Optional[_Iterable[int]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., own: _Optional[_Iterable[_Union[Start, _Mapping]]] = ...) -> None: ...

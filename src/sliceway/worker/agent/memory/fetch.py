@@ -15,7 +15,7 @@ from pathlib import Path
 from sliceway.worker.agent.memory.store import SavedAt, Store
 from sliceway.worker.helper.memory.manifest import Manifest, Shard, shard_set
 from sliceway.worker.helper.memory.slots import Slot, reserve
-from sliceway.worker.helper.memory.wire import LATE_START_SECONDS, Peer, PeerError
+from sliceway.worker.helper.memory.wire import Peer, PeerError
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 _CONNECTIONS = 4
@@ -29,13 +29,16 @@ class _Damaged(PeerError):
 class Fetch:
     """One attempt's fetch, in a thread of its own."""
 
-    def __init__(self, store: Store, order: pb.Start, rank: int, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, store: Store, order: pb.Start, rank: int, secret: str, say: Callable[[str], None]
+    ) -> None:
         self.done = threading.Event()
         self._store = store
         self._attempt = order.attempt
         self._plan = order.memory
         self._saved_at: SavedAt = (order.memory.resume.attempt, order.memory.resume.step)
         self._rank = rank
+        self._secret = secret
         self._say = say
         self._lock = threading.Lock()
         self._is_cancelled = False
@@ -158,7 +161,7 @@ class Fetch:
     def _connect(self, address: str) -> Iterator[Peer]:
         with self._unless_cancelled():
             pass
-        with closing(Peer(address, self._plan.secret, patience=LATE_START_SECONDS)) as peer:
+        with closing(Peer(address, self._secret)) as peer:
             with self._unless_cancelled():
                 self._peers.add(peer)
             try:

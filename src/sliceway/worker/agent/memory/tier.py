@@ -14,8 +14,9 @@ from typing import Protocol
 
 from sliceway.worker import protocol
 from sliceway.worker.agent.memory.fetch import Fetch
-from sliceway.worker.agent.memory.server import Message, PeerServer
+from sliceway.worker.agent.memory.server import PeerServer
 from sliceway.worker.agent.memory.store import SavedAt, Store
+from sliceway.worker.agent.network.port import AgentPort, Message
 from sliceway.worker.helper.memory import settings
 from sliceway.worker.helper.memory.manifest import shard_set
 from sliceway.worker.helper.memory.slots import SLOTS, reserve
@@ -52,16 +53,15 @@ class _Attempt:
 class MemoryTier:
     """Its public methods run on the agent's loop, and return at once."""
 
-    def __init__(self, folder: str, size_bytes: int, ip: str, session: Reporter) -> None:
+    def __init__(self, folder: str, size_bytes: int, port: AgentPort | None, session: Reporter) -> None:
         # For every worker, whatever its attempt.
         self.env = {settings.ENV_FOLDER: folder, protocol.ENV_WORKER_MEMORY_DIR: str(Path(folder, "orbax"))}
         self._folder = folder
         self._size = size_bytes
-        self._ip = ip or "127.0.0.1"
         self._session = session
         self._store = Store(folder)
         self._attempt = _Attempt()
-        self._server: PeerServer | None = None
+        self._port = port  # None also if the folder cannot be used
         self._problem = ""  # why this agent can have no in-memory checkpoints at all
         session.read_inventory = self.inventory
 
@@ -71,22 +71,25 @@ class MemoryTier:
             Path(self.env[protocol.ENV_WORKER_MEMORY_DIR]).mkdir(parents=True, exist_ok=True)
             self._store.folder.path.mkdir(exist_ok=True)
             settings.write(self._folder, None)
-            self._server = PeerServer(self._ip, self._store.folder, self._answer)
+            if self._port is None:
+                raise OSError("it could not open a port")
+            self._port.on_request = PeerServer(self._store.folder, self._answer).serve
         except OSError as error:
-            self._problem = f"the agent cannot use {self._folder} and a port on {self._ip}: {error}"
+            self._port = None
+            self._problem = f"the agent cannot serve {self._folder}: {error}"
             del self.env[settings.ENV_FOLDER]
 
     def close(self) -> None:
         self.end_attempt()
-        if self._server:
-            self._server.close()
+        if self._port:
+            self._port.close()
 
     def inventory(self) -> pb.Inventory:
-        if self._server is None:
+        if self._port is None:
             inventory = pb.Inventory(problem=self._problem)
         else:
             inventory = self._store.inventory()
-            inventory.port = self._server.port
+            inventory.port = self._port.port
         # The session may have taken the next Start, while the old worker is still being killed.
         if self._attempt.number == self._session.state.attempt:
             inventory.problem = self._problem or self._attempt.problem
@@ -101,9 +104,9 @@ class MemoryTier:
         if plan.HasField("resume"):
             attempt.resume = (plan.resume.attempt, plan.resume.step)
         try:
-            if self._server is None:
+            if self._port is None:
                 raise OSError(self._problem)
-            self._prepare(order, self._server)
+            self._prepare(order, self._port)
         except OSError as error:
             # The other ranks resume from memory, so this one may not quietly start from storage.
             attempt.failure = f"rank {attempt.rank} cannot restore: {error}" if attempt.resume else ""
@@ -124,7 +127,7 @@ class MemoryTier:
     def prepare_spare(self) -> None:
         """Allocates one slot's pages now, so that the first fetch does not wait for them."""
         file = self._store.reserve_file
-        if self._server is None or self._attempt.number or file.exists():
+        if self._port is None or self._attempt.number or file.exists():
             return
 
         def allocate() -> None:
@@ -135,7 +138,7 @@ class MemoryTier:
 
         threading.Thread(target=allocate, daemon=True).start()
 
-    def _prepare(self, order: pb.Start, server: PeerServer) -> None:
+    def _prepare(self, order: pb.Start, port: AgentPort) -> None:
         plan = order.memory
         attempt = self._attempt
         self._store.roll_back(attempt.resume, order.attempt)
@@ -144,14 +147,13 @@ class MemoryTier:
             self._store.reserve_file.unlink(missing_ok=True)
         elif plan.distrust_own:
             self._store.drop(attempt.resume)
-        server.secret = plan.secret
         told = settings.Settings(
             attempt=order.attempt,
             rank=attempt.rank,
             world=int(order.env.get("SLICEWAY_WORLD_SIZE", 1)),
             size=self._size,
-            agent=server.address,
-            secret=plan.secret,
+            agent=port.address,
+            secret=port.secret,
             token=attempt.token,
             keeper=plan.keeper,
             resume=attempt.resume,
@@ -161,7 +163,9 @@ class MemoryTier:
         settings.write(self._folder, told if order.HasField("memory") else None)
         if attempt.resume:
             attempt.sources += plan.sources
-            attempt.fetch = Fetch(self._store, order, attempt.rank, lambda line: print(line, file=sys.stderr))
+            attempt.fetch = Fetch(
+                self._store, order, attempt.rank, port.secret, lambda line: print(line, file=sys.stderr)
+            )
             threading.Thread(target=attempt.fetch.run, name="memory-fetch", daemon=True).start()
 
     # The methods below run in the server's threads.
@@ -221,7 +225,7 @@ class MemoryTier:
         holders: Counter[str] = Counter()
         order: dict[str, tuple[int, bool]] = {}
         for source in sources:
-            if source.address not in order and not (self._server and source.address == self._server.address):
+            if source.address not in order and not (self._port and source.address == self._port.address):
                 order[source.address] = (holders[source.shard_set], source.shard_set != own_set)
                 holders[source.shard_set] += 1
         return sorted(order, key=order.__getitem__)

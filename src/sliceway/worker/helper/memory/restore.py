@@ -18,7 +18,7 @@ from sliceway.worker.helper.memory.leaves import RestoreError, SavedLeaf, length
 from sliceway.worker.helper.memory.manifest import Box, Manifest, Shard
 from sliceway.worker.helper.memory.slots import Slot
 from sliceway.worker.helper.memory.trees import Tree
-from sliceway.worker.helper.memory.wire import LATE_START_SECONDS, Peer
+from sliceway.worker.helper.memory.wire import Peer
 from sliceway.worker.helper.memory.worker_process import WorkerProcess, say
 
 _ALIGNMENT = 64  # JAX on CPUs adopts a buffer that is aligned like this, and copies any other
@@ -140,7 +140,7 @@ class _Reader:
             troubles = "; ".join(self._troubles[:_TROUBLES_SHOWN])
             raise RestoreError(f"{need} ({troubles})" if troubles else need)
         try:
-            peer = Peer(address, self._process.settings.secret, patience=LATE_START_SECONDS)
+            peer = Peer(address, self._process.settings.secret)
             self._connections.enter_context(closing(peer))
             self._add(peer.manifests(*self._saved_at), peer)
         except OSError as error:

@@ -182,7 +182,7 @@ class _Keeper:
             return
         was_connected = self._peer is not None
         try:
-            self._peer = self._peer or Peer(settings.keeper, settings.secret, patience=HANDSHAKE_SECONDS)
+            self._peer = self._peer or Peer(settings.keeper, settings.secret)
             self._peer.ask(
                 "keep",
                 timeout=HANDSHAKE_SECONDS,

@@ -6,7 +6,7 @@
     then requests and replies:    length, JSON, HMAC-SHA256 under a key that only this connection has
 
 The reply to `read` is followed by raw bytes, which the client checks against the CRCs in a manifest.
-Nothing is encrypted.
+After a request to `join`, the messages are those of coordinator.proto, for a relay. Nothing is encrypted.
 """
 
 from __future__ import annotations
@@ -19,18 +19,15 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from sliceway.backoff import delay
 from sliceway.worker.helper.memory.manifest import Manifest
 
-MAGIC = b"sliceway memory 1\n"
+MAGIC = b"sliceway agent 1\n"
 HANDSHAKE_SECONDS = 5.0
 SILENCE_SECONDS = 15.0  # a peer that sends nothing for this long counts as gone
 LARGEST_MESSAGE = 256 << 20
-# A peer learns the secret from its own Start, which may come later than this agent's.
-LATE_START_SECONDS = 20.0
 
 _NONCE_BYTES = 16
-_PROOF_BYTES = 32
+PROOF_BYTES = 32
 
 
 class PeerError(OSError):
@@ -59,13 +56,23 @@ class Channel:
         deadline = time.monotonic() + HANDSHAKE_SECONDS
         nonce = os.urandom(_NONCE_BYTES)
         connection.sendall(MAGIC + nonce)
-        answer = _receive_by(connection, _NONCE_BYTES + _PROOF_BYTES, deadline)
+        answer = _receive_by(connection, _NONCE_BYTES + PROOF_BYTES, deadline)
         key = _mac(secret.encode(), nonce + answer[:_NONCE_BYTES])
         if not (secret and hmac.compare_digest(answer[_NONCE_BYTES:], _mac(key, b"client"))):
-            connection.sendall(bytes(_PROOF_BYTES))
+            connection.sendall(bytes(PROOF_BYTES))
             raise NotAdmitted("the client does not know the secret")
         connection.sendall(_mac(key, b"server"))
         return cls(connection, key, is_server=True)
+
+    @classmethod
+    def dial(cls, address: str, secret: str, timeout: float) -> Channel:
+        """Connects to an agent's port. Raises OSError."""
+        connection = socket.create_connection(split_address(address), timeout)
+        try:
+            return cls.enter(connection, secret)
+        except OSError:
+            connection.close()
+            raise
 
     @classmethod
     def enter(cls, connection: socket.socket, secret: str) -> Channel:
@@ -77,25 +84,36 @@ class Channel:
         nonce = os.urandom(_NONCE_BYTES)
         key = _mac(secret.encode(), greeting[len(MAGIC) :] + nonce)
         connection.sendall(nonce + _mac(key, b"client"))
-        if not hmac.compare_digest(_receive_by(connection, _PROOF_BYTES, deadline), _mac(key, b"server")):
-            raise NotAdmitted("it does not know this attempt's secret")
+        if not hmac.compare_digest(_receive_by(connection, PROOF_BYTES, deadline), _mac(key, b"server")):
+            raise NotAdmitted("it does not know this job's secret")
         return cls(connection, key, is_server=False)
 
-    def send(self, message: dict[str, Any]) -> None:
-        body = json.dumps(message).encode()
+    def frame(self, body: bytes) -> bytes:
+        """The next message, as it goes on the wire."""
         self._sent += 1
-        proof = _mac(self._sending_key, self._sent.to_bytes(8, "big") + body)
-        self.connection.sendall(len(body).to_bytes(4, "big") + body + proof)
+        return (
+            len(body).to_bytes(4, "big")
+            + body
+            + _mac(self._sending_key, self._sent.to_bytes(8, "big") + body)
+        )
+
+    def verify(self, body: bytes, proof: bytes) -> None:
+        """Raises PeerError unless this is the next message that the other end sent."""
+        self._received += 1
+        if not hmac.compare_digest(
+            proof, _mac(self._receiving_key, self._received.to_bytes(8, "big") + body)
+        ):
+            raise PeerError("a message was altered on the way")
+
+    def send(self, message: dict[str, Any]) -> None:
+        self.connection.sendall(self.frame(json.dumps(message).encode()))
 
     def receive(self) -> dict[str, Any]:
         length = int.from_bytes(self._receive(4), "big")
         if length > LARGEST_MESSAGE:
             raise PeerError(f"a message of {length} bytes is too long")
         body = self._receive(length)
-        self._received += 1
-        expected = _mac(self._receiving_key, self._received.to_bytes(8, "big") + body)
-        if not hmac.compare_digest(self._receive(_PROOF_BYTES), expected):
-            raise PeerError("a message was altered on the way")
+        self.verify(body, self._receive(PROOF_BYTES))
         message: dict[str, Any] = json.loads(body)
         return message
 
@@ -118,25 +136,9 @@ class Channel:
 class Peer:
     """A client's connection to an agent. Every failure is an OSError, after which it must be closed."""
 
-    def __init__(self, address: str, secret: str, patience: float = 0.0) -> None:
-        """For `patience` seconds, it tries again if the agent does not know the secret yet."""
+    def __init__(self, address: str, secret: str) -> None:
         self.address = address
-        host, _, port = address.rpartition(":")
-        if not (host and port.isdecimal() and int(port) < 65536):
-            raise PeerError(f"{address!r} is not an address")
-        deadline = time.monotonic() + patience
-        tries = 0
-        while True:
-            connection = socket.create_connection((host.strip("[]"), int(port)), HANDSHAKE_SECONDS)
-            try:
-                self._channel = Channel.enter(connection, secret)
-                return
-            except OSError as error:
-                connection.close()
-                if not isinstance(error, NotAdmitted) or time.monotonic() >= deadline:
-                    raise
-            tries += 1
-            time.sleep(delay(tries, first=0.01, longest=0.5))
+        self._channel = Channel.dial(address, secret, HANDSHAKE_SECONDS)
 
     def ask(self, request: str, timeout: float | None = SILENCE_SECONDS, **fields: Any) -> dict[str, Any]:
         self._channel.connection.settimeout(timeout)
@@ -167,6 +169,13 @@ class Peer:
 
     def close(self) -> None:
         self._channel.connection.close()
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise PeerError(f"{address!r} is not an address")
+    return host.strip("[]"), int(port)
 
 
 def _mac(key: bytes, message: bytes) -> bytes:

@@ -1,0 +1,1 @@
+"""How an agent reaches the coordinator: directly, or through the relay of its group of hosts."""
