@@ -27,7 +27,7 @@ def pods_of(manifest: Json, slices: list[list[str]]) -> list[Json]:
     plan = resolved_job.resolve(str(uuid.uuid4()), "default", name, spec, _CONFIG.catalogue())
     factory, chips = specs.PodFactory(plan, _CONFIG, _IDENTITY), plan.shape.chips_per_host
     seats = (
-        specs.Seat(specs.pod_name(plan, serial, index, host), serial, host, index, str(serial), chips)
+        specs.PodParams(specs.pod_name(plan, serial, index, host), serial, host, index, str(serial), chips)
         for serial, hosts in enumerate(slices)
         for index, host in enumerate(hosts)
     )

@@ -1,6 +1,7 @@
 """A job's worker pods: creating them, ending them, and passing on what becomes of them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -18,7 +19,7 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError
 from sliceway.kube.objects import Pod
 from sliceway.render.environment import Gang
-from sliceway.scheduler import JobView, SlicePhase, SliceView
+from sliceway.scheduler import JobView, SlicePhase, SliceView, Stage
 from sliceway.scheduler import actions as act
 from sliceway.scheduler.coordination import PodKey
 from sliceway.scheduler.events import SliceGone, SliceLost, StartDelayed
@@ -114,12 +115,8 @@ class PodReconciler:
         )
         if slot.released:
             self._terminate(slot)
-        elif pod.status.phase == "Pending" and (why := pod_status.pending_reason(pod)) not in (
-            None,
-            self._pending_reason,
-        ):
-            self._pending_reason = why or ""
-            self._context.driver.tell(StartDelayed(self._job.id, self._pending_reason))
+        elif pod.status.phase == "Pending":
+            self._report_delay(pod_status.pending_reason(pod))
         return True
 
     def pod_deleted(self, pod: Pod) -> bool:
@@ -134,6 +131,11 @@ class PodReconciler:
         for slot in [slot for slot, overdue in self._unseen.items() if overdue][:LOOKED_FOR_AT_A_TIME]:
             self._submit(partial(self._look_for, slot))
         self._unseen = dict.fromkeys(self._unseen, True)
+        if self._job.stage is Stage.LAUNCHING:
+            pods = (slot.pod for slot in self.by_name.values() if slot.pod and not slot.released)
+            pending = next((pod for pod in pods if pod.status.phase == "Pending"), None)
+            if pending and not pod_status.pending_reason(pending):
+                self._submit(partial(self._read_warning, pending))
         if self._services:
             self._services.check_some(len(self._job.slices))
         else:
@@ -265,6 +267,16 @@ class PodReconciler:
             await ignore_gone(self._context.client.patch(path, patch, type=bytes))
 
     # Checking pods.
+
+    def _report_delay(self, reason: str | None) -> None:
+        if reason and reason != self._pending_reason:
+            self._pending_reason = reason
+            self._context.driver.tell(StartDelayed(self._job.id, reason))
+
+    async def _read_warning(self, pod: Pod) -> None:
+        """A kubelet reports a volume that it cannot mount, such as a missing Secret, only in an Event."""
+        with suppress(ApiError):
+            self._report_delay(await pod_status.latest_warning(self._context.client, pod))
 
     async def _look_for(self, slot: PodSlot) -> None:
         path = paths.pods(self._resolved.namespace, slot.name)

@@ -65,6 +65,8 @@ class _SharedChannel:
 
 
 class Agents:
+    """All the hollow agents of a cluster, and the connections that they share."""
+
     def __init__(self) -> None:
         self.wiring = Wiring.SHARED  # applies from each agent's next connection
         self.starts: dict[str, Starts] = {}  # by job UID
@@ -107,7 +109,8 @@ class Agents:
         if job not in self.starts or self.starts[job].attempt < attempt:
             self.starts[job] = Starts(attempt)
         if (starts := self.starts[job]).attempt == attempt:
-            starts.workers, starts.last_at = starts.workers + 1, time.time()
+            starts.workers += 1
+            starts.last_at = time.time()
 
     async def close(self) -> None:
         for channels in self._shared.values():
@@ -120,9 +123,11 @@ class HollowAgent:
 
     def __init__(self, agents: Agents, env: Mapping[str, str], pod: str, uid: str, ip: str) -> None:
         self.exit_code: int | None = None  # once it has been told to finish
-        self._agents, self._job = agents, env[protocol.ENV_JOB]
+        self._agents = agents
+        self._job = env[protocol.ENV_JOB]
         hello = pb.Hello(job_uid=self._job, pod=pod, pod_uid=uid, ip=ip)
-        hello.worker, hello.token = int(env[protocol.ENV_WORKER]), env[protocol.ENV_TOKEN]
+        hello.worker = int(env[protocol.ENV_WORKER])
+        hello.token = env[protocol.ENV_TOKEN]
         self.session = Session(hello, self)
         address = env[protocol.ENV_COORDINATOR]
         routes = Routes(
