@@ -63,13 +63,14 @@ def must_wait(state: State, job: Job) -> bool:
         return False
     wait = job.folder_wait
     writers = _departing_writers(state, job)
-    if writers and not wait.writer:
-        wait.writer_since = state.now
-    deadline = wait.writer_since + state.settings.save_timeout
-    if state.now >= deadline:
-        writers = [title for title in writers if title.startswith(f"{job.spec.namespace}/")]
-    elif writers:
-        state.timers.set(Timer.FOLDER, job.id, deadline)
+    if writers:
+        if wait.writer_since is None:
+            wait.writer_since = state.now
+        deadline = wait.writer_since + state.settings.save_timeout
+        if state.now < deadline:
+            state.timers.set(Timer.FOLDER, job.id, deadline)
+        else:
+            writers = [title for title in writers if title.startswith(f"{job.spec.namespace}/")]
     writer = writers[0] if writers else ""
     if writer != wait.writer:
         wait.writer = writer

@@ -63,7 +63,7 @@ def listed_before_start(state: State, job: Job, event: CheckpointsListed) -> Non
         storage_step = None
         path = ""
     job.scan = ScanState.DONE
-    job.folder_wait = FolderWait()
+    job.folder_wait.problem = ""
     job.checkpoints_known = steps is not None
     job.resume = ResumePoint(storage_step, path, in_memory)
     if steps is not None:
@@ -80,6 +80,7 @@ def listed_while_running(job: Job, event: CheckpointsListed) -> None:
 def commit(state: State, job: Job) -> None:
     """The next attempt starts from `job.resume`. Settle what the last one lost, and warn of a step back."""
     point = job.resume
+    job.folder_wait = FolderWait()
     job.warn(WarningReason.STEP_BACK, _step_back(job, point))
     if job.attempts:
         job.current.lost_steps = _lost_steps(job, point)

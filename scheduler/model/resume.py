@@ -55,7 +55,7 @@ class FolderWait:
     tries: int = 0  # listings in a row that were not good enough to start from
     stale_tries: int = 0  # those of them that could be read, but lacked a checkpoint that it had saved
     writer: str = ""  # the departing job that may still be saving into the folder
-    writer_since: float = 0
+    writer_since: float | None = None
 
 
 @dataclass(slots=True)

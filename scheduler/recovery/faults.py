@@ -44,8 +44,6 @@ def host_changed(state: State, host: Host) -> None:
         else:
             quarantine.impose(state, host.name, host.quarantined_until)
     was = before.health if before else Health.HEALTHY
-    if was is Health.FAILED and host.health is not Health.FAILED:
-        suspicion.clear(state, host.name)
     slices = fleet.slices_on(host.name) if fleet.domains[host.domain.name].slices else []
     for slice_ in slices:
         check_host(state, slice_, host)
@@ -89,7 +87,6 @@ def host_removed(state: State, name: str) -> None:
         state.to_admit[state.fleet.hosts[name].domain.family] = None
         state.fleet.remove(name)
         suspicion.confirm(state, name)
-        suspicion.clear(state, name)
         quarantine.lift(state, name)
         for slice_ in slices:
             slice_failed(state, slice_, Cause.HOST_FAULT, f"host {name} was removed")

@@ -17,6 +17,7 @@ from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
+from sliceway.topology.host import Health
 
 SUSPECT = "under suspicion after its agent fell silent or it would not start or stop a worker"
 # Incidents in a row that are not counted: those that point to a host, and pods that were simply lost.
@@ -49,7 +50,7 @@ def judge(state: State, job: Job, slice_: Slice, host: str) -> Blame:
 
 def accuse(state: State, job: Job, host: str) -> None:
     """Set the host aside on this job's word, as far as the caps allow."""
-    if host not in state.fleet.hosts:
+    if host not in state.fleet.hosts or state.fleet.hosts[host].health is Health.FAILED:
         return
     state.accused[host] = (job.id, state.now)
     if host in state.suspects or not _may_set_aside(state, job):
@@ -71,6 +72,7 @@ def accuse(state: State, job: Job, host: str) -> None:
 
 def confirm(state: State, host: str) -> str | None:
     """The host has failed. If a job accused it lately, clear that job of the incident and return its id."""
+    clear(state, host)
     job_id, since = state.accused.pop(host, (None, 0))
     if job_id is None or state.now - since > state.settings.suspicion:
         return None

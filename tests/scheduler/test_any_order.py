@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from sliceway.scheduler import FolderTrouble, MemorySpec, MemoryStep, QueueSpec
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.model.spec import QueueSpec
 from sliceway.scheduler.model.stages import Stage
 from sliceway.topology.host import Health
 from tests.support.core import Bench, fleet
@@ -59,12 +59,18 @@ def submit(bench, rng, name):
         checkpoints=rng.random() < 0.7,
         max_restarts=rng.randint(0, 3),
         ttl=rng.choice([None, 100]),
+        preempts=rng.random() < 0.8,
+        checkpoint_folder=rng.choice(["", "shared", name]),
+        memory=MemorySpec(1, steps=1) if in_place and rng.random() < 0.4 else None,
     )
 
 
 def disturb_job(bench, rng, job):
     slice_ = rng.choice(list(job.owned.values())) if job.owned else None
     edits = [{"suspend": not job.spec.suspend}, {"priority": rng.randint(0, 2)}, {"queue": rng.choice("ab")}]
+    edits += [{"time_limit": rng.choice([None, 3000])}, {"slices": 50, "spare_slices": 9}]
+    if rng.random() < 0.3:
+        disturb_checkpoints(bench, rng, job.id)
     events = [ev.Edited(job.id, replace(job.spec, **rng.choice(edits))), ev.Completed(job.id, job.attempt)]
     if rng.random() < 0.3:
         events += [
@@ -84,6 +90,19 @@ def disturb_job(bench, rng, job):
             ev.AgentReconnected(job.id, host),
             bench._saved(job.id),
         ]
+    bench.tell(rng.choice(events))
+
+
+def disturb_checkpoints(bench, rng, name):
+    attempt = bench.view(name).attempt
+    step = max(bench.committed.get(name, ()), default=0) + rng.randint(1, 9)
+    listings = [{}, {"steps": ()}, {"memory": (MemoryStep(attempt, step),)}]
+    bench.listing[name] = rng.choice([*listings, {"steps": None, "trouble": rng.choice(list(FolderTrouble))}])
+    events = [
+        ev.SavedInMemory(name, attempt, step, lag=rng.choice([0, 5]), blocked=rng.choice([0, 1])),
+        ev.RestoreFailed(name, attempt, "a bad checksum"),
+        ev.Stalled(5),
+    ]
     bench.tell(rng.choice(events))
 
 
@@ -124,6 +143,7 @@ def run(seed):
 
 def let_every_job_end(bench, hosts):
     bench.tell(*map(ev.HostChanged, hosts), *(ev.QueueChanged(QueueSpec(name)) for name in "ab"))
+    bench.listing.clear()
     for job in list(bench.core.jobs.values()):
         bench.tell(
             ev.AdmissionGated(job.id, ""), *(ev.AgentReconnected(job.id, host) for host in list(job.silent))

@@ -28,6 +28,7 @@ class Bench:
         self.ignored = set()
         self.committed = {}
         self.can_save = set()
+        self.listing = {}  # by job: the fields of CheckpointsListed that differ from a healthy folder's
         self.tell(*map(ev.HostChanged, hosts), *map(ev.QueueChanged, queues))
 
     def __getitem__(self, name):
@@ -92,6 +93,15 @@ class Bench:
         known = [(name, old.jobs[name].spec, record.decode(text)) for name, text in texts.items()]
         self._settle(self.core.take_over(known, self.now))
 
+    def view(self, name):
+        return self.core.job(name, self.now)
+
+    def warnings(self, name):
+        return {each.reason: each.message for each in self.view(name).warnings}
+
+    def set_aside(self):
+        return set(self.core.state.fleet.set_aside)
+
     def phases(self):
         return {name: job.phase.value for name, job in self.core.jobs.items()}
 
@@ -132,7 +142,8 @@ class Bench:
             case act.Release(job, slices):
                 return [ev.SliceGone(job, slice_.id) for slice_ in slices]
             case act.ListCheckpoints(job, attempt):
-                return [ev.CheckpointsListed(job, attempt, tuple(self.committed.get(job, ())))]
+                found = ev.CheckpointsListed(job, attempt, tuple(self.committed.get(job, ())))
+                return [replace(found, **self.listing.get(job, {}))]
             case act.Start(job, attempt) if not self[job].spec.shows_progress:
                 return [ev.Progressed(job, attempt, 0, can_save=job in self.can_save, steady=True)]
             case act.RecordStrikes(host, text) if host in self.core.state.fleet.hosts:
