@@ -7,7 +7,7 @@ from functools import partial
 
 from sliceway.api.durations import format_duration
 from sliceway.api.errors import SlicewayError
-from sliceway.scheduler import FINAL, InvariantError, Scheduler, Settings, actions, events
+from sliceway.scheduler import FINAL, InvariantError, ResumeSource, Scheduler, Settings, actions, events
 from sliceway.scheduler.coordination import FirstCrash, StopBarrier
 from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.engine.event_queue import EventQueue
@@ -15,7 +15,7 @@ from sliceway.simulations.engine.nodes import NodeModel
 from sliceway.simulations.engine.stop_condition import StopCondition
 from sliceway.simulations.engine.workload_model import WorkloadModel
 from sliceway.simulations.results.accounting import Meter, result_of, summary_of
-from sliceway.simulations.results.history import Evicted, History, Incident, Placed
+from sliceway.simulations.results.history import Evicted, History, Incident, Placed, Started
 from sliceway.simulations.results.schema import Result
 from sliceway.simulations.scenario.faults import Fault, RandomFaults
 from sliceway.simulations.scenario.load import ResolvedScenario
@@ -218,10 +218,14 @@ class _Simulation:
 
     def _start(self, order: actions.Start) -> None:
         workload = self._workloads[order.job]
-        if workload.attempt:
-            self._meter.note_resume(order)
+        source = None if order.resume_step is None else ResumeSource.STORAGE
         if order.memory_step is not None:
+            source = ResumeSource.MEMORY
             self._stop_condition.note_progress()
+        if workload.attempt:
+            self._meter.note_resume(order.job, source)
+        if self._history:
+            self._history.attempts.append(Started(self._clock.now, order.job, len(order.slices), source))
         workload.start(order)
         if any(order.job in self._scheduler.gangs_on(host) for host in self._nodes.undetected):
             workload.stall()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sliceway.scheduler import Activity, JobSpec, JobSummary, Scheduler, Stage, actions
+from sliceway.scheduler import Activity, JobSpec, JobSummary, ResumeSource, Scheduler, Stage
 from sliceway.simulations.results.schema import (
     FaultTraceResult,
     FleetResult,
@@ -61,12 +61,12 @@ class Meter:
         self.started.add(job.id)
         _add_chip_seconds(self.before_start, job)
 
-    def note_resume(self, order: actions.Start) -> None:
+    def note_resume(self, job: str, source: ResumeSource | None) -> None:
         """An attempt starts that is not the job's first."""
-        resumes = self.resumes[order.job]
-        if order.memory_step is not None:
+        resumes = self.resumes[job]
+        if source is ResumeSource.MEMORY:
             resumes.memory += 1
-        elif order.resume_step is not None:
+        elif source is ResumeSource.STORAGE:
             resumes.storage += 1
         else:
             resumes.start += 1

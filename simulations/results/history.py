@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from sliceway.scheduler import JobSummary, Phase
+from sliceway.scheduler import JobSummary, Phase, ResumeSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,16 @@ class Evicted:
 
 
 @dataclass(frozen=True, slots=True)
+class Started:
+    """An attempt began."""
+
+    at: float
+    job: str
+    slices: int
+    resumed_from: ResumeSource | None
+
+
+@dataclass(frozen=True, slots=True)
 class Incident:
     """Something went wrong on a host."""
 
@@ -33,9 +43,10 @@ class Incident:
 
 @dataclass(slots=True)
 class History:
-    """A run's decisions, faults and changes of phase, each in time order."""
+    """A run's decisions, attempts, faults and changes of phase, each in time order."""
 
     decisions: list[Placed | Evicted] = field(default_factory=list)  # in the core's order
+    attempts: list[Started] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     phases: defaultdict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
     held_chips: list[tuple[float, int]] = field(default_factory=list)
