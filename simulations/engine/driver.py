@@ -21,6 +21,7 @@ from sliceway.simulations.scenario.faults import Fault, RandomFaults
 from sliceway.simulations.scenario.load import ResolvedScenario
 from sliceway.simulations.scenario.schema import ScriptedEvent
 from sliceway.simulations.scenario.workload import SimulatedJob
+from sliceway.topology.host import Health
 
 _INSTANTS_BETWEEN_REPORTS = 200
 _ROUNDS_TO_SETTLE = 10_000
@@ -50,7 +51,7 @@ class _Simulation:
         self._scheduler = Scheduler(self._profile.configure(_settings(scenario)), self._profile.policy)
         self._clock = EventQueue()
         self._nodes = NodeModel(
-            scenario.hosts, scenario.costs.detect, self._clock, self._tell, self._host_died
+            scenario.hosts, scenario.costs.detect, self._clock, self._host_changed, self._host_died
         )
         self._meter = Meter()
         self._stop_condition = StopCondition(scenario, self._scheduler, self._meter)
@@ -266,6 +267,13 @@ class _Simulation:
         for job in jobs:
             self._workloads[job].stall()
 
+    def _host_changed(self, event: events.HostChanged) -> None:
+        if event.host.health is Health.FAILED:
+            # While its agent is connected, the core lets a failed host finish a save.
+            for job in self._scheduler.gangs_on(event.host.name):
+                self._tell(events.AgentDisconnected(job, event.host.name))
+        self._tell(event)
+
     def _schedule_fault(self, faults: Iterator[Fault]) -> None:
         if fault := next(faults, None):
             self._clock.last_at(fault.at, self._inject_fault, fault, faults)
@@ -332,10 +340,9 @@ def _settings(scenario: ResolvedScenario) -> Settings:
     # After a crash the core waits for news of a dead host, which never takes longer than `detect`.
     settle = min(Settings().settle, scenario.costs.detect)
     costs = scenario.costs
-    blocks = any(job.spec.memory and job.spec.memory.blocking for job in scenario.jobs)
     return Settings(
         faults_per_thousand_host_days=rate,
         save_seconds=costs.checkpoint,
-        memory_save_seconds=costs.memory_save if blocks else costs.memory_stall,
+        memory_save_seconds=costs.memory_stall,
         settle=settle,
     )

@@ -22,6 +22,7 @@ class CopySchedule:
     def __init__(self, spec: MemorySpec, costs: CostsWithMemory, speed: float, done: float) -> None:
         self.stall = 0.0  # the seconds for which each copy holds up training
         self.slowdown = 0.0  # the seconds of stall for each second of training
+        self.is_auto = spec.interval == "auto" and not spec.steps
         self._spec = spec
         self._costs = costs
         self._speed = speed
@@ -31,9 +32,11 @@ class CopySchedule:
         # An overlapped copy counts only after the steps that it overlaps, as the pacing rule proves it.
         self._in_flight = 0.0 if spec.blocking else self._round_up(costs.memory_save * speed)
 
-    def set_interval(self, seconds: float | None) -> None:
+    def set_interval(self, seconds: float | None, done: float) -> None:
         """`seconds` of training lie between copies from now on, unless the job counts steps."""
         costs = self._costs
+        if (newest := self.newest_sealed(done)) is not None and self._every:
+            self._origin = self._sealed = newest
         if seconds is None:
             self._every = (self._spec.steps or 1) * costs.step
         else:
@@ -63,6 +66,12 @@ class CopySchedule:
     def newest_sealed(self, done: float) -> float | None:
         """The work in the newest copy that every rank has finished, once the gang has done this much."""
         return self._last_copy(done - self._in_flight)
+
+    def seconds_to_next_sealed(self, done: float) -> float:
+        """The time, stalls included, until one more copy is sealed."""
+        newest = self.newest_sealed(done)
+        sealed_at = (self._origin if newest is None else newest) + self._every + self._in_flight
+        return max(0.0, sealed_at - done) / self._speed * (1 + self.slowdown)
 
     def _last_copy(self, done: float) -> float | None:
         if not self._every:

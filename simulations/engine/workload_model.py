@@ -2,8 +2,11 @@
 
 They report to the core with the events that the controller sends, but not after every step: the first
 `Progressed` of an attempt promises steady progress, and later ones only book time that was not training.
+Of the copies to memory they report only those that the core may act on: the first, the last before a
+stop, and the next one when a shrunken gang could grow.
 """
 
+import math
 from collections.abc import Callable, Collection, Sequence
 
 from sliceway.scheduler import Activity, MemoryStep, Scheduler, SlicePhase, SliceView, actions, events
@@ -45,8 +48,10 @@ class WorkloadModel:
         self._checkpoints: dict[int, float] = {}  # the work that each step in storage holds
         self._in_memory: MemoryCheckpoint | None = None  # the newest that the core has been told of
         self._copies: CopySchedule | None = None
+        self._reports_next_copy = False
         self._standby = StandbyModel(costs) if self.spec.standby else None
         self._done = 0.0
+        self._next_save = math.inf  # the work at which it next saves to storage
         self._speed = 1.0
         self._asked_to_save = False
         # What the workers are doing, and since when. LOST means stalled, and None stopped.
@@ -63,12 +68,14 @@ class WorkloadModel:
     def pods_ready(self, slices: Sequence[SliceView]) -> None:
         if self._standby:
             self._standby.pods_ready(slices, self._has_trained and self.is_running, self._clock.now)
+        self._spares_changed()
 
     def release(self, slices: Sequence[SliceView]) -> None:
         if self._standby:
             self._standby.release(slices)
         if self._in_memory and not self._profile.keeps_memory_on_nodes:
             self._in_memory.release(slices)
+        self._spares_changed()
 
     def list_checkpoints(
         self, attempt: int, failed_since: Callable[[float], Collection[str]]
@@ -93,6 +100,7 @@ class WorkloadModel:
         restore = self._resume(order)
         if self.spec.memory:
             self._copies = CopySchedule(self.spec.memory, costs, self._speed, self._done)
+            self._reports_next_copy = self._in_memory is None
         start = self._standby.start(order.slices, self._clock.now) if self._standby else costs.worker_start
         compiles = not (order.precompiled or self._is_cached)
         self._start_up(
@@ -170,16 +178,24 @@ class WorkloadModel:
 
     def _train(self) -> None:
         """Trains until the next save to storage, or until the work is done."""
-        name = self.spec.name
-        left = max(0, self._work - self._done) / self._speed
-        interval = self._scheduler.save_interval(name, self._clock.now)
+        interval = self._scheduler.save_interval(self.spec.name, self._clock.now)
+        if interval and self._copies:
+            interval = self._copies.whole_steps(interval)
+        self._train_until_save(interval)
+
+    def _train_until_save(self, seconds: float | None) -> None:
         if self._copies:
-            self._copies.set_interval(self._scheduler.memory_interval(name, self._clock.now))
-            interval = interval and self._copies.whole_steps(interval)
-        if interval is not None and interval < left:
-            self._train_for(interval, self._begin_save)
+            interval = self._scheduler.memory_interval(self.spec.name, self._clock.now)
+            self._copies.set_interval(interval, self._done)
+        left = max(0, self._work - self._done) / self._speed
+        if seconds is not None and seconds < left:
+            self._next_save = self._done + seconds * self._speed
+            self._train_for(seconds, self._begin_save)
         else:
+            self._next_save = math.inf
             self._train_for(left, self._complete)
+        if self._reports_next_copy:
+            self._await_next_copy()
 
     def _train_for(self, seconds: float, then: Callable[[], None]) -> None:
         slowdown = self._copies.slowdown if self._copies else 0
@@ -229,20 +245,49 @@ class WorkloadModel:
         self._since = now
         if not self._has_trained:
             self._overheads = []  # the core books an unfinished start-up by itself
+        elif was_training and self._copies:
+            self._report_newest_copy(self._copies)
         elif self._overheads:
             self._report()
-        if was_training and self._copies:
-            self._report_newest_copy(self._copies.newest_sealed(self._done))
 
-    def _report_newest_copy(self, work: float | None) -> None:
-        """Tells the core of the one copy in memory that a restart could use."""
+    def _spares_changed(self) -> None:
+        """The core lets a shrunken gang grow right after a copy to memory, so it must hear of the next."""
+        if self._copies and self._speed < 1 and not self._reports_next_copy:
+            self._reports_next_copy = True
+            if self._activity is Activity.PRODUCTIVE:
+                self._await_next_copy()
+
+    def _await_next_copy(self) -> None:
+        copies = self._copies
+        assert copies is not None
+
+        def sealed() -> None:
+            self._reports_next_copy = False
+            self._count_work()
+            self._report_newest_copy(copies)
+            if copies.is_auto and self._activity is Activity.PRODUCTIVE and not self._asked_to_save:
+                # The core now knows what a copy costs, and may have chosen another interval.
+                self._train_until_save(max(0, self._next_save - self._done) / self._speed)
+
+        self._count_work()
+        self._clock.after(copies.seconds_to_next_sealed(self._done), self._continue, self._generation, sealed)
+
+    def _report_newest_copy(self, copies: CopySchedule) -> None:
+        """Reports the time that copies have taken, and the newest of them if a restart could use it."""
+        work = copies.newest_sealed(self._done)
         if work is None or work < max(self._checkpoints.values(), default=0) - _SAME_WORK:
+            self._report()
             return
+        stalled = sum(seconds for activity, seconds in self._overheads if activity is Activity.SAVING)
+        # `interval: auto` learns from one copy's stall. The core books that one, so it is no overhead.
+        blocked = copies.stall if copies.is_auto and stalled >= copies.stall else 0
+        self._overheads = [(Activity.SAVING, stalled - blocked)]
+        self._report()
         self._step += 1
         step = MemoryStep(self.attempt, self._step)
         self._in_memory = MemoryCheckpoint(step, work, self.slices, self._clock.now)
         lag = max(0, self._done - work) / self._speed
-        self._tell(events.SavedInMemory(self.spec.name, self.attempt, self._step, lag))
+        self._tell(events.SavedInMemory(self.spec.name, self.attempt, self._step, lag, blocked))
 
     def _report(self, steady: bool = True) -> None:
         overheads = tuple(self._overheads)

@@ -259,3 +259,11 @@ def test_a_start_that_would_time_out_on_a_cluster_is_allowed_and_noted(tmp_path:
 
     assert (result.jobs[0].phase, result.jobs[0].restarts) == ("Succeeded", 0)
     assert "startTimeout of 30m" in result.notes[0]
+
+
+def test_a_host_that_dies_during_the_save_for_its_notice_ends_that_save(tmp_path: Path) -> None:
+    notice = {"at": "2000s", "notice": {"job": "a"}, "warning": "2s"}
+
+    result = run(tmp_path, fleet=pools(2), jobs=[job(compile={}, **SAVES)], events=[notice])
+
+    assert spent(result)["lost"] == 2000 - 1395 + 10
