@@ -113,7 +113,9 @@ def test_whatever_others_edit_a_queue_keeps_its_limit_and_a_gang_its_expected_st
     for turn in range(60):
         if not names or rng.random() < 0.3:
             names.append(f"job{turn}")
-            bench.submit(names[-1], HOST, rng.randint(1, 2), time_limit=rng.choice([50, 200, 5000]))
+            bench.submit(
+                names[-1], HOST, rng.randint(1, 2), time_limit=rng.choice([50, 200, 5000]), preempts=False
+            )
         edits = [
             {"time_limit": rng.choice([None, 100, 5000])},
             {"queue": rng.choice(["closed", "small", "none"])},
