@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import ssl
 import time
 from collections.abc import Awaitable, Callable
@@ -39,7 +40,9 @@ class Proxy:
         self.url = ""
         self.trap: Trap | None = None
         self.throttled_until = self.lossy_until = self.stalled_until = 0.0
-        self._server, self._token, self._rng = server, token, rng
+        self._server = server
+        self._token = token
+        self._rng = rng
         self._tls = ssl.create_default_context(cadata=authority)
         self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._watches: dict[aiohttp.ClientResponse, bytes | None] = {}  # with their last words, once dropped
@@ -71,10 +74,12 @@ class Proxy:
         return web.Response()
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        body, is_lease = await request.read(), "/leases" in request.path
+        body = await request.content.read()  # of any size
+        is_lease = "/leases" in request.path
         if time.monotonic() < self.throttled_until and not is_lease and self._rng.random() < 0.7:
             return web.json_response(_THROTTLED, status=429, headers={"Retry-After": "0"})
-        write, trap = _write_of(request, body), None
+        write = _write_of(request, body)
+        trap = None
         if write and self.trap:
             self.trap.skip -= 1
             if self.trap.skip < 0:
@@ -95,7 +100,8 @@ class Proxy:
         return web.Response(status=reply.status, body=answer, content_type=reply.content_type)
 
     async def _relay(self, request: web.BaseRequest, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-        response, unfinished = web.StreamResponse(), b""
+        response = web.StreamResponse()
+        unfinished = b""
         self._watches[reply] = None
         try:
             await response.prepare(request)
@@ -115,8 +121,10 @@ class Proxy:
 
 def _write_of(request: web.BaseRequest, body: bytes) -> Write | None:
     name = request.path.removesuffix("/status").rpartition("/")[2]
-    if request.method == "PUT" and "/multislicejobs/" in request.path:
-        return Write(f"status {json.loads(body)['status']['phase']}", name)
+    if request.method in ("PUT", "PATCH") and "/multislicejobs/" in request.path:
+        # A pattern, because a bad job is nested too deeply for a JSON parser.
+        phase = re.search(rb'"phase": ?"(\w+)"', body)
+        return Write(f"status {phase[1].decode() if phase else 'other'}", name)
     if request.method == "POST" and name == "pods" and "dryRun" not in request.query:
         return Write("pod create", json.loads(body)["metadata"]["name"])
     if request.method == "DELETE" and "/pods/" in request.path:

@@ -14,7 +14,9 @@ from sliceway.devcluster.cluster import DevCluster
 
 
 class Replica:
-    def __init__(self, dev: DevCluster, name: str, server: str | None = None) -> None:
+    def __init__(
+        self, dev: DevCluster, name: str, server: str | None = None, python: str = sys.executable
+    ) -> None:
         """`server` is a proxy through which it reaches the API server."""
         self.log = dev.dir / "logs" / f"{name}.log"
         self.process: subprocess.Popen[bytes] | None = None
@@ -24,7 +26,7 @@ class Replica:
         if server:
             kubeconfig["clusters"][0]["cluster"] = {"server": server}
         files = {"config": config | {"metrics": {"listen": self._address}}, "kubeconfig": kubeconfig}
-        self._command = [sys.executable, "-m", "sliceway", "controller"]
+        self._command = [python, "-P", "-m", "sliceway", "controller"]
         for flag, content in files.items():
             path = dev.dir / "state" / f"{name}-{flag}.yaml"
             path.write_text(yaml.safe_dump(content))

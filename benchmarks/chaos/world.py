@@ -15,10 +15,11 @@ import yaml
 from benchmarks.chaos.checker import Checker, Json, chips_in, has_ended
 from benchmarks.chaos.proxy import Proxy
 from benchmarks.chaos.replica import Replica
+from benchmarks.chaos.storage import Folder
+from benchmarks.chaos.streams import StreamBreaker
 from benchmarks.chaos.workers import Agent
 from sliceway.api import names
 from sliceway.api.names import SYSTEM_NAMESPACE
-from sliceway.controller.runtime.main import LEASE
 from sliceway.devcluster.cluster import DevCluster
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect
@@ -28,7 +29,7 @@ from tests.support.cluster import variables
 
 T = TypeVar("T")
 
-FLEET = "v5e-16=4,trn2-64=1,gb200-24=1,h100-8=1"
+FLEET = "v5e-16=5,trn2-64=1,gb200-24=1,h100-8=1,v6e-4=2"
 PATIENCE = 120.0
 # Faults are noticed and forgiven quickly. The deadlines that would rescue a stuck launch stay long,
 # so that they hide nothing.
@@ -43,7 +44,8 @@ CONFIG = {
 
 class World:
     def __init__(self, dev: DevCluster, client: Client, nodes: list[Json], seed: int) -> None:
-        self.dev, self.client = dev, client
+        self.dev = dev
+        self.client = client
         self.rng = random.Random(seed)
         capacity = {node["metadata"]["name"]: chips_in(node["status"]["capacity"]) for node in nodes}
         self.checker = Checker(capacity)
@@ -54,7 +56,12 @@ class World:
         self.replicas: dict[Replica, Proxy] = {}
         self.interrupted = Counter[str]()  # the writes at which a leader was killed or paused
         self.tasks: set[asyncio.Task[Any]] = set()
-        self._saved: defaultdict[str, list[int]] = defaultdict(list)
+        self.special: set[str] = set()  # jobs with a part of their own, which other faults do not choose
+        self.folders: defaultdict[str, Folder] = defaultdict(Folder)  # by job name
+        self.breaker = StreamBreaker()
+        self.largest_padding = 0  # that a job can have and still be stored, once that is known
+        self._undoing: list[asyncio.Task[None]] = []
+        self._queues = Watch[Json](client, paths.queues(), dict, self.checker.queue_changed, lambda _: None)
         self._pods = Watch[Json](client, paths.pods(), dict, self._pod_changed, self._pod_removed)
         self._jobs = Watch[Json](
             client, paths.jobs(), dict, self.checker.job_changed, self.checker.job_removed
@@ -68,8 +75,34 @@ class World:
         self.tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self.tasks.discard)
 
+    def later(self, seconds: float, undo: Callable[[], Awaitable[object]]) -> None:
+        """Ends a fault after a while. Other faults happen meanwhile."""
+
+        async def wait_and_undo() -> None:
+            await asyncio.sleep(seconds)
+            await undo()
+
+        self._undoing.append(asyncio.create_task(wait_and_undo()))
+
+    async def heal(self) -> None:
+        """Returns once every fault has ended."""
+        for host in sorted(self.damaged):
+            await self.repair(host)
+        while self._undoing:
+            await self._undoing.pop()
+
+    def status(self, job: Json) -> Json:
+        """As last seen."""
+        status: Json = self.checker.jobs.get(job["metadata"]["uid"], {}).get("status", {})
+        return status
+
+    async def until(self, holds: Callable[[], object], seconds: float = PATIENCE) -> None:
+        async with asyncio.timeout(seconds):
+            while not holds():
+                await asyncio.sleep(0.05)
+
     async def insist(self, request: Callable[[], Awaitable[T]]) -> T | None:
-        """None if its object has gone or been replaced."""
+        """Repeats a request through outages. None if its object has gone, been replaced or is invalid."""
         while True:
             try:
                 return await request()
@@ -84,10 +117,11 @@ class World:
         """The live replica that holds the lease."""
         async with asyncio.timeout(PATIENCE):
             while True:
-                lease = await self.insist(lambda: self.client.get(paths.leases(SYSTEM_NAMESPACE, LEASE)))
-                for replica in self.replicas:
-                    if lease and replica.holds(lease["spec"].get("holderIdentity", "")):
-                        return replica
+                leases = await self.insist(lambda: self.client.get(paths.leases(SYSTEM_NAMESPACE)))
+                for lease in leases["items"] if leases else ():
+                    for replica in self.replicas:
+                        if replica.holds(lease["spec"].get("holderIdentity", "")):
+                            return replica
                 await asyncio.sleep(0.1)
 
     async def damage(self, host: str, how: Callable[[], Awaitable[object]], deadly: bool = True) -> None:
@@ -110,9 +144,10 @@ class World:
     def watch(self) -> None:
         self.spawn(self._pods.run())
         self.spawn(self._jobs.run())
+        self.spawn(self._queues.run())
 
     async def stop(self) -> None:
-        tasks = [*self.tasks, *(agent.task for agent in self.agents.values())]
+        tasks = [*self.tasks, *self._undoing, *(agent.task for agent in self.agents.values())]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -127,7 +162,8 @@ class World:
             agent.die()
 
     def _run_agent(self, pod: Json) -> None:
-        metadata, uid = pod["metadata"], pod["metadata"]["uid"]
+        metadata = pod["metadata"]
+        uid = metadata["uid"]
         if has_ended(pod) or "deletionTimestamp" in metadata:
             if uid in self.agents:
                 self.agents[uid].die()
@@ -140,13 +176,15 @@ class World:
             self.agents[uid] = Agent(
                 pod,
                 self.checker,
-                self._saved[metadata["labels"][names.JOB_UID_LABEL]],
+                self.folders[metadata["labels"][names.JOB_LABEL]],
+                self.breaker,
                 lambda: self.spawn(self.insist(lambda: self.client.patch(path, end))),
             )
 
 
 @asynccontextmanager
-async def running(folder: Path, seed: int) -> AsyncIterator[World]:
+async def running(folder: Path, seed: int, python: str) -> AsyncIterator[World]:
+    """`python` is the interpreter whose Sliceway runs as the controller."""
     async with AsyncExitStack() as stack:
         dev = stack.enter_context(DevCluster.up(folder, FLEET, hollow=True, controller=False, config=CONFIG))
         dev.wire_agents("none")
@@ -158,7 +196,7 @@ async def running(folder: Path, seed: int) -> AsyncIterator[World]:
             proxy = Proxy(client.server, authority, dev.endpoints["token"], random.Random(seed))
             await proxy.start()
             stack.push_async_callback(proxy.stop)
-            world.replicas[replica := Replica(dev, name, proxy.url)] = proxy
+            world.replicas[replica := Replica(dev, name, proxy.url, python)] = proxy
             stack.callback(replica.kill)
             replica.start()
         stack.push_async_callback(world.stop)
