@@ -18,16 +18,21 @@ def test_nothing_is_lost_or_owned_twice_through_every_kind_of_fault(tmp_path):
     assert report.violations == []
     assert report.faults.keys() == FAULTS.keys()
     assert report.jobs["Succeeded"] > 0
+    assert min(report.checkpoints, report.failed_listings, report.workers_resumed) > 0
 
 
-def job(phase, attempt=1):
-    return {"metadata": {"name": "j", "uid": "j"}, "status": {"phase": phase, "attempt": attempt}}
+def job(phase, attempt=1, name="j", **status):
+    return {"metadata": {"name": name, "uid": name}, "status": {"phase": phase, "attempt": attempt, **status}}
 
 
-def pod(name, node="n", phase="Running"):
+def queue(used):
+    return {"metadata": {"name": "capped"}, "status": {"used": {"v5e": used}}}
+
+
+def pod(name, node="n", phase="Running", job="j"):
     container = {"resources": {"limits": {"google.com/tpu": "4"}}}
     return {
-        "metadata": {"name": name, "uid": name, "labels": {names.JOB_UID_LABEL: "j"}},
+        "metadata": {"name": name, "uid": name, "labels": {names.JOB_UID_LABEL: job, names.JOB_LABEL: job}},
         "spec": {"nodeName": node, "containers": [container]},
         "status": {"phase": phase},
     }
@@ -40,8 +45,12 @@ def env(attempt=1, rank=0):
 def objections(history):
     checker = Checker({"n": 4, "m": 4})
     checker.expected["j"] = {"Succeeded", "Cancelled"}
+    checker.bystander = "b"
+    checker.podless.add("invalid")
+    checker.most_chips["capped"] = {"v5e": 16}
     for event, *arguments in history:
         getattr(checker, event)(*arguments)
+    checker.end_round()
     return [*checker.violations, *checker.loose_ends()]
 
 
@@ -62,6 +71,23 @@ WRONGS = {
     "job j has not ended": [("job_changed", job("Queued"))],
     "pod a is orphaned": [("pod_changed", pod("a", phase="Failed"))],
     "pod a still holds chips": [CANCELLED, ("pod_changed", pod("a"))],
+    # Containment.
+    "the bystander b was disturbed": [("job_changed", job("Running", 2, "b", attempts=[{}, {}]))],
+    "job invalid got a pod": [("pod_changed", pod("a", job="invalid"))],
+    "job j used up a restart": [("worker_crashed", "j"), ("job_changed", job("Running", countedRestarts=2))],
+    "job k failed with no cause": [("job_changed", job("Failed", name="k"))],
+    # No silent step back.
+    "job j stepped back in silence: attempt 1 began at 0, not 10": [("resumed", "j", 1, 0, 10)],
+    "job j stepped back in silence: attempt 2 began at 10, not 20": [
+        ("job_changed", job("Running", checkpointStep=20)),
+        ("resumed", "j", 2, 10, 0),
+    ],
+    "pod a never heard of a save plan": [
+        ("plan_committed", "j", 1, 7),
+        ("verdict_missed", pod("a"), 1, 7, 8),
+    ],
+    # No edit gains what a submission could not.
+    "queue capped is charged for 32": [("queue_changed", queue(used=32))],
 }
 
 
@@ -77,6 +103,17 @@ def test_checker_accepts_a_host_that_changes_hands_in_order():
         ("pod_changed", pod("b")),
         ("pod_removed", pod("b")),
         CANCELLED,
+    ]
+    assert objections(history) == []
+
+
+def test_checker_accepts_a_step_back_with_a_warning_a_full_queue_and_a_withdrawn_plan():
+    history = [
+        ("resumed", "j", 2, 10, 20),
+        ("job_changed", job("Running", 2, warnings=[{"reason": "StepBack"}])),
+        ("queue_changed", queue(used=16)),
+        ("verdict_missed", pod("a"), 2, 7, 8),
+        ("job_changed", job("Cancelled", 2)),
     ]
     assert objections(history) == []
 
