@@ -1,5 +1,6 @@
 """Sliceway as users get it: installed outside the checkout, from a wheel or from a git URL."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -68,6 +69,29 @@ def from_wheel(repository, tmp_path_factory):
     run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", folder, repository, cwd=folder)
     (wheel,) = folder.glob("*.whl")
     return install(wheel, folder / "venv")
+
+
+def test_the_wheel_holds_every_module_and_data_file(repository, from_wheel):
+    source = {}
+    for entry in (repository / "src/sliceway").iterdir():  # one level by hand, since rglob skips links
+        files = contents(entry.resolve()) if entry.is_dir() else {"": entry.read_bytes()}
+        source |= {str(Path(entry.name, name)): content for name, content in files.items()}
+    # The image's build compiles the launcher from the source tree.
+    shipped = {name: content for name, content in source.items() if not name.endswith(("README.md", ".c"))}
+
+    assert contents(from_wheel / "sliceway").keys() == shipped.keys()
+    assert contents(from_wheel / "sliceway") == shipped
+
+
+def test_the_images_build_gets_every_path_that_it_needs():
+    lines = (CHECKOUT / ".dockerignore").read_text().splitlines()
+    copied = {line.removeprefix("!") for line in lines if line.startswith("!")}
+    linked = {entry.resolve().name for entry in (CHECKOUT / "src/sliceway").iterdir() if entry.is_symlink()}
+    named = re.findall(r" (src/\S+|\S+\.txt)", (CHECKOUT / "Dockerfile").read_text())
+
+    assert named
+    assert [path for path in [*copied, *named] if not (CHECKOUT / path).exists()] == []
+    assert copied >= linked | {Path(path).parts[0] for path in named}
 
 
 def test_a_git_url_installs_what_the_wheel_does_and_nothing_under_a_bare_name(
