@@ -1,5 +1,6 @@
 """What must hold whatever happens. It sees only the API and the workers, and uses no scheduler code."""
 
+import re
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -49,6 +50,7 @@ class Checker:
         self.most_chips: dict[str, dict[str, int]] = {}  # what some queues' rules allow, by family
         self.resumes = 0  # how many starts had a checkpoint that they had to resume from
         self._crashes = Counter[str]()
+        self._damaged: set[str] = set()  # hosts, in this round
         self._known_step = Counter[str]()  # the newest checkpoint that each job's status has shown
         self._steps_back: dict[tuple[str, int], str] = {}  # by job and attempt, until a warning owns up
         self._warned: set[tuple[str, int]] = set()  # the attempts around which a StepBack warning stood
@@ -90,6 +92,10 @@ class Checker:
         if status.get("countedRestarts", 0) > self._crashes[uid]:
             failure = status.get("lastFailure", {}).get("message")
             self.object(f"job {name} used up a restart, though it had not crashed: {failure}")
+        for attempt in status.get("attempts", ()):
+            blamed = self._capacity.keys() & re.findall(r"[\w-]+", attempt.get("message", ""))
+            if attempt.get("cause") == "HostFault" and not blamed <= self._damaged:
+                self.object(f"job {name} blamed a healthy host: {attempt['message']}")
         if status.get("phase") == "Failed" and not status.get("message"):
             self.object(f"job {name} failed with no cause given")
 
@@ -120,12 +126,16 @@ class Checker:
     def worker_crashed(self, job: str) -> None:
         self._crashes[job] += 1
 
+    def host_damaged(self, host: str) -> None:
+        self._damaged.add(host)
+
     def end_round(self) -> None:
         """Called once every status has been seen, so that no warning is still on its way."""
         for attempt, problem in self._steps_back.items():
             if attempt not in self._warned:
                 self.object(problem)
         self._steps_back.clear()
+        self._damaged.clear()
 
     def job_removed(self, job: Json) -> None:
         self.jobs.pop(job["metadata"]["uid"], None)

@@ -57,8 +57,8 @@ class Proxy:
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def stop(self) -> None:
-        await self._session.close()
         await self._runner.cleanup()
+        await self._session.close()
 
     def drop_watches(self, expired: bool) -> None:
         """`expired` makes the controller list again, so that it misses whatever came and went."""

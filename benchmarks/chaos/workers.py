@@ -3,12 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from typing import Any
 
 from benchmarks.chaos.checker import Checker, Json
+from benchmarks.chaos.network import Endpoint, Network
 from benchmarks.chaos.storage import Folder
-from benchmarks.chaos.streams import StreamBreaker, breakable_channel
 from sliceway.worker import protocol
 from sliceway.worker.agent.session import Session
 from sliceway.worker.protocol import coordinator_pb2 as pb
@@ -23,6 +21,21 @@ _STOP_SECONDS = 0.1
 _HOLD_SECONDS = 60  # how long a real agent holds its worker for the verdict on a save plan
 
 
+class _LossySession(Session):
+    def __init__(self, hello: pb.Hello, agent: "Agent") -> None:
+        super().__init__(hello, agent)
+        self.attached_at = 0.0
+        self._agent = agent
+
+    def attach(self, on_report: Callable[[], None], relayed: bool) -> None:
+        self.attached_at = time.monotonic()
+        super().attach(on_report, relayed)
+
+    def obey(self, order: pb.Order) -> None:
+        if self._agent.endpoint.receives(order):
+            super().obey(order)
+
+
 class Agent:
     """Like a real one, it holds its worker from a vote until the verdict, and after a last save."""
 
@@ -31,13 +44,12 @@ class Agent:
         pod: Json,
         checker: Checker,
         folder: Folder,
-        breaker: StreamBreaker,
+        network: Network,
         finished: Callable[[], object],
     ) -> None:
         self.pod = pod
         self._checker = checker
         self._folder = folder
-        self._breaker = breaker
         self._finished = finished
         self._own = variables(pod)
         self._start = pb.Start()
@@ -45,7 +57,7 @@ class Agent:
         self._ends_at = 0.0
         self._held = False  # after the verdict for a last save
         self._undecided: pb.Propose | None = None
-        self._waiting_since = 0.0  # for the verdict, on the stream that is open now
+        self._voted_at = 0.0
         self._timers: dict[str, asyncio.TimerHandle] = {}
         hello = pb.Hello(
             job_uid=self._own[protocol.ENV_JOB],
@@ -53,9 +65,11 @@ class Agent:
             pod=pod["metadata"]["name"],
             pod_uid=pod["metadata"]["uid"],
             ip=pod["status"]["podIP"],
+            port=int(protocol.ENV_PEER_SECRET in self._own),  # any but 0 offers to be a relay
         )
-        self._session = Session(hello)
-        self.task = asyncio.create_task(self._session.run(self._connect, self))
+        self._session = _LossySession(hello, self)
+        self.endpoint = Endpoint(network, self._session, self._own)
+        self.task = asyncio.create_task(self.endpoint.run())
 
     @property
     def working(self) -> bool:
@@ -103,7 +117,7 @@ class Agent:
         accepted = order.plan.step > self._step
         if accepted:
             self._undecided = order
-            self._waiting_since = time.monotonic()
+            self._voted_at = time.monotonic()
             if not self._held:
                 self._set_timer("worker", _HOLD_SECONDS, self._give_up_on_verdict)
         self._session.send_vote(order, accepted)
@@ -125,11 +139,6 @@ class Agent:
     def finish(self, order: pb.Finish) -> None:
         self.die()
         self._finished()
-
-    def _connect(self) -> AbstractAsyncContextManager[Any]:
-        self._waiting_since = time.monotonic()
-        authority = self._own[protocol.ENV_CA].encode()
-        return breakable_channel(self._own[protocol.ENV_COORDINATOR], authority, self._breaker)
 
     def _train(self) -> None:
         """Lets the worker run on to its end, unless it is held."""
@@ -157,7 +166,7 @@ class Agent:
 
     def _check_verdict(self) -> None:
         if self._undecided and self._session.connected:
-            waited = time.monotonic() - self._waiting_since
+            waited = time.monotonic() - max(self._voted_at, self._session.attached_at)
             self._checker.verdict_missed(self.pod, self._undecided.attempt, self._undecided.id, waited)
 
     def _give_up_on_verdict(self) -> None:

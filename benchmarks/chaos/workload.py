@@ -20,7 +20,7 @@ PRIVATE = "private"
 CAPPED = "capped"
 TEAMS = ("red", "blue")
 QUEUES: dict[str, Json] = {
-    PRIVATE: {"quota": {"v5e": 16}, "namespaces": [OWNER]},
+    PRIVATE: {"quota": {"v5e": 32}, "namespaces": [OWNER]},
     CAPPED: {"limit": {"v5e": 16, "trn2": 0, "gb200": 8, "h100": 4}},
     **{team: {"quota": {"v5e": 16}} for team in TEAMS},
 }
@@ -48,7 +48,7 @@ async def prepare(world: World) -> None:
         await define_queue(world, name, spec)
     # No edit touches these two, so they show whether a job got past a queue's rules.
     world.checker.most_chips[CAPPED] = QUEUES[CAPPED]["limit"]
-    world.checker.most_chips[PRIVATE] = {"v5e": 16, "trn2": 0, "gb200": 0, "h100": 0}
+    world.checker.most_chips[PRIVATE] = {"v5e": 32, "trn2": 0, "gb200": 0, "h100": 0}
 
 
 async def define_queue(world: World, name: str, spec: Json) -> None:
@@ -113,8 +113,8 @@ async def submit(world: World, kind: str = "", name: str = "", **changes: object
 
 
 async def start_bystander(world: World) -> None:
-    """A job that no fault is aimed at. It must stay in its first attempt until it is cancelled."""
-    job = manifest("bystander", FOR_EVER, accelerator="v5e-16", queue=PRIVATE)
+    """A job whose hosts, pods and spec no fault touches. It must stay in its first attempt."""
+    job = manifest("bystander", FOR_EVER, accelerator="v5e-16", slices=2, queue=PRIVATE)
     job["metadata"]["namespace"] = OWNER
     while not (created := await create(world, job, "Cancelled", special=True)):
         job["metadata"]["name"] += "x"

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 import yaml
 
 from benchmarks.chaos.checker import Checker, Json, chips_in, has_ended
+from benchmarks.chaos.network import Network
 from benchmarks.chaos.proxy import Proxy
 from benchmarks.chaos.replica import Replica
 from benchmarks.chaos.storage import Folder
-from benchmarks.chaos.streams import StreamBreaker
 from benchmarks.chaos.workers import Agent
 from sliceway.api import names
 from sliceway.api.names import SYSTEM_NAMESPACE
@@ -29,14 +29,14 @@ from tests.support.cluster import variables
 
 T = TypeVar("T")
 
-FLEET = "v5e-16=5,trn2-64=1,gb200-24=1,h100-8=1,v6e-4=2"
+FLEET = "v5e-16=6,trn2-64=1,gb200-24=1,h100-8=1,v6e-4=2"
 PATIENCE = 120.0
 # Faults are noticed and forgiven quickly. The deadlines that would rescue a stuck launch stay long,
 # so that they hide nothing.
 CONFIG = {
     "lease": {"duration": "3s"},
     "timings": {
-        **{"settle": "500ms", "reconnectGrace": "3s", "suspicion": "2s", "quarantine": "2s"},
+        **{"settle": "500ms", "reconnectGrace": "5s", "suspicion": "2s", "quarantine": "2s"},
         **{"backoff": "100ms", "maxBackoff": "500ms", "stopTimeout": "8s", "saveTimeout": "8s"},
     },
 }
@@ -58,7 +58,7 @@ class World:
         self.tasks: set[asyncio.Task[Any]] = set()
         self.special: set[str] = set()  # jobs with a part of their own, which other faults do not choose
         self.folders: defaultdict[str, Folder] = defaultdict(Folder)  # by job name
-        self.breaker = StreamBreaker()
+        self.network = Network()
         self.largest_padding = 0  # that a job can have and still be stored, once that is known
         self._undoing: list[asyncio.Task[None]] = []
         self._queues = Watch[Json](client, paths.queues(), dict, self.checker.queue_changed, lambda _: None)
@@ -126,6 +126,7 @@ class World:
 
     async def damage(self, host: str, how: Callable[[], Awaitable[object]], deadly: bool = True) -> None:
         self.damaged.add(host)
+        self.checker.host_damaged(host)
         if deadly:
             self.dead.add(host)
             for agent in self.agents.values():
@@ -177,7 +178,7 @@ class World:
                 pod,
                 self.checker,
                 self.folders[metadata["labels"][names.JOB_LABEL]],
-                self.breaker,
+                self.network,
                 lambda: self.spawn(self.insist(lambda: self.client.patch(path, end))),
             )
 

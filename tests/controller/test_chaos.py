@@ -75,6 +75,13 @@ WRONGS = {
     "the bystander b was disturbed": [("job_changed", job("Running", 2, "b", attempts=[{}, {}]))],
     "job invalid got a pod": [("pod_changed", pod("a", job="invalid"))],
     "job j used up a restart": [("worker_crashed", "j"), ("job_changed", job("Running", countedRestarts=2))],
+    "job j blamed a healthy host": [
+        ("host_damaged", "m"),
+        (
+            "job_changed",
+            job("Recovering", attempts=[{"cause": "HostFault", "message": "host n went silent"}]),
+        ),
+    ],
     "job k failed with no cause": [("job_changed", job("Failed", name="k"))],
     # No silent step back.
     "job j stepped back in silence: attempt 1 began at 0, not 10": [("resumed", "j", 1, 0, 10)],

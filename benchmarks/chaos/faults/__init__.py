@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks.chaos.faults import bad_jobs, control_plane, edits, hosts, saves
+from benchmarks.chaos.faults import bad_jobs, control_plane, edits, hosts, relays, saves
 from benchmarks.chaos.world import World
 
 Fault = Callable[[World], Awaitable[bool]]
@@ -22,18 +22,21 @@ FAULTS: dict[str, tuple[Fault, int]] = {
     "host failed silently": (partial(hosts.fail_host, silently=True), 1),
     "node deleted": (hosts.delete_node, 1),
     "maintenance notice": (hosts.announce_maintenance, 3),
+    "relay killed": (relays.kill_relay, 5),
+    "relay frozen": (relays.freeze_relay, 3),
+    "relay's host failed": (relays.fail_relays_host, 1),
     "job deleted": (edits.delete_job, 2),
     "job recreated": (partial(edits.delete_job, recreate=True), 3),
     "job suspended or cancelled": (edits.suspend_or_cancel, 3),
-    "job moved to another queue": (edits.move_job, 10),
-    "spec edited": (edits.edit_spec, 8),
-    "queue edited": (edits.edit_queue, 10),
+    "job moved to another queue": (edits.move_job, 8),
+    "spec edited": (edits.edit_spec, 7),
+    "queue edited": (edits.edit_queue, 8),
     "time limit dropped after backfill": (edits.drop_time_limit, 1),
-    "invalid job": (bad_jobs.invalid_job, 8),
+    "invalid job": (bad_jobs.invalid_job, 7),
     "unschedulable job": (bad_jobs.unschedulable_job, 4),
     "crashing job": (bad_jobs.crashing_job, 2),
     "huge job": (bad_jobs.huge_job, 1),
-    "storage outage": (saves.storage_outage, 8),
-    "verdict on a save lost": (saves.lose_verdict, 6),
+    "storage outage": (saves.storage_outage, 7),
+    "verdict on a save lost": (saves.lose_verdict, 4),
     "proposal of a save lost": (saves.lose_proposal, 2),
 }

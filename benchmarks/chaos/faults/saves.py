@@ -55,7 +55,7 @@ async def lose_proposal(world: World) -> bool:
 
 
 async def _break_vote(world: World, lost: Callable[[pb.Order], bool]) -> bool:
-    world.breaker.arm(lost)
+    world.network.arm(lost)
     if jobs := _saving_jobs(world):
         job = world.rng.choice(jobs)
         await workload.edit(world, job, suspend=True)  # which asks for a last save
@@ -64,13 +64,13 @@ async def _break_vote(world: World, lost: Callable[[pb.Order], bool]) -> bool:
     else:
         await _add_saving_job(world)  # whose first step starts a vote
         await _await_break(world)
-    world.breaker.matches = None
-    return world.breaker.broke.is_set()
+    world.network.matches = None
+    return world.network.broke.is_set()
 
 
 async def _await_break(world: World) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(world.breaker.broke.wait(), _VOTE_SECONDS)
+        await asyncio.wait_for(world.network.broke.wait(), _VOTE_SECONDS)
 
 
 async def _add_saving_job(world: World) -> None:
