@@ -6,6 +6,7 @@ depends on the machine's timing.
 """
 
 import argparse
+import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -21,6 +22,7 @@ parser.add_argument("--only", nargs="+", choices=FAULTS, metavar="FAULT", help="
 parser.add_argument("--python", default=sys.executable, help="run the controller from another installation")
 arguments = parser.parse_args()
 
+os.environ["GRPC_VERBOSITY"] = "ERROR"  # or the agents log every change of leader
 deck = [name for name in DECK if name in (arguments.only or FAULTS)]
 run_seed = partial(run_and_print, faults=arguments.faults, deck=deck, python=arguments.python)
 with ProcessPoolExecutor(len(arguments.seed), get_context("spawn")) as pool:

@@ -1,6 +1,7 @@
 """One controller process of a dev cluster, with its own metrics port and log."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -33,8 +34,9 @@ class Replica:
             self._command.append(f"--{flag}={path}")
 
     def start(self) -> None:
+        env = {name: value for name, value in os.environ.items() if name != "GRPC_VERBOSITY"}
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log)
+            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=env)
 
     def send(self, number: signal.Signals) -> None:
         assert self.process

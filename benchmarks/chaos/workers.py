@@ -81,6 +81,7 @@ class Agent:
 
     def die(self) -> None:
         self.task.cancel()
+        self._session.detach()  # it has no last words
         self._exit(137)
 
     def crash(self, code: int = 1) -> None:

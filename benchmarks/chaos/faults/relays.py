@@ -1,4 +1,4 @@
-"""Faults of the agents that relay for a group of hosts. The bystander has a relay too, and must not restart."""
+"""Faults of the agents that relay for a group of hosts. The bystander has one, and must not restart."""
 
 import asyncio
 
