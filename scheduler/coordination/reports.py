@@ -28,6 +28,7 @@ class Disruption:
     reason: str
     rejected: bool = False  # by its kubelet
     in_grace_period: bool = False  # its containers still run
+    own_fault: bool = False  # it was evicted for exceeding its own limit
 
 
 @dataclass(frozen=True, slots=True)
