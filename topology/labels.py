@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.names import QUARANTINE_ANNOTATION, STRIKES_ANNOTATION, parse_time
@@ -84,7 +85,7 @@ def read_host_in(
         quarantined_until=_quarantined_until(facts),
         labels=facts.labels,
         taints=facts.taints,
-        available=_available(facts, chip_resource),
+        available=_available(tuple(facts.allocatable.items()), chip_resource),
         strikes=facts.annotations.get(STRIKES_ANNOTATION, ""),
     )
 
@@ -216,11 +217,13 @@ def _position(facts: NodeInfo, key: str) -> int:
     return position
 
 
+@lru_cache(maxsize=4096)
 def _is_group(value: str | None) -> bool:
     # Neuron writes an id of all zeros for a group size that the host does not support.
     return bool(value) and not re.fullmatch(r"0{8,}|0x0+", value or "")
 
 
+@lru_cache(maxsize=4096)
 def _count(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"[0-9]{1,4}", text) else None
 
@@ -240,9 +243,11 @@ def _quarantined_until(facts: NodeInfo) -> float | None:
     return None
 
 
-def _available(facts: NodeInfo, chip_resource: str) -> Resources:
+# The nodes of one pool all have the same resources.
+@lru_cache(maxsize=1024)
+def _available(allocatable: tuple[tuple[str, str], ...], chip_resource: str) -> Resources:
     amounts = []
-    for resource, quantity in sorted(facts.allocatable.items()):
+    for resource, quantity in sorted(allocatable):
         if resource != chip_resource:
             with suppress(InputError):  # what cannot be read is not on offer
                 amounts.append((resource, parse_quantity(quantity)))

@@ -12,8 +12,7 @@ from sliceway.controller.driver import Driver
 from sliceway.kube import paths
 from sliceway.kube.objects import Metadata, PartialObject, Pod
 from sliceway.render.pod_resources import quota_usage
-from sliceway.scheduler import events
-from sliceway.scheduler.model.resource_quota import QuotaUsage, ResourceQuota, Scope
+from sliceway.scheduler import QuotaUsage, ResourceQuota, Scope, events
 
 PATH = paths.resource("v1", "resourcequotas")
 
@@ -115,7 +114,7 @@ class ResourceQuotaTracker:
         self._driver.tell(events.ResourceQuotasChanged(namespace, self._quotas(namespace)))
 
     def _quotas(self, namespace: str) -> tuple[ResourceQuota, ...]:
-        pods = self._pod_counts.get(namespace, {})
+        pods = self._pod_counts.get(namespace, Counter())
         return tuple(_read(each, pods) for _, each in sorted(self._objects.get(namespace, {}).items()))
 
 

@@ -17,8 +17,6 @@ from sliceway.scheduler import JobView, events
 LONGEST_ERROR = 2000
 FIRST_RETRY_SECONDS = 1
 LONGEST_RETRY_SECONDS = 60
-# A container that ends with one of these was lost with its node.
-_LOST_WITH_NODE = ("Unknown", "ContainerStatusUnknown")
 
 
 def size_of(pod: Pod) -> int | None:
@@ -43,6 +41,7 @@ class CompilePods:
         self._pods: dict[str, Pod] = {}  # by name
         self._creating: str | None = None  # the name of a pod that the watch has not shown yet
         self._deleted: set[str] = set()  # by UID
+        self._failed_over: set[str] = set()  # the UIDs of pods for which the timeout has started again
         self._replacements = 0
         self._delay_reason = ""
 
@@ -77,6 +76,8 @@ class CompilePods:
 
     def pod_deleted(self, size: int, pod: Pod) -> None:
         self._pods.pop(pod.metadata.name, None)
+        if size == self._requested:
+            self._restart_timeout(size, [pod])
         self._deleted.discard(pod.metadata.uid)
         if pod.metadata.name == self._creating:
             self._creating = None
@@ -94,6 +95,8 @@ class CompilePods:
             self._finish(
                 size, f"exit code {end.exit_code}: {end.message.strip()[-LONGEST_ERROR:] or end.reason}"
             )
+        elif evicted := next(filter(pod_status.exceeded_own_limit, pods), None):
+            self._finish(size, evicted.status.message[:LONGEST_ERROR])
         elif live := [pod for pod in pods if self._is_live(pod)]:
             self._report_delay(pod_status.pending_reason(live[-1]) or "")
         elif self._creating is None:
@@ -106,6 +109,7 @@ class CompilePods:
         return bool(pod.spec.node_name) and not self._context.nodes.is_ready(pod.spec.node_name)
 
     def _start_pod(self, size: int, lost: list[Pod]) -> None:
+        self._restart_timeout(size, lost)
         for pod in lost:
             if pod.finished:  # one on a dead node is left, since the node may come back and finish first
                 self._report_delay(
@@ -120,6 +124,12 @@ class CompilePods:
         write = partial(self._create, size, name)
         submit = partial(self._context.writer.submit, self._job_id, write)
         self._context.driver.guard.call_later(seconds, submit, self._job_id)
+
+    def _restart_timeout(self, size: int, lost: list[Pod]) -> None:
+        """Time that was lost with a node does not count towards `compile.timeout`."""
+        if new := {pod.metadata.uid for pod in lost if self._is_on_dead_node(pod)} - self._failed_over:
+            self._failed_over |= new
+            self._context.driver.tell(events.CompileRestarted(self._job_id, size))
 
     def _finish(self, size: int, error: str) -> None:
         self._report_delay("")
@@ -165,4 +175,4 @@ def _own_failure(pod: Pod) -> Terminated | None:
     if status.phase != "Failed" or disrupted or pod.metadata.deletion_timestamp:
         return None
     ends = (each.state.terminated for each in (*status.container_statuses, *status.init_container_statuses))
-    return next((end for end in ends if end and end.exit_code and end.reason not in _LOST_WITH_NODE), None)
+    return next((end for end in ends if end and end.exit_code and not pod_status.lost_with_node(end)), None)

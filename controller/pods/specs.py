@@ -216,7 +216,7 @@ class PodFactory:
             annotations[names.CHECKPOINT_FOLDER_ANNOTATION] = self.checkpoint_folder
         return self._pod(params.name, labels, annotations, spec, priority_class)
 
-    def compile_pod(self, slices: int, name: str = "") -> Json:
+    def compile_pod(self, slices: int, name: str) -> Json:
         """A pod that runs `compile.command` on a CPU node, with the first worker's image and mounts."""
         job = self.job
         wanted = job.spec.compile
@@ -233,7 +233,6 @@ class PodFactory:
         container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *command]
         container["resources"] = wanted.resources or {}
         spec |= {"containers": [container], "nodeSelector": wanted.node_selector or {}}
-        name = name or compile_pod_name(job, slices)
         return self._pod(name, {}, {COMPILE_ANNOTATION: str(slices)}, spec, self._class_of_pods)
 
     def _pod(

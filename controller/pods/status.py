@@ -8,6 +8,12 @@ from sliceway.scheduler.coordination.reports import ContainerExit, Disruption, P
 _REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TopologyAffinityError")
 # A container that ends with one of these was lost with its node, not killed for its own doing.
 _LOST_WITH_NODE = ("Unknown", "ContainerStatusUnknown")
+# The kubelet's words when it evicts a pod for the pod's, a container's or an emptyDir's storage limit.
+_OVER_OWN_LIMIT = (
+    "exceeds the total limit",
+    "exceeded its local ephemeral storage limit",
+    "exceeds the limit",
+)
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 _LONGEST_REASON = 500
 
@@ -20,7 +26,7 @@ def read(pod: Pod, host: str, workers: list[str]) -> PodStatus:
         pending=pod.status.phase == "Pending",
         finished=pod.finished,
         disruption=disruption(pod, host),
-        exits=tuple([end and _exit(end) for end in worker_exits(pod, workers)]),
+        exits=tuple([_exit(end) if end else None for end in worker_exits(pod, workers)]),
         failed_start=failed_start(pod),
     )
 
@@ -52,9 +58,18 @@ def disruption(pod: Pod, host: str) -> Disruption | None:
         return Disruption(f"the kubelet rejected {what}: {words}", rejected=True)
     ends = [each.state.terminated for each in status.container_statuses if each.state.terminated]
     disrupted = any(each.type == "DisruptionTarget" and each.status == "True" for each in status.conditions)
-    if status.reason or disrupted or any(end.reason in _LOST_WITH_NODE for end in ends):
+    if status.reason or disrupted or any(map(lost_with_node, ends)):
         return Disruption(f"{what} was ended by its node: {words}")
     return None
+
+
+def exceeded_own_limit(pod: Pod) -> bool:
+    """Whether the kubelet evicted the pod over a limit in its spec, and not to relieve the node."""
+    return pod.status.reason == "Evicted" and any(words in pod.status.message for words in _OVER_OWN_LIMIT)
+
+
+def lost_with_node(end: Terminated) -> bool:
+    return end.reason in _LOST_WITH_NODE
 
 
 def failed_start(pod: Pod) -> str | None:

@@ -1,7 +1,7 @@
 import pytest
 
 from sliceway.render.admitted_pod import read_pod
-from sliceway.scheduler.model.resource_quota import Scope
+from sliceway.scheduler import Scope
 from sliceway.topology.host import Host, HostPort
 from sliceway.topology.labels import CPU_DOMAIN
 

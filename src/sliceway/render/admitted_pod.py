@@ -13,7 +13,7 @@ from sliceway.api.errors import InputError
 from sliceway.kube.client import Json
 from sliceway.kube.objects import Expression, Metadata, PartialObject, PodSpec
 from sliceway.render import pod_resources
-from sliceway.scheduler.model.resource_quota import QuotaUsage
+from sliceway.scheduler import QuotaUsage
 from sliceway.topology.constraints import Constraints, Requirement, Terms, Toleration
 from sliceway.topology.host import Resources
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from sliceway.api.quantities import parse_quantity
 from sliceway.kube.objects import PodSpec, Resources
-from sliceway.scheduler.model.resource_quota import QuotaUsage
+from sliceway.scheduler import QuotaUsage
 from sliceway.topology.host import HostPort
 
 NEURON_CORES = "aws.amazon.com/neuroncore"

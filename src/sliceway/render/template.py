@@ -1,6 +1,6 @@
 """Reads and checks a job's pod template, and finds which of its containers are workers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 
@@ -9,9 +9,8 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.quantities import parse_quantity
 from sliceway.kube.client import Json
 from sliceway.kube.objects import PartialObject, Resources
-from sliceway.render.admitted_pod import AdmittedPod, read_pod
+from sliceway.render.admitted_pod import read_pod
 from sliceway.render.pod_resources import NEURON_CORES, requests
-from sliceway.topology import constraints as checks
 from sliceway.topology.family import Family
 from sliceway.topology.shape import Shape
 
@@ -24,19 +23,9 @@ class Template:
     spec: Json
     workers: tuple[int, ...]  # indexes into the containers
     asks_for_chips: bool
-    as_written: AdmittedPod
-    constraints: checks.Constraints
     grace: int
     priority_class: str | None
     memory_bytes: int  # of each worker's RAM volume; 0 without `checkpoint.memory`
-
-    @property
-    def claims(self) -> tuple[str, ...]:
-        return self.as_written.claims
-
-    @property
-    def needs_scheduler(self) -> bool:
-        return self.as_written.needs_scheduler
 
     @property
     def worker_names(self) -> list[str]:
@@ -137,17 +126,12 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
             )
     memory = job.checkpoint.memory if job.checkpoint else None
     memory_bytes = -(-parse_quantity(memory.size) // 1000) if memory else 0
-    as_written = read_pod(raw["spec"], family.resource, shape.hosts)
-    for_chips = (checks.Toleration(family.resource, "Exists"),) if family.resource else ()
+    read_pod(raw["spec"], family.resource, shape.hosts)  # raises for what placement could not read
     return Template(
         metadata={"labels": parsed.metadata.labels, "annotations": parsed.metadata.annotations},
         spec=raw["spec"],
         workers=workers,
         asks_for_chips=any(chips),
-        as_written=as_written,
-        constraints=replace(
-            as_written.constraints, tolerations=as_written.constraints.tolerations + for_chips
-        ),
         grace=max(0, spec.termination_grace_period_seconds),
         priority_class=spec.priority_class_name,
         memory_bytes=memory_bytes,

@@ -185,3 +185,14 @@ def test_a_pod_that_another_pod_repels_goes_through_kube_scheduler(cluster):
     for name, pinned in (("shunned", True), ("other", False)):
         cluster.wait_for_phase(name, "Running")
         assert ("affinity" in cluster.pods(name)[0]["spec"]) is pinned
+
+
+def test_a_starting_job_quotes_what_the_kubelet_says_only_in_an_event(cluster):
+    cluster.apply(sleeper("stuck", pod={"initContainers": [container("exec sleep 600", name="first")]}))
+    [stuck] = cluster.wait_for(lambda: cluster.pods("stuck"))
+    about = {"kind": "Pod", **{key: stuck["metadata"][key] for key in ("name", "namespace", "uid")}}
+    words = 'MountVolume.SetUp failed for volume "keys" : secret "keys" not found'
+    cluster.apply(
+        manifest("Event", "mount", involvedObject=about, type="Warning", reason="FailedMount", message=words)
+    )
+    cluster.wait_for(lambda: words in cluster.status("stuck")["message"])
