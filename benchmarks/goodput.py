@@ -36,8 +36,9 @@ WITH_MEMORY = (
 )
 OTHERS = (
     Case("overlapped, no standby", overrides=("jobs.big.spec.recovery.standby=false",)),
-    Case("overlapped, bursts of 4 hosts", overrides=("failures.burst=4",)),
-    Case("overlapped, bursts of 64 hosts", overrides=("failures.burst=64",)),
+    Case("overlapped, storage on auto", overrides=("jobs.big.spec.checkpoint.interval=auto",)),
+    # As many incidents as before, each of which takes four neighbouring hosts on average.
+    Case("overlapped, bursts of 4 hosts", overrides=("failures.burst=4", "failures.perThousandHostDays=3.2")),
     Case("storage only", scenario="tpu-v5e-50k"),
     Case("storage only", "baseline-tuned", scenario="tpu-v5e-50k"),
     Case("storage only", "baseline"),

@@ -24,6 +24,7 @@ class StopCondition:
         self._scenario = scenario
         self._scheduler = scheduler
         self._meter = meter
+        self._last_submission = max((job.submit_at for job in scenario.jobs), default=0)
         self._futile_faults = 0
 
     def note_progress(self) -> None:
@@ -51,7 +52,7 @@ class StopCondition:
             return now >= self._scenario.duration
         if now > MAX_DURATION or self._meter.drawn_faults > MAX_FAULTS:
             return self._give_up(f"at the limit of 100 years or {MAX_FAULTS:,} faults")
-        if self._scheduler.job_count() < len(self._scenario.jobs):
+        if now < self._last_submission:
             return False
         if not self._meter.held and all(self._can_never_start(name, now) for name in unfinished):
             return True

@@ -68,14 +68,16 @@ class WorkloadModel:
     def pods_ready(self, slices: Sequence[SliceView]) -> None:
         if self._standby:
             self._standby.pods_ready(slices, self._has_trained and self.is_running, self._clock.now)
-        self._spares_changed()
+        if self._copies:
+            self._spares_changed()
 
     def release(self, slices: Sequence[SliceView]) -> None:
         if self._standby:
             self._standby.release(slices)
         if self._in_memory and not self._profile.keeps_memory_on_nodes:
             self._in_memory.release(slices)
-        self._spares_changed()
+        if self._copies:
+            self._spares_changed()
 
     def list_checkpoints(
         self, attempt: int, failed_since: Callable[[float], Collection[str]]
@@ -252,7 +254,7 @@ class WorkloadModel:
 
     def _spares_changed(self) -> None:
         """The core lets a shrunken gang grow right after a copy to memory, so it must hear of the next."""
-        if self._copies and self._speed < 1 and not self._reports_next_copy:
+        if self._speed < 1 and not self._reports_next_copy:
             self._reports_next_copy = True
             if self._activity is Activity.PRODUCTIVE:
                 self._await_next_copy()

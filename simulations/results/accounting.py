@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from sliceway.scheduler import Activity, JobSpec, JobSummary, ResumeSource, Scheduler, Stage
 from sliceway.simulations.results.schema import (
@@ -34,10 +33,11 @@ _UNPRODUCTIVE = (
 )
 
 
-class _QueueUse(NamedTuple):
-    chips: int  # held now
-    since: float
-    chip_seconds: float  # held before `since`
+@dataclass(slots=True)
+class _QueueUse:
+    chips: int = 0  # held now
+    since: float = 0
+    chip_seconds: float = 0  # held before `since`
 
     def until(self, now: float) -> float:
         return self.chip_seconds + self.chips * (now - self.since)
@@ -54,7 +54,7 @@ class Meter:
     # Chip-seconds that jobs spent in each activity before they first had chips.
     before_start: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
     resumes: defaultdict[str, Resumes] = field(default_factory=lambda: defaultdict(Resumes))  # by job
-    _queues: dict[str, _QueueUse] = field(default_factory=dict)
+    _queues: defaultdict[str, _QueueUse] = field(default_factory=lambda: defaultdict(_QueueUse))
 
     def note_start(self, job: JobSummary) -> None:
         """The job gets its first chips."""
@@ -74,8 +74,10 @@ class Meter:
     def hold(self, spec: JobSpec, slices: int, now: float) -> None:
         """The job has pods on this many more slices, or fewer if the number is negative."""
         chips = slices * spec.shape.chips
-        use = self._queues.get(spec.queue) or _QueueUse(0, now, 0)
-        self._queues[spec.queue] = _QueueUse(use.chips + chips, now, use.until(now))
+        use = self._queues[spec.queue]
+        use.chip_seconds = use.until(now)
+        use.since = now
+        use.chips += chips
         self.held += chips
 
     def chip_seconds(self, now: float) -> dict[str, float]:
