@@ -287,7 +287,9 @@ class Coordinator:
         if lost := status.disruption:
             rejected_by = member.key.host if lost.rejected else ""
             graceful = lost.in_grace_period and member.connected
-            self._outbox.tell(ev.SliceLost(job, member.slice_id, lost.reason, rejected_by, lost.own_fault, graceful))
+            self._outbox.tell(
+                ev.SliceLost(job, member.slice_id, lost.reason, rejected_by, lost.own_fault, graceful)
+            )
         elif not status.pending:
             self._read_exits(member, status)
 
