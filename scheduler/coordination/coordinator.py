@@ -6,28 +6,23 @@ each agent should be doing, and sends that again whenever the agent reconnects.
 """
 
 from collections.abc import Iterable
-from functools import partial
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.coordination import orders, reports
-from sliceway.scheduler.coordination.attempt import AttemptTracker, copies_in
-from sliceway.scheduler.coordination.listing import CheckpointLister
+from sliceway.scheduler.coordination.attempt import AttemptTracker
 from sliceway.scheduler.coordination.members import Agent, Member
 from sliceway.scheduler.coordination.outbox import Outbox
 from sliceway.scheduler.coordination.relays import RelayGroups, uses_relays
-from sliceway.scheduler.coordination.reports import Listing, PodKey
+from sliceway.scheduler.coordination.reports import PodKey
 from sliceway.scheduler.coordination.roster import Roster
 from sliceway.scheduler.coordination.stack_dumps import StackDumps
 from sliceway.scheduler.coordination.stops import StopBarrier, WrittenOff
-from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.coordination.survey import CheckpointSurvey
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
 from sliceway.scheduler.model.stages import Stage
 from sliceway.scheduler.views import JobView
 
-# How long an agent has to list the checkpoints: before an attempt, and once more when it has ended.
-LISTING_SECONDS = 90
-LAST_LISTING_SECONDS = 5
 LONGEST_REASON = 2000
 
 
@@ -42,7 +37,7 @@ class Coordinator:
         self._now = 0.0
         self._outbox = Outbox(job.id)
         self._roster = Roster(self._outbox, workers_per_pod)
-        self._lister = CheckpointLister(self._outbox)
+        self._survey = CheckpointSurvey(job, self._outbox, self._roster, written_off)
         hosts = (job.spec.slices + job.spec.spare_slices) * job.spec.shape.hosts
         self._relays = RelayGroups(self._outbox) if self._has_agents and uses_relays(hosts) else None
         self._agents: dict[int, Agent] = {}  # by connection
@@ -51,7 +46,6 @@ class Coordinator:
         self._barrier: StopBarrier[Member] | None = None  # until that stop is confirmed
         self._can_park = False
         self._spares: set[int] = set()  # the ids of those that have been told to stand by
-        self._without_memory: set[Agent] = set()
         for slice_ in job.slices + job.spares + job.leaving:
             if slice_.phase is not SlicePhase.NONE:
                 for member in self._roster.add(slice_, was_ready=slice_.phase is SlicePhase.READY):
@@ -66,12 +60,12 @@ class Coordinator:
         return taken
 
     def next_deadline(self) -> float | None:
-        deadlines = (self._lister.deadline, *(self._attempt.deadlines if self._attempt else ()))
+        deadlines = (self._survey.lister.deadline, *(self._attempt.deadlines if self._attempt else ()))
         return min([each for each in deadlines if each is not None], default=None)
 
     def advance(self, now: float) -> None:
         self._now = now
-        self._lister.advance(now)
+        self._survey.lister.advance(now)
         if self._attempt:
             self._attempt.advance(now)
 
@@ -93,7 +87,8 @@ class Coordinator:
 
     def perform(self, job: JobView, actions: Iterable[act.Action], now: float) -> None:
         """Carries out the actions that led to this view of the job. Those not about workers are ignored."""
-        self._job, self._now = job, now
+        self._job = self._survey.job = job
+        self._now = now
         if self._attempt:
             self._attempt.job = job
         for action in actions:
@@ -103,7 +98,7 @@ class Coordinator:
                 case act.Release():
                     self._release(action.slices)
                 case act.ListCheckpoints():
-                    self._list_checkpoints(action.attempt)
+                    self._survey.before_start(action.attempt, now)
                 case act.Start():
                     self._start(action)
                 case act.Save() if self._attempt and self._attempt.number == action.attempt:
@@ -135,7 +130,7 @@ class Coordinator:
             self._finish(member.agents)
             self._review_stop(member)
             for agent in member.agents:
-                self._note_memory_problem(agent, "")
+                self._survey.note_memory_problem(agent, "")
 
     def _finish(self, agents: list[Agent]) -> None:
         """A finished job's pods stay for their logs, so their agents must exit by themselves."""
@@ -149,47 +144,9 @@ class Coordinator:
         known, self._spares = self._spares, {spare.id for spare in self._job.spares}
         for spare in self._job.spares:
             if spare.id not in known:
-                self._outbox.send(self._agents_of([spare]), orders.Standby())
-
-    def _agents_of(self, slices: Iterable[SliceView]) -> list[Agent]:
-        return [agent for slice_ in slices for member in self._roster.of(slice_) for agent in member.agents]
+                self._outbox.send(self._roster.agents_of([spare]), orders.Standby())
 
     # Starting.
-
-    def _list_checkpoints(self, attempt: int) -> None:
-        answer = partial(self._report_checkpoints, attempt)
-        if self._job.spec.checkpoints and self._has_agents:
-            self._lister.ask(self._listers(), self._now + LISTING_SECONDS, answer)
-        else:
-            answer(Listing(attempt, 0, None if self._job.spec.checkpoints else ()))
-
-    def _listers(self) -> list[Agent]:
-        agents = self._agents_of(self._job.slices[:4])
-        return [agent for agent in agents if self._is_reachable(agent)]
-
-    def _is_reachable(self, agent: Agent) -> bool:
-        member = agent.pod
-        return agent.connection is not None and not self._written_off(member.slice_id, member.key.host)
-
-    def _report_checkpoints(self, attempt: int, listing: Listing | None) -> None:
-        found = listing or Listing(attempt, 0, None, (), ev.FolderTrouble.NO_ANSWER, "no agent answered")
-        memory = self._survey_memory() if self._job.spec.memory else ()
-        self._outbox.tell(
-            ev.CheckpointsListed(
-                self._job.id, attempt, found.steps, found.paths, found.trouble, found.problem, memory
-            )
-        )
-
-    def _survey_memory(self) -> tuple[ev.MemoryStep, ...]:
-        job = self._job
-        ready_spares = tuple(spare for spare in job.spares if spare.phase is SlicePhase.READY)
-        agents = self._agents_of((job.slices + ready_spares)[: job.spec.slices])
-        copies = copies_in(agents)
-        if disagreement := copies.disagreement():
-            step, odd = disagreement
-            hosts = {agent.pod.key.host: None for agent in agents if agent.endpoint in odd}
-            self._outbox.tell(ev.ReplicasDiffer(job.id, step.step, tuple(hosts)))
-        return copies.whole_steps(len(agents))
 
     def _start(self, action: act.Start) -> None:
         for agent in self._attempt.agents if self._attempt else ():
@@ -228,7 +185,7 @@ class Coordinator:
     def _report_if_stopped(self) -> None:
         if self._stop and self._barrier and self._barrier.confirmed:
             self._barrier = None
-            self._after_last_listing(ev.Stopped(self._job.id, self._stop.attempt))
+            self._survey.after_end(self._attempt, ev.Stopped(self._job.id, self._stop.attempt), self._now)
 
     def _give_up_stop(self, attempt: int) -> None:
         for member in self._barrier.awaited if self._barrier else ():
@@ -236,22 +193,6 @@ class Coordinator:
             self._outbox.tell(ev.SliceLost(self._job.id, member.slice_id, why, rejected_by=member.key.host))
         self._barrier = None
         self._outbox.tell(ev.Stopped(self._job.id, attempt))
-
-    def _after_last_listing(self, event: ev.Event) -> None:
-        """Looks for saves that finished at the last moment, so that their work is not booked as lost."""
-        attempt = self._attempt
-
-        def tell(listing: Listing | None) -> None:
-            if attempt and listing:
-                attempt.listed(listing)
-            self._outbox.tell(event)
-
-        if attempt and self._job.spec.memory:
-            whole = copies_in(attempt.agents).whole_steps(len(attempt.agents))
-            if whole and whole[-1].attempt == attempt.number:
-                attempt.saved_in_memory(whole[-1].step)
-        listers = self._listers() if attempt and self._job.spec.checkpoints else []
-        self._lister.ask(listers, self._now + LAST_LISTING_SECONDS, tell)
 
     # From the pod watch.
 
@@ -317,7 +258,7 @@ class Coordinator:
         was_complete = attempt.completed
         attempt.exited(agent, code, output, at, self._now)
         if attempt.completed and not was_complete:
-            self._after_last_listing(ev.Completed(self._job.id, attempt.number))
+            self._survey.after_end(self._attempt, ev.Completed(self._job.id, attempt.number), self._now)
 
     # From agents.
 
@@ -355,7 +296,7 @@ class Coordinator:
         return True
 
     def _send_desired_state(self, agent: Agent) -> None:
-        self._lister.reconnected(agent)
+        self._survey.lister.reconnected(agent)
         if self._stop and agent.busy:
             self._outbox.send([agent], orders.Stop(agent.started, self._stop.grace))
         if agent.pod.released:
@@ -369,7 +310,7 @@ class Coordinator:
         self._now = now
         if agent := self._agents.get(connection):
             self._drop_connection(agent, replaced=False)
-            self._lister.disconnected(agent)
+            self._survey.lister.disconnected(agent)
             self._roster.lost_contact(agent.pod)
             self._review_stop(agent.pod)
 
@@ -392,7 +333,7 @@ class Coordinator:
                 self._store_state(agent, report)
                 self._read_state(agent)
             case reports.Listing() if report.request:
-                self._lister.answered(agent, report)
+                self._survey.lister.answered(agent, report)
             case _ if attempt is None or agent.rank is None or report.attempt != attempt.number:
                 pass
             case reports.Listing():
@@ -413,17 +354,7 @@ class Coordinator:
         agent.state = state
         if state.memory and not agent.pod.released:
             agent.inventory = state.memory
-            self._note_memory_problem(agent, state.memory.problem)
-
-    def _note_memory_problem(self, agent: Agent, problem: str) -> None:
-        had_problems = bool(self._without_memory)
-        if problem:
-            self._without_memory.add(agent)
-        else:
-            self._without_memory.discard(agent)
-        if had_problems != bool(self._without_memory):
-            message = f"on host {agent.pod.key.host}: {problem}"[:LONGEST_REASON] if problem else ""
-            self._outbox.tell(ev.Warned(self._job.id, WarningReason.MEMORY_CHECKPOINTS_OFF, message))
+            self._survey.note_memory_problem(agent, state.memory.problem)
 
     def _read_state(self, agent: Agent) -> None:
         state, member, attempt, job = agent.state, agent.pod, self._attempt, self._job.id

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.coordination.members import Member
+from sliceway.scheduler.coordination.members import Agent, Member
 from sliceway.scheduler.coordination.outbox import Outbox
 from sliceway.scheduler.coordination.reports import PodKey
 from sliceway.scheduler.model.slices import SliceView
@@ -22,6 +22,9 @@ class Roster:
     def of(self, slice_: SliceView) -> list[Member]:
         found = (self.members.get(PodKey(slice_.serial, host)) for host in slice_.hosts)
         return [member for member in found if member]
+
+    def agents_of(self, slices: Iterable[SliceView]) -> list[Agent]:
+        return [agent for slice_ in slices for member in self.of(slice_) for agent in member.agents]
 
     def add(self, slice_: SliceView, was_ready: bool = False) -> list[Member]:
         """When one host of a slice is swapped, the other pods carry over to the new slice."""
