@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError
 from sliceway.devcluster.cluster import DEFAULT_DIR, DEFAULT_FLEET, DevCluster
 from sliceway.devcluster.folder import Folder
@@ -67,15 +68,27 @@ def repair(node: Node, folder: Dir = DEFAULT_DIR) -> None:
 
 
 @app.command()
-def notice(node: Node, folder: Dir = DEFAULT_DIR) -> None:
+def notice(
+    node: Node,
+    shutdown: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help="Also shut the node down gracefully, as on Spot: NotReady and SIGTERM at once, "
+            "and no power after this long.",
+        ),
+    ] = None,
+    folder: Dir = DEFAULT_DIR,
+) -> None:
     """Announce maintenance on a host, as its cloud would."""
-    DevCluster.open(folder).notice(node)
+    seconds = None if shutdown is None else parse_duration(shutdown)
+    DevCluster.open(folder).notice(node, shutdown=seconds)
     typer.echo(f"{node} has a maintenance notice")
 
 
 @app.command()
 def controller(folder: Dir = DEFAULT_DIR) -> None:
-    """Be the cluster's controller, in place of the one in the background."""
+    """Run the cluster's controller in the foreground, in place of the one in the background."""
     DevCluster.open(folder).become_controller()
 
 
