@@ -6,8 +6,6 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO
 
-from bs4.dammit import UnicodeDammit
-
 from sliceway.api.errors import InputError
 
 MEGABYTE = 1 << 20
@@ -28,6 +26,8 @@ def read_text(path: Path, max_megabytes: int) -> str:
 
 def read_stream(file: BinaryIO, source: str, max_megabytes: int) -> str:
     """Returns the text with LF line ends. A gzip file is unpacked, and the limit applies to its contents."""
+    from bs4.dammit import UnicodeDammit  # here, so that commands which read no file start sooner
+
     limit = max_megabytes * MEGABYTE
     try:
         raw = file.read(limit + 1)
