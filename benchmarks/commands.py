@@ -74,6 +74,7 @@ def run(cluster: DevCluster, tree: Path, command: str) -> Run:
     """Runs the command from the source in `tree`."""
     server = psutil.Process(cluster.pids()["apiserver"])
     env = {**os.environ, "KUBECONFIG": str(cluster.kubeconfig), "PYTHONPATH": str(tree / "src")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     argv = [sys.executable, "-m", "sliceway", *command.split()]
 
     def clocks() -> tuple[float, float, float]:
@@ -101,10 +102,11 @@ def main() -> int:
         (release := Path(scratch, "release")).mkdir()
         archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], check=True, capture_output=True)
         subprocess.run(["tar", "-x", "-C", release], input=archive.stdout, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", release], check=True)
         fleet = f"{SHAPE.name}={DOMAINS}"
         with DevCluster.up(Path(scratch, "cluster"), fleet, hollow=True, controller=False) as cluster:
             asyncio.run(add_jobs(cluster))
+            for tree in (release, CHECKOUT):
+                run(cluster, tree, "fleet")  # writes the bytecode
             for command in COMMANDS:
                 turns = [
                     (run(cluster, release, command), run(cluster, CHECKOUT, command)) for _ in range(RUNS)

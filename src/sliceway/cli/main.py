@@ -1,6 +1,9 @@
 """The entry point. A command's module is imported only when it runs, so `--help` stays quick."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
@@ -14,7 +17,7 @@ from sliceway.api.words import as_text
 COMMANDS: dict[str, tuple[str, str]] = {
     "submit": ("sliceway.cli.commands.arguments:submit", "Submit a job, from a file or from flags."),
     "jobs": ("sliceway.cli.commands.arguments:jobs", "List jobs."),
-    "explain": ("sliceway.cli.commands.arguments:explain", "Say why a job waits, or how it has fared."),
+    "explain": ("sliceway.cli.commands.arguments:explain", "Say why a job waits, or how its attempts went."),
     "logs": ("sliceway.cli.commands.arguments:logs", "Print a job's output, across ranks and attempts."),
     "suspend": ("sliceway.cli.commands.arguments:suspend", "Have jobs save and give up their chips."),
     "resume": ("sliceway.cli.commands.arguments:resume", "Put suspended jobs back in line."),
@@ -28,7 +31,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
     "dashboard": ("sliceway.cli.dashboard:dashboard", "Serve a live page of the fleet, queue and jobs."),
     "install": ("sliceway.cli.install:install", "Install Sliceway in a cluster, or upgrade it."),
-    "doctor": ("sliceway.cli.doctor:doctor", "Check an installation, and what it makes of the nodes."),
+    "doctor": ("sliceway.cli.doctor:doctor", "Check an installation, and how it reads the nodes."),
     "drain": ("sliceway.cli.drain:drain", "Have the gangs on a node or domain save and move."),
     "controller": ("sliceway.cli.controller:controller", "Run the controller."),
     "gateway": ("sliceway.cli.gateway:gateway", "Serve the Ray Jobs API, for `ray job submit`."),
@@ -36,6 +39,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
 }
 
 _KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_READING_THE_FLEET = ("fleet", "explain", "snapshot", "doctor", "drain")
 
 
 class _LazyGroup(TyperGroup):
@@ -56,9 +60,21 @@ class _LazyGroup(TyperGroup):
         return super().parse_args(ctx, args)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _READING_THE_FLEET:
+            ctx.with_resource(_without_garbage_collection())
         if args[0] in COMMANDS:
             self.add_command(_load(args[0]), args[0])
         return super().resolve_command(ctx, args)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """These commands are brief, and the collector would take a third of their time on a large fleet."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _load(name: str) -> Any:

@@ -1,6 +1,5 @@
 """kubectl's flags, for every command that talks to a cluster."""
 
-import gc
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -13,8 +12,6 @@ if TYPE_CHECKING:
     from sliceway.kube.client import Client
 
 T = TypeVar("T")
-
-_GC_THRESHOLD = 500_000  # new objects between collections
 
 Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="By default, as kubectl finds it.")]
 KubeContext = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
@@ -37,11 +34,5 @@ def with_client(kubeconfig: Path | None, context: str | None, work: Callable[["C
         async with await connect(kubeconfig, context) as client:
             results.append(await work(client))
 
-    # At its default threshold, the garbage collector takes half of the time to read a large fleet.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_GC_THRESHOLD)
-    try:
-        asyncio.run(connected())
-    finally:
-        gc.set_threshold(*thresholds)
+    asyncio.run(connected())
     return results[0]

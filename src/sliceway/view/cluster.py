@@ -68,9 +68,14 @@ class ClusterView:
         return next((job for job in self.jobs if (job.namespace, job.name) == (namespace, name)), None)
 
 
-async def read(client: Client, namespace: str | None = None) -> ClusterView:
-    """Reads the cluster once. Jobs come from every namespace if the user may, or else from `namespace`."""
+async def read(client: Client, namespace: str | None = None, *, nodes: bool = True) -> ClusterView:
+    """Reads the cluster once. Jobs come from every namespace if the user may, or else from `namespace`.
+
+    With `nodes=False` the view has no domains, and is much quicker to read in a large cluster.
+    """
     access = await find_access(client, namespace or client.namespace)
+    if not nodes:
+        access.paths.pop(ResourceKind.NODES, None)
     objects = _Objects(access)
     # The API server's cache, which is a moment behind etcd, lists a large fleet for a quarter of the CPU.
     node_params: dict[str, Param] = {"resourceVersion": "0"} if access.node_count > _LARGE_FLEET else {}

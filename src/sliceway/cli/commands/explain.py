@@ -9,7 +9,7 @@ from sliceway.api.names import parse_time
 from sliceway.api.status import Failure
 from sliceway.cli.commands import attempts, fleet, goodput
 from sliceway.cli.commands.lookup import get_job, status_line
-from sliceway.cli.commands.remedies import Remedy, remedies
+from sliceway.cli.commands.remedies import Remedy, needs_nodes, remedies
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, percent, print_data, print_out, print_table, print_wrapped
 from sliceway.kube.client import Client, Json
@@ -26,8 +26,13 @@ _LISTED_LINES = 15
 def run(target: Target, written: str, output: Format | None) -> None:
     async def fetch(client: Client, namespace: str) -> tuple[ClusterView, JobView | None, str]:
         found = await get_job(client, namespace, written)
-        view = await views.read(client, found.namespace)
-        return view, view.job(found.namespace, found.name), client.namespace
+        with_nodes = needs_nodes(found.view)
+        view = await views.read(client, found.namespace, nodes=with_nodes)
+        job = view.job(found.namespace, found.name)
+        if job and needs_nodes(job) and not with_nodes:  # its reason changed in between
+            view = await views.read(client, found.namespace)
+            job = view.job(found.namespace, found.name)
+        return view, job, client.namespace
 
     view, job, own_namespace = target.run(fetch)
     if job is None:

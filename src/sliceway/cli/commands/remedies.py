@@ -54,6 +54,11 @@ class Remedy:
     command: str | None = None
 
 
+def needs_nodes(job: JobView) -> bool:
+    """Whether the remedies for this job name hosts or count slices, so that the view must have nodes."""
+    return job.status.reason in (Reason.NO_ROOM, Reason.DOES_NOT_FIT, Reason.SHRUNK)
+
+
 def remedies(view: ClusterView, job: JobView, blockers: list[JobView], own_namespace: str) -> list[Remedy]:
     """Returns next steps for a job. Their commands are to be run in `own_namespace`."""
     name = job.name + ("" if job.namespace == own_namespace else f" -n {job.namespace}")
