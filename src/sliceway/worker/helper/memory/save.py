@@ -9,6 +9,7 @@ until a newer one is sealed everywhere.
 
 from __future__ import annotations
 
+import mmap
 import os
 import time
 import zlib
@@ -46,7 +47,8 @@ class Saver:
         self._thread = ThreadPoolExecutor(1, "sliceway-memory")
         self._in_flight: Future[None] | None = None
         self._slots: deque[Slot] = deque()  # the next one to overwrite is first
-        self._reserved = -1
+        self._reserved = -1  # bytes in each slot
+        self._mappings: dict[Slot, mmap.mmap] = {}
         self._steps: deque[int] = deque(maxlen=SLOTS)  # of the latest saves
         self._provable = -1  # sealed everywhere, as soon as the next step has finished
         self._is_off = False
@@ -122,7 +124,7 @@ class Saver:
             record_memory_save(sealed_everywhere=proven)
         try:
             slot = self._next_slot(sum(len(content) for _, _, content in parts))
-            shards = _write_shards(slot, parts)
+            shards = _write_shards(self._mapping(slot), parts) if parts else ()
             if save.local:
                 self._keeper.hand_over(save.step, save.local)
             settings = self._process.settings
@@ -156,11 +158,21 @@ class Saver:
             for each in self._slots:
                 reserve(each.data, size)
             self._reserved = size
+            self._mappings.clear()
         os.truncate(slot.data, self._reserved)
         return slot
 
+    def _mapping(self, slot: Slot) -> mmap.mmap:
+        """Copying into a mapping that is reused takes a third of the CPU that writing to the file does."""
+        if slot not in self._mappings:
+            with slot.data.open("r+b") as file:
+                flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+                self._mappings[slot] = mmap.mmap(file.fileno(), self._reserved, flags)
+        return self._mappings[slot]
+
     def _switch_off(self, problem: str) -> None:
         self._is_off = True
+        self._mappings.clear()
         for slot in self._process.folder.slots(self._process.index):
             if slot.read_manifest() is None:
                 slot.remove()
@@ -209,15 +221,17 @@ class _Keeper:
             self._next_try = time.monotonic() + delay(self._failures, first=0.5, longest=60.0)
 
 
-def _write_shards(slot: Slot, parts: list[tuple[str, Box, Any]]) -> tuple[Shard, ...]:
+def _write_shards(mapping: mmap.mmap, parts: list[tuple[str, Box, Any]]) -> tuple[Shard, ...]:
+    import numpy as np
+
+    # NumPy's copy and zlib's CRC release the GIL. The mapping's own copy would hold it, and stall training.
+    destination = np.frombuffer(mapping, np.uint8)
     shards = []
     offset = 0
-    # Writing and CRC both release the GIL. A copy into a mapping would hold it, and stall the training.
-    with slot.data.open("r+b") as file:
-        for name, box, content in parts:
-            file.write(content)
-            shards.append(Shard(name, box, offset, len(content), zlib.crc32(content)))
-            offset += len(content)
+    for name, box, content in parts:
+        destination[offset : offset + len(content)] = content
+        shards.append(Shard(name, box, offset, len(content), zlib.crc32(content)))
+        offset += len(content)
     return tuple(shards)
 
 
