@@ -2,7 +2,7 @@
 
     tier.py     follows the coordinator's orders, and answers requests
     store.py    what this agent holds: its worker's slots, and other ranks' local state
-    server.py   the port on which it serves its job
+    server.py   serves its job's requests, which arrive on the agent's port
     fetch.py    copies a peer's slots while the worker starts
 
 `sliceway.worker.helper.memory` has the formats and the protocol.

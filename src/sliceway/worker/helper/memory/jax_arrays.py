@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -48,7 +49,7 @@ def capture(leaf: Any, detach: bool, world: int) -> Captured:
     if numbers is not leaf:
         saved.details["key"] = (str(jax.random.key_impl(leaf)), str(numbers.dtype), key_shape)
 
-    parts = {}
+    parts: dict[Box, Callable[[], Any]] = {}
     for shard in numbers.addressable_shards:
         box = _box(shard.index, leaf.shape)
         if box not in parts:
