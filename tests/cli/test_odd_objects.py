@@ -138,7 +138,7 @@ async def add_odd_objects(client):
     await add_job("extreme", EXTREME, slices=100_000, priorityClassName="lowest")
     await add_job("recovered", RECOVERED, checkpoint={"memory": MEMORY}, recovery={"standby": True})
     waiting = {"phase": "Queued", "reason": "CheckpointsUnavailable", "message": "cannot list /saves"}
-    await add_job("locked-out", waiting, checkpoint={"dir": "/saves", "memory": MEMORY})
+    await add_job("locked-out", waiting, checkpoint={"dir": "/saves", "interval": "1ms", "memory": MEMORY})
     note = {
         "annotations": {"sliceway.dev/ray-submission": '{"id": "nan", "x":' + "[" * 2000 + "]" * 2000 + "}"}
     }
@@ -267,7 +267,7 @@ def test_a_snapshot_leaves_out_what_is_invalid_and_carries_memory_and_standby(tm
     assert all(f"# left out: default/{name}: " in text for name in CAUSES)
     assert specs["recovered"]["checkpoint"] == {"memory": MEMORY}
     assert specs["recovered"]["recovery"] == {"standby": True}
-    assert specs["locked-out"]["checkpoint"] == {"interval": "auto", "memory": MEMORY}
+    assert specs["locked-out"]["checkpoint"] == {"interval": "1s", "memory": MEMORY}
     simulated = sliceway("simulate", scenario, "--json", "--set", "duration=10m").json["jobs"]
     assert {each["name"] for each in simulated} == set(specs)
 
@@ -296,6 +296,20 @@ def test_commands_say_where_each_attempt_resumed_from_and_what_it_lost():
     ]
     assert "1 Memory, 1 Storage" in sliceway("goodput").out
     assert "Make /saves readable from the job's pods" in sliceway("explain", "locked-out").out
+
+
+def test_a_running_job_is_shown_in_the_queue_that_is_charged_for_it(module_cluster):
+    module_cluster.patch("msj", "healthy", {"spec": {"queue": "elsewhere"}})
+    try:
+        listed = next(row for row in sliceway("jobs", "-o", "wide").rows if row[0] == "healthy")
+        why = sliceway("explain", "healthy").out
+        accounted = sliceway("goodput", "healthy", "-o", "json").json["jobs"][0]
+        simulated = sliceway("snapshot", "-o", "json").json["jobs"][0]
+    finally:
+        module_cluster.patch("msj", "healthy", {"spec": {"queue": "team"}})
+
+    assert listed[8] == accounted["queue"] == simulated["spec"]["queue"] == "team"
+    assert "team, which uses 4 v5e chips (quota 4, no limit); its spec now names elsewhere" in why
 
 
 def test_the_dashboards_feed_has_every_job_and_stays_small(module_cluster):

@@ -22,6 +22,7 @@ from sliceway.topology.shape import Shape
 from sliceway.view.status import is_plausible_time, read_job_status
 
 _MOST_CHIPS_PER_HOST = 4096
+_LONGEST_NAME = 253
 
 
 class Role(StrEnum):
@@ -148,6 +149,8 @@ def _read_record(text: str) -> RecordView:
     times = (record.submitted_at, record.since, record.held_seconds, *record.seconds.values())
     if not all(map(is_plausible_time, times)):
         raise UnreadableRecord("its status.placement is damaged: it has an impossible time")
+    if len(record.queue or "") > _LONGEST_NAME:
+        raise UnreadableRecord("its status.placement is damaged: no queue has so long a name")
     chips_on_host = Counter[str]()
     for slice_ in (*record.slices, *record.spares, *record.leaving):
         if slice_.chips_per_host < 1:

@@ -65,6 +65,11 @@ def remedies(view: ClusterView, job: JobView, blockers: list[JobView], own_names
     # Once a controller has taken a job, only that controller can say that it is invalid.
     if job.status.reason == Reason.INVALID or (job.spec is None and job.status.phase is None):
         return [Remedy("Delete it, correct it and submit it again.", f"kubectl delete msj {name}")]
+    if job.status.reason == Reason.NOT_MANAGED:
+        command = f"kubectl logs -n {names.SYSTEM_NAMESPACE} deployment/{names.CONTROLLER}"
+        return [
+            Remedy("Tell an operator before the time that the message gives. The log says more.", command)
+        ]
     if job.status.phase is None:
         return [Remedy("Check that the controller is running.", "sliceway doctor")]
     if job.spec is None or job.shape is None:

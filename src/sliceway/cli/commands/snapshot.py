@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sliceway.api.durations import exact_duration, format_duration
+from sliceway.api.durations import exact_duration, format_duration, parse_duration
 from sliceway.api.errors import InputError, SlicewayError
 from sliceway.api.names import format_time
 from sliceway.cli.commands import fleet
@@ -168,6 +168,9 @@ def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
         spec["checkpoint"] = {"interval": checkpoint.interval or "auto"} if checkpoint.dir else {}
         if checkpoint.dir and checkpoint.interval is None:
             remarks.append(f"assumed: {job.key} saves at the `auto` interval; its program really decides")
+        if checkpoint.interval not in (None, "auto") and parse_duration(str(checkpoint.interval)) < 1:
+            spec["checkpoint"]["interval"] = "1s"
+            remarks.append(f"assumed: {job.key} saves every 1s, the shortest interval that is simulated")
         if checkpoint.memory:
             spec["checkpoint"]["memory"] = checkpoint.memory.model_dump(by_alias=True, exclude_defaults=True)
     if job.spec.within not in (None, BLOCK, "domain"):
