@@ -29,7 +29,9 @@ from tests.support.cluster import variables
 
 T = TypeVar("T")
 
-FLEET = "v5e-16=6,trn2-64=1,gb200-24=1,h100-8=1,v6e-4=2"
+# Two hosts are kept for the test of backfill, and never fail: any job may pass a gang that cannot fit.
+BACKFILL_SLICE = "v6e-4"
+FLEET = f"v5e-16=6,trn2-64=1,gb200-24=1,h100-8=1,{BACKFILL_SLICE}=2"
 PATIENCE = 120.0
 # Faults are noticed and forgiven quickly. The deadlines that would rescue a stuck launch stay long,
 # so that they hide nothing.
@@ -49,7 +51,7 @@ class World:
         self.rng = random.Random(seed)
         capacity = {node["metadata"]["name"]: chips_in(node["status"]["capacity"]) for node in nodes}
         self.checker = Checker(capacity)
-        self.hosts = sorted(name for name, chips in capacity.items() if chips)
+        self.hosts = sorted(name for name, chips in capacity.items() if chips and BACKFILL_SLICE not in name)
         self.dead: set[str] = set()  # hosts on which nothing runs
         self.damaged: set[str] = set()  # hosts that await repair
         self.agents: dict[str, Agent] = {}  # by pod UID, dead ones too

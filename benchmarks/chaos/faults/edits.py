@@ -5,7 +5,7 @@ import asyncio
 from benchmarks.chaos import workload
 from benchmarks.chaos.checker import Json
 from benchmarks.chaos.workload import FOR_EVER, manifest
-from benchmarks.chaos.world import World
+from benchmarks.chaos.world import BACKFILL_SLICE, World
 from sliceway.api import names
 from sliceway.kube import paths
 
@@ -25,8 +25,6 @@ _SPEC_EDITS: list[Json] = [
     {"ttlSecondsAfterFinished": 2**31 - 1},
     {"timeLimit": "3650d"},
 ]
-# Only the jobs of `drop_time_limit` use these hosts. There are two.
-_BACKFILL_SLICE = "v6e-4"
 _SETUP_SECONDS = 4
 
 
@@ -88,13 +86,13 @@ async def drop_time_limit(world: World) -> bool:
     """
     for job in list(world.checker.jobs.values()):
         if (
-            job["spec"]["accelerator"] == _BACKFILL_SLICE
+            job["spec"]["accelerator"] == BACKFILL_SLICE
             and job["metadata"]["uid"] not in world.checker.deleted
         ):
             await workload.delete(world, job)  # from a try that was too slow
 
     async def submit(name: str, seconds: float, shows: str, *endings: str, **spec: object) -> Json:
-        job = manifest(name, seconds, accelerator=_BACKFILL_SLICE, **spec)
+        job = manifest(name, seconds, accelerator=BACKFILL_SLICE, **spec)
         created = await workload.create(world, job, *endings, special=True)
         if created is None:
             raise TimeoutError

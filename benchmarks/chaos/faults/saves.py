@@ -11,7 +11,8 @@ from benchmarks.chaos.world import World
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 _TROUBLES = (pb.Checkpoints.UNREADABLE, pb.Checkpoints.MISSING, pb.Checkpoints.NO_ANSWER)
-_VOTE_SECONDS = 1.5
+_VOTE_SECONDS = 1
+_LONGEST_OUTAGE_SECONDS = 5
 
 
 def _saving_jobs(world: World) -> list[Json]:
@@ -30,10 +31,14 @@ async def storage_outage(world: World) -> bool:
     world.note(f"  {job['metadata']['name']}: {pb.Checkpoints.Trouble.Name(trouble)} at step {folder.newest}")
     folder.set_outage(trouble)
 
+    failed_before = folder.failed_listings
+
     async def end() -> None:
+        with suppress(TimeoutError):  # the job may be waiting for chips
+            await world.until(lambda: folder.failed_listings > failed_before, _LONGEST_OUTAGE_SECONDS)
         folder.set_outage(None)
 
-    world.later(world.rng.uniform(0.5, 2), end)
+    world.later(world.rng.uniform(0.2, 2), end)
     uid = job["metadata"]["uid"]
     if agents := [agent for agent in world.agents.values() if agent.job == uid and agent.working]:
         world.rng.choice(agents).crash()
