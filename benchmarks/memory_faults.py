@@ -8,8 +8,8 @@ and its victim; where in a step or a save it lands is up to the machine.
 
     kill           SIGKILL to one training process
     slice loss     a host fails, with its RAM, and its slice is replaced
-    flip           a byte flips in every slot of one host; then a kill
-    flip in both   a byte flips in both replicas of the newest step that every host has; then a kill
+    flip           a byte flips in every slot of one host; then the gang is killed
+    flip in both   the same in both replicas of a shard, from the newest step that every host has onwards
 
 Afterwards the same job runs unbroken. Every process's state (arrays, RNG and iterator) must be the same in
 both runs at every step and after every restore. Storage must not be read while a good copy exists, and no
@@ -140,7 +140,7 @@ def flip_bytes(workers: list[Json], victim: int, in_both: bool, chance: random.R
     common = sorted(set.intersection(*map(set, copies)))
     if in_both:
         replicas = range(victim % _HOSTS_PER_SLICE, _PROCESSES, _HOSTS_PER_SLICE)
-        targets = [copies[replica][common[-1]] for replica in replicas]
+        targets = [copy for each in replicas for at, copy in copies[each].items() if at >= common[-1]]
     else:
         targets = list(copies[victim].values())
     place = chance.random()
