@@ -19,7 +19,21 @@ def _schemas(crd):
 JOB = _schemas(job_crd())
 QUEUE = _schemas(queue_crd())
 
-TEXTS = ["", " ", "x", "0", "-1", "\0", "\x1b[2J\n", "\u202e\U0001f4a5\ufffd", "²", "٣", "../..", "%2F", "a/b"]
+TEXTS = [
+    "",
+    " ",
+    "x",
+    "0",
+    "-1",
+    "\0",
+    "\x1b[2J\n",
+    "\u202e\U0001f4a5\ufffd",
+    "²",
+    "٣",
+    "../..",
+    "%2F",
+    "a/b",
+]
 TEXTS += ["{step}", "{0}{x}%s", "$(HOME)", '"]}\\', "x" * 70_000]
 NUMBERS = [0, 1, -1, 2**31, 2**63 - 1, -(2**63), 0.5, 1e308, -1e308, 5e-324]
 DURATIONS = ["1ms", "0.000000000000000000000000000000001ms", "36500d", "9" * 39 + "w", "1s 1s 1s", "1 WEEK"]
@@ -40,15 +54,43 @@ MEANINGFUL = {
 }
 KEYS = ["h100", "v5e", "H100", "cpu", "memory", "nvidia.com/gpu", "", "\0", "x" * 5000]
 # The fields of a pod template that Sliceway itself reads or rewrites.
-POD_FIELDS = """
-    metadata metadata.labels metadata.annotations spec.containers spec.initContainers spec.volumes spec.affinity
-    spec.affinity.nodeAffinity spec.affinity.podAntiAffinity spec.nodeSelector spec.tolerations spec.overhead
-    spec.terminationGracePeriodSeconds spec.priorityClassName spec.hostNetwork spec.resources spec.unknown
-    spec.topologySpreadConstraints spec.schedulingGates spec.resourceClaims spec.runtimeClassName
-    spec.schedulerName container.name container.image container.command container.args container.env
-    container.envFrom container.ports container.volumeMounts container.resources container.workingDir
-    container.resources.limits container.resources.requests container.restartPolicy
-""".split()
+POD_FIELDS = [
+    "metadata",
+    "metadata.labels",
+    "metadata.annotations",
+    "spec.containers",
+    "spec.initContainers",
+    "spec.volumes",
+    "spec.affinity",
+    "spec.affinity.nodeAffinity",
+    "spec.affinity.podAntiAffinity",
+    "spec.nodeSelector",
+    "spec.tolerations",
+    "spec.overhead",
+    "spec.terminationGracePeriodSeconds",
+    "spec.priorityClassName",
+    "spec.hostNetwork",
+    "spec.resources",
+    "spec.unknown",
+    "spec.topologySpreadConstraints",
+    "spec.schedulingGates",
+    "spec.resourceClaims",
+    "spec.runtimeClassName",
+    "spec.schedulerName",
+    "container.name",
+    "container.image",
+    "container.command",
+    "container.args",
+    "container.env",
+    "container.envFrom",
+    "container.ports",
+    "container.volumeMounts",
+    "container.resources",
+    "container.workingDir",
+    "container.resources.limits",
+    "container.resources.requests",
+    "container.restartPolicy",
+]
 POD_KEYS = ["name", "value", "key", "operator", "mountPath", "hostPort", "persistentVolumeClaim", *KEYS]
 
 # Python's encoder cannot write deep values, so this stands in for one until `to_json`.
@@ -56,10 +98,13 @@ _NESTED = "nested {} deep"
 
 
 def to_json(thing):
-    def expand(found):
-        return "[" * int(found[1]) + "]" * int(found[1])
+    """The strings "nested N deep" and "mapped N deep" become lists and mappings of that depth."""
 
-    return re.sub('"' + _NESTED.format(r"(\d+)") + '"', expand, json.dumps(thing)).encode()
+    def expand(found):
+        depth = int(found[2])
+        return "[" * depth + "]" * depth if found[1] == "nested" else '{"f:x":' * depth + "{}" + "}" * depth
+
+    return re.sub(r'"(nested|mapped) (\d+) deep"', expand, json.dumps(thing)).encode()
 
 
 class Extremes:
@@ -68,6 +113,9 @@ class Extremes:
 
     def job(self, name):
         spec = self._value(JOB["spec"], "spec")
+        if self._random.random() < 0.5:  # or too few jobs would ever get chips
+            spec |= {"accelerator": self._random.choice(["h100-1", "h100-8", "v5e-16"]), "agent": "Enabled"}
+            spec.pop("minSlices", None)
         return _resource(names.JOB_KIND, name, spec)
 
     def queue(self, name):
@@ -115,7 +163,9 @@ class Extremes:
                     if key in schema.get("required", ()) or self._random.random() < optional
                 }
             case {"additionalProperties": values}:
-                return {key: self._value(values, name) for key in self._random.sample(KEYS[:pick([2, 9])], 2)}
+                return {
+                    key: self._value(values, name) for key in self._random.sample(KEYS[: pick([2, 9])], 2)
+                }
         return self._template() if name == "template" else {pick(POD_KEYS): self._anything()}
 
     def _text(self, schema, name):
@@ -131,7 +181,7 @@ class Extremes:
     def _template(self):
         container = {"name": "main", "image": "unused", "command": ["train"]}
         template = {"spec": {"containers": [container]}}
-        for path in self._random.sample(POD_FIELDS, self._random.choice([0, 1, 1, 2])):
+        for path in self._random.sample(POD_FIELDS, self._random.choice([0, 0, 1, 2])):
             *parents, last = path.split(".")
             holder = template | {"container": container} if parents[:1] == ["container"] else template
             for key in parents:

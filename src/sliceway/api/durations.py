@@ -18,6 +18,7 @@ _UNITS: dict[str, float] = {
 }
 
 MAX_DURATION_LENGTH = 40
+SHORTEST_DURATION = 0.001
 MAX_DURATION = 100 * 365 * 86400
 
 # The API server checks resources against this too, so it must mean the same to Python and to RE2.
@@ -37,7 +38,8 @@ def parse_duration(text: str) -> float:
     seconds = sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(stripped.lower()))
     if seconds > MAX_DURATION:
         raise InputError(f"{quoted(text)} is too long; the limit is 100 years")
-    return float(seconds)
+    # Much less would be lost when it is added to a Unix time, and a timer would fire for ever at one instant.
+    return max(float(seconds), SHORTEST_DURATION) if seconds else 0.0
 
 
 def format_duration(seconds: float) -> str:

@@ -97,7 +97,7 @@ def core_spec(spec):
     """Renders everything that the controller would send for the job."""
     resolved = resolve("extreme", "default", "extreme", spec, BUILTIN)
     factory = PodFactory(resolved, CONFIG, CREDENTIALS)
-    msgspec.json.encode([factory.dry_run_pod(None), spec.compile and factory.compile_pod(1)])
+    msgspec.json.encode([factory.dry_run_pod(None), spec.compile and factory.compile_pod(1, "compile")])
     admitted = factory.admitted
     return scheduler.job_spec(
         "extreme",
