@@ -1,20 +1,5 @@
-"""Text for people: counts with their nouns, and others' text made safe for a terminal."""
+"""Moved to `sliceway.words`."""
 
-import re
+from sliceway.words import as_line, as_text, counted
 
-# Control characters but tab and newline; line separators, overrides of direction and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def as_text(text: str) -> str:
-    """With escapes spelled out, as in \\x1b[2J."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def as_line(text: str) -> str:
-    """The same, where a line break would pass for a row of its own."""
-    return as_text(text).replace("\n", "\\n").replace("\t", "\\t")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+__all__ = ["as_line", "as_text", "counted"]

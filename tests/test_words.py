@@ -1,4 +1,4 @@
-from sliceway.api.words import as_text
+from sliceway.words import as_text
 
 
 def test_escapes_are_spelled_out_and_other_text_is_kept():
