@@ -1,11 +1,12 @@
-"""The field reference in docs/, written from the same schemas that the API server enforces."""
+"""The text of docs/reference.md, made from the schemas that the API server enforces. Run scripts/generate."""
 
 import json
 from collections.abc import Iterator
 
-from sliceway.api import names
+from sliceway.api import limits, names
 from sliceway.api.crd import Schema, job_crd, queue_crd
 from sliceway.api.job import JOB_NAME_RULE
+from sliceway.scheduler import Reason, WarningReason
 
 _INTRODUCTION = f"""\
 <!-- Written by scripts/generate from the types in src/sliceway/api. Edit those, not this. -->
@@ -23,6 +24,66 @@ Both resources are in `{names.API_VERSION}`. `kubectl explain msj.spec` shows th
   template.
 """
 
+_LIMITS = f"""\
+## Limits
+
+A CRD's schema cannot hold these, so the controller checks them. A job that breaks one fails with the reason
+`Invalid`, and takes no chips.
+
+| What | Limit |
+|---|---|
+| A job's spec, as compact JSON, when it is submitted | {limits.MAX_SPEC_BYTES // 1024} KiB |
+| Values in a job's spec, when it is submitted | {limits.MAX_SPEC_VALUES:,} |
+| Nesting in `template`, `ray.runtimeEnv` and `compile.resources` | {limits.MAX_DEPTH} levels |
+| Ranges beyond ASCII in `progress.logPattern` | {limits.MAX_WIDE_RANGES} |
+| A duration | 100 years. Less than 1 ms counts as 1 ms |
+| A whole job, with its metadata and status | What etcd stores, 1.5 MiB by default |
+
+An edit that breaks a limit is ignored, with an `EditIgnored` Event. The job's other edits still apply.
+"""
+
+_REASONS = {
+    Reason.COMPILING: "Its compile pod is running. It holds no chips.",
+    Reason.HELD: "Its pods would be refused: a PriorityClass, claim or ServiceAccount is missing, "
+    "a ResourceQuota is full, or an admission policy objects.",
+    Reason.QUEUE_UNAVAILABLE: "Its queue is missing, invalid, or closed to its namespace.",
+    Reason.OVER_LIMIT: "It needs more chips than its queue's limit.",
+    Reason.AT_LIMIT: "Other jobs are using its queue's limit.",
+    Reason.DOES_NOT_FIT: "It would not fit even if no other job were running.",
+    Reason.RESERVED: "The free chips are reserved for a job ahead of it.",
+    Reason.NO_ROOM: "Too few slices are free, and it cannot preempt enough.",
+    Reason.AWAITING_CHIPS: "It is admitted, and waits for other jobs' pods to leave its chips.",
+    Reason.BACKING_OFF: "It has failed repeatedly, and waits before the next attempt.",
+    Reason.STARTING: "Its pods are starting.",
+    Reason.CHECKPOINTS_UNAVAILABLE: "Its checkpoint folder cannot be read. It waits, and uses no restarts.",
+    Reason.CHECKPOINT_FOLDER_IN_USE: "A job that is stopping may still write to its checkpoint folder.",
+    Reason.RUNNING: "Its workers are running.",
+    Reason.AGENTS_SILENT: "It is running, but some of its agents are not connected.",
+    Reason.SHRUNK: "It is running on fewer slices than it asked for.",
+    Reason.SAVING: "It is saving a checkpoint before a planned stop.",
+    Reason.STOPPING: "Its workers are being stopped.",
+    Reason.NOT_MANAGED: "The controller cannot take it over. Its pods run on until it is cancelled or "
+    "suspended, or for the controller's `unmanagedTimeout`; then it ends.",
+    Reason.SUSPENDED: "`spec.suspend` is true.",
+    Reason.SUCCEEDED: "Every worker exited 0.",
+    Reason.CANCELLED: "`spec.cancel` is true.",
+    Reason.INVALID: "Its spec or its pods are invalid, or its status cannot be stored or read.",
+    Reason.COMPILE_FAILED: "Its compile pod failed or timed out.",
+    Reason.TIME_LIMIT_EXCEEDED: "It reached `spec.timeLimit`.",
+    Reason.FAILED_BY_RULE: "A worker's exit code matched a `Fail` rule.",
+    Reason.MAX_RESTARTS_EXCEEDED: "It failed again after using `recovery.maxRestarts`.",
+}
+_WARNINGS = {
+    WarningReason.SHARED_CHECKPOINT_FOLDER: "Another live job has the same checkpoint folder.",
+    WarningReason.NO_STORAGE_DRIVER: "Its image lacks the driver for listing its bucket.",
+    WarningReason.CHECKPOINTS_UNREADABLE: "Its checkpoint folder could not be listed.",
+    WarningReason.CHECKPOINTS_NOT_RECOGNISED: "Nothing in its folder matches `format` or `committed`.",
+    WarningReason.STEP_BACK: "It resumed from an older step than it is known to have saved.",
+    WarningReason.MEMORY_CHECKPOINTS_OFF: "It cannot save to memory, and goes on with storage alone.",
+    WarningReason.SUSPECTED_CORRUPTION: "Replicas of the same state have different checksums.",
+    WarningReason.EDIT_DEFERRED: "An edit does not apply yet to the chips that it holds.",
+}
+
 
 def reference_page() -> str:
     lines = [_INTRODUCTION]
@@ -39,7 +100,12 @@ def reference_page() -> str:
         for path, field, _ in _fields(root["properties"]["status"]):
             lines.append(f"| `{path}` | {_type(field)} | {field['description']} |")
         lines.append("")
-    return "\n".join(lines)
+    lines += ["## A job's reasons", "", "`status.message` has the details. More values may be added.", ""]
+    lines += ["| `status.reason` | Meaning |", "|---|---|"]
+    lines += [f"| `{reason}` | {_REASONS[reason]} |" for reason in Reason]
+    lines += ["", "| `status.warnings[].reason` | Meaning |", "|---|---|"]
+    lines += [f"| `{reason}` | {_WARNINGS[reason]} |" for reason in WarningReason]
+    return "\n".join([*lines, "", _LIMITS])
 
 
 def _fields(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Schema, bool]]:
@@ -64,6 +130,8 @@ def _type(field: Schema) -> str:
             return f"list of {_type(items)}; at most {most:,}"
         case {"items": items}:
             return f"list of {_type(items)}"
+        case {"additionalProperties": values, "maxProperties": most}:
+            return f"map to {_type(values)}; at most {most:,} keys"
         case {"additionalProperties": values}:
             return f"map to {_type(values)}"
         case {"minimum": low, "maximum": high}:
@@ -72,4 +140,6 @@ def _type(field: Schema) -> str:
             return "time"
         case {"x-kubernetes-validations": [{"message": message}]} if "duration" in message:
             return "duration"
+        case {"maxLength": most}:
+            return f"string, at most {most:,} characters"
     return str(field["type"])

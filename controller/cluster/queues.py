@@ -57,6 +57,7 @@ class Queues:
                     borrowed=dict(view.borrowed),
                     running=view.running,
                     waiting=view.waiting,
+                    message=view.spec.problem or None,
                 ).to_json()
                 if status != queue.status and name not in self._writing:
                     self._writing.add(name)

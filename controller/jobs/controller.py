@@ -41,19 +41,30 @@ class JobController:
         self._reconcilers: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
         self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
         self._terminated: set[tuple[str, bool]] = set()  # pods' UIDs, and whether they were to be kept
+        self._read_ahead: dict[tuple[str, str], JobSpecHandler] = {}
         self._reissued: list[act.Action] = []  # what the last leader may have left undone
         self._folder_writers = FolderWriters(context.driver.tell)
 
+    async def read_ahead(self, jobs: list[JobObject]) -> None:
+        """Reads the jobs one at a time. `take_over` cannot pause, and the Lease must be renewed meanwhile."""
+        for job in jobs:
+            with self._context.guard.working_for(job.metadata.uid):
+                self._read_ahead[_version_of(job)] = self._new_handler(job)
+            await asyncio.sleep(0)
+
     def take_over(self, jobs: list[JobObject], pods: list[Pod]) -> None:
         """Rebuilds everything from the lists. Nothing is decided until `start`."""
-        driver, working_for = self._context.driver, self._context.guard.working_for
+        driver = self._context.driver
+        working_for = self._context.guard.working_for
         by_age = sorted(
             jobs, key=lambda job: (job.metadata.creation_timestamp, int(job.metadata.resource_version))
         )
         for job in by_age:
             if not job.metadata.deletion_timestamp:
                 with working_for(job.metadata.uid):
-                    self._handlers[job.metadata.uid] = self._new_handler(job)
+                    handler = self._read_ahead.get(_version_of(job)) or self._new_handler(job)
+                    self._handlers[job.metadata.uid] = handler
+        self._read_ahead.clear()
 
         recorded = [
             (uid, each.core_spec(), each.record) for uid, each in self._handlers.items() if each.record
@@ -179,7 +190,8 @@ class JobController:
 
     def _terminate(self, pod: Pod, keep: bool) -> None:
         """Deletes a pod that is in no placement. With `keep`, as for a finished job's, only ends it."""
-        context, metadata = self._context, pod.metadata
+        context = self._context
+        metadata = pod.metadata
         if metadata.deletion_timestamp or (keep and pod.finished) or (metadata.uid, keep) in self._terminated:
             return
         self._terminated.add((metadata.uid, keep))
@@ -221,3 +233,7 @@ class JobController:
                     if reconciler.runtime and reconciler.runtime.pods.by_name:
                         with self._context.guard.working_for(uid):
                             reconciler.runtime.pods.resync()
+
+
+def _version_of(job: JobObject) -> tuple[str, str]:
+    return job.metadata.uid, job.metadata.resource_version

@@ -106,6 +106,7 @@ class _Term:
             await watch.synced.wait()
 
         # 2. Rebuild the jobs from their records and their pods.
+        await jobs.read_ahead(self._trusted(job_watch))
         try:
             jobs.take_over(self._trusted(job_watch), self._trusted(pod_watch))
         except JobError as error:

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.driver import Driver
 from sliceway.kube.client import Json
 from sliceway.scheduler import FleetView, JobView
@@ -60,7 +61,7 @@ class Metrics(Collector):
             "sliceway_lost_steps", "Steps that had to be made again.", registry=registry
         )
         self._lost_seconds = Counter(
-            "sliceway_lost_seconds", "Work that was not saved when its attempt ended.", registry=registry
+            "sliceway_lost_seconds", "Work that had to be done again.", registry=registry
         )
         self._counters: dict[tuple[str, int], Counter] = {}
         ProcessCollector(registry=registry)
@@ -75,13 +76,15 @@ class Metrics(Collector):
 
     def count_attempts(self, before: Json, status: Json) -> None:
         """Count what a newly stored status says of the job's attempts, beyond what the last one said."""
-        earlier = {attempt["number"]: attempt for attempt in before.get("attempts") or ()}
+        started = {attempt["number"] for attempt in before.get("attempts") or ()}
         for attempt in status.get("attempts") or ():
-            known = earlier.get(attempt["number"], {})
-            if not known:
+            if attempt["number"] not in started:
                 self._attempts.labels(attempt.get("resumeSource", "None")).inc()
-            for counter, key in ((self._lost_steps, "lostSteps"), (self._lost_seconds, "lostSeconds")):
-                counter.inc(max(0, (attempt.get(key) or 0) - (known.get(key) or 0)))
+        counted = {attempt["number"] for attempt in _settled_attempts(before)}
+        for attempt in _settled_attempts(status):
+            if attempt["number"] not in counted:
+                self._lost_steps.inc(max(0, attempt.get("lostSteps") or 0))
+                self._lost_seconds.inc(max(0, attempt.get("lostSeconds") or 0))
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
@@ -93,6 +96,12 @@ class Metrics(Collector):
             jobs = [job for job in core.list_jobs(time.time()) if not job.deleted]
             yield _jobs_by_phase(jobs)
             yield from _each_job([job for job in jobs if job.started_at is not None and not job.finished])
+
+
+def _settled_attempts(status: Json) -> list[Json]:
+    """What an attempt lost is known only once the next has chosen where to resume, or the job has ended."""
+    attempts: list[Json] = status.get("attempts") or []
+    return attempts if status.get("phase") in FINAL_PHASES else attempts[:-1]
 
 
 def _fleet(fleet: FleetView) -> Iterator[Metric]:

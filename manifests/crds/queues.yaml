@@ -98,4 +98,7 @@ spec:
               waiting:
                 description: Jobs that wait for chips.
                 type: integer
+              message:
+                description: Why the spec is invalid, if it is. The queue then admits no jobs.
+                type: string
             description: What the controller last reported.

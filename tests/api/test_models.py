@@ -34,6 +34,13 @@ MINIMAL = {"accelerator": "v5e-16", "template": {"spec": {"containers": [{"name"
         ({"progress": {"logPattern": "step ("}}, "logPattern: is not a regular expression"),
         ({"progress": {"logPattern": r"step \d+"}}, "logPattern: needs exactly one group"),
         ({"template": {"spec": {"containers": []}}}, "spec.template: needs spec.containers"),
+        ({"progress": {"logPattern": "(x)" + r"[\0-\uffff]" * 9}}, "more than 8 character ranges"),
+        ({"checkpoint": {"memory": {}}}, "spec.checkpoint.memory.size: is required"),
+        ({"checkpoint": {"memory": {"size": "20"}}}, "size: must be a size from 1Mi to 1Pi"),
+        ({"checkpoint": {"memory": {"size": "1Gi", "steps": 1, "interval": "1s"}}}, "not both"),
+        ({"checkpoint": {"memory": {"size": "1Gi"}, "interval": "1s"}}, "dir: is required with interval"),
+        ({"checkpoint": {"memory": {"size": "1Gi"}}, "agent": "Disabled"}, "memory needs agent: Enabled"),
+        ({"recovery": {"standby": True}, "agent": "Disabled"}, "standby needs agent: Enabled"),
         ({"recovery": 3}, "spec.recovery: must be a mapping of keys to values, not 3"),
     ],
 )

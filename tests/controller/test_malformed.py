@@ -108,6 +108,7 @@ def test_queue_with_a_mistake_admits_nobody_until_it_is_mended(cluster, errors):
     cluster.apply(job("member", "train", queue="typo"))
 
     cluster.wait_for(lambda: "v5ee" in cluster.status("member").get("message", ""))
+    cluster.wait_for(lambda: "v5ee" in cluster.status("typo", "queue").get("message", ""))
     assert_still_serving(cluster)
     cluster.apply(queue("typo", limit={"v5e": 16}))
     cluster.wait_for_phase("member", "Running")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from sliceway.api.errors import InputError, quoted
-from sliceway.api.limits import check_depth
+from sliceway.api.limits import MAX_WIDE_RANGES, check_depth
 from sliceway.api.model import (
     ByteSize,
     Interval,
@@ -167,6 +167,8 @@ class Progress(Model):
     def _has_one_group(cls, pattern: str | None) -> str | None:
         if pattern is None:
             return None
+        if len(re.findall(r"-(?:[^\x00-\x7f]|\\(?:[uUN]|[^\x00-\x7f]))", pattern)) > MAX_WIDE_RANGES:
+            raise ValueError(f"has more than {MAX_WIDE_RANGES} character ranges that go beyond ASCII")
         try:
             groups = re.compile(pattern).groups
         except (re.error, RecursionError, OverflowError) as error:

@@ -13,6 +13,8 @@ MAX_DEPTH = 32
 # etcd stores 1.5 MiB in one object. The rest is left for the status, and for what Sliceway adds to pods.
 MAX_SPEC_BYTES = 512 * 1024
 MAX_SPEC_VALUES = 50_000
+# Compiling a regular expression takes up to 5 ms for each character range that goes beyond ASCII.
+MAX_WIDE_RANGES = 8
 
 _ADVICE = "move bulky data to a ConfigMap, a volume or the image"
 

@@ -38,3 +38,6 @@ class QueueStatus(StatusModel):
     borrowed: dict[str, int] = Field({}, description="Of those, the chips beyond its quota.")
     running: int = Field(0, description="Jobs that hold chips.")
     waiting: int = Field(0, description="Jobs that wait for chips.")
+    message: str | None = Field(
+        None, description="Why the spec is invalid, if it is. The queue then admits no jobs."
+    )

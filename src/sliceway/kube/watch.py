@@ -25,8 +25,8 @@ _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 5.0
 # After this many watches in a row that end at once with no events, the collection is listed again.
 _MOST_EMPTY_WATCHES = 6
-# How many objects are handled before other tasks get a turn.
-_BATCH = 200
+# Objects are handled for this long before other tasks, such as renewing a Lease, get a turn.
+_TURN_SECONDS = 0.02
 
 
 class _Metadata(msgspec.Struct, rename="camel", gc=False):
@@ -91,6 +91,7 @@ class Watch(Generic[T]):
         self._silence = silence
         self._type = type
         self._decoder = msgspec.json.Decoder(type)
+        self._turn_ends = 0.0
         self._seen: dict[Key, _Metadata] = {}
         self._version: str | None = None  # where to resume; None means list first
 
@@ -129,20 +130,18 @@ class Watch(Generic[T]):
         params = {**self._params, "limit": self._page_size}
         while True:
             page = await self._client.get(self._path, _Page, **params)
-            for count, raw in enumerate(page.items or (), 1):
+            for raw in page.items or ():
                 metadata = _decode_identity(raw).metadata
                 vanished.discard((metadata.namespace, metadata.name))
                 self._changed(metadata, raw)
-                if count % _BATCH == 0:
-                    await asyncio.sleep(0)
+                await self._share_time()
             if not page.metadata.next_page:
                 break
             params["continue"] = page.metadata.next_page
 
-        for count, key in enumerate(sorted(vanished), 1):
+        for key in sorted(vanished):
             self._deleted(key)
-            if count % _BATCH == 0:
-                await asyncio.sleep(0)
+            await self._share_time()
         self._version = page.metadata.resource_version
         self.error = None
         self.synced.set()
@@ -162,10 +161,14 @@ class Watch(Generic[T]):
         async with aclosing(chunks):
             async for chunk in chunks:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for count, line in enumerate(lines, 1):
+                for line in lines:
                     self._handle(line)
-                    if count % _BATCH == 0:
-                        await asyncio.sleep(0)
+                    await self._share_time()
+
+    async def _share_time(self) -> None:
+        if time.monotonic() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
 
     def _reconnected(self) -> None:
         # A quiet collection may send nothing for a minute. Any other error lasts until an event disproves it.

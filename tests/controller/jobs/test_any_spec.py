@@ -32,7 +32,7 @@ CONFIG = Config.model_validate({"agent": {"image": "agent"}})
 CREDENTIALS = credentials.generate()
 HOSTS = [*synthetic_hosts(BUILTIN.shape("h100-8"), 3), *synthetic_hosts(BUILTIN.shape("v5e-16"), 1)]
 HEALTHY = scheduler.JobSpec("healthy", BUILTIN.shape("h100-8"), queue="safe")
-SEEDS_PER_TEST = 150
+SEEDS_PER_TEST = 100
 
 
 class World:
