@@ -29,7 +29,7 @@ class Metrics(Model):
 
 
 class Agent(Model):
-    """With neither, the agent comes from the image that the controller itself runs in."""
+    """Where pods get the agent from. By default it is the image that the controller itself runs in."""
 
     image: str | None = Field(None, description="The image from which an init container copies the agent.")
     python: str | None = Field(None, description="Or: a Python with Sliceway that every pod already has.")
@@ -46,7 +46,7 @@ class Lease(Model):
 
 
 class Timings(Model):
-    """Each is described in `Settings`, which also has the defaults."""
+    """The core's `Settings` of the same names. That class describes each, and has the defaults."""
 
     settle: Duration | None = None
     reconnect_grace: PositiveDuration | None = None
@@ -61,6 +61,8 @@ class Timings(Model):
 
 
 class Config(CatalogueExtension):
+    """The whole file. Every key is optional."""
+
     version: Literal[1] = 1
     namespace: str = Field(
         names.SYSTEM_NAMESPACE, description="Holds the Lease and the coordinator's Secret."

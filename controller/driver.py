@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from sliceway.controller.runtime.error_guard import ErrorGuard
 from sliceway.scheduler import JobError, Scheduler
+from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.actions import Action
 
 # Events this close together count as one instant.
 INSTANT = 0.005
@@ -20,12 +20,12 @@ class Driver:
     """Passes events to the core, and its actions and the UIDs of changed jobs to `deliver`."""
 
     def __init__(
-        self, core: Scheduler, deliver: Callable[[list[Action], list[str]], None], guard: ErrorGuard
+        self, core: Scheduler, deliver: Callable[[list[act.Action], list[str]], None], guard: ErrorGuard
     ) -> None:
         self._core = core
         self._deliver = deliver
         self.guard = guard
-        self._actions: list[Action] = []
+        self._actions: list[act.Action] = []
         self._timer: asyncio.TimerHandle | None = None
         self._undecided = False
         self._started = False
@@ -39,7 +39,7 @@ class Driver:
         self._now()
         return self._core
 
-    def start(self, actions: list[Action]) -> None:
+    def start(self, actions: list[act.Action]) -> None:
         """Begin deciding, once the core has been rebuilt. `actions` are those of the rebuilding."""
         self._started = True
         self.started.set()

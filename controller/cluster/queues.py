@@ -14,7 +14,7 @@ from sliceway.controller.context import Context
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Json
 from sliceway.kube.objects import Metadata, PartialObject
-from sliceway.scheduler.events import QueueChanged, QueueRemoved
+from sliceway.scheduler import events
 
 STATUS_SECONDS = 1
 REFUSED_RETRY_SECONDS = 30
@@ -22,6 +22,8 @@ CONCURRENT_WRITES = 4
 
 
 class QueueObject(PartialObject, frozen=True):
+    """A Queue as the API server has it, not yet validated."""
+
     metadata: Metadata
     spec: Json = msgspec.field(default_factory=dict)
     status: Json | None = None
@@ -41,11 +43,11 @@ class Queues:
         before = self._queues.get(name)
         self._queues[name] = queue
         if before is None or before.spec != queue.spec:
-            self._context.driver.tell(QueueChanged(self._terms(queue)))
+            self._context.driver.tell(events.QueueChanged(self._terms(queue)))
 
     def removed(self, queue: QueueObject) -> None:
         self._queues.pop(queue.metadata.name, None)
-        self._context.driver.tell(QueueRemoved(queue.metadata.name))
+        self._context.driver.tell(events.QueueRemoved(queue.metadata.name))
 
     async def report_use(self) -> None:
         while True:

@@ -183,13 +183,15 @@ class JobReconciler:
         return safe
 
     def _delete_job(self) -> None:
-        client, job = self._context.client, self.job
+        client = self._context.client
+        job = self.job
         path = paths.jobs(job.spec.namespace, job.spec.name)
         self._context.writer.submit(job.id, lambda: ignore_gone(client.delete(path, job.id)))
 
     async def _write_status(self, job: JobView, now: float) -> bool:
         """Returns False if the API server refuses the status. A small change may be left for later."""
-        core, before = self._context.driver.core, self.status.written
+        core = self._context.driver.core
+        before = self.status.written
         stacks = self.runtime.workers.stacks.by_attempt if self.runtime else {}
         status = statuses.build(job, core.explain(job.id, now), self.generation, stacks, before, now)
         differences = {key for key in status.keys() | before.keys() if status.get(key) != before.get(key)}
@@ -224,7 +226,8 @@ class JobReconciler:
             self._faulted_at = self._faulted_at or now
 
     def _record_events(self, before: Json, status: Json) -> None:
-        recorder, about = self._context.recorder, self.status.reference
+        recorder = self._context.recorder
+        about = self.status.reference
         phase, reason, message = status["phase"], status["reason"], status["message"]
         if any(before.get(key) != status[key] for key in ("phase", "attempt", "reason")):
             log.info("%s: %s", phase, message, extra={"job": self.job.title, "attempt": status["attempt"]})

@@ -27,7 +27,7 @@ from sliceway.kube.objects import Node, Pod
 from sliceway.kube.priority_classes import Priorities, PriorityClass
 from sliceway.kube.watch import Watch
 from sliceway.scheduler import JobError, Scheduler
-from sliceway.scheduler.actions import Action
+from sliceway.scheduler import actions as act
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ async def lead(
     catalogue = config.catalogue()
     guard = ErrorGuard(errors)
 
-    def deliver(actions: list[Action], changed: list[str]) -> None:
+    def deliver(actions: list[act.Action], changed: list[str]) -> None:
         term.jobs.deliver(actions, changed)
 
     driver = Driver(Scheduler(config.settings()), deliver, guard)

@@ -112,11 +112,24 @@ def test_the_api_server_fills_in_the_same_defaults_as_the_model(kubectl):
         ({"checkpoint": {"dir": "/c", "committed": "done"}}, "must contain {step}"),
         ({"checkpoint": {"dir": "/c", "interval": "often"}}, "must be auto or a duration"),
         ({"recovery": {"rules": [{"action": "Fail", "onExitCodes": {"values": [256]}}]}}, "equal to 255"),
+        ({"checkpoint": {}}, "is required, unless memory is set"),
+        ({"checkpoint": {"memory": {"size": "20"}}}, "must be a size from 1Mi to 1Pi"),
+        ({"checkpoint": {"memory": {"size": "2Pi"}}}, "must be a size from 1Mi to 1Pi"),
+        ({"checkpoint": {"memory": {"size": "1Gi", "steps": 1, "interval": "1s"}}}, "not both"),
+        ({"checkpoint": {"memory": {"size": "1Gi"}}, "agent": "Disabled"}, "memory needs agent: Enabled"),
+        ({"recovery": {"standby": True}, "agent": "Disabled"}, "standby needs agent: Enabled"),
         ({"template": TEMPLATE["spec"]}, "spec.template.spec: Required"),
     ],
 )
 def test_a_plainly_wrong_job_is_refused(kubectl, change, message):
     assert message in refused(kubectl.create("wrong", MINIMAL | change))
+
+
+def test_memory_checkpoints_need_no_folder(kubectl):
+    spec = MINIMAL | {"checkpoint": {"memory": {"size": "1.5Gi", "steps": 1}}, "recovery": {"standby": True}}
+    stored = accepted(kubectl.create("memory", spec, "--dry-run=server"))["spec"]
+    assert stored == MultisliceJobSpec.model_validate(spec).to_json() | {"recovery": stored["recovery"]}
+    assert stored["recovery"]["standby"] is True
 
 
 @pytest.mark.parametrize("name", ["a" * 41, "llama.v2"])

@@ -6,7 +6,7 @@ class SlicewayError(Exception):
 
 
 class InputError(SlicewayError):
-    """The input is wrong; the message names the cause and the mend. The command exits 2."""
+    """The input is wrong; the message names the cause and the fix. The command exits 2."""
 
 
 def quoted(value: object, limit: int = 60) -> str:

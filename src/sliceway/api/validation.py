@@ -1,4 +1,4 @@
-"""Turns pydantic's list of errors into one message that names the field and the mend."""
+"""Turns pydantic's list of errors into one message that names the field and how to fix it."""
 
 import difflib
 from collections.abc import Iterator, Sequence

@@ -97,6 +97,8 @@ class _Connection:
 
 
 class Client:
+    """Make one with `connect`. A request that fails raises ApiError."""
+
     def __init__(self, connection: _Connection) -> None:
         self._connection = connection
         self._token: str | None = None

@@ -21,6 +21,8 @@ class NoCluster(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
+    """All that is needed to reach one API server, until `good_until`."""
+
     server: str
     namespace: str
     authorization: str | None
