@@ -345,7 +345,7 @@ class PodReconciler:
         if self._context.nodes.is_down(slot.host):
             return False  # if the host comes back, its agent is in no placement and is told nothing
         if all(pod_status.worker_exits(pod, template.worker_names)):
-            return not template.has_sidecars
+            return len(pod.spec.containers) == len(template.workers)
         return self._resolved.has_agent and (
             pod.status.phase == "Running" or self._workers.has_connection(slot.key)
         )

@@ -31,11 +31,6 @@ class Template:
     def worker_names(self) -> list[str]:
         return [self.spec["containers"][index]["name"] for index in self.workers]
 
-    @property
-    def has_sidecars(self) -> bool:
-        """Whether its pods would outlive their workers."""
-        return len(self.workers) < len(self.spec["containers"])
-
     def literal(self, variable: str) -> str | None:
         """The value that the first worker's `env` gives a variable."""
         env = self.spec["containers"][self.workers[0]].get("env") or []
