@@ -150,6 +150,9 @@ class JobReconciler:
         victims, self._victims = self._victims, []
         now = time.time()
         job = self.job = self._context.driver.core.job(self.job.id, now) or replace(self.job, deleted=True)
+        recovering = job.phase is Phase.RECOVERING and not job.deleted
+        if recovering:
+            self._context.writer.set_recovering(job.id, True)
 
         # 2. Store the decision.
         self._must_write |= bool(actions or victims)
@@ -161,6 +164,8 @@ class JobReconciler:
         actions = self._with_unrecorded(actions) if stored else self._without_unrecorded(job, actions)
         if self.runtime:
             self.runtime.perform(job, actions)
+        if not recovering:
+            self._context.writer.set_recovering(job.id, False)
         for action in actions:
             if isinstance(action, act.Expire):
                 self._delete_job()

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import random
+import time
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -19,6 +21,11 @@ LONGEST_RETRY_SECONDS = 5.0
 LONGEST_REFUSED_RETRY_SECONDS = 60.0
 # After a transient error the server may be overloaded, so the worker rests before its next write.
 REST_SECONDS = 0.2
+# While a job recovers, other jobs with a backlog this long pause, which keeps the API server's answers quick.
+# A pause is short and rare, so that a job that keeps failing cannot hold up a launch.
+LONG_BACKLOG = 256
+LONGEST_PAUSE_SECONDS = 1.0
+SECONDS_BETWEEN_PAUSES = 5.0
 
 
 class FairWorkQueue:
@@ -29,11 +36,43 @@ class FairWorkQueue:
         self._guard = guard
         self._waiting: OrderedDict[str, deque[tuple[Write, int]]] = OrderedDict()
         self._available = asyncio.Semaphore(0)
+        self._recovering: set[str] = set()
+        self._paused_at = -math.inf
+        self._pause: asyncio.TimerHandle | None = None
+        self._held_back = 0  # writes that came up during the pause
 
     def submit(self, owner: str, write: Write, tries: int = 0) -> None:
         """`owner` is a job's UID, or empty for a write that is no job's."""
         self._waiting.setdefault(owner, deque()).append((write, tries))
         self._available.release()
+
+    def set_recovering(self, owner: str, recovering: bool) -> None:
+        if not recovering:
+            self._recovering.discard(owner)
+            if not self._recovering:
+                self._resume()
+        elif owner not in self._recovering:
+            self._recovering.add(owner)
+            if time.monotonic() >= self._paused_at + SECONDS_BETWEEN_PAUSES and self._has_long_backlog():
+                self._paused_at = time.monotonic()
+                self._pause = self._guard.call_later(LONGEST_PAUSE_SECONDS, self._resume)
+
+    def _has_long_backlog(self) -> bool:
+        return any(len(writes) >= LONG_BACKLOG for writes in self._waiting.values())
+
+    def _resume(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+            self._pause = None
+        for _ in range(self._held_back):
+            self._available.release()
+        self._held_back = 0
+
+    def _next_owner(self) -> str | None:
+        for owner, writes in self._waiting.items():
+            if self._pause is None or len(writes) < LONG_BACKLOG or owner in self._recovering:
+                return owner
+        return None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -43,7 +82,10 @@ class FairWorkQueue:
     async def _work(self) -> None:
         while True:
             await self._available.acquire()
-            owner, writes = next(iter(self._waiting.items()))
+            if (owner := self._next_owner()) is None:
+                self._held_back += 1
+                continue
+            writes = self._waiting[owner]
             write, tries = writes.popleft()
             if writes:
                 self._waiting.move_to_end(owner)
