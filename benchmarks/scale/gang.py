@@ -5,11 +5,13 @@ import itertools
 import statistics
 import time
 
-from benchmarks.scale import meter
+import psutil
+
+from benchmarks.scale import flood, meter
 from benchmarks.scale.meter import Cost
+from benchmarks.scale.released import Released
 from benchmarks.scale.report import Report
 from benchmarks.scale.rig import (
-    HOSTS_PER_SLICE,
     OTHER,
     OTHER_HOSTS,
     SLICE,
@@ -21,7 +23,9 @@ from benchmarks.scale.rig import (
 )
 from sliceway.api.errors import SlicewayError
 from sliceway.api.names import format_time
+from sliceway.controller import config
 from sliceway.kube import paths
+from sliceway.topology.catalogue import BUILTIN
 
 RESTARTS = 3
 IDLE_SECONDS = 20  # two rounds of keep-alives
@@ -30,13 +34,17 @@ _IMAGES = [{"names": [f"example.com/image-{n}@sha256:{n:064}"], "sizeBytes": 10*
 
 
 class Gang:
-    def __init__(self, bench: Rig, hosts: int, report: Report) -> None:
+    def __init__(self, bench: Rig, hosts: int, report: Report, accelerator: str = SLICE) -> None:
         self._bench, self._hosts, self._report = bench, hosts, report
-        self._slices = hosts // HOSTS_PER_SLICE
+        self._accelerator = accelerator
+        self._hosts_per_slice = BUILTIN.shape(accelerator).hosts
+        self._slices = hosts // self._hosts_per_slice
+        self._peak = 0.0
+        bench.cluster.wire_agents("separate")
         self._uid, self._attempt = "", 1
         self._probes = itertools.count()
 
-    async def launch(self, bare_seconds: float | None) -> Cost:
+    async def launch(self, released: Released | None) -> Cost:
         """Meanwhile its agents connect, and a small job has a worker crash, and then loses a host."""
         bench, report = self._bench, self._report
         other, other_host = await bench.start_other_job()
@@ -57,23 +65,24 @@ class Gang:
             return restarted, time.time() - began, await bench.started(other, 3, OTHER_HOSTS) - began
 
         async with bench.measure() as cost:
-            self._uid = await bench.apply(job("big", SLICE, self._slices))
+            self._uid = await bench.apply(job("big", self._accelerator, self._slices))
             handled = asyncio.create_task(faults())
             await bench.has_pods(self._hosts)
         started = await bench.started(self._uid, 1, self._hosts)
         restarted, bound, moved = await handled
 
         report.cost("Sliceway, a launch with every agent running on these cores too", cost)
-        if bare_seconds:
-            report.figure("launch with agents / bare client without", cost.seconds / bare_seconds)
         report.at_most("writes besides one per pod", cost.writes.total() - self._hosts, 60)
         report.figure("seconds until every worker has been told to start", started - cost.began)
-        report.at_most("seconds to restart another job after a crash", restarted, 2)
-        report.at_most("seconds from its host's failure until its new pods are bound", bound, 2)
-        report.at_most("seconds from its host's failure until it starts again", moved, 2)
+        report.figure("seconds to restart another job after a crash", restarted)
+        report.figure("seconds from its host's failure until its new pods are bound", bound)
+        report.figure("seconds from its host's failure until it starts again", moved)
+        if released:
+            report.at_least("the release's seconds for that / ours", released.other_job_moved / moved, 2)
         return cost
 
-    async def restart(self, bare: Cost | None, wiring: str) -> None:
+    async def restart(self, bare: Cost | None, hop: float, released: Released | None) -> None:
+        """`hop` is what real sockets between relays and their members would add."""
         bench, costs = self._bench, []
         for _ in range(RESTARTS):
             host = await bench.host_of("big", self._attempt % self._slices)
@@ -81,16 +90,19 @@ class Gang:
             async with bench.measure() as cost:
                 bench.cluster.crash(host)
                 await self._next_attempt(cost)
+                await bench.settle()  # the controller still has every agent's answer to read
             costs.append(cost)
         median = statistics.median_low(cost.seconds for cost in costs)
         report, times = self._report, ", ".join(f"{cost.seconds:.2f}" for cost in costs)
-        report.cost(
-            f"Sliceway, restart in place, {wiring} connections (median of {times})",
-            next(cost for cost in costs if cost.seconds == median),
-        )
+        typical = next(cost for cost in costs if cost.seconds == median)
+        report.cost(f"Sliceway, restart in place (median of {times})", typical)
         if bare:
             report.at_least(
-                f"deleting and recreating / restart, {wiring} connections", bare.seconds / median, 7
+                "deleting and recreating / restart with the hop", bare.seconds / (median + hop), 40
+            )
+        if released:
+            report.at_least(
+                "the release's controller CPU / ours", released.restart_cpu / typical.cpu["controller"], 10
             )
         report.at_most("pod writes in all the restarts", sum(cost.pod_writes for cost in costs), 0)
 
@@ -106,28 +118,52 @@ class Gang:
         if bare:
             report.figure("deleting and recreating / replacement", bare.seconds / cost.seconds)
         # The old pods are deleted twice: by the controller, and by their nodes once they have stopped.
-        report.at_most("pod writes per host of one slice", cost.pod_writes / HOSTS_PER_SLICE, 3)
+        report.at_most("pod writes per host of one slice", cost.pod_writes / self._hosts_per_slice, 3)
         stored = await bench.client.get(paths.jobs("default", "big"), bytes)
-        report.at_most("size of the job object, kB", len(stored) / 1000, 100)
+        report.at_most(
+            "size of the job object, kB per 12,736 hosts",
+            len(stored) / 1000 / max(1, self._hosts / 12_736),
+            100,
+        )
 
-    async def idle(self, wiring: str) -> None:
+    async def idle(self) -> None:
         bench, report = self._bench, self._report
         await bench.settle()
         count = self._hosts * IDLE_SECONDS // NODE_REPORT_SECONDS
-        reporting = host_names(fleet(self._hosts))[-count:]
+        reporting = host_names(fleet(self._hosts, self._accelerator))[-count:]
         async with bench.measure() as cost:
             for index, name in enumerate(reporting):
                 await self._post_node_status(name)
                 await asyncio.sleep(cost.began + (index + 1) * IDLE_SECONDS / count - time.time())
-        report.cost(f"Sliceway, idle, {wiring} connections, {count} node reports", cost)
-        report.at_most(
-            f"controller's cores while idle, {wiring}", cost.cpu["controller"] / cost.seconds, 0.25
-        )
-        report.at_most(f"controller's peak memory, MB, {wiring}", round(cost.peak["controller"]), 800)
+        report.cost(f"Sliceway, idle, {count} node reports", cost)
+        report.at_most("controller's cores while idle", cost.cpu["controller"] / cost.seconds, 0.25)
 
-    async def cold_start(self, wiring: str) -> None:
+    async def withstand_flood(self) -> None:
+        bench, report = self._bench, self._report
+        controller = psutil.Process(bench.pids()["controller"])
+        address = config.load(bench.cluster.dir / "controller.yaml").coordinator.address
+        await bench.settle()
+        before = most = controller.memory_info().rss
+        async with bench.measure() as cost:
+            flooding = asyncio.create_task(flood.flood(address))
+            while not (await asyncio.wait([flooding], timeout=0.05))[0]:
+                most = max(most, controller.memory_info().rss)
+            flooding.result()
+            await bench.settle()
+        await self._require_undisturbed("the flood")
+        report.cost("Sliceway, under a flood from clients with no token", cost)
+        report.at_most("controller's CPU-seconds", cost.cpu["controller"], 1)
+        report.at_most("controller's growth, MB", (most - before) / 1e6, 50)
+
+    def judge_memory(self, most: int) -> None:
+        """Of every controller that has served this job."""
+        peak = max(self._peak, meter.peak_megabytes(self._bench.pids()["controller"]))
+        self._report.at_most("controller's peak memory, MB", round(peak), most)
+
+    async def cold_start(self, released: Released | None) -> None:
         """A job is submitted while no controller is up. The new one must admit it, and disturb nothing."""
         bench, report, name = self._bench, self._report, f"probe-{next(self._probes)}"
+        self._peak = max(self._peak, meter.peak_megabytes(bench.pids()["controller"]))
         bench.cluster.stop("controller")
         await bench.apply(job(name, "cpu-1"), OTHER)
         await bench.settle()
@@ -149,13 +185,17 @@ class Gang:
         pid = bench.pids()["controller"]
         cost.cpu |= meter.cpu_seconds({"controller": pid})
         cost.peak["controller"] = meter.peak_megabytes(pid)
-        status = (await bench.client.get(paths.jobs("default", "big")))["status"]
-        if (status["phase"], status["attempt"]) != ("Running", self._attempt):
-            raise SlicewayError(f"the change of controller disturbed the job: {status['message']}")
+        await self._require_undisturbed("the change of controller")
         await bench.client.delete(paths.jobs(OTHER, name))
-        report.cost(f"Sliceway, cold start, {wiring} connections", cost)
-        report.at_most(f"seconds from a cold start to a new job's pod, {wiring}", cost.seconds, 20)
-        report.figure("seconds until every agent has opened its stream again", back)
+        report.cost("Sliceway, from a cold start to a new job's pod", cost)
+        report.figure("seconds until every agent is back", back)
+        if released:
+            report.at_least("the release's seconds for that / ours", released.agents_back / back, 3)
+
+    async def _require_undisturbed(self, by: str) -> None:
+        status = (await self._bench.client.get(paths.jobs("default", "big")))["status"]
+        if (status["reason"], status["attempt"]) != ("Running", self._attempt):
+            raise SlicewayError(f"{by} disturbed the job: {status['message']}")
 
     async def _next_attempt(self, cost: Cost) -> None:
         self._attempt += 1

@@ -1,7 +1,8 @@
 """Binding one job's pods, by the bare client and by Sliceway, on nodes that do the same for both.
 
-Neither side's pods get agents here; `gang` times a launch with them. The sides take turns, because on a
-shared machine the same work can take a third longer from one minute to the next.
+Sliceway's pods get their agents, which connect meanwhile from these same cores; the bare client's get none.
+The sides take turns, because on a shared machine the same work can take a third longer from one minute to
+the next.
 """
 
 import statistics
@@ -14,8 +15,7 @@ from benchmarks.scale.rig import HOSTS_PER_SLICE, SLICE, fleet, job, rig
 ROUNDS = 3
 
 
-async def compare(hosts: int, report: Report) -> float:
-    """Returns the bare client's seconds."""
+async def compare(hosts: int, report: Report) -> None:
     floor, ours = [], []
     for _ in range(ROUNDS):
         floor.append(await _launch(hosts, bare.Pods(hosts)))
@@ -23,14 +23,13 @@ async def compare(hosts: int, report: Report) -> float:
         ours.append(await _launch(hosts, None))
         report.cost("Sliceway, from kubectl apply to the last pod bound", ours[-1])
     bare_seconds, our_seconds = (statistics.median(each.seconds for each in side) for side in (floor, ours))
-    report.at_most("launch / bare client, medians", our_seconds / bare_seconds, 1.3)
+    report.at_most("launch with agents / bare client, medians", our_seconds / bare_seconds, 1.2)
     report.at_most("writes besides one per pod", max(each.writes.total() for each in ours) - hosts, 20)
-    return bare_seconds
 
 
 async def _launch(hosts: int, pods: bare.Pods | None) -> Cost:
     async with rig(fleet(hosts), controller=pods is None) as bench:
-        bench.cluster.wire_agents("none")
+        bench.cluster.wire_agents("none" if pods else "separate")
         await bench.settle()
         async with bench.measure() as cost:
             if pods:

@@ -15,7 +15,7 @@ class Report:
         print(f"\n== {hosts:,} hosts, on {os.cpu_count()} cores", flush=True)
 
     def cost(self, what: str, cost: Cost) -> None:
-        used = ", ".join(f"{name} {cpu:.1f} s {cost.peak[name]:,.0f} MB" for name, cpu in cost.cpu.items())
+        used = ", ".join(f"{name} {cpu:.2f} s {cost.peak[name]:,.0f} MB" for name, cpu in cost.cpu.items())
         writes = ", ".join(f"{count:,} {kind}" for kind, count in cost.writes.most_common())
         print(f"\n{what}: {cost.seconds:.2f} s (load average {os.getloadavg()[0]:.1f})")
         print(f"    CPU, peak memory: {used}\n    writes: {writes or 'none'}", flush=True)

@@ -16,6 +16,7 @@ from sliceway.api.errors import SlicewayError
 from sliceway.devcluster.cluster import DevCluster
 from sliceway.kube import paths
 from sliceway.kube.client import Client, Json, connect
+from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.synthetic import parse_fleet, synthetic_nodes
 
 T = TypeVar("T")
@@ -30,9 +31,9 @@ QUIET_CORES = 0.35
 _CONFIG = {"timings": {"backoff": "1ms", "maxBackoff": "1ms"}}
 
 
-def fleet(hosts: int) -> str:
+def fleet(hosts: int, accelerator: str = SLICE) -> str:
     """With one slice to move to, and two small ones for a second job."""
-    return f"{SLICE}={hosts // HOSTS_PER_SLICE + 1},v5e-16=2"
+    return f"{accelerator}={hosts // BUILTIN.shape(accelerator).hosts + 1},v5e-16=2"
 
 
 def host_names(fleet: str) -> list[str]:
@@ -49,7 +50,9 @@ def job(name: str, accelerator: str, slices: int = 1) -> Json:
         "spec": {
             "accelerator": accelerator,
             "slices": slices,
-            "recovery": {"maxRestarts": 100},
+            # Hollow workers print one step. A job that kept crashing before its first would get new pods.
+            "progress": {"logPattern": r"step (\d+)"},
+            "recovery": {"maxRestarts": 100, "hangTimeout": "1d"},
             "template": {"spec": {"containers": [container]}},
         },
     }

@@ -119,7 +119,7 @@ class Agents:
 
 
 class HollowAgent:
-    """Its worker runs until it is stopped or crashed, and never saves or reports a step."""
+    """Its worker runs until it is stopped or crashed. It never saves, and prints at most one step."""
 
     def __init__(self, agents: Agents, env: Mapping[str, str], pod: str, uid: str, ip: str) -> None:
         self.exit_code: int | None = None  # once it has been told to finish
@@ -156,6 +156,8 @@ class HollowAgent:
 
     def start(self, order: pb.Start) -> None:
         self._agents.count_start(self._job, order.attempt)
+        if order.log_pattern:
+            self.session.send_progress(pb.Progress(attempt=order.attempt, step=order.attempt))
 
     def stop(self, order: pb.Stop) -> None:
         self._exit(128 + SIGTERM, asked=True)
