@@ -7,11 +7,8 @@ from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.invariants import InvariantError
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
-from sliceway.scheduler.model.job import FAULTS, Attempt, Cause, Failure, Straggler
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
 from sliceway.scheduler.model.resource_quota import QuotaUsage, ResourceQuota, Scope
-from sliceway.scheduler.model.resume import FolderTrouble, MemoryStep, ResumeSource
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
 from sliceway.scheduler.model.spec import (
     ExitRule,
@@ -21,7 +18,10 @@ from sliceway.scheduler.model.spec import (
     QueueSpec,
     Settings,
 )
-from sliceway.scheduler.model.stages import FINAL, Phase, Stage
+from sliceway.scheduler.model.training.checkpoints import FolderTrouble, MemoryStep, ResumeSource
+from sliceway.scheduler.model.training.job import FAULTS, Attempt, Cause, Failure, Straggler
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
 from sliceway.scheduler.persistence.record import RecordView, UnreadableRecord, view_record
 from sliceway.scheduler.persistence.record import decode as decode_record
 from sliceway.scheduler.persistence.schema import Record

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sliceway.scheduler.model.resume import MemoryStep
 from sliceway.scheduler.model.slices import SliceView
+from sliceway.scheduler.model.training.checkpoints import MemoryStep
 
 
 @dataclass(frozen=True, slots=True)

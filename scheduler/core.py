@@ -11,17 +11,17 @@ from sliceway.scheduler.explain import Explanation, explain
 from sliceway.scheduler.lifecycle import (
     allocation,
     attempts,
-    checkpoints,
     folders,
     handlers,
+    intervals,
+    pending,
     progress,
     resume,
-    waiting,
 )
-from sliceway.scheduler.model.job import LONGEST_WARNING, Job, ScanState
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
-from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.model.training.job import LONGEST_WARNING, Job, ScanState
+from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.persistence import record, restore
 from sliceway.scheduler.persistence.schema import Record
 from sliceway.scheduler.policy import Policy
@@ -148,7 +148,7 @@ class Scheduler:
         return queue_views(self.state)
 
     def queue_spec(self, name: str) -> QueueSpec | None:
-        return self.state.accounts.queues.get(name)
+        return self.state.quotas.queues.get(name)
 
     def fleet(self) -> FleetView:
         """This takes a pass over all hosts."""
@@ -156,7 +156,7 @@ class Scheduler:
 
     def gangs_on(self, host: str) -> list[str]:
         """The jobs that have a ready pod of their gang on this host. Spares do not count."""
-        slices = (each for each in self.state.fleet.slices_on(host) if each.pods is SlicePhase.READY)
+        slices = (each for each in self.state.fleet.slices_on(host) if each.phase is SlicePhase.READY)
         return [each.job for each in slices if each not in self.jobs[each.job].spares]
 
     def take_reexplained(self) -> list[str]:
@@ -164,11 +164,11 @@ class Scheduler:
         state = self.state
         versions = {
             family: (
-                state.fleet.pool(family).version,
+                state.fleet.family(family).version,
                 state.resource_quotas_version,
                 *state.reservations.get(family, ()),
             )
-            for family in state.line.families()
+            for family in state.pending.families()
         }
         moved = {family for family, version in versions.items() if self._explained.get(family) != version}
         self._explained = versions
@@ -188,7 +188,7 @@ class Scheduler:
         """Whether a stop may count as confirmed without an answer from this host."""
         known, fleet = self.jobs.get(job), self.state.fleet
         slice_ = known.owned.get(slice_id) if known else None
-        if known is None or slice_ is None or slice_.pods is not SlicePhase.READY or slice_ in known.lost:
+        if known is None or slice_ is None or slice_.phase is not SlicePhase.READY or slice_ in known.lost:
             return True
         return host not in fleet.hosts or fleet.hosts[host].health is Health.FAILED or host in fleet.set_aside
 
@@ -197,11 +197,11 @@ class Scheduler:
 
     def save_interval(self, job: str, now: float) -> float | None:
         """The computing time between the job's saves, or None if its program decides."""
-        return checkpoints.interval(self.jobs[job], self.state.settings, now)
+        return intervals.interval(self.jobs[job], self.state.settings, now)
 
     def memory_interval(self, job: str, now: float) -> float | None:
         """The computing time between in-memory checkpoints, or None if it has none or counts steps."""
-        return checkpoints.memory_interval(self.jobs[job], self.state.settings, now)
+        return intervals.memory_interval(self.jobs[job], self.state.settings, now)
 
     def take_changed(self) -> list[str]:
         """The jobs that may have changed since the last call, forgotten ones included."""
@@ -236,12 +236,12 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
     match event:
         case ev.SliceReady():
             slice_ = job.owned.get(event.slice)
-            if slice_ and slice_.pods is SlicePhase.LAUNCHED:
-                slice_.pods = SlicePhase.READY
+            if slice_ and slice_.phase is SlicePhase.LAUNCHED:
+                slice_.phase = SlicePhase.READY
                 state.to_start[job] = None
-                attempts.grow_if_free_of_loss(state, job)
+                attempts.maybe_scale_up(state, job)
         case ev.SliceGone():
-            if (slice_ := job.owned.get(event.slice)) and slice_.pods is SlicePhase.RELEASED:
+            if (slice_ := job.owned.get(event.slice)) and slice_.phase is SlicePhase.RELEASED:
                 allocation.gone(state, job, slice_)
                 handlers.forget_if_gone(state, job)
         case ev.Deleted():
@@ -251,13 +251,13 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
         case _ if job.finished:
             pass
         case ev.SliceLost():
-            if (slice_ := job.owned.get(event.slice)) and slice_.pods is not SlicePhase.RELEASED:
+            if (slice_ := job.owned.get(event.slice)) and slice_.phase is not SlicePhase.RELEASED:
                 faults.slice_lost(state, job, slice_, event)
         case ev.Compiled():
             if event.slices == job.compiling:
-                waiting.compiled(state, job, event.error)
+                pending.compiled(state, job, event.error)
         case ev.CompileRestarted():
-            waiting.compile_restarted(state, job, event.slices)
+            pending.compile_restarted(state, job, event.slices)
         case ev.StartDelayed():
             job.start_delay = event.reason[:LONGEST_WARNING]
         case ev.Warned():
@@ -301,7 +301,7 @@ def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
             failure_policy.crashed(state, job, event)
         case ev.Stopped() if job.stage is Stage.STOPPING:
             if job.charge and job.charge.until <= state.now:
-                failure_policy.settle(state, job)
+                failure_policy.confirm(state, job)
             attempts.stopped(state, job)
 
 
@@ -316,7 +316,7 @@ def _try_again(state: State, job: Job) -> None:
 
 
 _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
-    Timer.COMPILE: waiting.compile_timed_out,
+    Timer.COMPILE: pending.compile_timed_out,
     Timer.LAUNCH: failure_policy.launch_timed_out,
     Timer.BACKOFF: _back_off_ended,
     Timer.PROGRESS: failure_policy.hung,
@@ -329,7 +329,7 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.LIST_AGAIN: _try_again,
     Timer.FOLDER: _try_again,
     Timer.PROMISE: promises.fall_due,
-    Timer.SPARES: allocation.ask_for_more,
+    Timer.SPARES: allocation.request_scale_up,
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),
 }
 _HOST_TIMERS: dict[Timer, Callable[[State, str], None]] = {

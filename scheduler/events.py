@@ -6,12 +6,12 @@ but `Submitted` may be repeated.
 
 from dataclasses import dataclass
 
-from sliceway.scheduler.model.job import Straggler as Straggler
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.resource_quota import ResourceQuota
-from sliceway.scheduler.model.resume import FolderTrouble as FolderTrouble
-from sliceway.scheduler.model.resume import MemoryStep as MemoryStep
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
+from sliceway.scheduler.model.training.checkpoints import FolderTrouble as FolderTrouble
+from sliceway.scheduler.model.training.checkpoints import MemoryStep as MemoryStep
+from sliceway.scheduler.model.training.job import Straggler as Straggler
+from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.topology.host import Host
 
 

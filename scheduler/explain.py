@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.placement.fleet import Domain
-from sliceway.scheduler.placement.index import Request, room
+from sliceway.scheduler.placement.index import Request, count_slices
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving
@@ -81,11 +81,11 @@ def _launching(state: State, job: Job, size: str) -> Explanation:
     if writer := job.folder_wait.writer:
         why = f"waiting for {writer} to stop, because it may still be saving to the same checkpoint folder"
         return Explanation(Reason.CHECKPOINT_FOLDER_IN_USE, why, (writer,))
-    if job.folder_wait.problem and all(slice_.pods is SlicePhase.READY for slice_ in job.slices):
+    if job.folder_wait.problem and all(slice_.phase is SlicePhase.READY for slice_ in job.slices):
         return Explanation(
             Reason.CHECKPOINTS_UNAVAILABLE, f"waiting, and using no restarts: {job.folder_wait.problem}"
         )
-    claimed = [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.NONE]
+    claimed = [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.NONE]
     if claimed:
         leaving = (p for slice_ in claimed for p in state.fleet.domains[slice_.domain].slices if not p.booked)
         others = _titles(state, {slice_.job: None for slice_ in leaving} or {job.id: None})
@@ -103,29 +103,29 @@ def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
 def _waiting(state: State, job: Job) -> Explanation:
     if job.hold:
         return Explanation(Reason.HELD, job.hold)
-    if refusal := state.accounts.refusal(job, job.queue):
+    if refusal := state.quotas.refusal(job, job.queue):
         return Explanation(Reason.QUEUE_UNAVAILABLE, refusal)
-    account, count = state.accounts.of(job), job.spec.fewest_slices
+    usage, count = state.quotas.of(job), job.spec.fewest_slices
     chips = count * job.spec.shape.chips
     needs = f"needs {_slices(job, count)}" + (f" within one {job.spec.within}" if job.spec.within else "")
-    limit = f"queue {account.queue} has a limit of {account.limit} {job.family} chips"
-    if chips > account.limit:
+    limit = f"queue {usage.queue} has a limit of {usage.limit} {job.family} chips"
+    if chips > usage.limit:
         return Explanation(Reason.OVER_LIMIT, f"{needs} ({chips} chips), but {limit}")
     allowed = state.resource_quotas.room(job.spec.namespace, job.spec.quota_usage)
     if allowed and allowed.slices < count:
         return Explanation(Reason.HELD, allowed.shortfall(count))
-    offers = state.market.offers(job.request, soon=True)
-    if offers.potential() < count:
+    fits = state.indexes.get(job.request, include_releasing=True)
+    if fits.capacity() < count:
         return Explanation(Reason.DOES_NOT_FIT, f"{needs}; {_shortfall(state, job)[0]}")
     reservations = state.reservations.get(job.family, [])
     start = next((each.start(state) for each in reservations if each.job is job), math.inf)
     expected = start if start < math.inf else None
-    if account.used + chips > account.limit:
-        holders = _titles(state, {other.id: None for other in account.holders})
+    if usage.used + chips > usage.limit:
+        holders = _titles(state, {other.id: None for other in usage.holders})
         return Explanation(
-            Reason.AT_LIMIT, f"{needs} ({chips} chips); {limit} and uses {account.used}", holders, expected
+            Reason.AT_LIMIT, f"{needs} ({chips} chips); {limit} and uses {usage.used}", holders, expected
         )
-    if offers.room() >= count and (ahead := _reserved_for(state, job)):
+    if fits.available() >= count and (ahead := _reserved_for(state, job)):
         advice = "a timeLimit that ends before that job can start would let this one pass"
         message = f"{needs}; the free chips are reserved for {ahead.title}, which is ahead in line; {advice}"
         return Explanation(Reason.RESERVED, message, (ahead.title,))
@@ -135,11 +135,13 @@ def _waiting(state: State, job: Job) -> Explanation:
 
 def _reserved_for(state: State, job: Job) -> Job | None:
     """The first job whose reservation applies to this one, and covers free chips that this one could use."""
-    account = state.accounts.of(job)
-    within_quota = account.used + job.spec.fewest_slices * job.spec.shape.chips <= account.quota
+    usage = state.quotas.of(job)
+    within_quota = usage.used + job.spec.fewest_slices * job.spec.shape.chips <= usage.quota
 
-    def free_slices(*outside: Request) -> int:
-        return sum(group.room for group in state.market.offers(job.request, True, outside).groups.values())
+    def free_slices(*excluding: Request) -> int:
+        return sum(
+            group.available for group in state.indexes.get(job.request, True, excluding).groups.values()
+        )
 
     for each in state.reservations.get(job.family, []):
         if each.job is job:
@@ -153,7 +155,7 @@ def _reserved_for(state: State, job: Job) -> Job | None:
 def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
     """The words, and the jobs in the way. They take a walk over the fleet, which alike jobs share."""
     version, key = (
-        state.fleet.pool(job.family).version,
+        state.fleet.family(job.family).version,
         (job.request, job.queue, job.spec.priority, job.spec.preempts),
     )
     known_at, known = state.shortfalls.get(job.family, (-1, {}))
@@ -161,8 +163,8 @@ def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
         known = {}
         state.shortfalls[job.family] = (version, known)
     if key not in known:
-        offers = state.market.offers(job.request, soon=True)
-        domains = (offers.pool.domains[name] for name in offers.by_domain)
+        fits = state.indexes.get(job.request, include_releasing=True)
+        domains = (fits.cache.domains[name] for name in fits.by_domain)
         holders = {slice_.job: None for domain in domains for slice_ in domain.slices if slice_.booked}
         known[key] = (_survey(state, job), _titles(state, holders))
     return known[key]
@@ -170,22 +172,22 @@ def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
 
 def _survey(state: State, job: Job) -> str:
     """How many slices are free, and what keeps each of the others from the job."""
-    offers = state.market.offers(job.request, soon=True)
+    fits = state.indexes.get(job.request, include_releasing=True)
     tally, examples, free, scattered = Counter[str](), dict[str, str](), 0, 0
-    for domain in sorted(offers.pool.domains.values(), key=lambda each: each.name):
+    for domain in sorted(fits.cache.domains.values(), key=lambda each: each.name):
         layout = carving.layout(domain.info, domain.ranked, job.spec.shape)
-        installed = room(layout, dict.fromkeys(domain.hosts, domain.info.chips_per_host))
-        offer = offers.by_domain.get(domain.name)
-        usable = offer.potential if offer else 0
+        installed = count_slices(layout, dict.fromkeys(domain.hosts, domain.info.chips_per_host))
+        fit = fits.by_domain.get(domain.name)
+        usable = fit.capacity if fit else 0
         if installed > usable:
             why, host = _obstacle(state, job, domain)
             tally[why] += installed - usable
             examples.setdefault(why, f" ({host})")
-        if offer:
-            free += offer.room
-            if offer.room < usable:
-                tally[_holder(state, job, domain)] += usable - offer.room
-                scattered += sum(domain.free(soon=True).values())
+        if fit:
+            free += fit.available
+            if fit.available < usable:
+                tally[_holder(state, job, domain)] += usable - fit.available
+                scattered += sum(domain.free(include_releasing=True).values())
     if not free and not tally:
         return _absent(state, job)
     parts = [
@@ -195,14 +197,14 @@ def _survey(state: State, job: Job) -> str:
     if not tally and not job.spec.within:
         return f"the fleet has only {free}"
     if job.spec.within and free:
-        parts[0] += f" (at most {offers.room()} in one {job.spec.within})"
+        parts[0] += f" (at most {fits.available()} in one {job.spec.within})"
     if not free and scattered >= job.spec.shape.chips:
         parts.append(f"and {scattered} chips lie free in parts too small, since running jobs are not moved")
     return ", ".join(parts)
 
 
 def _absent(state: State, job: Job) -> str:
-    domains = [each for each in state.fleet.pool(job.family).domains.values() if each.hosts]
+    domains = [each for each in state.fleet.family(job.family).domains.values() if each.hosts]
     sizes = sorted({len(each.hosts) * each.info.chips_per_host for each in domains})
     if not sizes:
         return f"the fleet has no {job.family} hosts"

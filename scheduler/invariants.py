@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from typing import Protocol
 
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase
-from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.recovery.suspicion import SUSPECT
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -56,7 +56,7 @@ def _check_owners(state: State, jobs: list[Job]) -> None:
             if slice_.booked:
                 booked.update(chips)
                 used[job.queue, job.family] += job.spec.shape.chips
-            if slice_.pods is not SlicePhase.NONE:
+            if slice_.phase is not SlicePhase.NONE:
                 occupied.update(chips)
     for what, counted in (("booked", booked), ("occupied", occupied)):
         books = Counter[str]()
@@ -67,7 +67,7 @@ def _check_owners(state: State, jobs: list[Job]) -> None:
             host = state.fleet.hosts.get(name)
             _require(not host or chips_held <= host.domain.chips_per_host, f"{name} has chips {what} twice")
     for (queue, family), total in used.items():
-        _require(state.accounts.get(queue, family).used == total, f"queue {queue}'s use of {family} is wrong")
+        _require(state.quotas.get(queue, family).used == total, f"queue {queue}'s use of {family} is wrong")
 
 
 def _check_gang(state: State, job: Job) -> None:
@@ -85,7 +85,7 @@ def _check_gang(state: State, job: Job) -> None:
             slice_.booked and _is_legal(state, job, slice_), f"{job.title} has an illegal slice: {slice_}"
         )
         _require(
-            job.stage is Stage.LAUNCHING or slice_.pods is SlicePhase.READY, f"{job.title} runs without pods"
+            job.stage is Stage.LAUNCHING or slice_.phase is SlicePhase.READY, f"{job.title} runs without pods"
         )
 
 

@@ -17,4 +17,4 @@ class Policy:
     # What a job that cannot start holds against those behind it.
     reserve: backfill.Reserve = backfill.reserve
     # Tried in order after a gang loses slices; a job that is still short after the last is requeued.
-    ladder: tuple[strategies.RecoveryStrategy, ...] = strategies.RECOVERY_ORDER
+    recovery_order: tuple[strategies.RecoveryStrategy, ...] = strategies.RECOVERY_ORDER

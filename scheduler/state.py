@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.model.hosts import Strike
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.spec import Settings
-from sliceway.scheduler.model.stages import TRANSITIONS, Transition
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.stages import TRANSITIONS, Transition
 from sliceway.scheduler.placement.fleet import Fleet
 from sliceway.scheduler.placement.index import FitIndexCache
 from sliceway.scheduler.queues.pending import PendingQueue
@@ -39,11 +39,11 @@ class State:
     now: float = 0
     jobs: dict[str, Job] = field(default_factory=dict)
     fleet: Fleet = field(default_factory=Fleet)
-    market: FitIndexCache = field(init=False)
-    accounts: Quotas = field(default_factory=Quotas)
+    indexes: FitIndexCache = field(init=False)
+    quotas: Quotas = field(default_factory=Quotas)
     resource_quotas: ResourceQuotas = field(default_factory=ResourceQuotas)
     resource_quotas_version: int = 0
-    line: PendingQueue = field(init=False)
+    pending: PendingQueue = field(init=False)
     folders: Folders = field(default_factory=Folders)
     timers: Timers = field(default_factory=Timers)
     reservations: dict[str, list[Reservation]] = field(default_factory=dict)  # by family
@@ -68,8 +68,8 @@ class State:
     changed: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.market = FitIndexCache(self.fleet)
-        self.line = PendingQueue(self.resource_quotas)
+        self.indexes = FitIndexCache(self.fleet)
+        self.pending = PendingQueue(self.resource_quotas)
 
     def move(self, job: Job, move: Transition) -> None:
         job.stage = TRANSITIONS[job.stage][move]

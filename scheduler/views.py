@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from operator import add
 from typing import NamedTuple
 
-from sliceway.scheduler.lifecycle import checkpoints
-from sliceway.scheduler.model.job import Attempt, Failure, Job, Straggler
-from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.lifecycle import intervals
 from sliceway.scheduler.model.reasons import JobWarning
 from sliceway.scheduler.model.slices import SliceView, views_of
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
-from sliceway.scheduler.model.stages import FINAL, Phase, Stage
+from sliceway.scheduler.model.training.job import Attempt, Failure, Job, Straggler
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
 from sliceway.scheduler.state import State
 from sliceway.topology.host import Health
 
@@ -135,8 +135,8 @@ def queue_views(state: State) -> dict[str, QueueView]:
     running = Counter(job.queue for job in state.jobs.values() if job.slices)
     waiting = Counter(job.queue for job in state.jobs.values() if job.stage in _WAITING)
     views = {}
-    for name, spec in state.accounts.queues.items():
-        usage = state.accounts.of_queue(name)
+    for name, spec in state.quotas.queues.items():
+        usage = state.quotas.of_queue(name)
         used = {family: each.used for family, each in usage.items() if each.used}
         borrowed = {family: each.borrowed for family, each in usage.items() if each.borrowed}
         views[name] = QueueView(spec, used, borrowed, running[name], waiting[name])
@@ -190,8 +190,8 @@ def job_view(state: State, job: Job) -> JobView:
         seconds=job.ledger.totals(now),
         time_left=job.time_left(now),
         warnings=tuple([JobWarning(*each) for each in job.warnings.items()]),
-        save_interval=checkpoints.interval(job, state.settings, now),
-        memory_interval=checkpoints.memory_interval(job, state.settings, now),
+        save_interval=intervals.interval(job, state.settings, now),
+        memory_interval=intervals.memory_interval(job, state.settings, now),
         memory_step=job.memory.step,
         stragglers=job.stragglers,
     )

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sliceway.scheduler.model.job import Job
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.placement.index import Request
 from sliceway.scheduler.placement.what_if import PreemptionSimulation
 from sliceway.scheduler.state import State
@@ -30,9 +30,9 @@ class Reservation:
 
     def start(self, state: State) -> float:
         """When the blocked job starts at the latest, or infinity if time limits do not tell."""
-        pool = state.fleet.pool(self.job.family)
+        cache = state.fleet.family(self.job.family)
         # Jobs that pass do not move the start, so only departures and hosts make it stale.
-        version = (pool.releases, pool.hosts_version)
+        version = (cache.releases, cache.hosts_version)
         if self._start is None or self._start[0] != version:
             self._start = (version, _earliest_start(state, self.job))
         return self._start[1]
@@ -47,15 +47,15 @@ Reserve = Callable[[State, Job, list[Reservation]], Reservation | None]
 
 def reserve(state: State, job: Job, ahead: list[Reservation]) -> Reservation | None:
     """The reservation of a job that cannot start, unless those ahead already hold what it could use."""
-    account, chips = state.accounts.of(job), job.spec.fewest_slices * job.spec.shape.chips
-    within_quota = account.used + chips <= account.quota
+    usage, chips = state.quotas.of(job), job.spec.fewest_slices * job.spec.shape.chips
+    within_quota = usage.used + chips <= usage.quota
     held = requests([each for each in ahead if each.concerns(job, within_quota)])
     if (
-        chips > account.limit
-        or state.market.offers(job.request, outside=held).potential() < job.spec.fewest_slices
+        chips > usage.limit
+        or state.indexes.get(job.request, excluding=held).capacity() < job.spec.fewest_slices
     ):
         return None
-    at_limit = account.used + chips > account.limit
+    at_limit = usage.used + chips > usage.limit
     for earlier in state.reservations.get(job.family, ()):
         if (earlier.job, earlier.borrows, earlier.at_limit) == (job, not within_quota, at_limit):
             return earlier
@@ -67,11 +67,11 @@ def requests(reservations: list[Reservation]) -> tuple[Request, ...]:
 
 
 def _earliest_start(state: State, job: Job) -> float:
-    own = state.accounts.of(job)
+    own = state.quotas.of(job)
     endings = []
-    for account in state.accounts.in_family(job.family).values():
-        for other in account.holders:
-            if account is own and other.spec.priority < job.spec.priority and job.spec.preempts:
+    for usage in state.quotas.in_family(job.family).values():
+        for other in usage.holders:
+            if usage is own and other.spec.priority < job.spec.priority and job.spec.preempts:
                 endings.append((state.now, other))
             elif job.id in other.promises:
                 limit = min(other.promises[job.id], other.spec.time_limit or math.inf)
@@ -80,11 +80,11 @@ def _earliest_start(state: State, job: Job) -> float:
                 endings.append((state.now + (other.time_left(state.now) or 0), other))
     if not endings:
         return math.inf
-    vacancy = PreemptionSimulation(state.market.offers(job.request, soon=True))
+    simulation = PreemptionSimulation(state.indexes.get(job.request, include_releasing=True))
     over_limit = own.used + job.spec.fewest_slices * job.spec.shape.chips - own.limit
     for when, other in sorted(endings, key=lambda ending: (ending[0], ending[1].arrival)):
-        vacancy.change([slice_ for slice_ in other.slices + other.spares if slice_.booked], 1)
+        simulation.change([slice_ for slice_ in other.slices + other.spares if slice_.booked], 1)
         over_limit -= own.holders.get(other, 0)
-        if over_limit <= 0 and vacancy.most() >= job.spec.fewest_slices:
+        if over_limit <= 0 and simulation.most() >= job.spec.fewest_slices:
             return when
     return math.inf

@@ -6,8 +6,8 @@ time that it was promised, the backfilled job is evicted for it.
 
 from sliceway.scheduler.admission.backfill import Reservation
 from sliceway.scheduler.lifecycle import allocation
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.preemption import eviction
 from sliceway.scheduler.queues.pending import order
 from sliceway.scheduler.state import State
@@ -16,7 +16,7 @@ from sliceway.scheduler.state import State
 def make(state: State, job: Job, taken: list[Slice], passed: list[Reservation]) -> None:
     """The job has taken these slices by passing these reservations."""
     for reservation in passed:
-        usable = state.market.offers(reservation.job.request, soon=True).by_domain
+        usable = state.indexes.get(reservation.job.request, include_releasing=True).by_domain
         if any(slice_.domain in usable for slice_ in taken):
             # The longest limit that would have let it pass. Rounding must not make it less than its own.
             longest = max(
@@ -38,8 +38,8 @@ def fall_due(state: State, job: Job) -> None:
 
 
 def _is_still_owed(state: State, job: Job, blocked: Job) -> bool:
-    if blocked not in state.line or blocked.slices:
+    if blocked not in state.pending or blocked.slices:
         return False
     if job.queue == blocked.queue and order(job) < order(blocked):
         return False  # a new submission would now go first too
-    return state.market.offers(blocked.request, soon=True).potential() >= blocked.spec.fewest_slices
+    return state.indexes.get(blocked.request, include_releasing=True).capacity() >= blocked.spec.fewest_slices

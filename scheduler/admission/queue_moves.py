@@ -5,8 +5,8 @@ queue that admitted it. A job that gives up its chips waits in the new queue lik
 """
 
 from sliceway.scheduler.lifecycle import allocation
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.queues.pending import order
 from sliceway.scheduler.state import State
 
@@ -23,31 +23,31 @@ def try_all(state: State) -> None:
 
 def _obstacle(state: State, job: Job) -> str:
     name = job.spec.queue
-    if refusal := state.accounts.refusal(job, name):
+    if refusal := state.quotas.refusal(job, name):
         return refusal
-    target = state.accounts.get(name, job.family)
-    if target.used + state.accounts.of(job).holders.get(job, 0) > target.limit:
+    target = state.quotas.get(name, job.family)
+    if target.used + state.quotas.of(job).holders.get(job, 0) > target.limit:
         return f"queue {name} would exceed its limit of {target.limit} {job.family} chips"
-    for lane in state.line.lanes(job.family).get(name, {}).values():
-        place, first = lane[0]
+    for peers in state.pending.classes(job.family).get(name, {}).values():
+        place, first = peers[0]
         size = first.spec.fewest_slices
         if (
             place < order(job)
             and not first.slices
             and size * first.spec.shape.chips <= target.limit
-            and state.market.offers(first.request, soon=True).potential() >= size
+            and state.indexes.get(first.request, include_releasing=True).capacity() >= size
         ):
             return f"{first.title} is ahead of it in queue {name}"
     return ""
 
 
 def _move(state: State, job: Job) -> None:
-    chips = state.accounts.of(job).holders.get(job, 0)
-    state.line.leave(job)
-    state.accounts.charge(job, -chips)
+    chips = state.quotas.of(job).holders.get(job, 0)
+    state.pending.leave(job)
+    state.quotas.charge(job, -chips)
     allocation.adopt_queue(state, job)
-    state.accounts.charge(job, chips)
+    state.quotas.charge(job, chips)
     state.reservations.pop(job.family, None)
     state.to_admit[job.family] = None
     state.changed[job.id] = None
-    allocation.ask_for_more(state, job)
+    allocation.request_scale_up(state, job)

@@ -20,7 +20,7 @@ from sliceway.scheduler.coordination.stack_dumps import StackDumps
 from sliceway.scheduler.coordination.stops import StopBarrier, WrittenOff
 from sliceway.scheduler.coordination.survey import CheckpointSurvey
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.views import JobView
 
 LONGEST_REASON = 2000

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from sliceway.scheduler.actions import Abandon, Launch, Release
 from sliceway.scheduler.lifecycle import folders, memory
-from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.reasons import WarningReason
-from sliceway.scheduler.model.resume import FolderWait
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.checkpoints import FolderWait
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.placement.index import GroupKey
 from sliceway.scheduler.placement.select import Site
 from sliceway.scheduler.state import State
@@ -42,7 +42,7 @@ def book(state: State, job: Job, slices: list[Slice]) -> None:
     for slice_ in slices:
         job.owned[slice_.id] = slice_
         state.fleet.book(slice_)
-    state.accounts.charge(job, len(slices) * job.spec.shape.chips)
+    state.quotas.charge(job, len(slices) * job.spec.shape.chips)
     state.changed[job.id] = None
     count_against_resource_quotas(state, job)
 
@@ -53,7 +53,7 @@ def count_against_resource_quotas(state: State, job: Job, fell: bool = False) ->
     state.resource_quotas.set_held(job.id, spec.namespace, spec.quota_usage, len(job.owned))
     if fell and state.resource_quotas.limits(spec.namespace):
         state.resource_quotas_version += 1
-        state.to_admit |= dict.fromkeys(state.line.families())
+        state.to_admit |= dict.fromkeys(state.pending.families())
 
 
 def unbook(state: State, job: Job, slices: Iterable[Slice]) -> None:
@@ -62,7 +62,7 @@ def unbook(state: State, job: Job, slices: Iterable[Slice]) -> None:
     for slice_ in booked:
         state.fleet.unbook(slice_)
     if booked:
-        state.accounts.charge(job, -len(booked) * job.spec.shape.chips)
+        state.quotas.charge(job, -len(booked) * job.spec.shape.chips)
         state.to_admit[job.family] = None
         state.changed[job.id] = None
 
@@ -76,24 +76,24 @@ def release(state: State, job: Job, slices: list[Slice]) -> None:
         job.doomed.pop(slice_, None)
         if job.silent:
             for host in slice_.hosts:
-                hear(state, job, host)
-        if slice_.pods is SlicePhase.NONE:
+                clear_unreachable(state, job, host)
+        if slice_.phase is SlicePhase.NONE:
             del job.owned[slice_.id]
         else:
             leaving.append(slice_)
-    send_away(state, job, leaving)
+    terminate(state, job, leaving)
     if len(leaving) < len(slices):
         count_against_resource_quotas(state, job, fell=True)
 
 
-def send_away(state: State, job: Job, slices: list[Slice]) -> None:
+def terminate(state: State, job: Job, slices: list[Slice]) -> None:
     if not slices:
         return
     deadline = state.now + job.spec.grace + state.settings.stop_timeout
     if state.timers.get(Timer.RELEASE, job.id) is None:
         state.timers.set(Timer.RELEASE, job.id, deadline)
     for slice_ in slices:
-        slice_.pods = SlicePhase.RELEASED
+        slice_.phase = SlicePhase.RELEASED
         job.leaving[slice_] = deadline
     state.actions.append(Release(job.id, views_of(slices)))
 
@@ -101,7 +101,7 @@ def send_away(state: State, job: Job, slices: list[Slice]) -> None:
 def release_spare(state: State, job: Job, spare: Slice) -> None:
     job.spares.remove(spare)
     release(state, job, [spare])
-    ask_for_more(state, job)
+    request_scale_up(state, job)
 
 
 def release_all(state: State, job: Job) -> None:
@@ -109,7 +109,7 @@ def release_all(state: State, job: Job) -> None:
     release(state, job, slices)
     job.held_seconds, job.held_since = job.time_held(state.now), None
     job.victims = ()
-    state.line.leave(job)
+    state.pending.leave(job)
     adopt_queue(state, job)
     job.promises.clear()
     job.start_delay = ""
@@ -134,7 +134,7 @@ def gone(state: State, job: Job, slice_: Slice) -> None:
         folders.note_pods_gone(state, job)
     state.to_admit[job.family] = None
     for other in state.fleet.domains[slice_.domain].slices:
-        if other.pods is SlicePhase.NONE:
+        if other.phase is SlicePhase.NONE:
             state.to_launch[state.jobs[other.job]] = None
     if not job.leaving:
         state.timers.clear(job.id, Timer.RELEASE)
@@ -150,7 +150,7 @@ def abandon_overdue(state: State, job: Job) -> None:
         state.timers.set(Timer.RELEASE, job.id, min(later))
 
 
-def hear(state: State, job: Job, host: str) -> None:
+def clear_unreachable(state: State, job: Job, host: str) -> None:
     if job.silent.pop(host, None) is not None:
         state.silent_hosts -= 1
 
@@ -162,15 +162,15 @@ def wanted(state: State, job: Job) -> int:
     return job.missing_slices + job.spec.spare_slices - len(job.spares)
 
 
-def ask_for_more(state: State, job: Job) -> None:
+def request_scale_up(state: State, job: Job) -> None:
     if job.keeps_chips and wanted(state, job) > 0:
-        state.line.join(job)
+        state.pending.join(job)
         state.to_admit[job.family] = None
     else:
-        state.line.leave(job)
+        state.pending.leave(job)
 
 
-def whereabouts(state: State, job: Job) -> tuple[GroupKey | None, list[str]]:
+def topology_affinity(state: State, job: Job) -> tuple[GroupKey | None, list[str]]:
     """The group that further slices must be in, and the blocks that they had better be in."""
     infos = [state.fleet.domains[slice_.domain].info for slice_ in job.slices + job.spares if slice_.booked]
     blocks = sorted({dict(network).get(BLOCK, "") for network in {info.network for info in infos}})
@@ -183,7 +183,7 @@ def launch(state: State, job: Job) -> None:
         return
     if job.pods_back_off and state.timers.get(Timer.BACKOFF, job.id) is not None:
         return
-    claimed = [slice_ for slice_ in job.slices + job.spares if slice_.pods is SlicePhase.NONE]
+    claimed = [slice_ for slice_ in job.slices + job.spares if slice_.phase is SlicePhase.NONE]
     if not job.spec.restarts_in_place and not _can_start_together(state, job, claimed):
         return
     launched = []

@@ -3,8 +3,11 @@
 from sliceway import backoff
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import GiveUpStop, Save, Start, Stop
-from sliceway.scheduler.lifecycle import allocation, folders, memory, resume, waiting
-from sliceway.scheduler.model.job import (
+from sliceway.scheduler.lifecycle import allocation, folders, memory, pending, resume
+from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
+from sliceway.scheduler.model.training.checkpoints import ResumeSource
+from sliceway.scheduler.model.training.job import (
     FAULTS,
     KEPT_ATTEMPTS,
     OWN_FAULTS,
@@ -14,11 +17,8 @@ from sliceway.scheduler.model.job import (
     Job,
     ScanState,
 )
-from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.reasons import Reason
-from sliceway.scheduler.model.resume import ResumeSource
-from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
-from sliceway.scheduler.model.stages import WITH_WORKERS, Stage, Transition
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -27,7 +27,7 @@ def start_if_ready(state: State, job: Job) -> None:
     """The barrier: every slice is ready, any back-off is over, and the resume step is chosen."""
     if job.stage is not Stage.LAUNCHING or job.lost or state.timers.get(Timer.BACKOFF, job.id) is not None:
         return
-    if any(slice_.pods is not SlicePhase.READY for slice_ in job.slices):
+    if any(slice_.phase is not SlicePhase.READY for slice_ in job.slices):
         return
     if job.silent and any(host in job.silent for slice_ in job.slices for host in slice_.hosts):
         return
@@ -76,7 +76,7 @@ def preparing(job: Job) -> Activity:
 
 
 def _ready_to_grow_onto(job: Job) -> list[Slice]:
-    return [slice_ for slice_ in job.spares if slice_.pods is SlicePhase.READY][: job.missing_slices]
+    return [slice_ for slice_ in job.spares if slice_.phase is SlicePhase.READY][: job.missing_slices]
 
 
 def _grow(job: Job) -> None:
@@ -85,7 +85,7 @@ def _grow(job: Job) -> None:
         job.slices.append(slice_)
 
 
-def grow_if_free_of_loss(state: State, job: Job, just_saved: ResumeSource | None = None) -> None:
+def maybe_scale_up(state: State, job: Job, just_saved: ResumeSource | None = None) -> None:
     """Restart a shrunken gang on more slices, at a moment when that loses no work.
 
     That is right after a save. A job with working in-memory checkpoints waits for its next one, and is not
@@ -94,7 +94,7 @@ def grow_if_free_of_loss(state: State, job: Job, just_saved: ResumeSource | None
     if job.stage is not Stage.RUNNING or not job.missing_slices:
         return
     coming = job.spares[: job.missing_slices]
-    if not coming or any(slice_.pods is not SlicePhase.READY for slice_ in coming):
+    if not coming or any(slice_.phase is not SlicePhase.READY for slice_ in coming):
         return
     message = f"growing to {len(job.slices) + len(coming)} slices"
     if just_saved is ResumeSource.MEMORY:
@@ -158,13 +158,13 @@ def stopped(state: State, job: Job) -> None:
         job.current.lost_seconds += job.ledger.lose_unsaved(state.now)
     else:
         job.ledger.keep(state.now)
-    proceed(state, job)
+    reconcile_stage(state, job)
 
 
 def complete(state: State, job: Job) -> None:
     job.current.cause, job.current.message, job.current.ended_at = Cause.COMPLETED, "", state.now
     job.ledger.keep(state.now)
-    waiting.finish(state, job, Transition.COMPLETE)
+    pending.finish(state, job, Transition.COMPLETE)
 
 
 def lose(state: State, job: Job, slice_: Slice) -> None:
@@ -186,33 +186,33 @@ def run_out_of_time(state: State, job: Job) -> None:
     message = f"it reached its timeLimit of {format_duration(job.spec.time_limit or 0)}"
     job.ending = job.ending or FailureReason(Reason.TIME_LIMIT_EXCEEDED, message)
     stop_as_planned(state, job, Cause.TIME_LIMIT, message)
-    proceed(state, job)
+    reconcile_stage(state, job)
 
 
-def proceed(state: State, job: Job) -> None:
+def reconcile_stage(state: State, job: Job) -> None:
     """Make the move that the job's spec and fortunes call for, unless its workers may still run."""
     if job.finished or (job.stage in WITH_WORKERS and not job.stopped):
         return
     if job.spec.cancel:
-        waiting.finish(state, job, Transition.CANCEL)
+        pending.finish(state, job, Transition.CANCEL)
     elif job.ending:
-        waiting.finish(state, job, Transition.FAIL, job.ending)
+        pending.finish(state, job, Transition.FAIL, job.ending)
     elif job.charge and job.charge.ending:
         return  # a fatal crash waits out the settling window, in case a host was to blame
     elif job.spec.suspend:
         if job.stage is not Stage.SUSPENDED:
             job.evicted_by, job.recovering = None, False
-            waiting.suspend(state, job)
+            pending.suspend(state, job)
     elif job.stage is Stage.SUSPENDED:
         state.move(job, Transition.RESUME)
-        waiting.wait(state, job)
+        pending.wait(state, job)
     elif job.stage in (Stage.QUEUED, Stage.COMPILING):
-        waiting.wait(state, job)
+        pending.wait(state, job)
     elif job.evicted_by or not job.has_gang or job.hold:
         allocation.release_all(state, job)
         job.evicted_by = None
         state.move(job, Transition.REQUEUE)
-        waiting.wait(state, job)
+        pending.wait(state, job)
     elif job.stage is Stage.STOPPING:
         _restart(state, job)
 
@@ -222,12 +222,12 @@ def _restart(state: State, job: Job) -> None:
     job.recovering = True
     job.ledger.switch(Activity.STARTING, state.now)
     needs_new_pods = not job.spec.restarts_in_place or _pods_may_be_spoiled(job)
-    spent = [each for each in job.slices if each.pods is not SlicePhase.NONE] if needs_new_pods else []
+    spent = [each for each in job.slices if each.phase is not SlicePhase.NONE] if needs_new_pods else []
     for slice_ in [*job.lost, *job.doomed, *spent]:
         lose(state, job, slice_)
     job.doomed.clear()
     await_launch(state, job, back_off=job.current.cause in OWN_FAULTS)
-    allocation.ask_for_more(state, job)
+    allocation.request_scale_up(state, job)
 
 
 def _pods_may_be_spoiled(job: Job) -> bool:

@@ -5,9 +5,9 @@ a departing job may still be saving there, or it would resume from a step that i
 """
 
 from sliceway.scheduler.events import FolderInUse
-from sliceway.scheduler.model.job import Job, ScanState
 from sliceway.scheduler.model.reasons import WarningReason
-from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.model.training.job import Job, ScanState
+from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 

@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from sliceway.scheduler.events import ResourceQuotasChanged, Submitted
-from sliceway.scheduler.lifecycle import allocation, attempts, folders, waiting
-from sliceway.scheduler.model.job import Cause, FailureReason, Job
-from sliceway.scheduler.model.ledger import Ledger
+from sliceway.scheduler.lifecycle import allocation, attempts, folders, pending
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
-from sliceway.scheduler.model.stages import Stage, Transition
+from sliceway.scheduler.model.training.job import Cause, FailureReason, Job
+from sliceway.scheduler.model.training.ledger import Ledger
+from sliceway.scheduler.model.training.stages import Stage, Transition
 from sliceway.scheduler.placement.index import request_for
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
 
-def enrol(state: State, job_id: str, spec: JobSpec, submitted_at: float) -> Job:
+def add_job(state: State, job_id: str, spec: JobSpec, submitted_at: float) -> Job:
     state.arrivals += 1
     job = state.jobs[job_id] = Job(
         id=job_id,
@@ -32,10 +32,10 @@ def enrol(state: State, job_id: str, spec: JobSpec, submitted_at: float) -> Job:
 
 def submit(state: State, event: Submitted) -> None:
     submitted_at = state.now if event.created_at is None else min(event.created_at, state.now)
-    job = enrol(state, event.job, event.spec, submitted_at)
+    job = add_job(state, event.job, event.spec, submitted_at)
     job.hold = event.hold
     folders.join(state, job)
-    attempts.proceed(state, job)
+    attempts.reconcile_stage(state, job)
 
 
 def edit(state: State, job: Job, spec: JobSpec) -> None:
@@ -56,15 +56,15 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
     if moves_folder:
         folders.leave(state, job)
         folders.note_pods_gone(state, job)
-    held = state.accounts.of(job).holders.get(job, 0)
-    state.line.leave(job)
-    state.accounts.charge(job, -held)
+    held = state.quotas.of(job).holders.get(job, 0)
+    state.pending.leave(job)
+    state.quotas.charge(job, -held)
     job.spec = spec
     if (job.slices or job.spares) and spec.queue != job.queue:
         state.to_move[job] = None
     else:
         allocation.adopt_queue(state, job)
-    state.accounts.charge(job, held)
+    state.quotas.charge(job, held)
     if moves_folder:
         folders.join(state, job)
         if job.attempt and job.owned:
@@ -77,47 +77,47 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
     state.to_admit[job.family] = None
     state.reservations.pop(job.family, None)
     if job.finished:
-        waiting.watch_ttl(state, job)
+        pending.watch_ttl(state, job)
         return
     allocation.watch_time_limit(state, job)
     if job.stage is Stage.RUNNING and state.timers.get(Timer.PROGRESS, job.id) is not None:
         state.after(spec.hang_timeout if job.current.progressed else spec.start_timeout, Timer.PROGRESS, job)
-    obey(state, job)
+    apply_spec(state, job)
 
 
 def _give_up_unfit_claims(state: State, job: Job) -> None:
     """Pods that exist stay where they are. Those still to be made must fit the new constraints."""
     constraints = job.spec.constraints
     for slice_ in job.slices + job.spares:
-        if constraints is None or slice_.pods is not SlicePhase.NONE or not slice_.booked:
+        if constraints is None or slice_.phase is not SlicePhase.NONE or not slice_.booked:
             continue
         hosts = state.fleet.domains[slice_.domain].hosts
         if any(name in hosts and constraints.unschedulable_reason(hosts[name]) for name in slice_.hosts):
             attempts.give_up(state, job, slice_)
 
 
-def obey(state: State, job: Job) -> None:
+def apply_spec(state: State, job: Job) -> None:
     """Act on `cancel` and `suspend`."""
     if job.spec.cancel:
         attempts.stop_for(state, job, Cause.CANCELLED, "cancelled")
     elif job.spec.suspend:
         attempts.stop_as_planned(state, job, Cause.SUSPENDED, "suspended")
-    attempts.proceed(state, job)
+    attempts.reconcile_stage(state, job)
     if job.slices:
         state.to_launch[job] = state.to_repair[job] = None
-        allocation.ask_for_more(state, job)
+        allocation.request_scale_up(state, job)
 
 
 def hold(state: State, job: Job, reason: str) -> None:
     if reason != job.hold:
         job.hold = reason
-        attempts.proceed(state, job)
+        attempts.reconcile_stage(state, job)
 
 
 def reject(state: State, job: Job, reason: str) -> None:
     job.ending = job.ending or FailureReason(Reason.INVALID, reason)
     attempts.stop_for(state, job, Cause.REJECTED, reason)
-    attempts.proceed(state, job)
+    attempts.reconcile_stage(state, job)
 
 
 def delete(state: State, job: Job) -> None:
@@ -125,7 +125,7 @@ def delete(state: State, job: Job) -> None:
     job.deleted = True
     state.timers.clear(job.id, Timer.TTL)
     if not job.finished:
-        waiting.finish(state, job, Transition.DELETE)
+        pending.finish(state, job, Transition.DELETE)
     forget_if_gone(state, job)
 
 
@@ -137,20 +137,20 @@ def forget_if_gone(state: State, job: Job) -> None:
 
 
 def define_queue(state: State, name: str, queue: QueueSpec | None) -> None:
-    state.accounts.define(name, queue)
-    state.to_admit |= dict.fromkeys(state.line.families())
+    state.quotas.define(name, queue)
+    state.to_admit |= dict.fromkeys(state.pending.families())
     for job in state.jobs.values():
         if job.queue == name and job.stage is Stage.QUEUED:
-            waiting.wait(state, job)
+            pending.wait(state, job)
 
 
 def define_resource_quotas(state: State, event: ResourceQuotasChanged) -> None:
     was_limited = state.resource_quotas.limits(event.namespace)
     state.resource_quotas.define(event.namespace, event.quotas)
     state.resource_quotas_version += 1
-    state.to_admit |= dict.fromkeys(state.line.families())
+    state.to_admit |= dict.fromkeys(state.pending.families())
     if was_limited != bool(event.quotas):
         # Jobs that a quota limits are not equivalent to others' jobs.
         for job in state.jobs.values():
-            if job.spec.namespace == event.namespace and job in state.line:
-                state.line.join(job)
+            if job.spec.namespace == event.namespace and job in state.pending:
+                state.pending.join(job)

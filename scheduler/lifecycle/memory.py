@@ -3,9 +3,9 @@
 The coordinator lists the steps of which every part survives. This module only decides which to trust.
 """
 
-from sliceway.scheduler.model.job import FAULTS, OWN_FAULTS, Cause, Job
 from sliceway.scheduler.model.reasons import WarningReason
-from sliceway.scheduler.model.resume import MemoryStep, ResumePoint, ResumeSource
+from sliceway.scheduler.model.training.checkpoints import MemoryStep, ResumePoint, ResumeSource
+from sliceway.scheduler.model.training.job import FAULTS, OWN_FAULTS, Cause, Job
 from sliceway.scheduler.state import State
 
 # A restore can fail because a peer died, or because one copy of several was bad. So a step that is

@@ -2,10 +2,10 @@
 
 from sliceway.scheduler.events import Progressed, Saved, SavedInMemory, Straggling
 from sliceway.scheduler.lifecycle import attempts
-from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.ledger import Activity
-from sliceway.scheduler.model.resume import ResumeSource
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.checkpoints import ResumeSource
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -34,7 +34,7 @@ def progressed(state: State, job: Job, event: Progressed) -> None:
             state.timers.clear(job.id, Timer.PROGRESS)
         else:
             state.after(job.spec.hang_timeout, Timer.PROGRESS, job)
-        attempts.grow_if_free_of_loss(state, job)
+        attempts.maybe_scale_up(state, job)
 
 
 def _first_step(state: State, job: Job, event: Progressed) -> None:
@@ -59,7 +59,7 @@ def saved(state: State, job: Job, event: Saved) -> None:
             job.ledger.reclassify(event.blocked, Activity.SAVING, state.now)
         job.ledger.keep(state.now, max(0, event.lag))
         if job.stage is Stage.RUNNING:
-            attempts.grow_if_free_of_loss(state, job, ResumeSource.STORAGE)
+            attempts.maybe_scale_up(state, job, ResumeSource.STORAGE)
             return
     if job.stage is Stage.SAVING and event.final:
         attempts.stop(state, job)
@@ -78,7 +78,7 @@ def saved_in_memory(state: State, job: Job, event: SavedInMemory) -> None:
         copies = max(1, (event.step - before) // spec.steps) if spec.steps and before is not None else 1
         job.ledger.reclassify(copies * job.memory.save_seconds, Activity.SAVING, state.now)
     job.ledger.keep_in_memory(state.now, max(0, event.lag))
-    attempts.grow_if_free_of_loss(state, job, ResumeSource.MEMORY)
+    attempts.maybe_scale_up(state, job, ResumeSource.MEMORY)
 
 
 def straggling(job: Job, event: Straggling) -> None:

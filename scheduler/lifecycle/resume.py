@@ -7,9 +7,9 @@ from sliceway import backoff
 from sliceway.scheduler.actions import ListCheckpoints
 from sliceway.scheduler.events import CheckpointsListed
 from sliceway.scheduler.lifecycle import memory
-from sliceway.scheduler.model.job import Job, ScanState
 from sliceway.scheduler.model.reasons import WarningReason
-from sliceway.scheduler.model.resume import FolderTrouble, FolderWait, ResumePoint, ResumeSource
+from sliceway.scheduler.model.training.checkpoints import FolderTrouble, FolderWait, ResumePoint, ResumeSource
+from sliceway.scheduler.model.training.job import Job, ScanState
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -119,8 +119,8 @@ def failed_to_restore(job: Job, exit_code: int, now: float) -> bool:
         for each in tries
     ):
         return False
-    soon = all((each.ended_at or now) - each.started_at < RESTORE_SECONDS for each in tries)
-    return job.shows_progress or (soon and max(exit_code, last.exit_code) <= KILLED)
+    include_releasing = all((each.ended_at or now) - each.started_at < RESTORE_SECONDS for each in tries)
+    return job.shows_progress or (include_releasing and max(exit_code, last.exit_code) <= KILLED)
 
 
 def _steps_in(job: Job, event: CheckpointsListed) -> tuple[int, ...] | None:

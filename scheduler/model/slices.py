@@ -34,7 +34,7 @@ class Slice:
     domain: str
     hosts: tuple[str, ...]  # in rank order
     chips_per_host: int
-    pods: SlicePhase = SlicePhase.NONE
+    phase: SlicePhase = SlicePhase.NONE
     booked: bool = True  # false once the job is to give it up, even while its workers still save
     _view: SliceView | None = field(default=None, init=False, repr=False)
 
@@ -45,8 +45,8 @@ class Slice:
     def view(self) -> SliceView:
         """Only the phase can change, so a large gang's restart makes few new views."""
         view = self._view
-        if view is None or view.phase is not self.pods:
-            view = SliceView(self.id, self.serial, self.domain, self.hosts, self.chips_per_host, self.pods)
+        if view is None or view.phase is not self.phase:
+            view = SliceView(self.id, self.serial, self.domain, self.hosts, self.chips_per_host, self.phase)
             self._view = view
         return view
 

@@ -19,7 +19,7 @@ class FailureAction(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ExitRule:
-    verdict: FailureAction
+    action: FailureAction
     codes: frozenset[int]
     negated: bool = False
 

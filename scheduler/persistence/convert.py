@@ -3,11 +3,16 @@
 Each stored field is named here, so renaming a field of the core cannot change the format unnoticed.
 """
 
-from sliceway.scheduler.model.doubts import Doubts, Incident
-from sliceway.scheduler.model.job import Attempt, Cause, Failure, FailureReason, Job, PendingFailure
-from sliceway.scheduler.model.ledger import Ledger
-from sliceway.scheduler.model.resume import MemoryCheckpoints, MemoryStep, ResumePoint, ResumeSource
 from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.model.training.checkpoints import (
+    MemoryCheckpoints,
+    MemoryStep,
+    ResumePoint,
+    ResumeSource,
+)
+from sliceway.scheduler.model.training.failures import Doubts, Incident
+from sliceway.scheduler.model.training.job import Attempt, Cause, Failure, FailureReason, Job, PendingFailure
+from sliceway.scheduler.model.training.ledger import Ledger
 from sliceway.scheduler.persistence import schema
 
 
@@ -125,7 +130,7 @@ def _store_slice(slice_: Slice) -> schema.SliceRecord:
         slice_.domain,
         slice_.hosts,
         slice_.chips_per_host,
-        slice_.pods,
+        slice_.phase,
         slice_.booked,
     )
 

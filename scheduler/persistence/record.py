@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import msgspec
 
 from sliceway.api.errors import SlicewayError
-from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.slices import SliceView
-from sliceway.scheduler.model.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.persistence import convert
 from sliceway.scheduler.persistence.schema import Record, SliceRecord
 

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from sliceway.scheduler.actions import Launch, Save
 from sliceway.scheduler.errors import JobError
-from sliceway.scheduler.lifecycle import allocation, attempts, folders, handlers, waiting
-from sliceway.scheduler.model.job import Cause, Job
-from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.lifecycle import allocation, attempts, folders, handlers, pending
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.spec import JobSpec
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.job import Cause, Job
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.persistence import convert
 from sliceway.scheduler.persistence.schema import Record, SliceRecord
 from sliceway.scheduler.preemption import eviction
@@ -77,12 +77,12 @@ def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
 
 
 def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
-    job = handlers.enrol(state, job_id, spec, saved.memory.submitted_at)
+    job = handlers.add_job(state, job_id, spec, saved.memory.submitted_at)
     convert.load_into(job, saved)
     job.slices, job.spares, leaving = (
         [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
     )
-    allocation.send_away(state, job, leaving)
+    allocation.terminate(state, job, leaving)
     job.doomed = {job.owned[each]: None for each in saved.doomed if each in job.owned}
     state.changed[job.id] = None
     if job.queue != spec.queue:
@@ -101,7 +101,7 @@ def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
     allocation.book(state, job, [slice_])
     if saved.pods is not SlicePhase.NONE:
         state.fleet.occupy(slice_)
-        slice_.pods = saved.pods
+        slice_.phase = saved.pods
     if not saved.booked:
         allocation.unbook(state, job, [slice_])
     return slice_
@@ -109,14 +109,14 @@ def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
 
 def _reissue(state: State, job: Job) -> None:
     """Deadlines start afresh, except those that users set in absolute terms."""
-    if launched := tuple(slice_ for slice_ in job.slices + job.spares if slice_.pods is not SlicePhase.NONE):
+    if launched := tuple(slice_ for slice_ in job.slices + job.spares if slice_.phase is not SlicePhase.NONE):
         state.actions.append(Launch(job.id, views_of(launched), job.next_attempt))
     if job.charge:
         state.timers.set(Timer.SETTLE, job.id, max(state.now, job.charge.until))
     allocation.watch_time_limit(state, job)
-    waiting.watch_ttl(state, job)
+    pending.watch_ttl(state, job)
     if job.compiled_down_to is not None:
-        waiting.compile_next(state, job)
+        pending.compile_next(state, job)
     match job.stage:
         case Stage.LAUNCHING:
             attempts.await_launch(state, job, back_off=job.recovering)
@@ -136,7 +136,7 @@ def _reissue(state: State, job: Job) -> None:
 
 def _finish_evictions(state: State, job: Job) -> None:
     """A preemptor's record is written first, so its victims' may not say yet that they are going."""
-    named, claims = job.victims, [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.NONE]
+    named, claims = job.victims, [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.NONE]
     for victim in (state.jobs[each] for each in named if each in state.jobs):
         hosts = {host for slice_ in victim.slices if slice_.booked for host in slice_.hosts}
         if any(not hosts.isdisjoint(slice_.hosts) for slice_ in claims):
@@ -147,12 +147,12 @@ def _finish_evictions(state: State, job: Job) -> None:
 def _catch_up(state: State, job: Job) -> None:
     _check_hosts(state, job)
     if not job.finished:
-        handlers.obey(state, job)
+        handlers.apply_spec(state, job)
 
 
 def _check_hosts(state: State, job: Job) -> None:
     for slice_ in job.slices + job.spares:
-        if slice_.pods is SlicePhase.NONE and not slice_.booked:
+        if slice_.phase is SlicePhase.NONE and not slice_.booked:
             continue  # an evicted job's claim, which holds nothing
         for name in slice_.hosts:
             host = state.fleet.hosts.get(name)

@@ -9,11 +9,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from sliceway.scheduler.model.job import Cause
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.job import Cause
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import Stage
 
 # A time or a duration. The bounds keep a damaged record from overflowing the dates made from it.
 Seconds = Annotated[float, Meta(ge=-1e10, le=1e11)]

@@ -52,12 +52,12 @@ class Domain:
     def _unrank(self, host: Host) -> None:
         del self.ranked[bisect_left(self.ranked, RANK_ORDER(host), key=RANK_ORDER)]
 
-    def free(self, soon: bool = False) -> dict[str, int]:
+    def free(self, include_releasing: bool = False) -> dict[str, int]:
         """Free chips by host: now, or once the slices that are leaving have gone. Do not change it."""
         if not self.slices:
             return self.capacity
         booked, occupied = self.booked, self.occupied
-        if soon or booked == occupied:
+        if include_releasing or booked == occupied:
             return {host: chips - booked.get(host, 0) for host, chips in self.capacity.items()}
         return {
             host: chips - max(booked.get(host, 0), occupied.get(host, 0))
@@ -95,23 +95,23 @@ class Fleet:
         self.domains: dict[str, Domain] = {}
         self.set_aside: dict[str, dict[str, None]] = {}  # healthy hosts that take no slices, and why
         self.hosts_with_pods = 0
-        self._pools: dict[str, FamilyCache] = {}
+        self._families: dict[str, FamilyCache] = {}
 
-    def pool(self, family: str) -> FamilyCache:
-        if family not in self._pools:
-            self._pools[family] = FamilyCache()
-        return self._pools[family]
+    def family(self, family: str) -> FamilyCache:
+        if family not in self._families:
+            self._families[family] = FamilyCache()
+        return self._families[family]
 
     def add_domain(self, info: DomainInfo) -> Domain:
         if info.name not in self.domains:
-            self.domains[info.name] = self.pool(info.family).domains[info.name] = Domain(info)
+            self.domains[info.name] = self.family(info.family).domains[info.name] = Domain(info)
         return self.domains[info.name]
 
     def put(self, host: Host) -> None:
         domain = self.add_domain(host.domain)
         before = self.hosts.get(host.name)
         added = host.domain.chips_per_host - (before.domain.chips_per_host if before else 0)
-        self._pools[domain.info.family].installed += added
+        self._families[domain.info.family].installed += added
         self.hosts[host.name] = host
         domain.put(host)
         if domain.info is not host.domain and host.name == min(domain.hosts):
@@ -121,7 +121,7 @@ class Fleet:
 
     def remove(self, name: str) -> None:
         domain = self.domains[self.hosts.pop(name).domain.name]
-        self._pools[domain.info.family].installed -= domain.remove(name).domain.chips_per_host
+        self._families[domain.info.family].installed -= domain.remove(name).domain.chips_per_host
         self._recount(domain, name)
 
     def put_aside(self, name: str, why: str) -> None:
@@ -147,14 +147,14 @@ class Fleet:
         _add(domain.booked, slice_, 1)
 
     def unbook(self, slice_: Slice) -> None:
-        domain, pool = self._change(slice_)
+        domain, cache = self._change(slice_)
         slice_.booked = False
         _add(domain.booked, slice_, -1)
-        pool.releases += 1
-        if slice_.pods is SlicePhase.NONE:
+        cache.releases += 1
+        if slice_.phase is SlicePhase.NONE:
             del domain.slices[slice_]
         else:
-            pool.leaving += 1
+            cache.leaving += 1
 
     def can_occupy(self, slice_: Slice) -> bool:
         domain = self.domains[slice_.domain]
@@ -163,38 +163,38 @@ class Fleet:
 
     def occupy(self, slice_: Slice) -> None:
         domain, _ = self._change(slice_)
-        slice_.pods = SlicePhase.LAUNCHED
+        slice_.phase = SlicePhase.LAUNCHED
         _add(domain.occupied, slice_, 1)
         self.hosts_with_pods += len(slice_.hosts)
 
     def vacate(self, slice_: Slice) -> None:
         """The pods of a slice that is no longer booked have gone."""
-        domain, pool = self._change(slice_)
+        domain, cache = self._change(slice_)
         del domain.slices[slice_]
         _add(domain.occupied, slice_, -1)
-        pool.leaving -= 1
+        cache.leaving -= 1
         self.hosts_with_pods -= len(slice_.hosts)
 
     def _change(self, slice_: Slice) -> tuple[Domain, FamilyCache]:
         domain = self.domains[slice_.domain]
-        pool = self._pools[domain.info.family]
-        pool.touch(domain)
-        return domain, pool
+        cache = self._families[domain.info.family]
+        cache.touch(domain)
+        return domain, cache
 
     def _recount_host(self, name: str) -> None:
         if name in self.hosts:
             self._recount(self.domains[self.hosts[name].domain.name], name)
 
     def _recount(self, domain: Domain, name: str) -> None:
-        pool = self._pools[domain.info.family]
+        cache = self._families[domain.info.family]
         domain.capacity.pop(name, None)
         if host := domain.hosts.get(name):
             usable = host.health is Health.HEALTHY and name not in self.set_aside
             domain.capacity[name] = max(0, host.domain.chips_per_host - host.foreign_chips) if usable else 0
         domain.revision += 1
         domain.layouts.clear()
-        pool.hosts_version += 1
-        pool.touch(domain)
+        cache.hosts_version += 1
+        cache.touch(domain)
 
 
 def _add(chips: dict[str, int], slice_: Slice, sign: int) -> None:

@@ -73,7 +73,7 @@ def _usable_layout(domain: Domain, request: Request) -> Layout:
     return Layout(units, whole.units_per_slice, chips) if len(units) >= whole.units_per_slice else Layout()
 
 
-def seats(unit: Unit, layout: Layout, free: dict[str, int]) -> int:
+def slots(unit: Unit, layout: Layout, free: dict[str, int]) -> int:
     """How often a unit can be taken: more than once only for slices smaller than a host."""
     least = free[unit[0]] if len(unit) == 1 else min(map(free.__getitem__, unit))
     if least < layout.chips_per_host:
@@ -81,31 +81,31 @@ def seats(unit: Unit, layout: Layout, free: dict[str, int]) -> int:
     return least // layout.chips_per_host if layout.units_per_slice == 1 else 1
 
 
-def room(layout: Layout, free: dict[str, int]) -> int:
+def count_slices(layout: Layout, free: dict[str, int]) -> int:
     """How many slices fit."""
     total = 0
     for unit in layout.units:
-        total += seats(unit, layout, free)
+        total += slots(unit, layout, free)
     return total // layout.units_per_slice
 
 
 def slices_that_fit(info: DomainInfo, hosts: Sequence[Host], shape: Shape, free: Mapping[str, int]) -> int:
     """How many slices of this shape one domain can give, with so many chips free on each host."""
     layout = carving.layout(info, sorted(hosts, key=carving.RANK_ORDER), shape)
-    return room(layout, {host.name: free.get(host.name, 0) for host in hosts})
+    return count_slices(layout, {host.name: free.get(host.name, 0) for host in hosts})
 
 
 @dataclass(slots=True)
 class Block:
-    room: int = 0
-    room_in_broken: int = 0  # the part of it in domains that are already broken into
+    available: int = 0
+    in_partial_domains: int = 0  # the part of it in domains that are already broken into
     ranked: list[Rank] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Group:
-    room: int = 0
-    potential: int = 0  # the room that there would be with no slices placed
+    available: int = 0
+    capacity: int = 0  # the room that there would be with no slices placed
     ranked: list[Rank] = field(default_factory=list)
     blocks: dict[str, Block] = field(default_factory=dict)
 
@@ -118,8 +118,8 @@ class DomainFit:
     layout: Layout
     group: GroupKey
     block: str
-    potential: int
-    room: int = 0
+    capacity: int
+    available: int = 0
     rank: Rank = (False, 0, "")
 
 
@@ -127,80 +127,89 @@ class FitIndex:
     """With `soon`, slices that are leaving count as gone. Hosts that a request in `outside` could use
     are left out."""
 
-    def __init__(self, pool: FamilyCache, request: Request, soon: bool, outside: tuple[Request, ...]) -> None:
-        self.pool, self.request, self.soon, self.outside = pool, request, soon, outside
+    def __init__(
+        self, cache: FamilyCache, request: Request, include_releasing: bool, excluding: tuple[Request, ...]
+    ) -> None:
+        self.cache, self.request, self.include_releasing, self.excluding = (
+            cache,
+            request,
+            include_releasing,
+            excluding,
+        )
         self.by_domain: dict[str, DomainFit] = {}
         self.groups: dict[GroupKey, Group] = {}
         self._version = 0
         self._hosts_version = 0
 
-    def room(self, group: GroupKey | None = None) -> int:
+    def available(self, group: GroupKey | None = None) -> int:
         """The largest gang that fits."""
         if group is not None:
-            return self.groups[group].room if group in self.groups else 0
-        return max([each.room for each in self.groups.values()], default=0)
+            return self.groups[group].available if group in self.groups else 0
+        return max([each.available for each in self.groups.values()], default=0)
 
-    def potential(self) -> int:
-        return max([each.potential for each in self.groups.values()], default=0)
+    def capacity(self) -> int:
+        return max([each.capacity for each in self.groups.values()], default=0)
 
     def refresh(self) -> None:
-        pool = self.pool
-        if self._version == pool.version:
+        cache = self.cache
+        if self._version == cache.version:
             return
-        if self.by_domain or self._hosts_version != pool.hosts_version:
-            for domain in pool.changed_since(self._version):
+        if self.by_domain or self._hosts_version != cache.hosts_version:
+            for domain in cache.changed_since(self._version):
                 self._update(domain)
-        self._version, self._hosts_version = pool.version, pool.hosts_version
+        self._version, self._hosts_version = cache.version, cache.hosts_version
 
     def _update(self, domain: Domain) -> None:
-        offer = self.by_domain.get(domain.name)
-        if offer and offer.room:
-            self._index(offer, -1)
-        if offer is None or offer.revision != domain.revision:
-            if offer:
-                self.groups[offer.group].potential -= offer.potential
+        fit = self.by_domain.get(domain.name)
+        if fit and fit.available:
+            self._index(fit, -1)
+        if fit is None or fit.revision != domain.revision:
+            if fit:
+                self.groups[fit.group].capacity -= fit.capacity
                 del self.by_domain[domain.name]
-            elif self._hosts_version == self.pool.hosts_version:
+            elif self._hosts_version == self.cache.hosts_version:
                 return
-            if not (offer := self._survey(domain)):
+            if not (fit := self._survey(domain)):
                 return
-        free = domain.free(self.soon)
-        offer.room = offer.potential if free is domain.capacity else room(offer.layout, free)
-        if offer.room:
+        free = domain.free(self.include_releasing)
+        fit.available = fit.capacity if free is domain.capacity else count_slices(fit.layout, free)
+        if fit.available:
             chips = sum(free.values())
-            offer.rank = (chips == len(free) * domain.info.chips_per_host, chips, domain.name)
-            self._index(offer, 1)
+            fit.rank = (chips == len(free) * domain.info.chips_per_host, chips, domain.name)
+            self._index(fit, 1)
 
     def _survey(self, domain: Domain) -> DomainFit | None:
         layout = usable_layout(domain, self.request)
-        if self.outside and layout.units:
-            taken = {h for other in self.outside for unit in usable_layout(domain, other).units for h in unit}
+        if self.excluding and layout.units:
+            taken = {
+                h for other in self.excluding for unit in usable_layout(domain, other).units for h in unit
+            }
             units = tuple(unit for unit in layout.units if taken.isdisjoint(unit))
             layout = Layout(units, layout.units_per_slice, layout.chips_per_host)
-        potential, group = room(layout, domain.capacity), self.request.group_of(domain.info)
-        if not potential or group is None:
+        capacity, group = count_slices(layout, domain.capacity), self.request.group_of(domain.info)
+        if not capacity or group is None:
             return None
-        offer = DomainFit(domain.revision, layout, group, domain.info.level(BLOCK) or "", potential)
-        self.by_domain[domain.name] = offer
+        fit = DomainFit(domain.revision, layout, group, domain.info.level(BLOCK) or "", capacity)
+        self.by_domain[domain.name] = fit
         if group not in self.groups:
             self.groups[group] = Group()
-        self.groups[group].potential += potential
-        return offer
+        self.groups[group].capacity += capacity
+        return fit
 
-    def _index(self, offer: DomainFit, sign: int) -> None:
-        group = self.groups[offer.group]
-        block = group.blocks.get(offer.block) or group.blocks.setdefault(offer.block, Block())
-        group.room += sign * offer.room
-        block.room += sign * offer.room
-        if not offer.rank[0]:
-            block.room_in_broken += sign * offer.room
+    def _index(self, fit: DomainFit, sign: int) -> None:
+        group = self.groups[fit.group]
+        block = group.blocks.get(fit.block) or group.blocks.setdefault(fit.block, Block())
+        group.available += sign * fit.available
+        block.available += sign * fit.available
+        if not fit.rank[0]:
+            block.in_partial_domains += sign * fit.available
         for ranked in (group.ranked, block.ranked):
             if sign > 0:
-                insort(ranked, offer.rank)
+                insort(ranked, fit.rank)
             else:
-                del ranked[bisect_left(ranked, offer.rank)]
-        if not block.room:
-            del group.blocks[offer.block]
+                del ranked[bisect_left(ranked, fit.rank)]
+        if not block.available:
+            del group.blocks[fit.block]
 
 
 class FitIndexCache:
@@ -210,14 +219,16 @@ class FitIndexCache:
         self._fleet = fleet
         self._indexes: OrderedDict[tuple[Request, bool, tuple[Request, ...]], FitIndex] = OrderedDict()
 
-    def offers(self, request: Request, soon: bool = False, outside: tuple[Request, ...] = ()) -> FitIndex:
-        key = (request, soon, outside)
-        offers = self._indexes.get(key)
-        if offers is None:
-            offers = self._indexes[key] = FitIndex(self._fleet.pool(request.shape.family), *key)
+    def get(
+        self, request: Request, include_releasing: bool = False, excluding: tuple[Request, ...] = ()
+    ) -> FitIndex:
+        key = (request, include_releasing, excluding)
+        fits = self._indexes.get(key)
+        if fits is None:
+            fits = self._indexes[key] = FitIndex(self._fleet.family(request.shape.family), *key)
             if len(self._indexes) > KEPT_INDEXES:
                 self._indexes.popitem(last=False)
         else:
             self._indexes.move_to_end(key)
-        offers.refresh()
-        return offers
+        fits.refresh()
+        return fits

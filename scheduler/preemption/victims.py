@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.slices import Slice
-from sliceway.scheduler.placement.index import FitIndex, GroupKey, seats
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.placement.index import FitIndex, GroupKey, slots
 from sliceway.scheduler.placement.what_if import PreemptionSimulation
 from sliceway.scheduler.queues.quota import PreemptionConstraints
 
@@ -51,31 +51,31 @@ class Search:
 
     def __init__(
         self,
-        offers: FitIndex,
+        fits: FitIndex,
         group: GroupKey,
         count: int,
         candidates: list[Candidate],
         queue: str,
-        terms: PreemptionConstraints,
+        constraints: PreemptionConstraints,
     ) -> None:
-        self.offers, self.group, self.count, self.candidates = offers, group, count, candidates
+        self.fits, self.group, self.count, self.candidates = fits, group, count, candidates
         self.chosen: dict[Candidate, None] = {}
-        self.queue, self._terms = queue, terms
-        self._vacancy = PreemptionSimulation(offers)
+        self.queue, self._constraints = queue, constraints
+        self._simulation = PreemptionSimulation(fits)
         self._leaves: defaultdict[Candidate, int] = defaultdict(int)
         self._taken: defaultdict[str, int] = defaultdict(int)
 
     @property
     def satisfied(self) -> bool:
-        enough_room = self._vacancy.room(self.group) >= self.count
-        return enough_room and self._taken[self.queue] >= self._terms.own_chips
+        enough = self._simulation.available(self.group) >= self.count
+        return enough and self._taken[self.queue] >= self._constraints.own_chips
 
     def allows(self, candidate: Candidate) -> bool:
         queue = candidate.job.queue
         if queue == self.queue:
             return True
-        total, cap = self._taken[queue] + candidate.chips, self._terms.caps[queue]
-        if total <= cap or not self._terms.overshoot:
+        total, cap = self._taken[queue] + candidate.chips, self._constraints.caps[queue]
+        if total <= cap or not self._constraints.overshoot:
             return total <= cap
         largest = max(each.chips for each in (*self.chosen, candidate) if each.job.queue == queue)
         return total - largest < cap
@@ -96,7 +96,7 @@ class Search:
                 self.add(candidate)
         return self.satisfied
 
-    def spare_the_needless(self, in_order: Iterable[Candidate]) -> list[Candidate]:
+    def reprieve(self, in_order: Iterable[Candidate]) -> list[Candidate]:
         for candidate in list(in_order):
             self.remove(candidate)
             if not self.satisfied:
@@ -112,7 +112,7 @@ class Search:
             was_leaving = self._leaves[each] > 0
             self._leaves[each] += sign
             if was_leaving != (self._leaves[each] > 0):
-                self._vacancy.change(each.slices, sign)
+                self._simulation.change(each.slices, sign)
                 self._taken[each.job.queue] += sign * each.chips
 
 
@@ -120,7 +120,7 @@ def cheapest(search: Search) -> list[Candidate] | None:
     by_cost = sorted(search.candidates, key=lambda each: each.cost)
     best = None
     if search.add_until_satisfied(_by_price(search)) or search.add_until_satisfied(by_cost):
-        best = search.spare_the_needless(sorted(search.chosen, key=lambda each: -each.cost))
+        best = search.reprieve(sorted(search.chosen, key=lambda each: -each.cost))
     elif len(search.chosen) == len(by_cost):
         return None
     if len(by_cost) <= EXACT_UP_TO and (best is None or len(best) < len(by_cost)):
@@ -151,7 +151,7 @@ def _exhaust(search: Search, rest: list[Candidate], cost: float, bound: float) -
 
 def _by_price(search: Search) -> Iterator[Candidate]:
     """Candidates, in the order of the price of the slices that they stand in the way of."""
-    shape = search.offers.request.shape
+    shape = search.fits.request.shape
     holders: defaultdict[str, defaultdict[str, list[tuple[Candidate, int]]]] = defaultdict(
         lambda: defaultdict(list)
     )
@@ -172,15 +172,15 @@ def _steps(
     search: Search, name: str, holders: dict[str, list[tuple[Candidate, int]]], price: dict[Candidate, float]
 ) -> Iterator[tuple[float, list[Candidate]]]:
     """For each further slice that the domain could give: its price, and who must go for it."""
-    offer = search.offers.by_domain.get(name)
-    if offer is None or offer.group != search.group:
+    fit = search.fits.by_domain.get(name)
+    if fit is None or fit.group != search.group:
         return
-    domain, layout = search.offers.pool.domains[name], offer.layout
-    free = domain.free(soon=True)
+    domain, layout = search.fits.cache.domains[name], fit.layout
+    free = domain.free(include_releasing=True)
     blocked: list[dict[Candidate, None]] = []
     for unit in layout.units:
-        for seat in range(1, seats(unit, layout, domain.capacity) + 1):
-            blockers = _blockers(unit, seat * layout.chips_per_host, free, holders)
+        for slot in range(1, slots(unit, layout, domain.capacity) + 1):
+            blockers = _blockers(unit, slot * layout.chips_per_host, free, holders)
             if blockers is not None:
                 blocked.append(blockers)
     size = layout.units_per_slice

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sliceway.api.names import DEFAULT_QUEUE
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.spec import QueueSpec
+from sliceway.scheduler.model.training.job import Job
 
 
 def borrowed_chips(used: int, quota: int) -> int:
@@ -69,11 +69,11 @@ class Quotas:
         return self.get(job.queue, job.spec.shape.family)
 
     def get(self, queue: str, family: str) -> QueueUsage:
-        accounts = self.in_family(family)
-        if queue not in accounts:
-            accounts[queue] = QueueUsage(queue)
-            self._configure(accounts[queue], family)
-        return accounts[queue]
+        quotas = self.in_family(family)
+        if queue not in quotas:
+            quotas[queue] = QueueUsage(queue)
+            self._configure(quotas[queue], family)
+        return quotas[queue]
 
     def in_family(self, family: str) -> dict[str, QueueUsage]:
         return self._by_family.get(family) or self._by_family.setdefault(family, {})
@@ -86,8 +86,8 @@ class Quotas:
             self.queues.pop(name, None)
         else:
             self.queues[name] = queue
-        for family, account in self.of_queue(name).items():
-            self._configure(account, family)
+        for family, usage in self.of_queue(name).items():
+            self._configure(usage, family)
 
     def refusal(self, job: Job, name: str) -> str | None:
         """Why the job may not use this queue."""
@@ -101,26 +101,26 @@ class Quotas:
         return None
 
     def charge(self, job: Job, chips: int) -> None:
-        account, priority = self.of(job), job.spec.priority
-        account.used += chips
-        account.by_priority[priority] += chips
-        if not account.by_priority[priority]:
-            del account.by_priority[priority]
-        if held := account.holders.get(job, 0) + chips:
-            account.holders[job] = held
+        usage, priority = self.of(job), job.spec.priority
+        usage.used += chips
+        usage.by_priority[priority] += chips
+        if not usage.by_priority[priority]:
+            del usage.by_priority[priority]
+        if held := usage.holders.get(job, 0) + chips:
+            usage.holders[job] = held
             if job.spec.spare_slices:
-                account.with_spares[job] = None
+                usage.with_spares[job] = None
         else:
-            account.holders.pop(job, None)
-            account.with_spares.pop(job, None)
+            usage.holders.pop(job, None)
+            usage.with_spares.pop(job, None)
 
-    def terms(self, job: Job, chips: int) -> list[PreemptionConstraints]:
+    def preemption_constraints(self, job: Job, chips: int) -> list[PreemptionConstraints]:
         """The ways in which the job may make room for `chips` more, the preferred one first."""
         if not job.spec.preempts:
             return []
         own = self.of(job)
         lenders = [a for a in self.in_family(job.family).values() if a is not own and a.used > a.quota]
-        borrowed = {account.queue: account.borrowed for account in lenders}
+        borrowed = {usage.queue: usage.borrowed for usage in lenders}
         over_quota = quota_to_reclaim(own.used, chips) - own.quota
         if over_quota <= 0:
             # Others first: a victim of its own queue would be within quota, and reclaim in its turn.
@@ -131,19 +131,21 @@ class Quotas:
                 PreemptionConstraints(evicts_own, 0, borrowed, overshoot) for evicts_own, overshoot in ways
             ]
         over_limit = int(max(0, own.used + chips - own.limit))
-        terms = [PreemptionConstraints(True, over_limit, _fair_caps(own, over_quota - over_limit, lenders))]
+        constraints = [
+            PreemptionConstraints(True, over_limit, _fair_caps(own, over_quota - over_limit, lenders))
+        ]
         if lenders and chips <= own.quota:
-            terms += [
+            constraints += [
                 PreemptionConstraints(True, max(over_quota, over_limit), borrowed, each)
                 for each in (False, True)
             ]
-        return terms
+        return constraints
 
-    def _configure(self, account: QueueUsage, family: str) -> None:
-        queue = self.queues.get(account.queue) or QueueSpec(account.queue)
-        account.limit = queue.limit.get(family, math.inf)
-        account.quota = int(min(queue.quota.get(family, 0), account.limit))
-        account.weight = queue.weight
+    def _configure(self, usage: QueueUsage, family: str) -> None:
+        queue = self.queues.get(usage.queue) or QueueSpec(usage.queue)
+        usage.limit = queue.limit.get(family, math.inf)
+        usage.quota = int(min(queue.quota.get(family, 0), usage.limit))
+        usage.weight = queue.weight
 
 
 def _fair_caps(own: QueueUsage, borrowing: int, others: list[QueueUsage]) -> dict[str, int]:

@@ -7,7 +7,10 @@ it restart without waiting, and the charge is dropped if a host fault shows with
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.events import Crashed
 from sliceway.scheduler.lifecycle import attempts, memory, resume
-from sliceway.scheduler.model.job import (
+from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.slices import SlicePhase
+from sliceway.scheduler.model.spec import FailureAction
+from sliceway.scheduler.model.training.job import (
     OWN_FAULTS,
     STEADY_SECONDS,
     Cause,
@@ -16,10 +19,7 @@ from sliceway.scheduler.model.job import (
     Job,
     PendingFailure,
 )
-from sliceway.scheduler.model.reasons import Reason
-from sliceway.scheduler.model.slices import SlicePhase
-from sliceway.scheduler.model.spec import FailureAction
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.recovery import quarantine
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -48,13 +48,13 @@ def failed_to_launch(state: State, job: Job, message: str) -> None:
     job.ending = job.ending or ending
     job.pods_back_off = True
     attempts.await_launch(state, job, back_off=True)
-    attempts.proceed(state, job)
+    attempts.reconcile_stage(state, job)
 
 
 def launch_timed_out(state: State, job: Job) -> None:
-    late = [slice_ for slice_ in job.slices if slice_.pods is SlicePhase.LAUNCHED]
+    late = [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.LAUNCHED]
     awaits_folder = job.folder_wait.problem or job.folder_wait.writer
-    if not late and (awaits_folder or any(slice_.pods is SlicePhase.NONE for slice_ in job.slices)):
+    if not late and (awaits_folder or any(slice_.phase is SlicePhase.NONE for slice_ in job.slices)):
         # It waits for its checkpoint folder, or for others' pods. Neither is its own fault.
         state.after(job.spec.start_timeout, Timer.LAUNCH, job)
         return
@@ -82,12 +82,12 @@ def restore_failed(state: State, job: Job, reason: str) -> None:
     if job.stage is Stage.RUNNING:
         attempts.stop_for(state, job, Cause.RESTORE_FAILED, message)
     else:
-        acquit(state, job, Cause.RESTORE_FAILED, message)
+        reattribute(state, job, Cause.RESTORE_FAILED, message)
 
 
 def _own_fault(state: State, job: Job, cause: Cause, failure: Failure) -> None:
     if job.stage is Stage.RUNNING:
-        settle(state, job)
+        confirm(state, job)
         if state.now - job.current.started_at > STEADY_SECONDS:
             job.crashes_in_a_row = 0
         if failure.host and job.crashes_in_a_row:
@@ -103,13 +103,13 @@ def _own_fault(state: State, job: Job, cause: Cause, failure: Failure) -> None:
 
 def _charge(state: State, job: Job, failure: Failure, excused: bool = False) -> PendingFailure:
     code, spec = failure.exit_code, job.spec
-    matching = (rule.verdict for rule in spec.rules if code is not None and rule.matches(code))
-    verdict = next(matching, FailureAction.RESTART)
-    if excused and verdict is FailureAction.RESTART:
-        verdict = FailureAction.RESTART_UNCOUNTED
+    matching = (rule.action for rule in spec.rules if code is not None and rule.matches(code))
+    action = next(matching, FailureAction.RESTART)
+    if excused and action is FailureAction.RESTART:
+        action = FailureAction.RESTART_UNCOUNTED
     unrestorable = None
     if (
-        verdict is FailureAction.RESTART
+        action is FailureAction.RESTART
         and code is not None
         and resume.failed_to_restore(job, code, state.now)
     ):
@@ -117,19 +117,19 @@ def _charge(state: State, job: Job, failure: Failure, excused: bool = False) -> 
         assert unrestorable is not None
         job.unrestorable = (*job.unrestorable, unrestorable)
         if job.shows_progress:  # otherwise it is only a guess
-            verdict = FailureAction.RESTART_UNCOUNTED
+            action = FailureAction.RESTART_UNCOUNTED
     earlier, job.last_failure = job.last_failure, failure
     job.first_failure = job.first_failure or failure
     job.crashes_in_a_row += 1
     ending = None
-    if verdict is FailureAction.FAIL:
+    if action is FailureAction.FAIL:
         ending = FailureReason(Reason.FAILED_BY_RULE, f"recovery.rules say to fail: {describe(failure)}")
-    elif verdict is FailureAction.RESTART and job.counted_restarts >= spec.max_restarts:
+    elif action is FailureAction.RESTART and job.counted_restarts >= spec.max_restarts:
         first = describe(job.first_failure)
         ending = FailureReason(
             Reason.MAX_RESTARTS_EXCEEDED, f"used up maxRestarts ({spec.max_restarts}). First failure: {first}"
         )
-    counted = verdict is FailureAction.RESTART and ending is None
+    counted = action is FailureAction.RESTART and ending is None
     job.counted_restarts += counted
     return PendingFailure(state.now + state.settings.settle, failure, counted, ending, earlier, unrestorable)
 
@@ -141,11 +141,11 @@ def describe(failure: Failure) -> str:
 def window_closed(state: State, job: Job) -> None:
     if job.stage is Stage.STOPPING and not job.stopped:
         return
-    settle(state, job)
-    attempts.proceed(state, job)
+    confirm(state, job)
+    attempts.reconcile_stage(state, job)
 
 
-def settle(state: State, job: Job) -> None:
+def confirm(state: State, job: Job) -> None:
     """Let the pending charge stand."""
     charge, job.charge = job.charge, None
     if charge is None:
@@ -158,7 +158,7 @@ def settle(state: State, job: Job) -> None:
         quarantine.strike(state, charge.failure.host, job)
 
 
-def acquit(state: State, job: Job, cause: Cause, message: str) -> None:
+def reattribute(state: State, job: Job, cause: Cause, message: str) -> None:
     """Something outside the job has failed, and takes the blame for a crash just before it."""
     charge = job.charge
     if charge is None or (job.attempt > charge.failure.attempt and job.current.progressed):
@@ -174,4 +174,4 @@ def acquit(state: State, job: Job, cause: Cause, message: str) -> None:
         if attempt.number == charge.failure.attempt:
             attempt.cause, attempt.message = cause, message
     state.timers.clear(job.id, Timer.SETTLE)
-    attempts.proceed(state, job)
+    attempts.reconcile_stage(state, job)

@@ -3,10 +3,10 @@
 from sliceway import backoff
 from sliceway.scheduler.events import ReplicasDiffer, SliceLost
 from sliceway.scheduler.lifecycle import allocation, attempts
-from sliceway.scheduler.model.job import Cause, Job
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.job import Cause, Job
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.recovery import failure_policy, quarantine, strikes, suspicion
 from sliceway.scheduler.recovery.suspicion import Blame
 from sliceway.scheduler.state import State
@@ -64,7 +64,7 @@ def check_host(state: State, slice_: Slice, host: Host, check_constraints: bool 
         _host_failed(state, slice_, host)
     elif host.health is Health.DRAINING:
         _vacate(state, job, slice_, Cause.MAINTENANCE, f"host {host.name} is to be emptied: {host.reason}")
-    elif slice_.pods is SlicePhase.NONE:
+    elif slice_.phase is SlicePhase.NONE:
         # A claim is only as good as the host is when the pods come to be made.
         domain = state.fleet.domains[slice_.domain]
         constraints = job.spec.constraints if check_constraints else None
@@ -108,7 +108,7 @@ def slice_lost(state: State, job: Job, slice_: Slice, event: SliceLost) -> None:
     if blame is not Blame.UNKNOWN:
         _failed_through_own_fault(state, job, slice_, event.reason, count=blame is Blame.JOB)
     elif event.graceful:
-        failure_policy.acquit(state, job, Cause.POD_LOST, event.reason)
+        failure_policy.reattribute(state, job, Cause.POD_LOST, event.reason)
         _vacate(state, job, slice_, Cause.POD_LOST, event.reason)
     else:
         slice_failed(state, slice_, Cause.POD_LOST, event.reason)
@@ -146,17 +146,17 @@ def _failed_through_own_fault(state: State, job: Job, slice_: Slice, message: st
 def slice_failed(state: State, slice_: Slice, cause: Cause, message: str) -> None:
     """Give the slice up, and stop the gang if its workers were part of it."""
     job = state.jobs[slice_.job]
-    if slice_.pods is SlicePhase.RELEASED or slice_.id not in job.owned:
+    if slice_.phase is SlicePhase.RELEASED or slice_.id not in job.owned:
         return
     state.changed[job.id] = None
-    in_gang = slice_.pods is not SlicePhase.NONE and slice_ not in job.spares
+    in_gang = slice_.phase is not SlicePhase.NONE and slice_ not in job.spares
     attempts.give_up(state, job, slice_)
     if in_gang and _is_saving_to_leave(job, slice_):
         # Its workers may have done their part of the save, so the others get their full grace period.
         attempts.stop(state, job)
     elif in_gang:
         if cause is not Cause.CRASH:
-            failure_policy.acquit(state, job, cause, message)
+            failure_policy.reattribute(state, job, cause, message)
         attempts.stop_for(state, job, cause, message)
 
 
@@ -166,10 +166,10 @@ def _is_saving_to_leave(job: Job, slice_: Slice) -> bool:
 
 def _vacate(state: State, job: Job, slice_: Slice, cause: Cause, message: str) -> None:
     """Leave a slice that still works, after a save."""
-    if slice_.pods is SlicePhase.RELEASED or slice_.id not in job.owned:
+    if slice_.phase is SlicePhase.RELEASED or slice_.id not in job.owned:
         return
     state.changed[job.id] = None
-    if job.stage is Stage.LAUNCHING or slice_.pods is SlicePhase.NONE or slice_ in job.spares:
+    if job.stage is Stage.LAUNCHING or slice_.phase is SlicePhase.NONE or slice_ in job.spares:
         attempts.give_up(state, job, slice_)
     else:
         job.doomed[slice_] = None
@@ -178,7 +178,7 @@ def _vacate(state: State, job: Job, slice_: Slice, cause: Cause, message: str) -
 
 def silent(state: State, job: Job, host: str) -> None:
     if host in job.silent or not any(
-        p.job == job.id and p.pods is not SlicePhase.RELEASED for p in state.fleet.slices_on(host)
+        p.job == job.id and p.phase is not SlicePhase.RELEASED for p in state.fleet.slices_on(host)
     ):
         return
     if state.fleet.hosts[host].health is Health.FAILED:
@@ -199,7 +199,7 @@ def heard(state: State, job: Job, host: str) -> None:
     if _is_mass_silence(state) or state.now < state.distrust_silence_until:
         # While agents keep coming back, the rest are probably on their way.
         state.distrust_silence_until = state.now + state.settings.reconnect_grace
-    allocation.hear(state, job, host)
+    allocation.clear_unreachable(state, job, host)
     if not job.silent:
         state.to_start[job] = None
 
@@ -211,7 +211,7 @@ def judge_silence(state: State, job: Job) -> None:
         state.distrust_silence_until = state.now + grace
     if state.now >= state.distrust_silence_until:
         for host in [host for host, since in job.silent.items() if since + grace <= state.now]:
-            allocation.hear(state, job, host)
+            allocation.clear_unreachable(state, job, host)
             if host in state.fleet.hosts and state.fleet.hosts[host].health is not Health.FAILED:
                 _fell_silent(state, job, host)
     if job.silent:
@@ -228,7 +228,7 @@ def _fell_silent(state: State, job: Job, host: str) -> None:
     """Only this job's slices are given up. Other jobs on the host go by their own agents."""
     message = f"the agent on host {host} fell silent"
     slices = [each for each in state.fleet.slices_on(host) if each.job == job.id]
-    working = [each for each in slices if each.pods in (SlicePhase.LAUNCHED, SlicePhase.READY)]
+    working = [each for each in slices if each.phase in (SlicePhase.LAUNCHED, SlicePhase.READY)]
     in_gang = [each for each in working if each not in job.spares]
     blame = suspicion.judge(state, job, in_gang[0], host) if in_gang else Blame.UNKNOWN
     suspicion.accuse(state, job, host)

@@ -10,8 +10,8 @@ from collections import Counter
 from sliceway.scheduler.actions import Quarantine, RecordStrikes
 from sliceway.scheduler.lifecycle import allocation, attempts
 from sliceway.scheduler.model.hosts import Strike
-from sliceway.scheduler.model.job import Job
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.recovery import strikes
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -36,7 +36,7 @@ def strike(state: State, host: str, job: Job | None) -> None:
         return
     if job:
         # With nowhere else to go, a job is better off failing than waiting for the quarantine to end.
-        if job.quarantined_host or not (job.spares or _has_room(state, job)):
+        if job.quarantined_host or not (job.spares or _has_free_slice(state, job)):
             return
         job.quarantined_host = host
     until = state.now + state.settings.quarantine
@@ -70,8 +70,8 @@ def clear_if_wrongly_accused(state: State, job: Job) -> None:
         expire(state, host)
 
 
-def _has_room(state: State, job: Job) -> bool:
-    return state.market.offers(job.request).room(allocation.whereabouts(state, job)[0]) > 0
+def _has_free_slice(state: State, job: Job) -> bool:
+    return state.indexes.get(job.request).available(allocation.topology_affinity(state, job)[0]) > 0
 
 
 def impose(state: State, host: str, until: float) -> None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sliceway.scheduler.actions import Launch
 from sliceway.scheduler.lifecycle import allocation, attempts
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.placement.index import usable_layout
 from sliceway.scheduler.placement.select import Site
 from sliceway.scheduler.preemption import eviction
@@ -21,22 +21,22 @@ def repair(state: State, job: Job) -> None:
     if not job.lost or not job.keeps_chips or (job.charge and job.charge.ending):
         return
     if not job.spec.restarts_in_place:
-        job.lost |= {slice_: None for slice_ in job.slices if slice_.pods is not SlicePhase.NONE}
+        job.lost |= {slice_: None for slice_ in job.slices if slice_.phase is not SlicePhase.NONE}
     gaps = [index for index, slice_ in enumerate(job.slices) if slice_ in job.lost]
-    for rung in state.policy.ladder:
+    for strategy in state.policy.recovery_order:
         if gaps:
-            rung(state, job, gaps)
+            strategy(state, job, gaps)
     job.lost.clear()
     if gaps:
         job.slices = [slice_ for slice_ in job.slices if slice_.booked]
         # What is left stays booked until the job is back in line, or those behind it would take it first.
         if job.has_gang:  # only with a ladder that does not shrink
             allocation.release_all(state, job)
-        state.line.leave(job)
+        state.pending.leave(job)
         job.first_in_line = job.recovering
-        attempts.proceed(state, job)
+        attempts.reconcile_stage(state, job)
     else:
-        allocation.ask_for_more(state, job)
+        allocation.request_scale_up(state, job)
         state.to_start[job] = None
 
 
@@ -44,13 +44,13 @@ def recreate_pods(state: State, job: Job, gaps: list[int]) -> None:
     """Where the hosts are well, new pods on the same hosts."""
     for index in list(gaps):
         slice_ = job.slices[index]
-        if slice_.pods is not SlicePhase.NONE and not _unusable_hosts(state, job, slice_):
+        if slice_.phase is not SlicePhase.NONE and not _unusable_hosts(state, job, slice_):
             site = Site(slice_.domain, slice_.hosts, slice_.chips_per_host)
             _fill(state, job, gaps, index, allocation.take(state, job, [site])[0])
 
 
 def use_spares(state: State, job: Job, gaps: list[int]) -> None:
-    for spare in sorted(job.spares, key=lambda slice_: slice_.pods is not SlicePhase.READY)[: len(gaps)]:
+    for spare in sorted(job.spares, key=lambda slice_: slice_.phase is not SlicePhase.READY)[: len(gaps)]:
         job.spares.remove(spare)
         _fill(state, job, gaps, gaps[0], spare)
 
@@ -62,7 +62,7 @@ def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
         domain = state.fleet.domains[slice_.domain]
         if (
             domain.info.carve is not Carve.ANY
-            or slice_.pods is SlicePhase.NONE
+            or slice_.phase is SlicePhase.NONE
             or not job.spec.restarts_in_place
         ):
             continue
@@ -78,18 +78,18 @@ def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
 
 def take_free(state: State, job: Job, gaps: list[int]) -> None:
     _let_go(state, job, gaps)
-    for soon in (False, True):
-        group, blocks = allocation.whereabouts(state, job)
-        offers = state.market.offers(job.request, soon)
-        if count := min(len(gaps), offers.room(group)):
-            for slice_ in allocation.take(state, job, state.policy.place(offers, count, group, blocks)):
+    for include_releasing in (False, True):
+        group, blocks = allocation.topology_affinity(state, job)
+        fits = state.indexes.get(job.request, include_releasing)
+        if count := min(len(gaps), fits.available(group)):
+            for slice_ in allocation.take(state, job, state.policy.place(fits, count, group, blocks)):
                 _fill(state, job, gaps, gaps[0], slice_)
 
 
 def evict_others(state: State, job: Job, gaps: list[int]) -> None:
     """For every gap if it can; else for as many as the job cannot do without."""
     _let_go(state, job, gaps)
-    group, _ = allocation.whereabouts(state, job)
+    group, _ = allocation.topology_affinity(state, job)
     vital = job.spec.fewest_slices - (len(job.slices) - len(gaps))
     counts = [len(gaps)] + [vital] * (0 < vital < len(gaps))
     if any(eviction.make_room(state, job, count, group) for count in counts):

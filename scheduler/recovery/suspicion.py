@@ -11,10 +11,10 @@ from enum import Enum, auto
 
 from sliceway import backoff
 from sliceway.scheduler.lifecycle import attempts
-from sliceway.scheduler.model.doubts import Incident
-from sliceway.scheduler.model.job import STEADY_SECONDS, Job
 from sliceway.scheduler.model.slices import Slice, SlicePhase
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.failures import Incident
+from sliceway.scheduler.model.training.job import STEADY_SECONDS, Job
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology.host import Health
@@ -57,7 +57,7 @@ def accuse(state: State, job: Job, host: str) -> None:
         return
     state.fleet.put_aside(host, SUSPECT)
     seconds = state.settings.suspicion
-    if state.market.offers(job.request, soon=True).potential() < job.spec.fewest_slices:
+    if state.indexes.get(job.request, include_releasing=True).capacity() < job.spec.fewest_slices:
         # Only another try on this host can show who is at fault.
         if _is_at_fault(job, on_hosts=True):
             state.fleet.take_back(host, SUSPECT)
@@ -66,7 +66,7 @@ def accuse(state: State, job: Job, host: str) -> None:
     state.suspects[host] = job.id
     state.timers.set(Timer.SUSPICION, host, state.now + seconds)
     for slice_ in state.fleet.slices_on(host):
-        if slice_.pods is SlicePhase.NONE:
+        if slice_.phase is SlicePhase.NONE:
             attempts.give_up(state, state.jobs[slice_.job], slice_)
 
 
@@ -122,6 +122,6 @@ def _forget_old_incidents(state: State, job: Job) -> None:
 def _may_set_aside(state: State, job: Job) -> bool:
     """One job may set aside a tenth of its family's hosts, or two, and all jobs together half."""
     fleet = state.fleet
-    hosts = sum(len(domain.hosts) for domain in fleet.pool(job.family).domains.values())
+    hosts = sum(len(domain.hosts) for domain in fleet.family(job.family).domains.values())
     accusers = [by for host, by in state.suspects.items() if fleet.hosts[host].domain.family == job.family]
     return len(accusers) < max(1, hosts // 2) and accusers.count(job.id) < max(2, hosts // 10)

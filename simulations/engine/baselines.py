@@ -17,18 +17,18 @@ from sliceway.scheduler.recovery import strategies
 
 
 def best_fit(
-    offers: FitIndex, count: int, group: GroupKey | None, near: Collection[str]
+    fits: FitIndex, count: int, group: GroupKey | None, near: Collection[str]
 ) -> list[select.Site]:
     """Kueue's topology-aware BestFit, with the block as the preferred level."""
-    fitting = (key for key, each in offers.groups.items() if each.room >= count)
-    blocks = offers.groups[group or min(fitting, key=lambda key: (offers.groups[key].room, key))].blocks
-    chosen = fill({name: (block.room, 0) for name, block in blocks.items()}, count)
+    fitting = (key for key, each in fits.groups.items() if each.available >= count)
+    blocks = fits.groups[group or min(fitting, key=lambda key: (fits.groups[key].available, key))].blocks
+    chosen = fill({name: (block.available, 0) for name, block in blocks.items()}, count)
     domains = {
-        name: (offers.by_domain[name].room, free_chips)
+        name: (fits.by_domain[name].available, free_chips)
         for block in chosen
         for _, free_chips, name in blocks[block].ranked
     }
-    return select.sites(offers, fill(domains, count))
+    return select.sites(fits, fill(domains, count))
 
 
 def fill(places: Mapping[str, tuple[int, int]], count: int) -> dict[str, int]:
@@ -60,7 +60,7 @@ def by_priority_then_recency(search: Search) -> list[Candidate] | None:
 
     if not search.add_until_satisfied(sorted(search.candidates, key=order)):
         return None
-    return search.spare_the_needless(reversed(search.chosen))
+    return search.reprieve(reversed(search.chosen))
 
 
 KUEUE = Policy(
@@ -68,7 +68,7 @@ KUEUE = Policy(
     choose_victims=by_priority_then_recency,
     reserve=lambda state, job, ahead: None,
     # Kueue evicts and readmits a job whose slice it cannot mend. Replacing the slice is no slower.
-    ladder=(strategies.recreate_pods, strategies.swap_hosts, strategies.take_free, strategies.evict_others),
+    recovery_order=(strategies.recreate_pods, strategies.swap_hosts, strategies.take_free, strategies.evict_others),
 )
 
 

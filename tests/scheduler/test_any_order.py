@@ -8,7 +8,7 @@ import pytest
 from sliceway.scheduler import FolderTrouble, MemorySpec, MemoryStep, QueueSpec
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.model.stages import Stage
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.topology.host import Health
 from tests.support.core import Bench, fleet
 

@@ -86,7 +86,7 @@ class Bench:
         old, self.core = self.core, Scheduler(self.settings)
         for event in (
             *map(ev.HostChanged, old.state.fleet.hosts.values()),
-            *map(ev.QueueChanged, old.state.accounts.queues.values()),
+            *map(ev.QueueChanged, old.state.quotas.queues.values()),
         ):
             self.core.handle(event, self.now)
         texts = {name: record.encode(job, 1) for name, job in old.jobs.items()} | (records or {})

@@ -5,7 +5,7 @@ import pytest
 from sliceway.scheduler import Activity, Cause, FolderTrouble, MemorySpec, MemoryStep, Straggler
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.lifecycle.checkpoints import daly
+from sliceway.scheduler.lifecycle.intervals import daly
 from tests.support.core import Bench, fleet
 
 HOST = "v5e-4"

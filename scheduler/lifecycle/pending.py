@@ -3,17 +3,17 @@
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import Compile
 from sliceway.scheduler.lifecycle import allocation, folders, memory
-from sliceway.scheduler.model.job import FailureReason, Job
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.reasons import Reason
-from sliceway.scheduler.model.stages import Stage, Transition
+from sliceway.scheduler.model.training.job import FailureReason, Job
+from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.stages import Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
 
 def wait(state: State, job: Job) -> None:
     """Put a queued or compiling job where it now belongs."""
-    state.line.leave(job)
+    state.pending.leave(job)
     state.to_admit[job.family] = None
     state.changed[job.id] = None
     if not job.hold:
@@ -22,8 +22,8 @@ def wait(state: State, job: Job) -> None:
     if compiling != (job.stage is Stage.COMPILING):
         state.move(job, Transition.COMPILE if compiling else Transition.COMPILED)
     job.ledger.switch(Activity.COMPILING if compiling else Activity.QUEUED, state.now)
-    if not compiling and not job.hold and state.accounts.refusal(job, job.queue) is None:
-        state.line.join(job)
+    if not compiling and not job.hold and state.quotas.refusal(job, job.queue) is None:
+        state.pending.join(job)
 
 
 def compile_next(state: State, job: Job) -> None:

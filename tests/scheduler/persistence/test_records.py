@@ -2,7 +2,7 @@
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.model.job import Cause
+from sliceway.scheduler.model.training.job import Cause
 from sliceway.scheduler.persistence import record
 from tests.support.core import Bench, fleet
 
@@ -75,7 +75,7 @@ def test_job_that_was_evicted_while_it_waited_for_a_replacement_is_taken_over():
     bench.ignored = {act.Stop, act.Release}
     bench.tell(*(ev.SliceLost("low", slice_.id, "a pod was deleted") for slice_ in low.slices))
     bench.submit("high", "v5e-16", priority=1)
-    assert [(slice_.pods, slice_.booked) for slice_ in low.slices] == [("none", False)] * 2
+    assert [(slice_.phase, slice_.booked) for slice_ in low.slices] == [("none", False)] * 2
 
     bench.ignored = set()
     bench.change_leader()

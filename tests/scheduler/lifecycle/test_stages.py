@@ -8,9 +8,9 @@ import pytest
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler import invariants
-from sliceway.scheduler.lifecycle.checkpoints import daly
-from sliceway.scheduler.model import stages
-from sliceway.scheduler.model.ledger import Activity
+from sliceway.scheduler.lifecycle.intervals import daly
+from sliceway.scheduler.model.training import stages
+from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.persistence import record
 from tests.support.core import Bench, fleet
 
@@ -18,7 +18,7 @@ POOL = "v5e-16"
 
 
 def test_the_documented_diagram_is_the_table():
-    readme = Path(__file__).parents[2] / "scheduler/README.md"
+    readme = Path(__file__).parents[3] / "scheduler/README.md"
     assert f"```mermaid\n{stages.diagram()}\n```" in readme.read_text()
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.model.job import Cause
-from sliceway.scheduler.model.ledger import Activity
 from sliceway.scheduler.model.spec import ExitRule, FailureAction
+from sliceway.scheduler.model.training.job import Cause
+from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.topology.host import Health
 from tests.support.core import Bench, fleet
 

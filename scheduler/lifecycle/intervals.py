@@ -3,8 +3,8 @@
 import math
 
 from sliceway.scheduler.lifecycle import memory
-from sliceway.scheduler.model.job import Job
 from sliceway.scheduler.model.spec import Settings
+from sliceway.scheduler.model.training.job import Job
 
 DAY = 86400
 SHORTEST_INTERVAL = 30  # for storage

@@ -3,14 +3,19 @@
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
-from sliceway.scheduler.model import stages
-from sliceway.scheduler.model.doubts import Doubts
-from sliceway.scheduler.model.ledger import Ledger
 from sliceway.scheduler.model.reasons import Reason
-from sliceway.scheduler.model.resume import FolderWait, MemoryCheckpoints, ResumePoint, ResumeSource
 from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.spec import JobSpec
-from sliceway.scheduler.model.stages import Phase, Stage
+from sliceway.scheduler.model.training import stages
+from sliceway.scheduler.model.training.checkpoints import (
+    FolderWait,
+    MemoryCheckpoints,
+    ResumePoint,
+    ResumeSource,
+)
+from sliceway.scheduler.model.training.failures import Doubts
+from sliceway.scheduler.model.training.ledger import Ledger
+from sliceway.scheduler.model.training.stages import Phase, Stage
 from sliceway.scheduler.placement.index import Request
 
 KEPT_ATTEMPTS = 10

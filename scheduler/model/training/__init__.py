@@ -1,0 +1,1 @@
+"""The state of a training job, which is one kind of workload."""
