@@ -5,10 +5,9 @@ import sys
 import time
 from collections.abc import Callable
 
-from sliceway.scheduler.actions import Evict
-from sliceway.scheduler.core import Scheduler
+from sliceway.scheduler import JobSpec, Scheduler
+from sliceway.scheduler.actions import Evict, Launch
 from sliceway.scheduler.events import HostChanged, SliceReady, Submitted
-from sliceway.scheduler.model.spec import JobSpec
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.synthetic import synthetic_hosts
 
@@ -29,7 +28,9 @@ def admit(scheduler: Scheduler, accelerator: str, slices: int, now: float) -> tu
     began = time.process_time()
     actions = scheduler.handle(Submitted("timed", spec), now) + scheduler.decide(now)
     seconds = time.process_time() - began
-    assert len(scheduler.jobs["timed"].slices) == slices
+    timed = scheduler.job("timed", now)
+    assert timed is not None
+    assert len(timed.slices) == slices
     return seconds, sum(isinstance(action, Evict) for action in actions)
 
 
@@ -44,8 +45,9 @@ def evicting(slices: int, fewest_victims: int) -> float:
         name, now = f"low{index}", float(index)
         spec = JobSpec(name, BUILTIN.shape("h100-8"), slices=2 if index % 7 == 0 else 3)
         scheduler.handle(Submitted(name, spec), now)
-        scheduler.decide(now)
-        for slice_ in scheduler.jobs[name].slices:
+        (launch,) = scheduler.decide(now)
+        assert isinstance(launch, Launch)
+        for slice_ in launch.slices:
             scheduler.handle(SliceReady(name, slice_.id), now)
         scheduler.decide(now)
     seconds, evictions = admit(scheduler, "h100-8", slices, now=1000)

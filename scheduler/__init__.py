@@ -8,6 +8,7 @@ from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.invariants import InvariantError
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
 from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
+from sliceway.scheduler.model.request import GroupKey
 from sliceway.scheduler.model.resource_quota import QuotaUsage, ResourceQuota, Scope
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
 from sliceway.scheduler.model.spec import (
@@ -18,22 +19,21 @@ from sliceway.scheduler.model.spec import (
     QueueSpec,
     Settings,
 )
+from sliceway.scheduler.model.training.attempts import FAULTS, Attempt, Cause
 from sliceway.scheduler.model.training.checkpoints import FolderTrouble, MemoryStep, ResumeSource
-from sliceway.scheduler.model.training.job import FAULTS, Attempt, Cause, Failure, Straggler
+from sliceway.scheduler.model.training.failures import Failure
 from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.program import Straggler
 from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
 from sliceway.scheduler.persistence.record import RecordView, UnreadableRecord, view_record
 from sliceway.scheduler.persistence.record import decode as decode_record
 from sliceway.scheduler.persistence.schema import Record
-from sliceway.scheduler.placement.index import FitIndex, GroupKey, slices_that_fit
+from sliceway.scheduler.placement.index import FitIndex, slices_that_fit
 from sliceway.scheduler.placement.select import Site, place, sites
-from sliceway.scheduler.policy import Policy
+from sliceway.scheduler.policy import Policy, RecoveryStrategy
 from sliceway.scheduler.preemption.victims import Candidate, Search
 from sliceway.scheduler.queues.quota import borrowed_chips, priority_to_preempt, quota_to_reclaim
-from sliceway.scheduler.recovery import strategies as recovery_strategies
 from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView
-
-TakeoverError = JobError
 
 __all__ = [
     "DEFAULT_QUEUE",
@@ -68,6 +68,7 @@ __all__ = [
     "Reason",
     "Record",
     "RecordView",
+    "RecoveryStrategy",
     "ResourceQuota",
     "ResumeSource",
     "Scheduler",
@@ -79,7 +80,6 @@ __all__ = [
     "SliceView",
     "Stage",
     "Straggler",
-    "TakeoverError",
     "UnreadableRecord",
     "WarningReason",
     "actions",
@@ -91,7 +91,6 @@ __all__ = [
     "priority_to_preempt",
     "queue_spec",
     "quota_to_reclaim",
-    "recovery_strategies",
     "sites",
     "slices_that_fit",
     "view_record",

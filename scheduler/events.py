@@ -10,8 +10,8 @@ from sliceway.scheduler.model.resource_quota import ResourceQuota
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
 from sliceway.scheduler.model.training.checkpoints import FolderTrouble as FolderTrouble
 from sliceway.scheduler.model.training.checkpoints import MemoryStep as MemoryStep
-from sliceway.scheduler.model.training.job import Straggler as Straggler
 from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.program import Straggler as Straggler
 from sliceway.topology.host import Host
 
 

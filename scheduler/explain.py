@@ -3,13 +3,17 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 
+from sliceway.scheduler.admission import backfill
 from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Stage
+from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import Domain
-from sliceway.scheduler.placement.index import Request, count_slices
+from sliceway.scheduler.placement.index import count_slices
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving
@@ -20,6 +24,8 @@ NAMED_JOBS = 10
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
+    """What `status.reason`, `status.message`, `status.blockedBy` and `status.expectedStart` say."""
+
     reason: Reason
     message: str
     blocked_by: tuple[str, ...] = ()  # as namespace/name
@@ -37,9 +43,9 @@ def explain(state: State, job: Job) -> Explanation:
             )
         case Stage.LAUNCHING:
             return _launching(state, job, size)
-        case Stage.RUNNING if job.silent:
+        case Stage.RUNNING if job.pods.silent:
             return Explanation(
-                Reason.AGENTS_SILENT, f"running on {size}; {len(job.silent)} of its agents are silent"
+                Reason.AGENTS_SILENT, f"running on {size}; {len(job.pods.silent)} of its agents are silent"
             )
         case Stage.RUNNING if job.missing_slices:
             return Explanation(
@@ -66,33 +72,37 @@ def _slices(job: Job, count: int) -> str:
 
 
 def _stragglers(job: Job) -> str:
-    if not job.stragglers:
+    if not job.progress.stragglers:
         return ""
-    worst = job.stragglers[0]
-    others = f", and {len(job.stragglers) - 1} more are slow too" if len(job.stragglers) > 1 else ""
+    worst = job.progress.stragglers[0]
+    others = (
+        f", and {len(job.progress.stragglers) - 1} more are slow too"
+        if len(job.progress.stragglers) > 1
+        else ""
+    )
     return f"; {worst.host} (rank {worst.rank}) takes {worst.ratio:.1f} times as long as its peers{others}"
 
 
 def _launching(state: State, job: Job, size: str) -> Explanation:
-    after = f", after: {job.current.message}" if job.recovering and job.attempts else ""
+    after = f", after: {job.current.message}" if job.attempts.recovering and job.attempts.recent else ""
     if (until := state.timers.get(Timer.BACKOFF, job.id)) is not None:
-        why = f"backing off after {job.crashes_in_a_row} failures in a row"
+        why = f"backing off after {job.failures.in_a_row} failures in a row"
         return Explanation(Reason.BACKING_OFF, why + after, expected_start=until)
-    if writer := job.folder_wait.writer:
+    if writer := job.checkpoints.wait.writer:
         why = f"waiting for {writer} to stop, because it may still be saving to the same checkpoint folder"
         return Explanation(Reason.CHECKPOINT_FOLDER_IN_USE, why, (writer,))
-    if job.folder_wait.problem and all(slice_.phase is SlicePhase.READY for slice_ in job.slices):
+    if job.checkpoints.wait.problem and all(slice_.phase is SlicePhase.READY for slice_ in job.slices):
         return Explanation(
-            Reason.CHECKPOINTS_UNAVAILABLE, f"waiting, and using no restarts: {job.folder_wait.problem}"
+            Reason.CHECKPOINTS_UNAVAILABLE, f"waiting, and using no restarts: {job.checkpoints.wait.problem}"
         )
     claimed = [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.NONE]
     if claimed:
         leaving = (p for slice_ in claimed for p in state.fleet.domains[slice_.domain].slices if not p.booked)
-        others = _titles(state, {slice_.job: None for slice_ in leaving} or {job.id: None})
+        others = _titles(state, {slice_.owner: None for slice_ in leaving} or {job.id: None})
         return Explanation(
             Reason.AWAITING_CHIPS, f"waiting for the pods of {', '.join(others)} to end{after}", others
         )
-    delay = f"; {job.start_delay}" if job.start_delay else ""
+    delay = f"; {job.pods.start_delay}" if job.pods.start_delay else ""
     return Explanation(Reason.STARTING, f"starting {size}{after}{delay}")
 
 
@@ -101,15 +111,17 @@ def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
 
 
 def _waiting(state: State, job: Job) -> Explanation:
+    """The first thing that keeps a queued job from starting, most lasting first."""
     if job.hold:
         return Explanation(Reason.HELD, job.hold)
     if refusal := state.quotas.refusal(job, job.queue):
         return Explanation(Reason.QUEUE_UNAVAILABLE, refusal)
-    usage, count = state.quotas.of(job), job.spec.fewest_slices
+    usage = state.quotas.of(job)
+    count = job.spec.fewest_slices
     chips = count * job.spec.shape.chips
     needs = f"needs {_slices(job, count)}" + (f" within one {job.spec.within}" if job.spec.within else "")
     limit = f"queue {usage.queue} has a limit of {usage.limit} {job.family} chips"
-    if chips > usage.limit:
+    if not usage.could_ever_hold(chips):
         return Explanation(Reason.OVER_LIMIT, f"{needs} ({chips} chips), but {limit}")
     allowed = state.resource_quotas.room(job.spec.namespace, job.spec.quota_usage)
     if allowed and allowed.slices < count:
@@ -118,9 +130,11 @@ def _waiting(state: State, job: Job) -> Explanation:
     if fits.capacity() < count:
         return Explanation(Reason.DOES_NOT_FIT, f"{needs}; {_shortfall(state, job)[0]}")
     reservations = state.reservations.get(job.family, [])
-    start = next((each.start(state) for each in reservations if each.job is job), math.inf)
+    start = next(
+        (backfill.expected_start(state, each) for each in reservations if each.workload is job), math.inf
+    )
     expected = start if start < math.inf else None
-    if usage.used + chips > usage.limit:
+    if usage.over_limit(chips):
         holders = _titles(state, {other.id: None for other in usage.holders})
         return Explanation(
             Reason.AT_LIMIT, f"{needs} ({chips} chips); {limit} and uses {usage.used}", holders, expected
@@ -133,31 +147,26 @@ def _waiting(state: State, job: Job) -> Explanation:
     return Explanation(Reason.NO_ROOM, f"{needs}; {shortfall}", holders, expected)
 
 
-def _reserved_for(state: State, job: Job) -> Job | None:
-    """The first job whose reservation applies to this one, and covers free chips that this one could use."""
-    usage = state.quotas.of(job)
-    within_quota = usage.used + job.spec.fewest_slices * job.spec.shape.chips <= usage.quota
+def _reserved_for(state: State, job: Job) -> Workload | None:
+    """The first workload whose reservation binds this job, and covers free chips that the job could use."""
+    ahead = list(takewhile(lambda each: each.workload is not job, state.reservations.get(job.family, [])))
+    binding, _ = backfill.sort_out(state, job, ahead)
 
     def free_slices(*excluding: Request) -> int:
         return sum(
             group.available for group in state.indexes.get(job.request, True, excluding).groups.values()
         )
 
-    for each in state.reservations.get(job.family, []):
-        if each.job is job:
-            break
-        applies = each.concerns(job, within_quota) and not each.lets_pass(state, job)
-        if applies and free_slices(each.job.request) < free_slices():
-            return each.job
+    for each in binding:
+        if free_slices(each.workload.request) < free_slices():
+            return each.workload
     return None
 
 
 def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
-    """The words, and the jobs in the way. They take a walk over the fleet, which alike jobs share."""
-    version, key = (
-        state.fleet.family(job.family).version,
-        (job.request, job.queue, job.spec.priority, job.spec.preempts),
-    )
+    """The survey's message, and the jobs in the way. It is cached, because it takes a pass over the fleet."""
+    version = state.fleet.family(job.family).version
+    key = (job.request, job.queue, job.spec.priority, job.spec.preempts)
     known_at, known = state.shortfalls.get(job.family, (-1, {}))
     if known_at != version:
         known = {}
@@ -165,7 +174,7 @@ def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
     if key not in known:
         fits = state.indexes.get(job.request, include_releasing=True)
         domains = (fits.cache.domains[name] for name in fits.by_domain)
-        holders = {slice_.job: None for domain in domains for slice_ in domain.slices if slice_.booked}
+        holders = {slice_.owner: None for domain in domains for slice_ in domain.slices if slice_.booked}
         known[key] = (_survey(state, job), _titles(state, holders))
     return known[key]
 
@@ -173,7 +182,10 @@ def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
 def _survey(state: State, job: Job) -> str:
     """How many slices are free, and what keeps each of the others from the job."""
     fits = state.indexes.get(job.request, include_releasing=True)
-    tally, examples, free, scattered = Counter[str](), dict[str, str](), 0, 0
+    tally = Counter[str]()
+    examples = dict[str, str]()
+    free = 0
+    scattered = 0
     for domain in sorted(fits.cache.domains.values(), key=lambda each: each.name):
         layout = carving.layout(domain.info, domain.ranked, job.spec.shape)
         installed = count_slices(layout, dict.fromkeys(domain.hosts, domain.info.chips_per_host))
@@ -227,7 +239,7 @@ def _obstacle(state: State, job: Job, domain: Domain) -> tuple[str, str]:
 
 
 def _holder(state: State, job: Job, domain: Domain) -> str:
-    others = [state.jobs[slice_.job] for slice_ in domain.slices if slice_.booked]
+    others = [state.jobs[slice_.owner] for slice_ in domain.slices if slice_.booked]
     if any(other.queue != job.queue for other in others):
         return "in use by other queues"
     highest = max((other.spec.priority for other in others), default=job.spec.priority)

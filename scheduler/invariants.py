@@ -1,8 +1,7 @@
-"""What must hold after every decision, worked out afresh from the jobs rather than from the books."""
+"""What must hold after every decision, worked out afresh from the jobs and not from the indexes."""
 
 import math
 from collections import Counter
-from typing import Protocol
 
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase
@@ -16,18 +15,10 @@ from sliceway.topology.host import Health
 
 
 class InvariantError(AssertionError):
-    pass
+    """The core's state is inconsistent, which is a bug."""
 
 
-class _HasState(Protocol):
-    state: State
-
-
-def check(scheduler: _HasState, now: float) -> None:
-    check_state(scheduler.state, now)
-
-
-def check_state(state: State, now: float) -> None:
+def check(state: State, now: float) -> None:
     live = [job for job in state.jobs.values() if job.owned or not job.finished or job.finished_at == now]
     _check_owners(state, live)
     _check_suspects(state)
@@ -37,7 +28,8 @@ def check_state(state: State, now: float) -> None:
         _check_gang(state, job)
         _check_deadline(state, job)
         end = now if job.finished_at is None else job.finished_at
-        total, wall = sum(job.ledger.totals(now).values()), end - job.submitted_at
+        total = sum(job.ledger.totals(now).values())
+        wall = end - job.submitted_at
         _require(
             math.isclose(total, wall, abs_tol=1e-3), f"{job.title}: its ledger has {total} s of {wall} s"
         )
@@ -49,7 +41,9 @@ def _require(holds: object, otherwise: str) -> None:
 
 
 def _check_owners(state: State, jobs: list[Job]) -> None:
-    booked, occupied, used = Counter[str](), Counter[str](), Counter[tuple[str, str]]()
+    booked = Counter[str]()
+    occupied = Counter[str]()
+    used = Counter[tuple[str, str]]()
     for job in jobs:
         for slice_ in job.owned.values():
             chips = dict.fromkeys(slice_.hosts, slice_.chips_per_host)
@@ -90,7 +84,8 @@ def _check_gang(state: State, job: Job) -> None:
 
 
 def _is_legal(state: State, job: Job, slice_: Slice) -> bool:
-    domain, hosts = state.fleet.domains[slice_.domain], set(slice_.hosts)
+    domain = state.fleet.domains[slice_.domain]
+    hosts = set(slice_.hosts)
     if any(host not in domain.hosts or domain.hosts[host].health is Health.FAILED for host in hosts):
         return False
     layout = carving.layout(domain.info, domain.ranked, job.spec.shape)
@@ -107,7 +102,7 @@ _DEADLINES = {
 
 
 def _check_deadline(state: State, job: Job) -> None:
-    if job.stage is Stage.LAUNCHING and job.folder_wait.writer:
+    if job.stage is Stage.LAUNCHING and job.checkpoints.wait.writer:
         _require(job in state.folders.waiting, f"{job.title} waits for a folder, and nothing will wake it")
     elif job.stage is Stage.LAUNCHING and job.held_since is None:
         # It waits for other pods to go, and their jobs have the deadlines.
@@ -123,7 +118,7 @@ def _check_suspects(state: State) -> None:
     """Containment: a healthy host is set aside only for a while, and not for a job that came to nothing."""
     for host, reasons in state.fleet.set_aside.items():
         if SUSPECT in reasons:
-            accuser = state.jobs.get(state.suspects.get(host, ""))
+            accuser = state.jobs.get(state.host_records.suspects.get(host, ""))
             stands = accuser and accuser.stage not in (Stage.FAILED, Stage.CANCELLED)
             _require(stands, f"{host} is under suspicion on the word of no live job")
             _require(
@@ -132,9 +127,9 @@ def _check_suspects(state: State) -> None:
 
 
 def _check_no_silent_step_back(job: Job) -> None:
-    if len(job.attempts) < 2 or job.attempts[-2].saved_step is None:
+    if len(job.attempts.recent) < 2 or job.attempts.recent[-2].saved_step is None:
         return
-    saved = job.attempts[-2].saved_step
+    saved = job.attempts.recent[-2].saved_step
     resumed = job.current.resume_step
     _require(
         (resumed is not None and resumed >= saved) or WarningReason.STEP_BACK in job.warnings,

@@ -2,19 +2,31 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from sliceway.scheduler.admission import backfill
+from sliceway.scheduler.model.request import GroupKey
 from sliceway.scheduler.placement import select
-from sliceway.scheduler.placement.index import FitIndex, GroupKey
+from sliceway.scheduler.placement.index import FitIndex
 from sliceway.scheduler.preemption import victims
-from sliceway.scheduler.recovery import strategies
+
+
+class RecoveryStrategy(Enum):
+    """The ways to make up for a lost slice, cheapest first. `recovery/strategies.py` has each."""
+
+    RECREATE_PODS = auto()
+    USE_SPARES = auto()
+    SWAP_HOSTS = auto()
+    TAKE_FREE = auto()
+    EVICT_OTHERS = auto()
+    SHRINK = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """The defaults are Sliceway's own."""
+
     place: Callable[[FitIndex, int, GroupKey | None, Collection[str]], list[select.Site]] = select.place
-    choose_victims: Callable[[victims.Search], list[victims.Candidate] | None] = victims.cheapest
-    # What a job that cannot start holds against those behind it.
-    reserve: backfill.Reserve = backfill.reserve
-    # Tried in order after a gang loses slices; a job that is still short after the last is requeued.
-    recovery_order: tuple[strategies.RecoveryStrategy, ...] = strategies.RECOVERY_ORDER
+    choose_victims: victims.ChooseVictims = victims.cheapest
+    reserves: bool = True  # whether a workload that cannot start holds hosts against those behind it
+    # These are tried in order after a gang loses slices. A job that is still short is requeued.
+    recovery_order: tuple[RecoveryStrategy, ...] = tuple(RecoveryStrategy)

@@ -10,8 +10,11 @@ from sliceway.scheduler.lifecycle import intervals
 from sliceway.scheduler.model.reasons import JobWarning
 from sliceway.scheduler.model.slices import SliceView, views_of
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
-from sliceway.scheduler.model.training.job import Attempt, Failure, Job, Straggler
+from sliceway.scheduler.model.training.attempts import Attempt
+from sliceway.scheduler.model.training.failures import Failure
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.program import Straggler
 from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
 from sliceway.scheduler.state import State
 from sliceway.topology.host import Health
@@ -95,11 +98,11 @@ def job_summary(job: Job, now: float) -> JobSummary:
         stage=job.stage,
         phase=job.phase,
         attempt=job.attempt,
-        progressed=bool(job.attempts) and job.current.progressed,
+        progressed=bool(job.attempts.recent) and job.current.progressed,
         submitted_at=job.submitted_at,
         started_at=job.started_at,
         finished_at=job.finished_at,
-        restarts=job.restarts,
+        restarts=job.attempts.restarts,
         preemptions=job.preemptions,
         goodput=job.goodput(now),
         kept_work=job.ledger.kept_work(now),
@@ -156,7 +159,7 @@ def fleet_view(state: State) -> FleetView:
             unavailable = max(0, host.domain.chips_per_host - held - free - foreign)
             so_far = chips.get(family, ChipCounts())
             chips[family] = ChipCounts(*map(add, so_far, (held, free, foreign, unavailable)))
-    return FleetView(chips, tuple(state.quarantined))
+    return FleetView(chips, tuple(state.host_records.quarantined))
 
 
 def job_view(state: State, job: Job) -> JobView:
@@ -175,17 +178,17 @@ def job_view(state: State, job: Job) -> JobView:
         slices=views_of(job.slices),
         spares=views_of(job.spares),
         leaving=views_of(job.leaving),
-        compiling=job.compiling,
+        compiling=job.compilation.size,
         attempt=job.attempt,
-        attempts=tuple(replace(attempt) for attempt in job.attempts),
-        restarts=job.restarts,
-        counted_restarts=job.counted_restarts,
+        attempts=tuple(replace(attempt) for attempt in job.attempts.recent),
+        restarts=job.attempts.restarts,
+        counted_restarts=job.failures.counted_restarts,
         preemptions=job.preemptions,
-        first_failure=job.first_failure,
-        last_failure=job.last_failure,
-        step=job.step,
-        checkpoint_step=job.checkpoint_step if job.checkpoints_known else None,
-        unrestorable=job.unrestorable,
+        first_failure=job.failures.first,
+        last_failure=job.failures.last,
+        step=job.progress.step,
+        checkpoint_step=job.checkpoints.step if job.checkpoints.known else None,
+        unrestorable=job.checkpoints.unrestorable,
         goodput=job.goodput(now) if job.shows_goodput else None,
         seconds=job.ledger.totals(now),
         time_left=job.time_left(now),
@@ -193,5 +196,5 @@ def job_view(state: State, job: Job) -> JobView:
         save_interval=intervals.interval(job, state.settings, now),
         memory_interval=intervals.memory_interval(job, state.settings, now),
         memory_step=job.memory.step,
-        stragglers=job.stragglers,
+        stragglers=job.progress.stragglers,
     )

@@ -1,90 +1,111 @@
-"""What a blocked job holds against those behind it.
+"""Reservations and backfill.
 
-It reserves every host that it could use. Another job may pass it on those only if its `timeLimit`
-ends before the blocked job could start.
+A workload that cannot start reserves every host that it could use. One behind it may use those hosts
+only if its `timeLimit` ends before the blocked one could start.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
-from sliceway.scheduler.model.training.job import Job
-from sliceway.scheduler.placement.index import Request
+from sliceway.scheduler.cluster import Cluster
+from sliceway.scheduler.model.request import Request
+from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.what_if import PreemptionSimulation
-from sliceway.scheduler.state import State
+from sliceway.scheduler.queues.pending import EquivalenceClass, Order, index_after
+from sliceway.scheduler.queues.reservation import Reservation
 
 
-@dataclass(slots=True, eq=False)
-class Reservation:
-    job: Job
-    borrows: bool
-    # A job that is held back by its queue's limit has no claim against other queues.
-    at_limit: bool
-    _start: tuple[tuple[int, int], float] | None = None
+def reserve(cluster: Cluster, workload: Workload, ahead: list[Reservation]) -> Reservation | None:
+    """The reservation for a workload that cannot start.
 
-    def concerns(self, other: Job, within_quota: bool) -> bool:
-        """A borrower cannot keep another queue from its quota."""
-        if other.queue == self.job.queue:
-            return True
-        return not self.at_limit and not (self.borrows and within_quota)
-
-    def start(self, state: State) -> float:
-        """When the blocked job starts at the latest, or infinity if time limits do not tell."""
-        cache = state.fleet.family(self.job.family)
-        # Jobs that pass do not move the start, so only departures and hosts make it stale.
-        version = (cache.releases, cache.hosts_version)
-        if self._start is None or self._start[0] != version:
-            self._start = (version, _earliest_start(state, self.job))
-        return self._start[1]
-
-    def lets_pass(self, state: State, other: Job) -> bool:
-        left = other.time_left(state.now)
-        return left is not None and state.now + left <= self.start(state) < math.inf
-
-
-Reserve = Callable[[State, Job, list[Reservation]], Reservation | None]
-
-
-def reserve(state: State, job: Job, ahead: list[Reservation]) -> Reservation | None:
-    """The reservation of a job that cannot start, unless those ahead already hold what it could use."""
-    usage, chips = state.quotas.of(job), job.spec.fewest_slices * job.spec.shape.chips
-    within_quota = usage.used + chips <= usage.quota
-    held = requests([each for each in ahead if each.concerns(job, within_quota)])
-    if (
-        chips > usage.limit
-        or state.indexes.get(job.request, excluding=held).capacity() < job.spec.fewest_slices
-    ):
+    It gets none if it could not start even on an empty fleet, apart from what those ahead have reserved.
+    """
+    usage = cluster.quotas.of(workload)
+    chips = workload.chips_needed
+    if not usage.could_ever_hold(chips):
         return None
-    at_limit = usage.used + chips > usage.limit
-    for earlier in state.reservations.get(job.family, ()):
-        if (earlier.job, earlier.borrows, earlier.at_limit) == (job, not within_quota, at_limit):
-            return earlier
-    return Reservation(job, not within_quota, at_limit)
+    borrows = not usage.is_within_quota(chips)
+    held = requests([each for each in ahead if each.concerns(workload, not borrows)])
+    if cluster.indexes.get(workload.request, excluding=held).capacity() < workload.spec.fewest_slices:
+        return None
+    at_limit = usage.over_limit(chips) > 0
+    for earlier in cluster.reservations.get(workload.family, ()):
+        if earlier.workload is workload and earlier.borrows == borrows and earlier.at_limit == at_limit:
+            return earlier  # its expected start may still be valid
+    return Reservation(workload, borrows, at_limit)
+
+
+def sort_out(
+    cluster: Cluster, workload: Workload, ahead: list[Reservation]
+) -> tuple[list[Reservation], list[Reservation]]:
+    """Of the reservations that apply to the workload: those that bind it, and those that it may pass."""
+    binding: list[Reservation] = []
+    passed: list[Reservation] = []
+    if ahead:
+        within_quota = cluster.quotas.is_within_quota(workload)
+        left = workload.time_left(cluster.now)
+        for each in ahead:
+            if each.concerns(workload, within_quota):
+                ends_in_time = (
+                    left is not None and cluster.now + left <= expected_start(cluster, each) < math.inf
+                )
+                (passed if ends_in_time else binding).append(each)
+    return binding, passed
 
 
 def requests(reservations: list[Reservation]) -> tuple[Request, ...]:
-    return tuple({each.job.request: None for each in reservations})
+    """What these reservations are for, without repeats."""
+    return tuple({each.workload.request: None for each in reservations})
 
 
-def _earliest_start(state: State, job: Job) -> float:
-    own = state.quotas.of(job)
+def next_that_might_pass(
+    cluster: Cluster, blocked: Workload, place: Order, peers: EquivalenceClass, ahead: list[Reservation]
+) -> int | None:
+    """The position of the next of a blocked workload's peers that could do better through a shorter limit."""
+    binding, _ = sort_out(cluster, blocked, ahead)
+    starts = [start for each in binding if (start := expected_start(cluster, each)) < math.inf]
+    if not starts or (first := index_after(peers, place)) is None:
+        return None
+    if cluster.indexes.get(blocked.request, include_releasing=True).available() < blocked.spec.fewest_slices:
+        return None
+    latest = max(starts)
+    for index in range(first, len(peers)):
+        left = peers[index][1].time_left(cluster.now)
+        if left is not None and cluster.now + left <= latest:
+            return index
+    return None
+
+
+def expected_start(cluster: Cluster, reservation: Reservation) -> float:
+    """When the blocked workload starts at the latest, or infinity if time limits do not tell."""
+    family = cluster.fleet.family(reservation.workload.family)
+    # Workloads that pass it do not move its start, so only departures and changes to hosts make that stale.
+    version = (family.releases, family.hosts_version)
+    if reservation.cached_start is None or reservation.cached_start[0] != version:
+        reservation.cached_start = (version, _earliest_start(cluster, reservation.workload))
+    return reservation.cached_start[1]
+
+
+def _earliest_start(cluster: Cluster, blocked: Workload) -> float:
+    """Remove the running workloads in the order in which they must end, until the blocked one fits."""
+    now = cluster.now
+    own = cluster.quotas.of(blocked)
     endings = []
-    for usage in state.quotas.in_family(job.family).values():
+    for usage in cluster.quotas.in_family(blocked.family).values():
         for other in usage.holders:
-            if usage is own and other.spec.priority < job.spec.priority and job.spec.preempts:
-                endings.append((state.now, other))
-            elif job.id in other.promises:
-                limit = min(other.promises[job.id], other.spec.time_limit or math.inf)
-                endings.append((state.now + (limit - other.time_held(state.now)), other))
+            if usage is own and other.spec.priority < blocked.spec.priority and blocked.spec.preempts:
+                endings.append((now, other))
+            elif blocked.id in other.promises:
+                limit = min(other.promises[blocked.id], other.spec.time_limit or math.inf)
+                endings.append((now + (limit - other.time_held(now)), other))
             elif other.spec.time_limit is not None:
-                endings.append((state.now + (other.time_left(state.now) or 0), other))
+                endings.append((now + (other.time_left(now) or 0), other))
     if not endings:
         return math.inf
-    simulation = PreemptionSimulation(state.indexes.get(job.request, include_releasing=True))
-    over_limit = own.used + job.spec.fewest_slices * job.spec.shape.chips - own.limit
+    simulation = PreemptionSimulation(cluster.indexes.get(blocked.request, include_releasing=True))
+    over_limit = own.over_limit(blocked.spec.fewest_slices * blocked.spec.shape.chips)
     for when, other in sorted(endings, key=lambda ending: (ending[0], ending[1].arrival)):
         simulation.change([slice_ for slice_ in other.slices + other.spares if slice_.booked], 1)
         over_limit -= own.holders.get(other, 0)
-        if over_limit <= 0 and simulation.most() >= job.spec.fewest_slices:
+        if over_limit <= 0 and simulation.most() >= blocked.spec.fewest_slices:
             return when
     return math.inf

@@ -22,21 +22,18 @@ def try_all(state: State) -> None:
 
 
 def _obstacle(state: State, job: Job) -> str:
+    """Why the queue that the job names would not admit it now, or nothing."""
     name = job.spec.queue
     if refusal := state.quotas.refusal(job, name):
         return refusal
     target = state.quotas.get(name, job.family)
-    if target.used + state.quotas.of(job).holders.get(job, 0) > target.limit:
+    if target.over_limit(state.quotas.of(job).holders.get(job, 0)):
         return f"queue {name} would exceed its limit of {target.limit} {job.family} chips"
     for peers in state.pending.classes(job.family).get(name, {}).values():
         place, first = peers[0]
-        size = first.spec.fewest_slices
-        if (
-            place < order(job)
-            and not first.slices
-            and size * first.spec.shape.chips <= target.limit
-            and state.indexes.get(first.request, include_releasing=True).capacity() >= size
-        ):
+        if place > order(job) or first.slices or not target.could_ever_hold(first.chips_needed):
+            continue
+        if state.indexes.get(first.request, include_releasing=True).capacity() >= first.spec.fewest_slices:
             return f"{first.title} is ahead of it in queue {name}"
     return ""
 

@@ -1,6 +1,5 @@
 """Taking slices, giving them up, and launching their pods."""
 
-import math
 from collections.abc import Iterable
 
 from sliceway.scheduler.actions import Abandon, Launch, Release
@@ -11,11 +10,9 @@ from sliceway.scheduler.model.training.checkpoints import FolderWait
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import Stage
-from sliceway.scheduler.placement.index import GroupKey
 from sliceway.scheduler.placement.select import Site
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
-from sliceway.topology.host import BLOCK
 
 _TIMERS_WITH_CHIPS = (
     Timer.LAUNCH,
@@ -72,9 +69,9 @@ def release(state: State, job: Job, slices: list[Slice]) -> None:
     unbook(state, job, slices)
     leaving = []
     for slice_ in slices:
-        job.lost.pop(slice_, None)
-        job.doomed.pop(slice_, None)
-        if job.silent:
+        job.pods.failed.pop(slice_, None)
+        job.pods.to_replace.pop(slice_, None)
+        if job.pods.silent:
             for host in slice_.hosts:
                 clear_unreachable(state, job, host)
         if slice_.phase is SlicePhase.NONE:
@@ -87,6 +84,7 @@ def release(state: State, job: Job, slices: list[Slice]) -> None:
 
 
 def terminate(state: State, job: Job, slices: list[Slice]) -> None:
+    """Have these slices' pods ended. Their chips stay occupied until the pods have gone."""
     if not slices:
         return
     deadline = state.now + job.spec.grace + state.settings.stop_timeout
@@ -105,15 +103,21 @@ def release_spare(state: State, job: Job, spare: Slice) -> None:
 
 
 def release_all(state: State, job: Job) -> None:
-    slices, job.slices, job.spares = job.slices + job.spares, [], []
+    """Give up every slice, and reset all that only applies while the job holds chips."""
+    slices = job.slices + job.spares
+    job.slices = []
+    job.spares = []
     release(state, job, slices)
-    job.held_seconds, job.held_since = job.time_held(state.now), None
+    job.held_seconds = job.time_held(state.now)
+    job.held_since = None
     job.victims = ()
     state.pending.leave(job)
     adopt_queue(state, job)
-    job.promises.clear()
-    job.start_delay = ""
-    job.folder_wait = FolderWait()
+    if not job.first_in_line:  # which would let it pass the same jobs again
+        job.promises.clear()
+    job.scale_up_paused = False
+    job.pods.start_delay = ""
+    job.checkpoints.wait = FolderWait()
     memory.drop(job)
     state.timers.clear(job.id, *_TIMERS_WITH_CHIPS)
 
@@ -127,6 +131,7 @@ def adopt_queue(state: State, job: Job) -> None:
 
 
 def gone(state: State, job: Job, slice_: Slice) -> None:
+    """A released slice's pods have gone, so whoever has booked its chips can launch."""
     del job.leaving[slice_], job.owned[slice_.id]
     state.fleet.vacate(slice_)
     count_against_resource_quotas(state, job, fell=True)
@@ -135,7 +140,7 @@ def gone(state: State, job: Job, slice_: Slice) -> None:
     state.to_admit[job.family] = None
     for other in state.fleet.domains[slice_.domain].slices:
         if other.phase is SlicePhase.NONE:
-            state.to_launch[state.jobs[other.job]] = None
+            state.to_launch[state.jobs[other.owner]] = None
     if not job.leaving:
         state.timers.clear(job.id, Timer.RELEASE)
         if not job.spec.restarts_in_place:
@@ -151,37 +156,24 @@ def abandon_overdue(state: State, job: Job) -> None:
 
 
 def clear_unreachable(state: State, job: Job, host: str) -> None:
-    if job.silent.pop(host, None) is not None:
-        state.silent_hosts -= 1
-
-
-def wanted(state: State, job: Job) -> int:
-    """Slices that a job with a gang would take if they were free: to grow, and as spares."""
-    if job.spares_lost and state.timers.get(Timer.SPARES, job.id) is not None:
-        return 0
-    return job.missing_slices + job.spec.spare_slices - len(job.spares)
+    if job.pods.silent.pop(host, None) is not None:
+        state.host_records.silent_hosts -= 1
 
 
 def request_scale_up(state: State, job: Job) -> None:
-    if job.keeps_chips and wanted(state, job) > 0:
+    """Keep the job pending for as long as it has a gang and wants more slices."""
+    if job.keeps_chips and job.extra_slices_wanted > 0:
         state.pending.join(job)
         state.to_admit[job.family] = None
     else:
         state.pending.leave(job)
 
 
-def topology_affinity(state: State, job: Job) -> tuple[GroupKey | None, list[str]]:
-    """The group that further slices must be in, and the blocks that they had better be in."""
-    infos = [state.fleet.domains[slice_.domain].info for slice_ in job.slices + job.spares if slice_.booked]
-    blocks = sorted({dict(network).get(BLOCK, "") for network in {info.network for info in infos}})
-    return job.request.group_of(infos[0]) if infos else None, blocks
-
-
 def launch(state: State, job: Job) -> None:
     """Launch the claimed slices whose chips have come free."""
     if not job.keeps_chips:
         return
-    if job.pods_back_off and state.timers.get(Timer.BACKOFF, job.id) is not None:
+    if job.pods.back_off and state.timers.get(Timer.BACKOFF, job.id) is not None:
         return
     claimed = [slice_ for slice_ in job.slices + job.spares if slice_.phase is SlicePhase.NONE]
     if not job.spec.restarts_in_place and not _can_start_together(state, job, claimed):
@@ -195,8 +187,8 @@ def launch(state: State, job: Job) -> None:
         return
     if not job.spec.restarts_in_place:
         # Even a launch that fails uses up its number, because some of its workers may have run.
-        job.numbered = max(job.attempt, job.numbered) + 1
-    state.actions.append(Launch(job.id, views_of(launched), job.next_attempt))
+        job.attempts.pod_attempt = max(job.attempt, job.attempts.pod_attempt) + 1
+    state.actions.append(Launch(job.id, views_of(launched), job.attempts.next_number))
     state.changed[job.id] = None
     if len(launched) == len(claimed):
         job.victims = ()
@@ -210,23 +202,24 @@ def launch(state: State, job: Job) -> None:
 
 
 def _can_start_together(state: State, job: Job, claimed: list[Slice]) -> bool:
-    """Without an agent there is no barrier. Pods work at once, and answer to the same names as the last."""
+    """Whether a job with no agent may create its pods.
+
+    They start work at once and reuse the last pods' names. So all must start together, after those have gone.
+    """
     if job.stage is not Stage.LAUNCHING or job.leaving or state.timers.get(Timer.BACKOFF, job.id) is not None:
         return False
     return all(map(state.fleet.can_occupy, claimed)) and not (claimed and folders.must_wait(state, job))
 
 
 def watch_time_limit(state: State, job: Job) -> None:
+    """Set the timers for the job's time limit and for its earliest backfill promise."""
     left = job.time_left(state.now)
     if left is None or job.held_since is None:
         state.timers.clear(job.id, Timer.TIME_LIMIT)
     else:
         state.after(max(0, left), Timer.TIME_LIMIT, job)
-    # Only a limit that has been raised or dropped can outlast a promise.
-    promised = min(job.promises.values(), default=math.inf)
-    if job.held_since is not None and promised < (
-        math.inf if job.spec.time_limit is None else job.spec.time_limit
-    ):
+    if job.held_since is not None and job.outlasts_a_promise:
+        promised = min(job.promises.values())
         state.after(max(0, promised - job.time_held(state.now)), Timer.PROMISE, job)
     else:
         state.timers.clear(job.id, Timer.PROMISE)

@@ -3,63 +3,76 @@
 from sliceway import backoff
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import GiveUpStop, Save, Start, Stop
-from sliceway.scheduler.lifecycle import allocation, folders, memory, pending, resume
+from sliceway.scheduler.lifecycle import allocation, endings, folders, memory, pending, resume
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
-from sliceway.scheduler.model.training.checkpoints import ResumeSource
-from sliceway.scheduler.model.training.job import (
-    FAULTS,
-    KEPT_ATTEMPTS,
-    OWN_FAULTS,
-    Attempt,
-    Cause,
-    FailureReason,
-    Job,
-    ScanState,
-)
+from sliceway.scheduler.model.training.attempts import FAULTS, KEPT_ATTEMPTS, OWN_FAULTS, Attempt, Cause
+from sliceway.scheduler.model.training.checkpoints import Listing, ResumeSource
+from sliceway.scheduler.model.training.failures import FailureReason
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
 
+def admitted(state: State, job: Job, slices: list[Slice]) -> None:
+    job.slices = slices
+    job.checkpoints.listing = Listing.NEEDED
+    state.move(job, Transition.ADMIT)
+
+
 def start_if_ready(state: State, job: Job) -> None:
-    """The barrier: every slice is ready, any back-off is over, and the resume step is chosen."""
-    if job.stage is not Stage.LAUNCHING or job.lost or state.timers.get(Timer.BACKOFF, job.id) is not None:
+    """Start the next attempt if every slice is ready, any back-off is over and the resume step is chosen."""
+    if (
+        job.stage is not Stage.LAUNCHING
+        or job.pods.failed
+        or state.timers.get(Timer.BACKOFF, job.id) is not None
+    ):
         return
     if any(slice_.phase is not SlicePhase.READY for slice_ in job.slices):
         return
-    if job.silent and any(host in job.silent for slice_ in job.slices for host in slice_.hosts):
+    if job.pods.silent and any(host in job.pods.silent for slice_ in job.slices for host in slice_.hosts):
         return
     if job.spec.restarts_in_place and folders.must_wait(state, job):
         return
     if not resume.is_chosen(state, job):
         return
+    _start(state, job)
+
+
+def _start(state: State, job: Job) -> None:
     resume.commit(state, job)
     folders.note_workers(state, job)
     _grow(job)
     state.move(job, Transition.START)
-    job.attempt = job.next_attempt
+    job.attempts.number = job.attempts.next_number
     size = len(job.slices)
-    attempt = Attempt(job.attempt, size, state.now, job.resume.step, resume_source=job.resume.source)
-    attempt.reused_pods = any(slice_.serial < job.first_unused_slice for slice_ in job.slices)
-    job.attempts = [*job.attempts[1 - KEPT_ATTEMPTS :], attempt]
-    job.first_unused_slice = job.next_slice
-    job.start_delay = ""
-    job.spares_lost = 0 if state.timers.get(Timer.SPARES, job.id) is None else job.spares_lost
-    job.recovering = job.stopped = job.can_save = job.first_in_line = False
-    job.scan = ScanState.NEEDED
+    attempt = Attempt(
+        job.attempt, size, state.now, job.checkpoints.resume.step, resume_source=job.checkpoints.resume.source
+    )
+    attempt.reused_pods = any(slice_.serial < job.attempts.first_unused_slice for slice_ in job.slices)
+    job.attempts.recent = [*job.attempts.recent[1 - KEPT_ATTEMPTS :], attempt]
+    job.attempts.first_unused_slice = job.next_slice
+    job.pods.start_delay = ""
+    if not job.scale_up_paused:
+        job.pods.spares_lost = 0
+    job.attempts.recovering = False
+    job.attempts.stopped = False
+    job.progress.can_save = False
+    job.first_in_line = False
+    job.checkpoints.listing = Listing.NEEDED
     # Until a first step shows otherwise, a program whose progress cannot be seen is taken to be working.
-    job.ledger.switch(preparing(job) if job.shows_progress else Activity.PRODUCTIVE, state.now)
+    job.ledger.switch(preparing(job) if job.progress.visible else Activity.PRODUCTIVE, state.now)
     job.ledger.speed = size / job.spec.slices
     state.timers.clear(job.id, Timer.LAUNCH)
-    if job.shows_progress:
+    if job.progress.visible:
         state.after(job.spec.start_timeout, Timer.PROGRESS, job)
     order_start(state, job)
 
 
 def order_start(state: State, job: Job) -> None:
-    point = job.resume
+    point = job.checkpoints.resume
     precompiled = is_precompiled(job, job.current.slices)
     slices = views_of(job.slices)
     state.actions.append(
@@ -68,10 +81,11 @@ def order_start(state: State, job: Job) -> None:
 
 
 def is_precompiled(job: Job, size: int) -> bool:
-    return job.compiled_down_to is not None and size >= job.compiled_down_to
+    return job.compilation.down_to is not None and size >= job.compilation.down_to
 
 
 def preparing(job: Job) -> Activity:
+    """What the time before the current attempt's first step counts as."""
     return Activity.STARTING if job.current.resume_step is None else Activity.RESTORING
 
 
@@ -99,7 +113,7 @@ def maybe_scale_up(state: State, job: Job, just_saved: ResumeSource | None = Non
     message = f"growing to {len(job.slices) + len(coming)} slices"
     if just_saved is ResumeSource.MEMORY:
         stop_for(state, job, Cause.GROWTH, message)
-    elif job.spec.checkpoints and (just_saved or (job.can_save and not memory.is_working(job))):
+    elif job.spec.checkpoints and (just_saved or (job.progress.can_save and not memory.is_working(job))):
         stop_as_planned(state, job, Cause.GROWTH, message)
 
 
@@ -108,7 +122,7 @@ def stop_as_planned(state: State, job: Job, cause: Cause, message: str) -> None:
     if job.stage is not Stage.RUNNING:
         return
     _end_attempt(job, cause, message)
-    if job.can_save and job.spec.checkpoints and job.ledger.at_risk(state.now) > 0:
+    if job.progress.can_save and job.spec.checkpoints and job.ledger.at_risk(state.now) > 0:
         state.move(job, Transition.SAVE)
         state.timers.clear(job.id, Timer.PROGRESS)
         state.after(state.settings.save_timeout, Timer.SAVE, job)
@@ -126,6 +140,7 @@ def stop_for(state: State, job: Job, cause: Cause, message: str) -> None:
 
 
 def stop(state: State, job: Job, hurry: bool = False) -> None:
+    """Stop the workers. After a fault nothing can be saved, so `hurry` cuts their grace period short."""
     state.move(job, Transition.STOP)
     job.ledger.switch(Activity.LOST if hurry else Activity.SAVING, state.now)
     order_stop(state, job, min(job.spec.grace, state.settings.fault_grace) if hurry else job.spec.grace)
@@ -143,18 +158,20 @@ def give_up_stop(state: State, job: Job) -> None:
 
 
 def _end_attempt(job: Job, cause: Cause, message: str) -> None:
-    job.current.cause, job.current.message = cause, message
+    job.current.cause = cause
+    job.current.message = message
     if cause in FAULTS:
-        job.recovering = True
-        job.restarts += 1
+        job.attempts.recovering = True
+        job.attempts.restarts += 1
 
 
 def stopped(state: State, job: Job) -> None:
+    """The workers have stopped: book the unsaved work as lost, and move on."""
     state.timers.clear(job.id, Timer.STOP)
-    job.stopped = True
-    job.stragglers = ()
+    job.attempts.stopped = True
+    job.progress.stragglers = ()
     job.current.ended_at = state.now
-    if job.checkpoints_known or job.memory.step is not None:
+    if job.checkpoints.known or job.memory.step is not None:
         job.current.lost_seconds += job.ledger.lose_unsaved(state.now)
     else:
         job.ledger.keep(state.now)
@@ -162,15 +179,17 @@ def stopped(state: State, job: Job) -> None:
 
 
 def complete(state: State, job: Job) -> None:
-    job.current.cause, job.current.message, job.current.ended_at = Cause.COMPLETED, "", state.now
+    job.current.cause = Cause.COMPLETED
+    job.current.message = ""
+    job.current.ended_at = state.now
     job.ledger.keep(state.now)
-    pending.finish(state, job, Transition.COMPLETE)
+    endings.finish(state, job, Transition.COMPLETE)
 
 
 def lose(state: State, job: Job, slice_: Slice) -> None:
-    """Leave a slice of the gang to the recovery ladder."""
-    job.lost[slice_] = None
-    job.scan = ScanState.NEEDED
+    """Mark a slice of the gang as failed. The next decision replaces it."""
+    job.pods.failed[slice_] = None
+    job.checkpoints.listing = Listing.NEEDED
     state.to_repair[job] = None
 
 
@@ -190,19 +209,23 @@ def run_out_of_time(state: State, job: Job) -> None:
 
 
 def reconcile_stage(state: State, job: Job) -> None:
-    """Make the move that the job's spec and fortunes call for, unless its workers may still run."""
-    if job.finished or (job.stage in WITH_WORKERS and not job.stopped):
+    """Apply the job's next transition, if it has one. Nothing happens while its workers may still run.
+
+    In order of precedence: cancel, fail, suspend, resume, go back to the queue, restart on the same chips.
+    """
+    if job.finished or (job.stage in WITH_WORKERS and not job.attempts.stopped):
         return
     if job.spec.cancel:
-        pending.finish(state, job, Transition.CANCEL)
+        endings.finish(state, job, Transition.CANCEL)
     elif job.ending:
-        pending.finish(state, job, Transition.FAIL, job.ending)
-    elif job.charge and job.charge.ending:
+        endings.finish(state, job, Transition.FAIL, job.ending)
+    elif job.failures.pending and job.failures.pending.ending:
         return  # a fatal crash waits out the settling window, in case a host was to blame
     elif job.spec.suspend:
         if job.stage is not Stage.SUSPENDED:
-            job.evicted_by, job.recovering = None, False
-            pending.suspend(state, job)
+            job.evicted_by = None
+            job.attempts.recovering = False
+            endings.suspend(state, job)
     elif job.stage is Stage.SUSPENDED:
         state.move(job, Transition.RESUME)
         pending.wait(state, job)
@@ -218,14 +241,15 @@ def reconcile_stage(state: State, job: Job) -> None:
 
 
 def _restart(state: State, job: Job) -> None:
+    """Prepare the next attempt. Healthy pods are kept, unless there is a reason to replace them."""
     state.move(job, Transition.RESTART)
-    job.recovering = True
+    job.attempts.recovering = True
     job.ledger.switch(Activity.STARTING, state.now)
     needs_new_pods = not job.spec.restarts_in_place or _pods_may_be_spoiled(job)
     spent = [each for each in job.slices if each.phase is not SlicePhase.NONE] if needs_new_pods else []
-    for slice_ in [*job.lost, *job.doomed, *spent]:
+    for slice_ in [*job.pods.failed, *job.pods.to_replace, *spent]:
         lose(state, job, slice_)
-    job.doomed.clear()
+    job.pods.to_replace.clear()
     await_launch(state, job, back_off=job.current.cause in OWN_FAULTS)
     allocation.request_scale_up(state, job)
 
@@ -238,7 +262,7 @@ def _pods_may_be_spoiled(job: Job) -> bool:
     """
     failed = [
         each.reused_pods and each.failed_early and not each.progressed and each.cause in OWN_FAULTS
-        for each in job.attempts[-2:]
+        for each in job.attempts.recent[-2:]
     ]
     if not failed[-1]:
         return False
@@ -248,7 +272,7 @@ def _pods_may_be_spoiled(job: Job) -> bool:
     return (
         failed == [True, True]
         or source is ResumeSource.STORAGE
-        or job.counted_restarts >= job.spec.max_restarts
+        or job.failures.counted_restarts >= job.spec.max_restarts
     )
 
 
@@ -256,8 +280,9 @@ def await_launch(state: State, job: Job, back_off: bool) -> None:
     """The first crash is restarted at once; each further one without a new checkpoint waits longer."""
     settings = state.settings
     delay = 0.0
-    if back_off and job.crashes_in_a_row > 1:
-        delay = backoff.delay(job.crashes_in_a_row - 1, settings.backoff, settings.max_backoff)
+    if back_off and job.failures.in_a_row > 1:
+        delay = backoff.delay(job.failures.in_a_row - 1, settings.backoff, settings.max_backoff)
         state.after(delay, Timer.BACKOFF, job)
     state.after(delay + job.spec.start_timeout, Timer.LAUNCH, job)
-    state.to_launch[job] = state.to_start[job] = None
+    state.to_launch[job] = None
+    state.to_start[job] = None

@@ -6,7 +6,8 @@ a departing job may still be saving there, or it would resume from a step that i
 
 from sliceway.scheduler.events import FolderInUse
 from sliceway.scheduler.model.reasons import WarningReason
-from sliceway.scheduler.model.training.job import Job, ScanState
+from sliceway.scheduler.model.training.checkpoints import Listing
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -61,7 +62,7 @@ def must_wait(state: State, job: Job) -> bool:
     """
     if not job.spec.checkpoint_folder:
         return False
-    wait = job.folder_wait
+    wait = job.checkpoints.wait
     writers = _departing_writers(state, job)
     if writers:
         if wait.writer_since is None:
@@ -76,7 +77,7 @@ def must_wait(state: State, job: Job) -> bool:
         wait.writer = writer
         state.changed[job.id] = None
     if writer:
-        job.scan = ScanState.NEEDED
+        job.checkpoints.listing = Listing.NEEDED
         state.folders.waiting[job] = None
     return bool(writer)
 
@@ -100,7 +101,7 @@ def _departing_writers(state: State, job: Job) -> list[str]:
 def _is_departing(job: Job) -> bool:
     if job.stage is Stage.SUCCEEDED:
         return False
-    is_ending = job.finished or job.ending or job.spec.cancel or job.spec.suspend
+    is_ending = job.finished or job.is_stopping
     return bool(is_ending and (job.stage in WITH_WORKERS or job.leaving))
 
 

@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 from sliceway.scheduler.events import ResourceQuotasChanged, Submitted
-from sliceway.scheduler.lifecycle import allocation, attempts, folders, pending
+from sliceway.scheduler.lifecycle import allocation, attempts, endings, folders, pending
 from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.request import request_for
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec
-from sliceway.scheduler.model.training.job import Cause, FailureReason, Job
+from sliceway.scheduler.model.training.attempts import Cause
+from sliceway.scheduler.model.training.failures import FailureReason
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Ledger
+from sliceway.scheduler.model.training.program import Progress
 from sliceway.scheduler.model.training.stages import Stage, Transition
-from sliceway.scheduler.placement.index import request_for
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -25,7 +28,7 @@ def add_job(state: State, job_id: str, spec: JobSpec, submitted_at: float) -> Jo
         arrival=state.arrivals,
         submitted_at=submitted_at,
         ledger=Ledger(submitted_at),
-        shows_progress=spec.shows_progress,
+        progress=Progress(visible=spec.shows_progress),
     )
     return job
 
@@ -77,7 +80,7 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
     state.to_admit[job.family] = None
     state.reservations.pop(job.family, None)
     if job.finished:
-        pending.watch_ttl(state, job)
+        endings.watch_ttl(state, job)
         return
     allocation.watch_time_limit(state, job)
     if job.stage is Stage.RUNNING and state.timers.get(Timer.PROGRESS, job.id) is not None:
@@ -121,11 +124,11 @@ def reject(state: State, job: Job, reason: str) -> None:
 
 
 def delete(state: State, job: Job) -> None:
-    """The job stays, out of sight, until its pods have gone."""
+    """The core keeps a deleted job until its pods have gone, because they still hold chips."""
     job.deleted = True
     state.timers.clear(job.id, Timer.TTL)
     if not job.finished:
-        pending.finish(state, job, Transition.DELETE)
+        endings.finish(state, job, Transition.DELETE)
     forget_if_gone(state, job)
 
 

@@ -14,8 +14,6 @@ CHEAPEST_MEMORY_SAVE = 0.001
 PRIOR_FAULTS = 5
 # The share of faults that memory is assumed not to cover in a gang of several slices, until some are seen.
 PRIOR_MEMORY_MISSES = 0.05
-# With no sight of a job's checkpoints, it is taken to save this often.
-ASSUMED_INTERVAL = 1800
 
 
 def daly(save: float, mean_time_to_failure: float) -> float:
@@ -34,7 +32,7 @@ def interval(job: Job, settings: Settings, now: float) -> float | None:
     rate = _faults_per_second(job, settings, now) * _share_needing_storage(job)
     if not rate:
         return LONGEST_INTERVAL
-    save = settings.save_seconds if job.save_seconds is None else job.save_seconds
+    save = settings.save_seconds if job.checkpoints.save_seconds is None else job.checkpoints.save_seconds
     return min(LONGEST_INTERVAL, max(SHORTEST_INTERVAL, daly(save, 1 / rate)))
 
 
@@ -52,18 +50,12 @@ def memory_interval(job: Job, settings: Settings, now: float) -> float | None:
     return min(LONGEST_INTERVAL, daly(max(CHEAPEST_MEMORY_SAVE, save), 1 / rate))
 
 
-def seconds_at_risk(job: Job, now: float) -> float:
-    """The work that evicting the job would lose, if it had no chance to save first."""
-    unsaved = job.ledger.at_risk(now)
-    return unsaved if job.checkpoints_known else min(unsaved, ASSUMED_INTERVAL / 2)
-
-
 def _faults_per_second(job: Job, settings: Settings, now: float) -> float:
     """The configured rate for a gang of this size, moved toward the rate that the job has seen."""
     hosts = (len(job.slices) or job.spec.slices) * job.spec.shape.hosts
     configured = hosts * settings.faults_per_thousand_host_days / 1000 / DAY
     prior_seconds = min(PRIOR_FAULTS / configured, 7 * DAY) if configured else DAY
-    return (configured * prior_seconds + job.restarts) / (prior_seconds + job.time_held(now))
+    return (configured * prior_seconds + job.attempts.restarts) / (prior_seconds + job.time_held(now))
 
 
 def _share_needing_storage(job: Job) -> float:

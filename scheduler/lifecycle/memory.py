@@ -4,8 +4,9 @@ The coordinator lists the steps of which every part survives. This module only d
 """
 
 from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.model.training.attempts import FAULTS, OWN_FAULTS, Cause
 from sliceway.scheduler.model.training.checkpoints import MemoryStep, ResumePoint, ResumeSource
-from sliceway.scheduler.model.training.job import FAULTS, OWN_FAULTS, Cause, Job
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.state import State
 
 # A restore can fail because a peer died, or because one copy of several was bad. So a step that is
@@ -41,7 +42,7 @@ def failed_twice_after_resuming(job: Job, cause: Cause | None = None) -> bool:
 
     `cause` is that of the current attempt, if it is only now ending.
     """
-    tries = job.attempts[-2:]
+    tries = job.attempts.recent[-2:]
     return len(tries) == 2 and all(
         each.resume_source is ResumeSource.MEMORY
         and each.resume_step == job.current.resume_step
@@ -64,9 +65,9 @@ def settle(state: State, job: Job, point: ResumePoint) -> None:
     """
     memory = job.memory
     reported = memory.last_step
-    stored = job.checkpoint_step or 0
+    stored = job.checkpoints.step or 0
     resumed = point.step or 0
-    if job.attempts:
+    if job.attempts.recent:
         last = job.current
         if not point.memory and resumed <= stored:
             last.lost_seconds += job.ledger.lose_memory(1, state.now)
@@ -75,7 +76,7 @@ def settle(state: State, job: Job, point: ResumePoint) -> None:
             last.lost_seconds += job.ledger.lose_memory(share, state.now)
         elif point.memory and point.memory.attempt == last.number:
             covered = max(reported or 0, stored)
-            share = (resumed - covered) / max(1, max(job.step or 0, resumed) - covered)
+            share = (resumed - covered) / max(1, max(job.progress.step or 0, resumed) - covered)
             last.lost_seconds -= job.ledger.regain(max(0, share) * last.lost_seconds)
         if last.cause in FAULTS and (point.memory or reported is not None):
             memory.hits += point.memory is not None

@@ -20,11 +20,15 @@ def progressed(state: State, job: Job, event: Progressed) -> None:
         for activity, seconds in event.overheads:
             job.ledger.reclassify(seconds, activity, state.now)
         was_steady = state.timers.get(Timer.PROGRESS, job.id) is None
-        if (event.step, event.can_save, event.steady) == (job.step, job.can_save, was_steady):
+        if (event.step, event.can_save, event.steady) == (
+            job.progress.step,
+            job.progress.can_save,
+            was_steady,
+        ):
             return
-    job.step = event.step
-    job.can_save = event.can_save
-    job.shows_progress = True
+    job.progress.step = event.step
+    job.progress.can_save = event.can_save
+    job.progress.visible = True
     if job.stage is Stage.STOPPING:
         return
     if is_first:
@@ -48,14 +52,16 @@ def _first_step(state: State, job: Job, event: Progressed) -> None:
 
 
 def saved(state: State, job: Job, event: Saved) -> None:
-    is_new = job.checkpoint_step is None or event.step > job.checkpoint_step
-    if is_new and event.step not in job.unrestorable:
-        job.checkpoint_step = event.step
-        job.checkpoints_known = True
-        job.unrestorable = tuple(step for step in job.unrestorable if step > event.step)
+    is_new = job.checkpoints.step is None or event.step > job.checkpoints.step
+    if is_new and event.step not in job.checkpoints.unrestorable:
+        job.checkpoints.step = event.step
+        job.checkpoints.known = True
+        job.checkpoints.unrestorable = tuple(
+            step for step in job.checkpoints.unrestorable if step > event.step
+        )
         _note_save(job, event.step)
         if event.blocked > 0:
-            job.save_seconds = min(event.blocked, LONGEST_PAUSE)
+            job.checkpoints.save_seconds = min(event.blocked, LONGEST_PAUSE)
             job.ledger.reclassify(event.blocked, Activity.SAVING, state.now)
         job.ledger.keep(state.now, max(0, event.lag))
         if job.stage is Stage.RUNNING:
@@ -82,9 +88,9 @@ def saved_in_memory(state: State, job: Job, event: SavedInMemory) -> None:
 
 
 def straggling(job: Job, event: Straggling) -> None:
-    job.stragglers = tuple(sorted(event.hosts, key=lambda each: -each.ratio)[:KEPT_STRAGGLERS])
+    job.progress.stragglers = tuple(sorted(event.hosts, key=lambda each: -each.ratio)[:KEPT_STRAGGLERS])
 
 
 def _note_save(job: Job, step: int) -> None:
-    job.crashes_in_a_row = 0
+    job.failures.in_a_row = 0
     job.current.saved_step = max(step, job.current.saved_step or 0)

@@ -8,8 +8,14 @@ from sliceway.scheduler.actions import ListCheckpoints
 from sliceway.scheduler.events import CheckpointsListed
 from sliceway.scheduler.lifecycle import memory
 from sliceway.scheduler.model.reasons import WarningReason
-from sliceway.scheduler.model.training.checkpoints import FolderTrouble, FolderWait, ResumePoint, ResumeSource
-from sliceway.scheduler.model.training.job import Job, ScanState
+from sliceway.scheduler.model.training.checkpoints import (
+    FolderTrouble,
+    FolderWait,
+    Listing,
+    ResumePoint,
+    ResumeSource,
+)
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -32,10 +38,10 @@ _FOLDER_WARNINGS = (
 
 def is_chosen(state: State, job: Job) -> bool:
     """Whether the job knows where to resume. If it does not, this asks the driver for a listing."""
-    if not (job.spec.checkpoints or job.spec.memory) or job.scan is ScanState.DONE:
+    if not (job.spec.checkpoints or job.spec.memory) or job.checkpoints.listing is Listing.DONE:
         return True
-    if job.scan is ScanState.NEEDED and state.timers.get(Timer.LIST_AGAIN, job.id) is None:
-        job.scan = ScanState.ASKED
+    if job.checkpoints.listing is Listing.NEEDED and state.timers.get(Timer.LIST_AGAIN, job.id) is None:
+        job.checkpoints.listing = Listing.ASKED
         state.actions.append(ListCheckpoints(job.id, job.attempt))
         state.changed[job.id] = None
     return False
@@ -45,8 +51,10 @@ def listed_before_start(state: State, job: Job, event: CheckpointsListed) -> Non
     """Choose the newest usable step in memory or storage, or arrange to list again."""
     steps = _steps_in(job, event)
     if steps is None:
-        storage_step = job.checkpoint_step
-        path = job.resume.storage_path if storage_step == job.resume.storage_step else ""
+        storage_step = job.checkpoints.step
+        path = (
+            job.checkpoints.resume.storage_path if storage_step == job.checkpoints.resume.storage_step else ""
+        )
     else:
         storage_step = _choose_from_storage(job, steps)
         path = dict(zip(steps, event.paths, strict=False)).get(storage_step or 0, "")
@@ -54,7 +62,7 @@ def listed_before_start(state: State, job: Job, event: CheckpointsListed) -> Non
     _warn_of_folder(job, event)
 
     # A step in memory that is as new as any known save makes the state of the folder irrelevant.
-    covered = in_memory is not None and in_memory.step >= (job.checkpoint_step or 0)
+    covered = in_memory is not None and in_memory.step >= (job.checkpoints.step or 0)
     if not covered and (problem := _reason_to_wait(job, event, steps)):
         _list_again(state, job, problem, is_stale=steps is not None)
         return
@@ -62,32 +70,32 @@ def listed_before_start(state: State, job: Job, event: CheckpointsListed) -> Non
     if steps is None and not (covered and path):
         storage_step = None
         path = ""
-    job.scan = ScanState.DONE
-    job.folder_wait.problem = ""
-    job.checkpoints_known = steps is not None
-    job.resume = ResumePoint(storage_step, path, in_memory)
+    job.checkpoints.listing = Listing.DONE
+    job.checkpoints.wait.problem = ""
+    job.checkpoints.known = steps is not None
+    job.checkpoints.resume = ResumePoint(storage_step, path, in_memory)
     if steps is not None:
-        job.unrestorable = tuple(step for step in job.unrestorable if step in steps)
+        job.checkpoints.unrestorable = tuple(step for step in job.checkpoints.unrestorable if step in steps)
     state.to_start[job] = None
 
 
 def listed_while_running(job: Job, event: CheckpointsListed) -> None:
     if event.trouble is not FolderTrouble.NO_ANSWER:
-        job.checkpoints_known = _steps_in(job, event) is not None
+        job.checkpoints.known = _steps_in(job, event) is not None
         _warn_of_folder(job, event)
 
 
 def commit(state: State, job: Job) -> None:
-    """The next attempt starts from `job.resume`. Settle what the last one lost, and warn of a step back."""
-    point = job.resume
-    job.folder_wait = FolderWait()
+    """The resume point is final. Settle what the last attempt lost, and warn of a step back."""
+    point = job.checkpoints.resume
+    job.checkpoints.wait = FolderWait()
     job.warn(WarningReason.STEP_BACK, _step_back(job, point))
-    if job.attempts:
+    if job.attempts.recent:
         job.current.lost_steps = _lost_steps(job, point)
     if job.spec.memory:
         memory.settle(state, job, point)
-    if job.checkpoints_known or not point.memory:
-        job.checkpoint_step = point.storage_step
+    if job.checkpoints.known or not point.memory:
+        job.checkpoints.step = point.storage_step
 
 
 def failed_early(job: Job, exit_code: int | None, now: float) -> bool:
@@ -99,7 +107,7 @@ def failed_early(job: Job, exit_code: int | None, now: float) -> bool:
     if attempt.progressed:
         # Bad state from memory may last a few steps, but not until the next save.
         return is_quick_error and attempt.resume_source is ResumeSource.MEMORY and attempt.saved_step is None
-    return job.shows_progress or is_quick_error
+    return job.progress.visible or is_quick_error
 
 
 def failed_to_restore(job: Job, exit_code: int, now: float) -> bool:
@@ -108,9 +116,9 @@ def failed_to_restore(job: Job, exit_code: int, now: float) -> bool:
     One such crash is not enough: start-up is when most things fail, and a skipped checkpoint is lost work.
     """
     step = job.current.resume_step
-    tries = job.attempts[-2:]
-    last = job.last_failure
-    if step is None or step in job.unrestorable or step != job.checkpoint_step:
+    tries = job.attempts.recent[-2:]
+    last = job.failures.last
+    if step is None or step in job.checkpoints.unrestorable or step != job.checkpoints.step:
         return False
     if last is None or last.exit_code is None or len(tries) < 2 or last.attempt != tries[0].number:
         return False
@@ -120,7 +128,7 @@ def failed_to_restore(job: Job, exit_code: int, now: float) -> bool:
     ):
         return False
     include_releasing = all((each.ended_at or now) - each.started_at < RESTORE_SECONDS for each in tries)
-    return job.shows_progress or (include_releasing and max(exit_code, last.exit_code) <= KILLED)
+    return job.progress.visible or (include_releasing and max(exit_code, last.exit_code) <= KILLED)
 
 
 def _steps_in(job: Job, event: CheckpointsListed) -> tuple[int, ...] | None:
@@ -129,19 +137,21 @@ def _steps_in(job: Job, event: CheckpointsListed) -> tuple[int, ...] | None:
         return ()
     if event.trouble is FolderTrouble.MISSING:
         # The program has yet to make the folder, or the folder went with the pods that held it.
-        return () if job.checkpoint_step is None or not job.spec.checkpoint_folder else None
+        return () if job.checkpoints.step is None or not job.spec.checkpoint_folder else None
     return event.steps
 
 
 def _choose_from_storage(job: Job, committed: tuple[int, ...]) -> int | None:
     """The newest that has not failed to restore. If going back has not helped, the newest of all."""
-    usable = [step for step in committed if step not in job.unrestorable]
-    return max(usable if usable and len(job.unrestorable) <= MOST_SKIPPED else committed, default=None)
+    usable = [step for step in committed if step not in job.checkpoints.unrestorable]
+    return max(
+        usable if usable and len(job.checkpoints.unrestorable) <= MOST_SKIPPED else committed, default=None
+    )
 
 
 def _reason_to_wait(job: Job, event: CheckpointsListed, steps: tuple[int, ...] | None) -> str:
     """What keeps the job from starting on this listing, or nothing."""
-    known = job.checkpoint_step
+    known = job.checkpoints.step
     if steps is None and event.trouble is not FolderTrouble.UNRECOGNISED:
         if event.trouble is FolderTrouble.MISSING:
             return (
@@ -152,7 +162,7 @@ def _reason_to_wait(job: Job, event: CheckpointsListed, steps: tuple[int, ...] |
         may_pass = event.trouble in (FolderTrouble.UNREADABLE, FolderTrouble.NO_ANSWER)
         return _cannot_list(event) if may_pass or (event.trouble and known is not None) else ""
     lacks_known = known is not None and max(steps or (), default=-1) < known
-    if lacks_known and job.spec.checkpoint_folder and job.folder_wait.stale_tries < STALE_RETRIES:
+    if lacks_known and job.spec.checkpoint_folder and job.checkpoints.wait.stale_tries < STALE_RETRIES:
         return f"its checkpoint folder does not show step {known}, which it saved"
     return ""
 
@@ -162,13 +172,13 @@ def _cannot_list(event: CheckpointsListed) -> str:
 
 
 def _list_again(state: State, job: Job, problem: str, is_stale: bool) -> None:
-    wait = job.folder_wait
+    wait = job.checkpoints.wait
     wait.problem = problem
     wait.tries += 1
     wait.stale_tries += is_stale
     if not is_stale:
         job.warn(WarningReason.CHECKPOINTS_UNREADABLE, problem)
-    job.scan = ScanState.NEEDED
+    job.checkpoints.listing = Listing.NEEDED
     delay = backoff.delay(wait.tries, FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
     state.after(delay, Timer.LIST_AGAIN, job)
     state.after(delay + job.spec.start_timeout, Timer.LAUNCH, job)
@@ -190,7 +200,7 @@ def _warn_of_folder(job: Job, event: CheckpointsListed) -> None:
             )
         case FolderTrouble.MISSING if _steps_in(job, event) is None:
             reason = WarningReason.CHECKPOINTS_UNREADABLE
-            message = f"its checkpoint folder is missing, although it held step {job.checkpoint_step}"
+            message = f"its checkpoint folder is missing, although it held step {job.checkpoints.step}"
         case FolderTrouble.UNREADABLE | FolderTrouble.UNSTATED | FolderTrouble.NO_ANSWER:
             reason = WarningReason.CHECKPOINTS_UNREADABLE
             message = _cannot_list(event)
@@ -201,28 +211,28 @@ def _warn_of_folder(job: Job, event: CheckpointsListed) -> None:
 def _step_back(job: Job, point: ResumePoint) -> str:
     """The warning for starting from older state than the job had saved, or nothing."""
     in_memory = job.memory.last_step
-    saved = max((step for step in (job.checkpoint_step, in_memory) if step is not None), default=None)
+    saved = max((step for step in (job.checkpoints.step, in_memory) if step is not None), default=None)
     if saved is None or (point.step is not None and point.step >= saved):
         return ""
-    if saved != job.checkpoint_step:
+    if saved != job.checkpoints.step:
         distrusted = job.memory.distrusted_up_to == job.attempt
         why = (
             "it failed twice just after resuming from there" if distrusted else "no whole, valid copy is left"
         )
         lost = f"step {saved} in memory: {why}"
-    elif saved in job.unrestorable:
+    elif saved in job.checkpoints.unrestorable:
         lost = f"step {saved}: that checkpoint twice failed to restore"
     else:
         lost = f"step {saved}: that checkpoint is no longer in its folder"
     origin = "the beginning" if point.step is None else f"step {point.step}"
-    return f"attempt {job.next_attempt} starts from {origin}, although the job had saved {lost}"
+    return f"attempt {job.attempts.next_number} starts from {origin}, although the job had saved {lost}"
 
 
 def _lost_steps(job: Job, point: ResumePoint) -> int | None:
     """The steps of the last attempt that must be done again, if its steps and its saves can be seen."""
     last = job.current
-    sees_saves = point.memory or (job.checkpoints_known and (job.spec.checkpoints or job.spec.memory))
-    if job.step is None or not sees_saves:
+    sees_saves = point.memory or (job.checkpoints.known and (job.spec.checkpoints or job.spec.memory))
+    if job.progress.step is None or not sees_saves:
         return None
-    reached = max(job.step if last.progressed else 0, last.saved_step or 0, last.resume_step or 0)
+    reached = max(job.progress.step if last.progressed else 0, last.saved_step or 0, last.resume_step or 0)
     return max(0, reached - (point.step or 0))

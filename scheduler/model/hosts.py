@@ -1,8 +1,26 @@
 """What is held against hosts."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
 class Strike(NamedTuple):
     at: float
     by: str  # the tag of the job whose failure pointed to the host; empty if the host itself failed
+
+
+class Accusation(NamedTuple):
+    job: str
+    at: float
+
+
+@dataclass(slots=True)
+class HostRecords:
+    """Each dictionary is by host name."""
+
+    strikes: dict[str, list[Strike]] = field(default_factory=dict)
+    quarantined: dict[str, float] = field(default_factory=dict)  # until when
+    accused: dict[str, Accusation] = field(default_factory=dict)  # the last unexplained fault there
+    suspects: dict[str, str] = field(default_factory=dict)  # set aside, with the id of the accusing job
+    silent_hosts: int = 0  # that have a disconnected agent
+    distrust_silence_until: float = 0  # until then, a disconnected agent says nothing about its host

@@ -26,8 +26,10 @@ class SliceView:
 
 @dataclass(slots=True, eq=False)
 class Slice:
-    job: str
-    id: int  # unique within the job
+    """One slice of a workload's allocation."""
+
+    owner: str  # the workload's id
+    id: int  # unique within the workload
     # With a host's name, this identifies a pod. It is the slice's id unless one host was swapped,
     # in which case the pods on the other hosts carry over.
     serial: int
@@ -35,7 +37,7 @@ class Slice:
     hosts: tuple[str, ...]  # in rank order
     chips_per_host: int
     phase: SlicePhase = SlicePhase.NONE
-    booked: bool = True  # false once the job is to give it up, even while its workers still save
+    booked: bool = True  # false once its owner is to give it up, even while its workers still save
     _view: SliceView | None = field(default=None, init=False, repr=False)
 
     @property

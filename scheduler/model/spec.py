@@ -12,6 +12,8 @@ from sliceway.topology.shape import Shape
 
 
 class FailureAction(StrEnum):
+    """What a rule says to do after a crash."""
+
     FAIL = "Fail"
     RESTART = "Restart"
     RESTART_UNCOUNTED = "RestartUncounted"
@@ -19,6 +21,8 @@ class FailureAction(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ExitRule:
+    """One of `recovery.rules`."""
+
     action: FailureAction
     codes: frozenset[int]
     negated: bool = False
@@ -38,11 +42,11 @@ class MemorySpec:
 
 
 @dataclass(frozen=True, slots=True)
-class JobSpec:
-    """All that the core needs to know of a MultisliceJob's spec."""
+class WorkloadSpec:
+    """What queues, placement and preemption need to know of any workload."""
 
     name: str
-    shape: Shape
+    shape: Shape  # of one slice
     namespace: str = "default"
     slices: int = 1
     min_slices: int | None = None
@@ -54,6 +58,16 @@ class JobSpec:
     priority: int = 0
     preempts: bool = True  # false if its PriorityClass has preemptionPolicy: Never
     time_limit: float | None = None
+
+    @property
+    def fewest_slices(self) -> int:
+        return self.min_slices or self.slices
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec(WorkloadSpec):
+    """All that the core needs to know of a MultisliceJob's spec."""
+
     suspend: bool = False
     cancel: bool = False
     ttl: float | None = None
@@ -72,10 +86,6 @@ class JobSpec:
     hang_timeout: float = 600
     rules: tuple[ExitRule, ...] = ()
     grace: float = 30  # from SIGTERM to SIGKILL in a planned stop
-
-    @property
-    def fewest_slices(self) -> int:
-        return self.min_slices or self.slices
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +109,8 @@ class QueueSpec:
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The core's timings. The keys under `timings` in the configuration file are these names."""
+
     settle: float = 10  # a host fault this soon after a crash takes the blame for it
     reconnect_grace: float = 10  # an agent may be silent this long before its host counts as failed
     suspicion: float = 300  # how long a host whose agent fell silent takes no slices

@@ -4,20 +4,27 @@ Each stored field is named here, so renaming a field of the core cannot change t
 """
 
 from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.model.training.attempts import Attempt, Cause
 from sliceway.scheduler.model.training.checkpoints import (
     MemoryCheckpoints,
     MemoryStep,
     ResumePoint,
     ResumeSource,
 )
-from sliceway.scheduler.model.training.failures import Doubts, Incident
-from sliceway.scheduler.model.training.job import Attempt, Cause, Failure, FailureReason, Job, PendingFailure
+from sliceway.scheduler.model.training.failures import (
+    Doubts,
+    Failure,
+    FailureReason,
+    Incident,
+    PendingFailure,
+)
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Ledger
 from sliceway.scheduler.persistence import schema
 
 
 def to_record(job: Job, epoch: int) -> schema.Record:
-    resume = job.resume
+    resume = job.checkpoints.resume
     stored = schema.JobRecord(
         submitted_at=job.submitted_at,
         ledger=_store_ledger(job.ledger),
@@ -32,31 +39,31 @@ def to_record(job: Job, epoch: int) -> schema.Record:
         held_seconds=job.held_seconds,
         held_since=job.held_since,
         attempt=job.attempt,
-        numbered=job.numbered,
-        attempts=[_store_attempt(each) for each in job.attempts],
-        recovering=job.recovering,
-        restarts=job.restarts,
-        counted_restarts=job.counted_restarts,
-        crashes_in_a_row=job.crashes_in_a_row,
+        numbered=job.attempts.pod_attempt,
+        attempts=[_store_attempt(each) for each in job.attempts.recent],
+        recovering=job.attempts.recovering,
+        restarts=job.attempts.restarts,
+        counted_restarts=job.failures.counted_restarts,
+        crashes_in_a_row=job.failures.in_a_row,
         preemptions=job.preemptions,
-        charge=_store_pending(job.charge) if job.charge else None,
-        first_failure=_store_failure(job.first_failure) if job.first_failure else None,
-        last_failure=_store_failure(job.last_failure) if job.last_failure else None,
-        quarantined_host=job.quarantined_host,
-        compiled_down_to=job.compiled_down_to,
-        compile_error=job.compile_error,
-        shows_progress=job.shows_progress,
-        can_save=job.can_save,
-        step=job.step,
-        checkpoint_step=job.checkpoint_step,
-        checkpoints_known=job.checkpoints_known,
-        unrestorable=job.unrestorable,
-        save_seconds=job.save_seconds,
+        charge=_store_pending(job.failures.pending) if job.failures.pending else None,
+        first_failure=_store_failure(job.failures.first) if job.failures.first else None,
+        last_failure=_store_failure(job.failures.last) if job.failures.last else None,
+        quarantined_host=job.failures.quarantined_host,
+        compiled_down_to=job.compilation.down_to,
+        compile_error=job.compilation.error,
+        shows_progress=job.progress.visible,
+        can_save=job.progress.can_save,
+        step=job.progress.step,
+        checkpoint_step=job.checkpoints.step,
+        checkpoints_known=job.checkpoints.known,
+        unrestorable=job.checkpoints.unrestorable,
+        save_seconds=job.checkpoints.save_seconds,
         queue=job.queue if job.slices or job.spares else None,
         promises=job.promises,
-        first_unused_slice=job.first_unused_slice,
+        first_unused_slice=job.attempts.first_unused_slice,
         warnings=job.warnings,
-        doubts=_store_doubts(job.doubts) if job.doubts.incidents else None,
+        doubts=_store_doubts(job.failures.doubts) if job.failures.doubts.incidents else None,
         resumed=schema.ResumedMemoryRecord(_store_step(resume.memory), resume.storage_step)
         if resume.memory
         else None,
@@ -68,7 +75,7 @@ def to_record(job: Job, epoch: int) -> schema.Record:
         slices=[_store_slice(each) for each in job.slices],
         spares=[_store_slice(each) for each in job.spares],
         leaving=[_store_slice(each) for each in job.leaving],
-        doomed=[each.id for each in job.doomed],
+        doomed=[each.id for each in job.pods.to_replace],
         resume_path=resume.storage_path,
     )
 
@@ -93,33 +100,33 @@ def load_into(job: Job, record: schema.Record) -> None:
     job.held_since = stored.held_since
     job.promises = dict(stored.promises)
 
-    job.attempt = stored.attempt
-    job.numbered = stored.numbered
-    job.attempts = [_load_attempt(each) for each in stored.attempts]
-    job.recovering = stored.recovering
-    job.restarts = stored.restarts
-    job.first_unused_slice = stored.first_unused_slice
+    job.attempts.number = stored.attempt
+    job.attempts.pod_attempt = stored.numbered
+    job.attempts.recent = [_load_attempt(each) for each in stored.attempts]
+    job.attempts.recovering = stored.recovering
+    job.attempts.restarts = stored.restarts
+    job.attempts.first_unused_slice = stored.first_unused_slice
 
-    job.counted_restarts = stored.counted_restarts
-    job.crashes_in_a_row = stored.crashes_in_a_row
-    job.charge = _load_pending(stored.charge) if stored.charge else None
-    job.first_failure = _load_failure(stored.first_failure) if stored.first_failure else None
-    job.last_failure = _load_failure(stored.last_failure) if stored.last_failure else None
-    job.quarantined_host = stored.quarantined_host
-    job.doubts = _load_doubts(stored.doubts) if stored.doubts else Doubts()
+    job.failures.counted_restarts = stored.counted_restarts
+    job.failures.in_a_row = stored.crashes_in_a_row
+    job.failures.pending = _load_pending(stored.charge) if stored.charge else None
+    job.failures.first = _load_failure(stored.first_failure) if stored.first_failure else None
+    job.failures.last = _load_failure(stored.last_failure) if stored.last_failure else None
+    job.failures.quarantined_host = stored.quarantined_host
+    job.failures.doubts = _load_doubts(stored.doubts) if stored.doubts else Doubts()
 
-    job.compiled_down_to = stored.compiled_down_to
-    job.compile_error = stored.compile_error
+    job.compilation.down_to = stored.compiled_down_to
+    job.compilation.error = stored.compile_error
 
-    job.shows_progress = stored.shows_progress
-    job.can_save = stored.can_save
-    job.step = stored.step
+    job.progress.visible = stored.shows_progress
+    job.progress.can_save = stored.can_save
+    job.progress.step = stored.step
 
-    job.checkpoint_step = stored.checkpoint_step
-    job.checkpoints_known = stored.checkpoints_known
-    job.unrestorable = stored.unrestorable
-    job.save_seconds = stored.save_seconds
-    job.resume = _load_resume_point(record)
+    job.checkpoints.step = stored.checkpoint_step
+    job.checkpoints.known = stored.checkpoints_known
+    job.checkpoints.unrestorable = stored.unrestorable
+    job.checkpoints.save_seconds = stored.save_seconds
+    job.checkpoints.resume = _load_resume_point(record)
     job.memory = _load_memory(stored.memory_checkpoints or schema.MemoryCheckpointsRecord())
 
 

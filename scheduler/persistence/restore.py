@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from sliceway.scheduler.actions import Launch, Save
 from sliceway.scheduler.errors import JobError
-from sliceway.scheduler.lifecycle import allocation, attempts, folders, handlers, pending
+from sliceway.scheduler.lifecycle import allocation, attempts, endings, eviction, folders, handlers, pending
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.spec import JobSpec
-from sliceway.scheduler.model.training.job import Cause, Job
+from sliceway.scheduler.model.training.attempts import Cause
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.persistence import convert
 from sliceway.scheduler.persistence.schema import Record, SliceRecord
-from sliceway.scheduler.preemption import eviction
 from sliceway.scheduler.recovery import faults
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -28,11 +28,17 @@ AGENTS_RETURN_SECONDS = 60
 
 
 def take_over(state: State, records: Iterable[tuple[str, JobSpec, Record]]) -> None:
-    """The fleet and the queues must be known already."""
+    """Rebuild every job from its record. The fleet and the queues must be known already.
+
+    1. Book each job's slices again, oldest job first.
+    2. Repeat the actions that the last leader may not have carried out. All are safe to repeat.
+    3. Finish the evictions that only the preemptor's record shows.
+    4. Catch up with what has happened since the records were written: host faults, and edits.
+    """
     oldest_first = sorted(records, key=lambda each: each[2].memory.submitted_at)
     _undo_overtaken_launches(state, [saved for _, _, saved in oldest_first])
     if any(saved.slices for _, _, saved in oldest_first):
-        state.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
+        state.host_records.distrust_silence_until = state.now + AGENTS_RETURN_SECONDS
     job_id = ""
     try:
         for job_id, spec, saved in oldest_first:
@@ -51,7 +57,8 @@ def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
     """
     if not any(each.pods is SlicePhase.LAUNCHED for saved in records for each in saved.slices + saved.spares):
         return
-    hosts, taken = state.fleet.hosts, Counter[str]()
+    hosts = state.fleet.hosts
+    taken = Counter[str]()
 
     def is_overtaken(slice_: SliceRecord) -> bool:
         return slice_.pods is SlicePhase.LAUNCHED and any(
@@ -63,7 +70,8 @@ def _undo_overtaken_launches(state: State, records: list[Record]) -> None:
         of_epoch = [saved for saved in records if saved.epoch == epoch]
         for saved in of_epoch:
             if any(map(is_overtaken, saved.slices + saved.spares)):
-                saved.slices, saved.spares = _as_claims(saved.slices), _as_claims(saved.spares)
+                saved.slices = _as_claims(saved.slices)
+                saved.spares = _as_claims(saved.spares)
         for slice_ in (each for saved in of_epoch for each in saved.slices + saved.spares + saved.leaving):
             if slice_.pods is not SlicePhase.NONE:
                 taken.update(dict.fromkeys(slice_.hosts, slice_.chips_per_host))
@@ -83,7 +91,7 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
         [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
     )
     allocation.terminate(state, job, leaving)
-    job.doomed = {job.owned[each]: None for each in saved.doomed if each in job.owned}
+    job.pods.to_replace = {job.owned[each]: None for each in saved.doomed if each in job.owned}
     state.changed[job.id] = None
     if job.queue != spec.queue:
         state.to_move[job] = None
@@ -110,24 +118,23 @@ def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
 def _reissue(state: State, job: Job) -> None:
     """Deadlines start afresh, except those that users set in absolute terms."""
     if launched := tuple(slice_ for slice_ in job.slices + job.spares if slice_.phase is not SlicePhase.NONE):
-        state.actions.append(Launch(job.id, views_of(launched), job.next_attempt))
-    if job.charge:
-        state.timers.set(Timer.SETTLE, job.id, max(state.now, job.charge.until))
+        state.actions.append(Launch(job.id, views_of(launched), job.attempts.next_number))
+    if job.failures.pending:
+        state.timers.set(Timer.SETTLE, job.id, max(state.now, job.failures.pending.until))
     allocation.watch_time_limit(state, job)
-    pending.watch_ttl(state, job)
-    if job.compiled_down_to is not None:
+    endings.watch_ttl(state, job)
+    if job.compilation.down_to is not None:
         pending.compile_next(state, job)
     match job.stage:
         case Stage.LAUNCHING:
-            attempts.await_launch(state, job, back_off=job.recovering)
+            attempts.await_launch(state, job, back_off=job.attempts.recovering)
         case Stage.RUNNING | Stage.SAVING:
-            now = job.current
             attempts.order_start(state, job)
             if job.stage is Stage.SAVING:
                 state.after(state.settings.save_timeout, Timer.SAVE, job)
                 state.actions.append(Save(job.id, job.attempt))
-            elif job.shows_progress:
-                patience = job.spec.hang_timeout if now.progressed else job.spec.start_timeout
+            elif job.progress.visible:
+                patience = job.spec.hang_timeout if job.current.progressed else job.spec.start_timeout
                 state.after(patience + AGENTS_RETURN_SECONDS, Timer.PROGRESS, job)
         case Stage.STOPPING:
             hurry = job.ledger.activity is Activity.LOST
@@ -136,7 +143,8 @@ def _reissue(state: State, job: Job) -> None:
 
 def _finish_evictions(state: State, job: Job) -> None:
     """A preemptor's record is written first, so its victims' may not say yet that they are going."""
-    named, claims = job.victims, [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.NONE]
+    named = job.victims
+    claims = [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.NONE]
     for victim in (state.jobs[each] for each in named if each in state.jobs):
         hosts = {host for slice_ in victim.slices if slice_.booked for host in slice_.hosts}
         if any(not hosts.isdisjoint(slice_.hosts) for slice_ in claims):

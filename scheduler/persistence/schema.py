@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
-from sliceway.scheduler.model.training.job import Cause
+from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import Stage
 

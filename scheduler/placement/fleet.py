@@ -1,6 +1,6 @@
-"""The books of chips: which exist, which are promised, and which have pods on them.
+"""Which chips exist, which are promised to a workload, and which have pods on them.
 
-A slice is *booked* while its job means to keep it, and *occupies* its chips while it has pods.
+A slice is *booked* while its owner means to keep it, and *occupies* its chips while it has pods.
 After an eviction the victim still occupies what the preemptor has booked.
 """
 
@@ -14,6 +14,8 @@ from sliceway.topology.host import DomainInfo, Health, Host
 
 
 class Domain:
+    """Hosts that share one fast interconnect. A slice lies within one. Chips are counted by host name."""
+
     __slots__ = (
         "booked",
         "capacity",
@@ -56,7 +58,8 @@ class Domain:
         """Free chips by host: now, or once the slices that are leaving have gone. Do not change it."""
         if not self.slices:
             return self.capacity
-        booked, occupied = self.booked, self.occupied
+        booked = self.booked
+        occupied = self.occupied
         if include_releasing or booked == occupied:
             return {host: chips - booked.get(host, 0) for host, chips in self.capacity.items()}
         return {
@@ -90,6 +93,8 @@ class FamilyCache:
 
 
 class Fleet:
+    """All hosts, by domain and by family."""
+
     def __init__(self) -> None:
         self.hosts: dict[str, Host] = {}
         self.domains: dict[str, Domain] = {}
@@ -158,7 +163,9 @@ class Fleet:
 
     def can_occupy(self, slice_: Slice) -> bool:
         domain = self.domains[slice_.domain]
-        occupied, capacity, chips = domain.occupied, domain.capacity, slice_.chips_per_host
+        occupied = domain.occupied
+        capacity = domain.capacity
+        chips = slice_.chips_per_host
         return not occupied or all(occupied.get(h, 0) + chips <= capacity.get(h, 0) for h in slice_.hosts)
 
     def occupy(self, slice_: Slice) -> None:

@@ -5,40 +5,28 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from typing import NamedTuple
 
+from sliceway.scheduler.model.request import GroupKey, Request
 from sliceway.scheduler.placement.fleet import Domain, FamilyCache, Fleet
 from sliceway.topology import carving
 from sliceway.topology.carving import Layout, Unit
-from sliceway.topology.constraints import Constraints
 from sliceway.topology.host import BLOCK, DomainInfo, Host
-from sliceway.topology.shape import Carve, Shape
+from sliceway.topology.shape import Shape
 
 KEPT_INDEXES = 256
 KEPT_LAYOUTS = 32  # in each domain
 
-# A gang lies within one group: one value of its `within` level, and one size of host.
-GroupKey = tuple[str, int]
-# Domains are tried in this order: those already broken into, then the fullest, then by name.
-Rank = tuple[bool, int, str]
+
+class DomainRank(NamedTuple):
+    """Domains are tried in this order: partially allocated ones, then the fullest, then by name."""
+
+    intact: bool
+    free_chips: int
+    name: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Request:
-    """One kind of slice. Compared by identity, for speed: get it from `request_for`."""
-
-    shape: Shape
-    constraints: Constraints | None
-    within: str | None
-
-    def group_of(self, info: DomainInfo) -> GroupKey | None:
-        level = "" if self.within is None else info.level(self.within)
-        return None if level is None else (level, info.chips_per_host if info.carve is Carve.WHOLE else 0)
-
-
-@lru_cache(maxsize=4096)
-def request_for(shape: Shape, constraints: Constraints | None, within: str | None) -> Request:
-    return Request(shape, constraints, within)
+UNRANKED = DomainRank(False, 0, "")
 
 
 def usable_layout(domain: Domain, request: Request) -> Layout:
@@ -53,7 +41,8 @@ def usable_layout(domain: Domain, request: Request) -> Layout:
 
 def _usable_layout(domain: Domain, request: Request) -> Layout:
     whole = carving.layout(domain.info, domain.ranked, request.shape)
-    chips, constraints = whole.chips_per_host, request.constraints
+    chips = whole.chips_per_host
+    constraints = request.constraints
     if len(whole.units) < whole.units_per_slice or request.group_of(domain.info) is None:
         return Layout()
     if not constraints and min(domain.capacity.values()) >= chips:
@@ -97,16 +86,20 @@ def slices_that_fit(info: DomainInfo, hosts: Sequence[Host], shape: Shape, free:
 
 @dataclass(slots=True)
 class Block:
+    """The domains of one network block that have slices available."""
+
     available: int = 0
-    in_partial_domains: int = 0  # the part of it in domains that are already broken into
-    ranked: list[Rank] = field(default_factory=list)
+    in_partial_domains: int = 0  # the part of it in partially allocated domains
+    ranked: list[DomainRank] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Group:
+    """The domains that one gang may span. Amounts are in slices."""
+
     available: int = 0
-    capacity: int = 0  # the room that there would be with no slices placed
-    ranked: list[Rank] = field(default_factory=list)
+    capacity: int = 0  # what would be available if no slices were placed
+    ranked: list[DomainRank] = field(default_factory=list)
     blocks: dict[str, Block] = field(default_factory=dict)
 
 
@@ -120,22 +113,23 @@ class DomainFit:
     block: str
     capacity: int
     available: int = 0
-    rank: Rank = (False, 0, "")
+    rank: DomainRank = UNRANKED
 
 
 class FitIndex:
-    """With `soon`, slices that are leaving count as gone. Hosts that a request in `outside` could use
-    are left out."""
+    """How many slices of one request fit in each domain, block and group of a family.
+
+    With `include_releasing`, slices whose pods are terminating count as gone. Hosts that any request in
+    `excluding` could use are left out, which is how reservations work.
+    """
 
     def __init__(
         self, cache: FamilyCache, request: Request, include_releasing: bool, excluding: tuple[Request, ...]
     ) -> None:
-        self.cache, self.request, self.include_releasing, self.excluding = (
-            cache,
-            request,
-            include_releasing,
-            excluding,
-        )
+        self.cache = cache
+        self.request = request
+        self.include_releasing = include_releasing
+        self.excluding = excluding
         self.by_domain: dict[str, DomainFit] = {}
         self.groups: dict[GroupKey, Group] = {}
         self._version = 0
@@ -148,18 +142,22 @@ class FitIndex:
         return max([each.available for each in self.groups.values()], default=0)
 
     def capacity(self) -> int:
+        """The largest gang that would fit if no slices were placed."""
         return max([each.capacity for each in self.groups.values()], default=0)
 
     def refresh(self) -> None:
+        """Catch up with the domains that have changed since the last call."""
         cache = self.cache
         if self._version == cache.version:
             return
         if self.by_domain or self._hosts_version != cache.hosts_version:
             for domain in cache.changed_since(self._version):
                 self._update(domain)
-        self._version, self._hosts_version = cache.version, cache.hosts_version
+        self._version = cache.version
+        self._hosts_version = cache.hosts_version
 
     def _update(self, domain: Domain) -> None:
+        """Take the domain out of the totals, count it afresh, and put it back."""
         fit = self.by_domain.get(domain.name)
         if fit and fit.available:
             self._index(fit, -1)
@@ -175,10 +173,11 @@ class FitIndex:
         fit.available = fit.capacity if free is domain.capacity else count_slices(fit.layout, free)
         if fit.available:
             chips = sum(free.values())
-            fit.rank = (chips == len(free) * domain.info.chips_per_host, chips, domain.name)
+            fit.rank = DomainRank(chips == len(free) * domain.info.chips_per_host, chips, domain.name)
             self._index(fit, 1)
 
     def _survey(self, domain: Domain) -> DomainFit | None:
+        """Work out which of the domain's hosts the request can use. None if they make no slice."""
         layout = usable_layout(domain, self.request)
         if self.excluding and layout.units:
             taken = {
@@ -186,7 +185,8 @@ class FitIndex:
             }
             units = tuple(unit for unit in layout.units if taken.isdisjoint(unit))
             layout = Layout(units, layout.units_per_slice, layout.chips_per_host)
-        capacity, group = count_slices(layout, domain.capacity), self.request.group_of(domain.info)
+        capacity = count_slices(layout, domain.capacity)
+        group = self.request.group_of(domain.info)
         if not capacity or group is None:
             return None
         fit = DomainFit(domain.revision, layout, group, domain.info.level(BLOCK) or "", capacity)
@@ -197,11 +197,12 @@ class FitIndex:
         return fit
 
     def _index(self, fit: DomainFit, sign: int) -> None:
+        """Add a domain to its group's and block's totals and rankings, or with -1 take it out."""
         group = self.groups[fit.group]
         block = group.blocks.get(fit.block) or group.blocks.setdefault(fit.block, Block())
         group.available += sign * fit.available
         block.available += sign * fit.available
-        if not fit.rank[0]:
+        if not fit.rank.intact:
             block.in_partial_domains += sign * fit.available
         for ranked in (group.ranked, block.ranked):
             if sign > 0:

@@ -1,13 +1,20 @@
-"""Which chips a gang gets: the fewest blocks first, then the fewest intact domains broken into."""
+"""Which chips a gang gets.
+
+It spans as few network blocks as it can. Among those choices it uses as few intact domains as it can, so
+that large slices stay possible. A *spread* says how many slices come from each domain.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from sliceway.scheduler.placement.fleet import Domain
-from sliceway.scheduler.placement.index import FitIndex, Group, GroupKey, Rank, slots
+from sliceway.scheduler.model.request import GroupKey
+from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.placement.fleet import Domain, Fleet
+from sliceway.scheduler.placement.index import DomainRank, FitIndex, Group, slots
 from sliceway.topology.carving import Layout, Unit
+from sliceway.topology.host import BLOCK
 
 # Sets of blocks that are compared before the best so far is taken.
 BLOCK_SETS_TRIED = 256
@@ -28,49 +35,68 @@ def place(fits: FitIndex, count: int, group: GroupKey | None, near: Collection[s
     `group` and `near` (blocks) are where the rest of the gang is, if there is a rest.
     """
     keys = [group] if group else sorted(key for key, each in fits.groups.items() if each.available >= count)
-    plans = [_plan(fits, fits.groups[key], count, near) for key in keys]
-    return sites(fits, plans[0] if len(plans) == 1 else min(plans, key=lambda plan: _score(fits, plan)))
+    spreads = [_spread(fits, fits.groups[key], count, near) for key in keys]
+    return sites(
+        fits, spreads[0] if len(spreads) == 1 else min(spreads, key=lambda spread: _score(fits, spread))
+    )
 
 
-def sites(fits: FitIndex, plan: dict[str, int]) -> list[Site]:
+def topology_affinity(fleet: Fleet, workload: Workload) -> tuple[GroupKey | None, list[str]]:
+    """The group that a workload's further slices must be in, and the blocks that they had better be in."""
+    held = workload.slices + workload.spares
+    infos = [fleet.domains[slice_.domain].info for slice_ in held if slice_.booked]
+    blocks = sorted({dict(network).get(BLOCK, "") for network in {info.network for info in infos}})
+    return workload.request.group_of(infos[0]) if infos else None, blocks
+
+
+def sites(fits: FitIndex, spread: dict[str, int]) -> list[Site]:
     """Cut so many slices from each of these domains, and order them by topology."""
-    domains = sorted((fits.cache.domains[name] for name in plan), key=lambda d: (d.info.network, d.name))
-    return [site for domain in domains for site in _cut(fits, domain, plan[domain.name])]
+    domains = sorted((fits.cache.domains[name] for name in spread), key=lambda d: (d.info.network, d.name))
+    return [site for domain in domains for site in _cut(fits, domain, spread[domain.name])]
 
 
-def _score(fits: FitIndex, plan: dict[str, int]) -> tuple[int, int, int]:
-    used = [fits.by_domain[name] for name in plan]
+def _score(fits: FitIndex, spread: dict[str, int]) -> tuple[int, int, int]:
+    """Lower is better: blocks spanned, intact domains used, and then the size of the group."""
+    used = [fits.by_domain[name] for name in spread]
     tightness = fits.groups[used[0].group].available
-    return len({fit.block for fit in used}), sum(fit.rank[0] for fit in used), tightness
+    return len({fit.block for fit in used}), sum(fit.rank.intact for fit in used), tightness
 
 
-def _plan(fits: FitIndex, group: Group, count: int, near: Collection[str]) -> dict[str, int]:
+def _spread(fits: FitIndex, group: Group, count: int, near: Collection[str]) -> dict[str, int]:
+    """Fill the blocks that the gang is already in, and put the rest in the least wasteful set of others."""
     home = [block for block in near if block in group.blocks]
-    plan = _fill(fits, group, home, count) if home else {}
-    count -= sum(plan.values())
-    if count == 1 and not home and not group.ranked[0][0]:
-        plan[group.ranked[0][2]] = 1
+    spread = _fill(fits, group, home, count) if home else {}
+    count -= sum(spread.values())
+    if count == 1 and not home and not group.ranked[0].intact:
+        spread[group.ranked[0].name] = 1
     elif count:
         choices = islice(_block_sets(group, count, set(home)), BLOCK_SETS_TRIED)
-        plans = ((_fill(fits, group, blocks, count), blocks) for blocks in choices)
-        plan |= min(plans, key=lambda each: _waste(fits, group, *each))[0]
-    return plan
+        spreads = ((_fill(fits, group, blocks, count), blocks) for blocks in choices)
+        spread |= min(spreads, key=lambda each: _waste(fits, group, *each))[0]
+    return spread
 
 
-def _waste(fits: FitIndex, group: Group, plan: dict[str, int], blocks: list[str]) -> tuple[int, int]:
-    intact = sum(fits.by_domain[name].rank[0] for name in plan)
+def _waste(fits: FitIndex, group: Group, spread: dict[str, int], blocks: list[str]) -> tuple[int, int]:
+    intact = sum(fits.by_domain[name].rank.intact for name in spread)
     return intact, sum(group.blocks[block].available for block in blocks)
 
 
 def _block_sets(group: Group, count: int, used: set[str]) -> Iterator[list[str]]:
-    """Smallest sets of blocks that hold `count` slices. Of blocks that look alike, only the first."""
+    """The sets of blocks that hold `count` slices with as few blocks as possible.
+
+    1. Sort the blocks by the slices that they have available, largest first.
+    2. Take the largest until they are enough. That gives the size of every set.
+    3. List the sets of that size that are enough, depth first. Blocks with the same amounts are
+       interchangeable, so only the first of each kind is tried at each position.
+    """
     alike: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
     for name, block in group.blocks.items():
         if name not in used:
             alike[block.available, block.in_partial_domains].append(name)
     kinds = sorted(alike, reverse=True)
     blocks = [(kind, name) for kind in kinds for name in sorted(alike[kind])]
-    size, total = 0, 0
+    size = 0
+    total = 0
     while total < count:
         total += blocks[size][0][0]
         size += 1
@@ -90,23 +116,26 @@ def _block_sets(group: Group, count: int, used: set[str]) -> Iterator[list[str]]
 
     short = count - sum(kind[0] for kind, _ in blocks[:fixed])
     sets = extend([name for _, name in blocks[:fixed]], fixed, short)
-    # With no broken domain to prefer, the set that ends in the smallest block leaves the least over.
+    # With no partially allocated domain to prefer, the set that ends in the smallest block leaves the least over.
     return iter([*sets][-1:]) if fixed == size - 1 and not any(partial for _, partial in kinds) else sets
 
 
 def _fill(fits: FitIndex, group: Group, blocks: list[str], count: int) -> dict[str, int]:
-    """Broken domains first; then intact ones block by block, so that the last block is the one left open."""
-    ranks: Iterable[Rank] = group.blocks[blocks[0]].ranked
+    """Take `count` slices from these blocks: partially allocated domains first, then the fullest."""
+    ranks: Iterable[DomainRank] = group.blocks[blocks[0]].ranked
     if len(blocks) > 1:
         order = sorted(blocks, key=lambda name: (-group.blocks[name].available, name))
-        ranks = sorted((rank for name in order for rank in group.blocks[name].ranked), key=lambda r: r[:2])
-    plan: dict[str, int] = {}
+        ranks = sorted(
+            (rank for name in order for rank in group.blocks[name].ranked),
+            key=lambda rank: (rank.intact, rank.free_chips),
+        )
+    spread: dict[str, int] = {}
     for _, _, name in ranks:
         if not count:
             break
-        plan[name] = min(count, fits.by_domain[name].available)
-        count -= plan[name]
-    return plan
+        spread[name] = min(count, fits.by_domain[name].available)
+        count -= spread[name]
+    return spread
 
 
 def _cut(fits: FitIndex, domain: Domain, count: int) -> list[Site]:
@@ -122,7 +151,7 @@ def _cut(fits: FitIndex, domain: Domain, count: int) -> list[Site]:
 
 
 def _tightest_units(domain: Domain, layout: Layout, free: dict[str, int], count: int) -> list[Unit]:
-    """As a buddy allocator does: units whose neighbours are taken go first, to keep large ones whole."""
+    """As in a buddy allocator, units whose neighbours are taken go first, to keep long runs free."""
     width = len(layout.units[0])
     spans = [width << power for power in (1, 2, 3, 4)]
     around = [Counter[int]() for _ in spans]

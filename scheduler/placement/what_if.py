@@ -1,14 +1,15 @@
-"""How much room there would be if some slices left."""
+"""How many slices would fit if some slices left."""
 
 from collections import Counter
 from collections.abc import Iterable
 
+from sliceway.scheduler.model.request import GroupKey
 from sliceway.scheduler.model.slices import Slice
-from sliceway.scheduler.placement.index import FitIndex, GroupKey, count_slices
+from sliceway.scheduler.placement.index import FitIndex, count_slices
 
 
 class PreemptionSimulation:
-    """A trial over `offers`, which must count slices that are already leaving as gone."""
+    """A trial on top of an index, which it does not change. The index must have `include_releasing` set."""
 
     def __init__(self, fits: FitIndex) -> None:
         self._offers = fits

@@ -6,12 +6,13 @@ domain; with few candidates an exhaustive pass then finds the true optimum.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from sliceway.scheduler.model.request import GroupKey
 from sliceway.scheduler.model.slices import Slice
-from sliceway.scheduler.model.training.job import Job
-from sliceway.scheduler.placement.index import FitIndex, GroupKey, slots
+from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.placement.index import FitIndex, slots
 from sliceway.scheduler.placement.what_if import PreemptionSimulation
 from sliceway.scheduler.queues.quota import PreemptionConstraints
 
@@ -22,7 +23,7 @@ EXACT_UP_TO = 12
 class Candidate:
     """A gang, or one spare slice."""
 
-    job: Job
+    workload: Workload
     slices: tuple[Slice, ...]
     chips: int
     cost: float  # chip-seconds of unsaved work; never quite 0, so that fewer victims are better
@@ -31,23 +32,23 @@ class Candidate:
 
     @property
     def queue(self) -> str:
-        return self.job.queue
+        return self.workload.queue
 
     @property
     def priority(self) -> int:
-        return self.job.spec.priority
+        return self.workload.spec.priority
 
     @property
     def held_since(self) -> float | None:
-        return self.job.held_since
+        return self.workload.held_since
 
     @property
     def arrival(self) -> int:
-        return self.job.arrival
+        return self.workload.arrival
 
 
 class Search:
-    """A set of victims under construction."""
+    """A set of victims under construction, to make `count` slices fit in one group of domains."""
 
     def __init__(
         self,
@@ -58,9 +59,13 @@ class Search:
         queue: str,
         constraints: PreemptionConstraints,
     ) -> None:
-        self.fits, self.group, self.count, self.candidates = fits, group, count, candidates
+        self.fits = fits
+        self.group = group
+        self.count = count
+        self.candidates = candidates
         self.chosen: dict[Candidate, None] = {}
-        self.queue, self._constraints = queue, constraints
+        self.queue = queue
+        self._constraints = constraints
         self._simulation = PreemptionSimulation(fits)
         self._leaves: defaultdict[Candidate, int] = defaultdict(int)
         self._taken: defaultdict[str, int] = defaultdict(int)
@@ -71,13 +76,15 @@ class Search:
         return enough and self._taken[self.queue] >= self._constraints.own_chips
 
     def allows(self, candidate: Candidate) -> bool:
-        queue = candidate.job.queue
+        """Whether adding the candidate keeps within what may be taken from its queue."""
+        queue = candidate.workload.queue
         if queue == self.queue:
             return True
-        total, cap = self._taken[queue] + candidate.chips, self._constraints.caps[queue]
+        total = self._taken[queue] + candidate.chips
+        cap = self._constraints.caps[queue]
         if total <= cap or not self._constraints.overshoot:
             return total <= cap
-        largest = max(each.chips for each in (*self.chosen, candidate) if each.job.queue == queue)
+        largest = max(each.chips for each in (*self.chosen, candidate) if each.workload.queue == queue)
         return total - largest < cap
 
     def add(self, candidate: Candidate) -> None:
@@ -97,6 +104,7 @@ class Search:
         return self.satisfied
 
     def reprieve(self, in_order: Iterable[Candidate]) -> list[Candidate]:
+        """Take out each of these victims without which the gang still fits, and return the rest."""
         for candidate in list(in_order):
             self.remove(candidate)
             if not self.satisfied:
@@ -113,10 +121,19 @@ class Search:
             self._leaves[each] += sign
             if was_leaving != (self._leaves[each] > 0):
                 self._simulation.change(each.slices, sign)
-                self._taken[each.job.queue] += sign * each.chips
+                self._taken[each.workload.queue] += sign * each.chips
+
+
+ChooseVictims = Callable[[Search], list[Candidate] | None]
 
 
 def cheapest(search: Search) -> list[Candidate] | None:
+    """The victims that lose the least work, or None if all the candidates together are not enough.
+
+    1. Add candidates in the order of the price of the slices that they block, until the gang fits.
+    2. Reprieve each victim that turns out not to be needed, dearest first.
+    3. If there are few candidates, try every cheaper set.
+    """
     by_cost = sorted(search.candidates, key=lambda each: each.cost)
     best = None
     if search.add_until_satisfied(_by_price(search)) or search.add_until_satisfied(by_cost):
@@ -144,7 +161,8 @@ def _exhaust(search: Search, rest: list[Candidate], cost: float, bound: float) -
         if search.allows(candidate):
             search.add(candidate)
             if found := _exhaust(search, rest[index + 1 :], cost + candidate.cost, bound):
-                best, bound = found, total_cost(found)
+                best = found
+                bound = total_cost(found)
             search.remove(candidate)
     return best
 
@@ -175,7 +193,8 @@ def _steps(
     fit = search.fits.by_domain.get(name)
     if fit is None or fit.group != search.group:
         return
-    domain, layout = search.fits.cache.domains[name], fit.layout
+    domain = search.fits.cache.domains[name]
+    layout = fit.layout
     free = domain.free(include_releasing=True)
     blocked: list[dict[Candidate, None]] = []
     for unit in layout.units:
@@ -203,6 +222,7 @@ def _steps(
 def _blockers(
     unit: tuple[str, ...], chips: int, free: dict[str, int], holders: dict[str, list[tuple[Candidate, int]]]
 ) -> dict[Candidate, None] | None:
+    """Who must go for each host of the unit to have this many chips free. None if that cannot be done."""
     blockers: dict[Candidate, None] = {}
     for host in unit:
         short = chips - free[host]

@@ -1,57 +1,81 @@
-"""The jobs that wait for chips.
+"""The workloads that wait for chips.
 
-Jobs of one queue that want the same thing share a lane. When the first of a lane cannot start, nor
-can those behind it, so a pass costs the number of lanes and not of jobs.
+Workloads of one queue that ask for the same thing form an equivalence class. When the first of a class
+cannot start, neither can the rest, so an admission cycle costs the number of classes and not of workloads.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Hashable
+from typing import NamedTuple
 
-from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.queues.resource_quotas import ResourceQuotas
 
-# Priority, then jobs that lost their gang to a fault, then age.
-Order = tuple[int, bool, float, int]
-EquivalenceClass = list[tuple[Order, Job]]
+
+class Order(NamedTuple):
+    """A workload's place in its queue. The smallest goes first."""
+
+    minus_priority: int
+    waits_its_turn: bool  # false for one that lost its gang to a fault
+    submitted_at: float
+    arrival: int
 
 
-def order(job: Job) -> Order:
-    return -job.spec.priority, not job.first_in_line, job.submitted_at, job.arrival
+EquivalenceClass = list[tuple[Order, Workload]]  # sorted
+
+
+def order(workload: Workload) -> Order:
+    return Order(-workload.spec.priority, not workload.first_in_line, workload.submitted_at, workload.arrival)
+
+
+def index_after(peers: EquivalenceClass, place: Order) -> int | None:
+    """The position of the first workload behind this place, if there is one."""
+    index = bisect_right(peers, place, key=lambda entry: entry[0])
+    return index if index < len(peers) else None
 
 
 class PendingQueue:
+    """Pending workloads by family, queue and equivalence class."""
+
     def __init__(self, resource_quotas: ResourceQuotas) -> None:
         self._resource_quotas = resource_quotas
-        self._classes: dict[str, dict[str, dict[Hashable, EquivalenceClass]]] = {}  # by family and queue
-        self._places: dict[Job, tuple[str, Hashable, Order]] = {}
+        self._classes: dict[str, dict[str, dict[Hashable, EquivalenceClass]]] = {}
+        self._places: dict[Workload, tuple[str, Hashable, Order]] = {}
 
-    def __contains__(self, job: Job) -> bool:
-        return job in self._places
+    def __contains__(self, workload: Workload) -> bool:
+        return workload in self._places
 
     def families(self) -> list[str]:
         return list(self._classes)
 
     def classes(self, family: str) -> dict[str, dict[Hashable, EquivalenceClass]]:
+        """By queue."""
         return self._classes.get(family, {})
 
-    def join(self, job: Job) -> None:
-        """A job that has a gang joins for the slices that it lacks, in a lane of its own."""
-        self.leave(job)
-        spec = job.spec
-        limits = (spec.namespace, spec.quota_usage) if self._resource_quotas.limits(spec.namespace) else None
-        key = job.id if job.slices else (job.request, spec.slices, spec.fewest_slices, spec.preempts, limits)
-        self._places[job] = (job.queue, key, order(job))
-        classes = self._classes.setdefault(job.family, {}).setdefault(job.queue, {})
-        insort(classes.setdefault(key, []), (order(job), job))
+    def join(self, workload: Workload) -> None:
+        """Add the workload, or move it to where it now belongs."""
+        self.leave(workload)
+        key = self._class_of(workload)
+        place = order(workload)
+        self._places[workload] = (workload.queue, key, place)
+        classes = self._classes.setdefault(workload.family, {}).setdefault(workload.queue, {})
+        insort(classes.setdefault(key, []), (place, workload))
 
-    def leave(self, job: Job) -> None:
-        if job not in self._places:
+    def leave(self, workload: Workload) -> None:
+        if workload not in self._places:
             return
-        queue, key, place = self._places.pop(job)
-        queues = self._classes[job.family]
+        queue, key, place = self._places.pop(workload)
+        queues = self._classes[workload.family]
         peers = queues[queue][key]
         del peers[bisect_left(peers, (place,))]
         if not peers:
             del queues[queue][key]
             if not queues[queue]:
                 del queues[queue]
+
+    def _class_of(self, workload: Workload) -> Hashable:
+        if workload.slices:
+            return workload.id  # it has a gang and waits for more slices, which must be near its own
+        spec = workload.spec
+        limits = (spec.namespace, spec.quota_usage) if self._resource_quotas.limits(spec.namespace) else None
+        return workload.request, spec.slices, spec.fewest_slices, spec.preempts, limits

@@ -1,4 +1,8 @@
-"""Queues' accounts, and what one job may take from others."""
+"""All the rules of quota.
+
+A queue's *quota* is guaranteed to it. It may *borrow* idle chips beyond that, up to its *limit*. Borrowed
+chips can be reclaimed by a queue that is within its quota, and are shared between borrowers by weight.
+"""
 
 import math
 from collections import Counter
@@ -7,7 +11,8 @@ from dataclasses import dataclass, field
 
 from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler.model.spec import QueueSpec
-from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.queues.pending import Order
 
 
 def borrowed_chips(used: int, quota: int) -> int:
@@ -20,7 +25,7 @@ def quota_to_reclaim(used: int, chips: int) -> int:
 
 
 def priority_to_preempt(priorities: Iterable[int]) -> int:
-    """The lowest priority that may evict jobs of all these priorities from its own queue."""
+    """The lowest priority that may evict workloads of all these priorities from its own queue."""
     return max(priorities) + 1
 
 
@@ -34,8 +39,8 @@ class QueueUsage:
     weight: float = 1
     used: int = 0
     by_priority: Counter[int] = field(default_factory=Counter)
-    holders: dict[Job, int] = field(default_factory=dict)  # with their chips
-    with_spares: dict[Job, None] = field(default_factory=dict)
+    holders: dict[Workload, int] = field(default_factory=dict)  # with their chips
+    with_spares: dict[Workload, None] = field(default_factory=dict)
 
     @property
     def borrowed(self) -> int:
@@ -43,7 +48,19 @@ class QueueUsage:
 
     @property
     def share(self) -> float:
+        """What it has borrowed, for its weight."""
         return self.borrowed / self.weight if self.weight else math.inf
+
+    def is_within_quota(self, chips: int) -> bool:
+        """Whether it could take this many more chips without borrowing."""
+        return self.used + chips <= self.quota
+
+    def over_limit(self, chips: int) -> float:
+        """How far this many more chips would take it beyond its limit."""
+        return max(0, self.used + chips - self.limit)
+
+    def could_ever_hold(self, chips: int) -> bool:
+        return chips <= self.limit
 
     def chips_below(self, priority: int) -> int:
         return sum([chips for level, chips in self.by_priority.items() if level < priority])
@@ -53,7 +70,7 @@ class QueueUsage:
 class PreemptionConstraints:
     """What a set of victims must satisfy."""
 
-    evicts_own: bool  # whether lower priorities of the job's own queue may be among them
+    evicts_own: bool  # whether lower priorities of the workload's own queue may be among them
     own_chips: int = 0  # the fewest chips that must come from its own queue
     caps: dict[str, int] = field(default_factory=dict)  # the most chips from each other queue
     # A gang cannot be split, so one victim may straddle its queue's quota if nothing else will do.
@@ -61,12 +78,14 @@ class PreemptionConstraints:
 
 
 class Quotas:
+    """The queues' definitions, and each queue's use of each family."""
+
     def __init__(self) -> None:
         self.queues: dict[str, QueueSpec] = {}
         self._by_family: dict[str, dict[str, QueueUsage]] = {}
 
-    def of(self, job: Job) -> QueueUsage:
-        return self.get(job.queue, job.spec.shape.family)
+    def of(self, workload: Workload) -> QueueUsage:
+        return self.get(workload.queue, workload.spec.shape.family)
 
     def get(self, queue: str, family: str) -> QueueUsage:
         quotas = self.in_family(family)
@@ -89,52 +108,77 @@ class Quotas:
         for family, usage in self.of_queue(name).items():
             self._configure(usage, family)
 
-    def refusal(self, job: Job, name: str) -> str | None:
-        """Why the job may not use this queue."""
+    def refusal(self, workload: Workload, name: str) -> str | None:
+        """Why the workload may not use this queue."""
         queue = self.queues.get(name)
         if queue is None:
             return None if name == DEFAULT_QUEUE else f"queue {name} does not exist"
         if queue.problem:
             return f"queue {name} is invalid: {queue.problem}"
-        if not queue.admits(job.spec.namespace):
-            return f"queue {name} is not open to namespace {job.spec.namespace}"
+        if not queue.admits(workload.spec.namespace):
+            return f"queue {name} is not open to namespace {workload.spec.namespace}"
         return None
 
-    def charge(self, job: Job, chips: int) -> None:
-        usage, priority = self.of(job), job.spec.priority
+    def is_within_quota(self, workload: Workload) -> bool:
+        """Whether the workload's queue could give it what it needs next without borrowing."""
+        return self.of(workload).is_within_quota(workload.chips_needed)
+
+    def headroom(self, workload: Workload, wanted: int) -> int:
+        """How many of the slices that the workload wants its queue's limit allows."""
+        usage = self.of(workload)
+        chips = workload.spec.shape.chips
+        return int(min(wanted * chips, max(0, usage.limit - usage.used))) // chips
+
+    def queue_order_key(self, first: Workload, place: Order) -> tuple[bool, float, Order]:
+        """Sorts queues by their first workloads: those within quota, then the one with the smallest share."""
+        usage = self.of(first)
+        if usage.is_within_quota(first.chips_needed):
+            return False, 0, place
+        return True, usage.share, place
+
+    def charge(self, workload: Workload, chips: int) -> None:
+        """Count chips against the workload's queue, or with a negative number give them back."""
+        usage = self.of(workload)
+        priority = workload.spec.priority
         usage.used += chips
         usage.by_priority[priority] += chips
         if not usage.by_priority[priority]:
             del usage.by_priority[priority]
-        if held := usage.holders.get(job, 0) + chips:
-            usage.holders[job] = held
-            if job.spec.spare_slices:
-                usage.with_spares[job] = None
+        if held := usage.holders.get(workload, 0) + chips:
+            usage.holders[workload] = held
+            if workload.spec.spare_slices:
+                usage.with_spares[workload] = None
         else:
-            usage.holders.pop(job, None)
-            usage.with_spares.pop(job, None)
+            usage.holders.pop(workload, None)
+            usage.with_spares.pop(workload, None)
 
-    def preemption_constraints(self, job: Job, chips: int) -> list[PreemptionConstraints]:
-        """The ways in which the job may make room for `chips` more, the preferred one first."""
-        if not job.spec.preempts:
+    def preemption_constraints(self, workload: Workload, chips: int) -> list[PreemptionConstraints]:
+        """The sets of rules under which the workload may evict others for `chips` more, best first.
+
+        Within its queue's quota, it reclaims what other queues have borrowed, and evicts lower priorities
+        of its own queue only if that is not enough. Beyond the quota, it evicts lower priorities of its
+        own queue, and takes from other borrowers as far as fair sharing allows. Failing that, it evicts
+        enough of its own queue to get back within the quota, and may then reclaim.
+        """
+        if not workload.spec.preempts:
             return []
-        own = self.of(job)
-        lenders = [a for a in self.in_family(job.family).values() if a is not own and a.used > a.quota]
-        borrowed = {usage.queue: usage.borrowed for usage in lenders}
+        own = self.of(workload)
+        borrowers = [a for a in self.in_family(workload.family).values() if a is not own and a.used > a.quota]
+        borrowed = {usage.queue: usage.borrowed for usage in borrowers}
         over_quota = quota_to_reclaim(own.used, chips) - own.quota
         if over_quota <= 0:
-            # Others first: a victim of its own queue would be within quota, and reclaim in its turn.
+            # Other queues go first, because a victim from its own would reclaim from them anyway.
             ways = (
-                [(False, False), (False, True), (True, False), (True, True)] if lenders else [(True, False)]
+                [(False, False), (False, True), (True, False), (True, True)] if borrowers else [(True, False)]
             )
             return [
                 PreemptionConstraints(evicts_own, 0, borrowed, overshoot) for evicts_own, overshoot in ways
             ]
-        over_limit = int(max(0, own.used + chips - own.limit))
+        over_limit = int(own.over_limit(chips))
         constraints = [
-            PreemptionConstraints(True, over_limit, _fair_caps(own, over_quota - over_limit, lenders))
+            PreemptionConstraints(True, over_limit, _fair_caps(own, over_quota - over_limit, borrowers))
         ]
-        if lenders and chips <= own.quota:
+        if borrowers and chips <= own.quota:
             constraints += [
                 PreemptionConstraints(True, max(over_quota, over_limit), borrowed, each)
                 for each in (False, True)

@@ -5,7 +5,8 @@ from sliceway.scheduler.events import ReplicasDiffer, SliceLost
 from sliceway.scheduler.lifecycle import allocation, attempts
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase
-from sliceway.scheduler.model.training.job import Cause, Job
+from sliceway.scheduler.model.training.attempts import Cause
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.recovery import failure_policy, quarantine, strikes, suspicion
 from sliceway.scheduler.recovery.suspicion import Blame
@@ -29,6 +30,7 @@ _AWAITING_NEWS = frozenset(
 
 
 def host_changed(state: State, host: Host) -> None:
+    """Store the host's new state, and act on it for each slice that uses the host."""
     fleet = state.fleet
     before = fleet.hosts.get(host.name)
     if before and before.domain.name != host.domain.name:
@@ -37,7 +39,7 @@ def host_changed(state: State, host: Host) -> None:
     fleet.put(host)
     state.to_admit[host.domain.family] = None
     if before is None and host.strikes:
-        state.strikes[host.name] = strikes.decode(host.strikes, state.now)
+        state.host_records.strikes[host.name] = strikes.decode(host.strikes, state.now)
     if host.quarantined_until != (before.quarantined_until if before else None):
         if host.quarantined_until is None:
             quarantine.lift(state, host.name)
@@ -57,15 +59,15 @@ def host_changed(state: State, host: Host) -> None:
 
 def check_host(state: State, slice_: Slice, host: Host, check_constraints: bool = True) -> None:
     """Act on the state of one of the slice's hosts."""
-    job = state.jobs[slice_.job]
+    job = state.jobs[slice_.owner]
     if host.health is Health.FAILED:
-        if _is_saving_to_leave(job, slice_) and host.name not in job.silent:
+        if _is_saving_to_leave(job, slice_) and host.name not in job.pods.silent:
             return  # a node that shuts down turns NotReady first, and its workers may still finish the save
         _host_failed(state, slice_, host)
     elif host.health is Health.DRAINING:
         _vacate(state, job, slice_, Cause.MAINTENANCE, f"host {host.name} is to be emptied: {host.reason}")
     elif slice_.phase is SlicePhase.NONE:
-        # A claim is only as good as the host is when the pods come to be made.
+        # The slice has no pods yet, so the host must still have room for them and suit them.
         domain = state.fleet.domains[slice_.domain]
         constraints = job.spec.constraints if check_constraints else None
         if domain.booked[host.name] > domain.capacity[host.name] or (
@@ -100,7 +102,7 @@ def slice_lost(state: State, job: Job, slice_: Slice, event: SliceLost) -> None:
         return
     blame = Blame.UNKNOWN
     if event.own_fault:
-        blame = Blame.JOB_ALREADY_COUNTED if job.lost else Blame.JOB
+        blame = Blame.JOB_ALREADY_COUNTED if job.pods.failed else Blame.JOB
     elif host or _is_unexplained(state, job, slice_):
         blame = suspicion.judge(state, job, slice_, host)
     if host:
@@ -116,7 +118,7 @@ def slice_lost(state: State, job: Job, slice_: Slice, event: SliceLost) -> None:
 
 def _is_unexplained(state: State, job: Job, slice_: Slice) -> bool:
     """Whether a lost pod is the first thing to go wrong, and its hosts show no reason for it."""
-    if job.stage not in (Stage.LAUNCHING, Stage.RUNNING) or slice_ in job.lost:
+    if job.stage not in (Stage.LAUNCHING, Stage.RUNNING) or slice_ in job.pods.failed:
         return False
     hosts = state.fleet.hosts
     return all(name in hosts and hosts[name].health is Health.HEALTHY for name in slice_.hosts)
@@ -124,8 +126,9 @@ def _is_unexplained(state: State, job: Job, slice_: Slice) -> bool:
 
 def _lose_spare(state: State, job: Job, spare: Slice, rejected_by: str) -> None:
     """This costs no restart, but from the second time on the job waits before it takes another."""
-    job.spares_lost += 1
-    if delay := backoff.delay(job.spares_lost - 1, state.settings.backoff, state.settings.max_backoff):
+    job.pods.spares_lost += 1
+    if delay := backoff.delay(job.pods.spares_lost - 1, state.settings.backoff, state.settings.max_backoff):
+        job.scale_up_paused = True
         state.after(delay, Timer.SPARES, job)
     if rejected_by:
         suspicion.accuse(state, job, rejected_by)
@@ -133,7 +136,7 @@ def _lose_spare(state: State, job: Job, spare: Slice, rejected_by: str) -> None:
 
 
 def _failed_through_own_fault(state: State, job: Job, slice_: Slice, message: str, count: bool) -> None:
-    if slice_ in job.lost:
+    if slice_ in job.pods.failed:
         return
     stage = job.stage
     if stage is Stage.RUNNING:
@@ -145,7 +148,7 @@ def _failed_through_own_fault(state: State, job: Job, slice_: Slice, message: st
 
 def slice_failed(state: State, slice_: Slice, cause: Cause, message: str) -> None:
     """Give the slice up, and stop the gang if its workers were part of it."""
-    job = state.jobs[slice_.job]
+    job = state.jobs[slice_.owner]
     if slice_.phase is SlicePhase.RELEASED or slice_.id not in job.owned:
         return
     state.changed[job.id] = None
@@ -161,7 +164,7 @@ def slice_failed(state: State, slice_: Slice, cause: Cause, message: str) -> Non
 
 
 def _is_saving_to_leave(job: Job, slice_: Slice) -> bool:
-    return job.stage is Stage.SAVING and slice_ in job.doomed
+    return job.stage is Stage.SAVING and slice_ in job.pods.to_replace
 
 
 def _vacate(state: State, job: Job, slice_: Slice, cause: Cause, message: str) -> None:
@@ -172,62 +175,65 @@ def _vacate(state: State, job: Job, slice_: Slice, cause: Cause, message: str) -
     if job.stage is Stage.LAUNCHING or slice_.phase is SlicePhase.NONE or slice_ in job.spares:
         attempts.give_up(state, job, slice_)
     else:
-        job.doomed[slice_] = None
+        job.pods.to_replace[slice_] = None
         attempts.stop_as_planned(state, job, cause, message)
 
 
-def silent(state: State, job: Job, host: str) -> None:
-    if host in job.silent or not any(
-        p.job == job.id and p.phase is not SlicePhase.RELEASED for p in state.fleet.slices_on(host)
+def agent_disconnected(state: State, job: Job, host: str) -> None:
+    if host in job.pods.silent or not any(
+        p.owner == job.id and p.phase is not SlicePhase.RELEASED for p in state.fleet.slices_on(host)
     ):
         return
     if state.fleet.hosts[host].health is Health.FAILED:
         # Only its agent kept a slice on this host going.
         for slice_ in state.fleet.slices_on(host):
-            if slice_.job == job.id:
+            if slice_.owner == job.id:
                 _host_failed(state, slice_, state.fleet.hosts[host])
         return
-    job.silent[host] = state.now
-    state.silent_hosts += 1
+    job.pods.silent[host] = state.now
+    state.host_records.silent_hosts += 1
     if state.timers.get(Timer.SILENCE, job.id) is None:
         state.after(state.settings.reconnect_grace, Timer.SILENCE, job)
 
 
-def heard(state: State, job: Job, host: str) -> None:
-    if host not in job.silent:
+def agent_reconnected(state: State, job: Job, host: str) -> None:
+    if host not in job.pods.silent:
         return
-    if _is_mass_silence(state) or state.now < state.distrust_silence_until:
+    if _is_mass_silence(state) or state.now < state.host_records.distrust_silence_until:
         # While agents keep coming back, the rest are probably on their way.
-        state.distrust_silence_until = state.now + state.settings.reconnect_grace
+        state.host_records.distrust_silence_until = state.now + state.settings.reconnect_grace
     allocation.clear_unreachable(state, job, host)
-    if not job.silent:
+    if not job.pods.silent:
         state.to_start[job] = None
 
 
 def judge_silence(state: State, job: Job) -> None:
+    """Give up on the agents that have been disconnected for too long, unless most of the fleet's are."""
     grace = state.settings.reconnect_grace
     if _is_mass_silence(state):
-        # More likely the controller's network than the hosts. Only node health can tell.
-        state.distrust_silence_until = state.now + grace
-    if state.now >= state.distrust_silence_until:
-        for host in [host for host, since in job.silent.items() if since + grace <= state.now]:
+        # The controller's network is a likelier cause than the hosts. Only node health can tell.
+        state.host_records.distrust_silence_until = state.now + grace
+    if state.now >= state.host_records.distrust_silence_until:
+        for host in [host for host, since in job.pods.silent.items() if since + grace <= state.now]:
             allocation.clear_unreachable(state, job, host)
             if host in state.fleet.hosts and state.fleet.hosts[host].health is not Health.FAILED:
                 _fell_silent(state, job, host)
-    if job.silent:
+    if job.pods.silent:
         state.timers.set(
-            Timer.SILENCE, job.id, max(min(job.silent.values()) + grace, state.distrust_silence_until)
+            Timer.SILENCE,
+            job.id,
+            max(min(job.pods.silent.values()) + grace, state.host_records.distrust_silence_until),
         )
 
 
 def _is_mass_silence(state: State) -> bool:
-    return state.silent_hosts > max(1, state.fleet.hosts_with_pods / 2)
+    return state.host_records.silent_hosts > max(1, state.fleet.hosts_with_pods / 2)
 
 
 def _fell_silent(state: State, job: Job, host: str) -> None:
     """Only this job's slices are given up. Other jobs on the host go by their own agents."""
     message = f"the agent on host {host} fell silent"
-    slices = [each for each in state.fleet.slices_on(host) if each.job == job.id]
+    slices = [each for each in state.fleet.slices_on(host) if each.owner == job.id]
     working = [each for each in slices if each.phase in (SlicePhase.LAUNCHED, SlicePhase.READY)]
     in_gang = [each for each in working if each not in job.spares]
     blame = suspicion.judge(state, job, in_gang[0], host) if in_gang else Blame.UNKNOWN
@@ -250,8 +256,8 @@ def stalled(state: State, seconds: float) -> None:
     if seconds > 0:
         state.timers.postpone(_AWAITING_NEWS, seconds)
         for job in state.jobs.values():
-            for host in job.silent:
-                job.silent[host] += seconds
+            for host in job.pods.silent:
+                job.pods.silent[host] += seconds
 
 
 def replicas_differ(state: State, job: Job, event: ReplicasDiffer) -> None:

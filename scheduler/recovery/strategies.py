@@ -1,39 +1,43 @@
-"""The ladder that a gang climbs after losing slices: the cheapest step that works."""
+"""Replacing the slices that a gang has lost, with the cheapest strategies that work.
+
+A *gap* is the index of a failed slice in the gang. Each strategy fills the gaps that it can, and takes
+them out of the list.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from sliceway.scheduler.actions import Launch
-from sliceway.scheduler.lifecycle import allocation, attempts
+from sliceway.scheduler.lifecycle import allocation, attempts, eviction
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.placement.index import usable_layout
-from sliceway.scheduler.placement.select import Site
-from sliceway.scheduler.preemption import eviction
+from sliceway.scheduler.placement.select import Site, topology_affinity
+from sliceway.scheduler.policy import RecoveryStrategy
+from sliceway.scheduler.preemption import candidates
 from sliceway.scheduler.state import State
 from sliceway.topology.shape import Carve
 
-# A rung mends what it can of the gaps, which are indexes into the job's slices, and takes those out.
-RecoveryStrategy = Callable[[State, Job, list[int]], None]
-
 
 def repair(state: State, job: Job) -> None:
-    if not job.lost or not job.keeps_chips or (job.charge and job.charge.ending):
+    """Try each strategy in turn. If gaps remain, the job goes back to the front of its queue."""
+    if not job.pods.failed or not job.keeps_chips or (job.failures.pending and job.failures.pending.ending):
         return
     if not job.spec.restarts_in_place:
-        job.lost |= {slice_: None for slice_ in job.slices if slice_.phase is not SlicePhase.NONE}
-    gaps = [index for index, slice_ in enumerate(job.slices) if slice_ in job.lost]
+        job.pods.failed |= {slice_: None for slice_ in job.slices if slice_.phase is not SlicePhase.NONE}
+    gaps = [index for index, slice_ in enumerate(job.slices) if slice_ in job.pods.failed]
     for strategy in state.policy.recovery_order:
         if gaps:
-            strategy(state, job, gaps)
-    job.lost.clear()
+            _STRATEGIES[strategy](state, job, gaps)
+    job.pods.failed.clear()
     if gaps:
         job.slices = [slice_ for slice_ in job.slices if slice_.booked]
-        # What is left stays booked until the job is back in line, or those behind it would take it first.
-        if job.has_gang:  # only with a ladder that does not shrink
+        # A job that has broken its backfill promise must not get ahead of the one that it passed.
+        job.first_in_line = job.attempts.recovering and not job.outlasts_a_promise
+        # What is left stays booked until the job is pending again, or those behind it would take it first.
+        if job.has_gang:  # only with a policy that does not shrink
             allocation.release_all(state, job)
         state.pending.leave(job)
-        job.first_in_line = job.recovering
         attempts.reconcile_stage(state, job)
     else:
         allocation.request_scale_up(state, job)
@@ -41,7 +45,7 @@ def repair(state: State, job: Job) -> None:
 
 
 def recreate_pods(state: State, job: Job, gaps: list[int]) -> None:
-    """Where the hosts are well, new pods on the same hosts."""
+    """Create new pods on the same hosts, if those are healthy."""
     for index in list(gaps):
         slice_ = job.slices[index]
         if slice_.phase is not SlicePhase.NONE and not _unusable_hosts(state, job, slice_):
@@ -50,13 +54,14 @@ def recreate_pods(state: State, job: Job, gaps: list[int]) -> None:
 
 
 def use_spares(state: State, job: Job, gaps: list[int]) -> None:
+    """Move spares into the gaps, those whose pods are ready first."""
     for spare in sorted(job.spares, key=lambda slice_: slice_.phase is not SlicePhase.READY)[: len(gaps)]:
         job.spares.remove(spare)
         _fill(state, job, gaps, gaps[0], spare)
 
 
 def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
-    """Under `any`, only the bad hosts change, and the other pods stay."""
+    """Replace only the bad hosts and keep the other pods, in domains where any hosts can form a slice."""
     for index in list(gaps):
         slice_ = job.slices[index]
         domain = state.fleet.domains[slice_.domain]
@@ -66,7 +71,8 @@ def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
             or not job.spec.restarts_in_place
         ):
             continue
-        bad, free = _unusable_hosts(state, job, slice_), domain.free()
+        bad = _unusable_hosts(state, job, slice_)
+        free = domain.free()
         units = usable_layout(domain, job.request).units
         others = [
             host for (host,) in units if free[host] >= slice_.chips_per_host and host not in slice_.hosts
@@ -77,9 +83,10 @@ def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
 
 
 def take_free(state: State, job: Job, gaps: list[int]) -> None:
+    """Take slices that are free, and then those that will be once terminating pods have gone."""
     _let_go(state, job, gaps)
     for include_releasing in (False, True):
-        group, blocks = allocation.topology_affinity(state, job)
+        group, blocks = topology_affinity(state.fleet, job)
         fits = state.indexes.get(job.request, include_releasing)
         if count := min(len(gaps), fits.available(group)):
             for slice_ in allocation.take(state, job, state.policy.place(fits, count, group, blocks)):
@@ -87,38 +94,44 @@ def take_free(state: State, job: Job, gaps: list[int]) -> None:
 
 
 def evict_others(state: State, job: Job, gaps: list[int]) -> None:
-    """For every gap if it can; else for as many as the job cannot do without."""
+    """Evict others to fill every gap, or failing that, the gaps that the job cannot run without."""
     _let_go(state, job, gaps)
-    group, _ = allocation.topology_affinity(state, job)
+    group, _ = topology_affinity(state.fleet, job)
     vital = job.spec.fewest_slices - (len(job.slices) - len(gaps))
     counts = [len(gaps)] + [vital] * (0 < vital < len(gaps))
-    if any(eviction.make_room(state, job, count, group) for count in counts):
-        take_free(state, job, gaps)
+    for count in counts:
+        if victims := candidates.find_victims(state, job, count, state.policy.choose_victims, group):
+            eviction.evict_all(state, victims, job)
+            take_free(state, job, gaps)
+            return
 
 
 def shrink(state: State, job: Job, gaps: list[int]) -> None:
+    """Go on without the failed slices, if the job is elastic enough."""
     if len(job.slices) - len(gaps) < job.spec.fewest_slices:
         return
     _let_go(state, job, gaps)
     while gaps:
         # The last slice moves into the gap, so that no other changes its index.
-        index, last = gaps.pop(), job.slices.pop()
+        index = gaps.pop()
+        last = job.slices.pop()
         if index < len(job.slices):
             job.slices[index] = last
 
 
-RECOVERY_ORDER: tuple[RecoveryStrategy, ...] = (
-    recreate_pods,
-    use_spares,
-    swap_hosts,
-    take_free,
-    evict_others,
-    shrink,
-)
+_STRATEGIES: dict[RecoveryStrategy, Callable[[State, Job, list[int]], None]] = {
+    RecoveryStrategy.RECREATE_PODS: recreate_pods,
+    RecoveryStrategy.USE_SPARES: use_spares,
+    RecoveryStrategy.SWAP_HOSTS: swap_hosts,
+    RecoveryStrategy.TAKE_FREE: take_free,
+    RecoveryStrategy.EVICT_OTHERS: evict_others,
+    RecoveryStrategy.SHRINK: shrink,
+}
 
 
 def _unusable_hosts(state: State, job: Job, slice_: Slice) -> list[str]:
-    domain, constraints = state.fleet.domains[slice_.domain], job.spec.constraints
+    domain = state.fleet.domains[slice_.domain]
+    constraints = job.spec.constraints
     return [
         host
         for host in slice_.hosts
@@ -143,7 +156,7 @@ def _swap(state: State, job: Job, slice_: Slice, changes: dict[str, str]) -> Sli
     allocation.unbook(state, job, [slice_])
     state.fleet.vacate(slice_)
     del job.owned[slice_.id]
-    job.doomed.pop(slice_, None)
+    job.pods.to_replace.pop(slice_, None)
     hosts = tuple(changes.get(host, host) for host in slice_.hosts)
     mended = replace(slice_, id=job.next_slice, hosts=hosts, booked=True)
     remains = replace(slice_, hosts=tuple(changes), booked=True)
@@ -152,5 +165,5 @@ def _swap(state: State, job: Job, slice_: Slice, changes: dict[str, str]) -> Sli
     state.fleet.occupy(mended)
     state.fleet.occupy(remains)
     allocation.release(state, job, [remains])
-    state.actions.append(Launch(job.id, views_of([mended]), job.next_attempt))
+    state.actions.append(Launch(job.id, views_of([mended]), job.attempts.next_number))
     return mended

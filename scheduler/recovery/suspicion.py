@@ -11,9 +11,11 @@ from enum import Enum, auto
 
 from sliceway import backoff
 from sliceway.scheduler.lifecycle import attempts
+from sliceway.scheduler.model.hosts import Accusation
 from sliceway.scheduler.model.slices import Slice, SlicePhase
+from sliceway.scheduler.model.training.attempts import STEADY_SECONDS
 from sliceway.scheduler.model.training.failures import Incident
-from sliceway.scheduler.model.training.job import STEADY_SECONDS, Job
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -35,7 +37,7 @@ class Blame(Enum):
 
 def judge(state: State, job: Job, slice_: Slice, host: str) -> Blame:
     """Record a fault on a slice of the gang, and say whose it is. `host` is empty for a lost pod."""
-    doubts = job.doubts
+    doubts = job.failures.doubts
     is_new = not (doubts.incidents and job.attempt == doubts.attempt and slice_.id < doubts.next_slice)
     if is_new:
         _forget_old_incidents(state, job)
@@ -52,8 +54,8 @@ def accuse(state: State, job: Job, host: str) -> None:
     """Set the host aside on this job's word, as far as the caps allow."""
     if host not in state.fleet.hosts or state.fleet.hosts[host].health is Health.FAILED:
         return
-    state.accused[host] = (job.id, state.now)
-    if host in state.suspects or not _may_set_aside(state, job):
+    state.host_records.accused[host] = Accusation(job.id, state.now)
+    if host in state.host_records.suspects or not _may_set_aside(state, job):
         return
     state.fleet.put_aside(host, SUSPECT)
     seconds = state.settings.suspicion
@@ -63,26 +65,28 @@ def accuse(state: State, job: Job, host: str) -> None:
             state.fleet.take_back(host, SUSPECT)
             return
         seconds = backoff.delay(max(1, _count(job, on_hosts=True)), FIRST_SHORT_SUSPICION, seconds)
-    state.suspects[host] = job.id
+    state.host_records.suspects[host] = job.id
     state.timers.set(Timer.SUSPICION, host, state.now + seconds)
     for slice_ in state.fleet.slices_on(host):
         if slice_.phase is SlicePhase.NONE:
-            attempts.give_up(state, state.jobs[slice_.job], slice_)
+            attempts.give_up(state, state.jobs[slice_.owner], slice_)
 
 
 def confirm(state: State, host: str) -> str | None:
     """The host has failed. If a job accused it lately, clear that job of the incident and return its id."""
     clear(state, host)
-    job_id, since = state.accused.pop(host, (None, 0))
-    if job_id is None or state.now - since > state.settings.suspicion:
+    accusation = state.host_records.accused.pop(host, None)
+    if accusation is None or state.now - accusation.at > state.settings.suspicion:
         return None
-    if job := state.jobs.get(job_id):
-        job.doubts.incidents = tuple(each for each in job.doubts.incidents if each.host != host)
-    return job_id
+    if job := state.jobs.get(accusation.job):
+        job.failures.doubts.incidents = tuple(
+            each for each in job.failures.doubts.incidents if each.host != host
+        )
+    return accusation.job
 
 
 def clear(state: State, host: str) -> None:
-    state.suspects.pop(host, None)
+    state.host_records.suspects.pop(host, None)
     state.timers.clear(host, Timer.SUSPICION)
     state.fleet.take_back(host, SUSPECT)
     if host in state.fleet.hosts:
@@ -91,14 +95,14 @@ def clear(state: State, host: str) -> None:
 
 def clear_unfounded(state: State) -> None:
     """Take back the hosts whose accusers have failed or been removed, and so never did better elsewhere."""
-    for host, job_id in list(state.suspects.items()):
+    for host, job_id in list(state.host_records.suspects.items()):
         job = state.jobs.get(job_id)
         if job is None or job.stage in (Stage.FAILED, Stage.CANCELLED):
             clear(state, host)
 
 
 def _count(job: Job, on_hosts: bool) -> int:
-    return sum(bool(each.host) == on_hosts for each in job.doubts.incidents)
+    return sum(bool(each.host) == on_hosts for each in job.failures.doubts.incidents)
 
 
 def _is_at_fault(job: Job, on_hosts: bool) -> bool:
@@ -106,8 +110,8 @@ def _is_at_fault(job: Job, on_hosts: bool) -> bool:
 
 
 def _forget_old_incidents(state: State, job: Job) -> None:
-    doubts = job.doubts
-    steps = [step for step in (job.step, job.checkpoint_step, job.memory.step) if step is not None]
+    doubts = job.failures.doubts
+    steps = [step for step in (job.progress.step, job.checkpoints.step, job.memory.step) if step is not None]
     if steps and (doubts.furthest_step is None or max(steps) > doubts.furthest_step):
         doubts.furthest_step = max(steps)
         doubts.incidents = ()
@@ -123,5 +127,9 @@ def _may_set_aside(state: State, job: Job) -> bool:
     """One job may set aside a tenth of its family's hosts, or two, and all jobs together half."""
     fleet = state.fleet
     hosts = sum(len(domain.hosts) for domain in fleet.family(job.family).domains.values())
-    accusers = [by for host, by in state.suspects.items() if fleet.hosts[host].domain.family == job.family]
+    accusers = [
+        by
+        for host, by in state.host_records.suspects.items()
+        if fleet.hosts[host].domain.family == job.family
+    ]
     return len(accusers) < max(1, hosts // 2) and accusers.count(job.id) < max(2, hosts // 10)

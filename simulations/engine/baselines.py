@@ -8,17 +8,21 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from sliceway.scheduler.model.spec import JobSpec, Settings
-from sliceway.scheduler.placement import select
-from sliceway.scheduler.placement.index import FitIndex, GroupKey
-from sliceway.scheduler.policy import Policy
-from sliceway.scheduler.preemption.victims import Candidate, Search
-from sliceway.scheduler.recovery import strategies
+from sliceway.scheduler import (
+    Candidate,
+    FitIndex,
+    GroupKey,
+    JobSpec,
+    Policy,
+    RecoveryStrategy,
+    Search,
+    Settings,
+    Site,
+    sites,
+)
 
 
-def best_fit(
-    fits: FitIndex, count: int, group: GroupKey | None, near: Collection[str]
-) -> list[select.Site]:
+def best_fit(fits: FitIndex, count: int, group: GroupKey | None, near: Collection[str]) -> list[Site]:
     """Kueue's topology-aware BestFit, with the block as the preferred level."""
     fitting = (key for key, each in fits.groups.items() if each.available >= count)
     blocks = fits.groups[group or min(fitting, key=lambda key: (fits.groups[key].available, key))].blocks
@@ -28,7 +32,7 @@ def best_fit(
         for block in chosen
         for _, free_chips, name in blocks[block].ranked
     }
-    return select.sites(fits, fill(domains, count))
+    return sites(fits, fill(domains, count))
 
 
 def fill(places: Mapping[str, tuple[int, int]], count: int) -> dict[str, int]:
@@ -54,9 +58,8 @@ def by_priority_then_recency(search: Search) -> list[Candidate] | None:
     """Kueue's order, which ignores where a victim is and what it would lose; then spare any not needed."""
 
     def order(candidate: Candidate) -> tuple[bool, int, float, int]:
-        job = candidate.job
-        admitted = math.inf if job.held_since is None else job.held_since
-        return job.spec.queue == search.queue, job.spec.priority, -admitted, -job.arrival
+        admitted = math.inf if candidate.held_since is None else candidate.held_since
+        return candidate.queue == search.queue, candidate.priority, -admitted, -candidate.arrival
 
     if not search.add_until_satisfied(sorted(search.candidates, key=order)):
         return None
@@ -66,9 +69,14 @@ def by_priority_then_recency(search: Search) -> list[Candidate] | None:
 KUEUE = Policy(
     place=best_fit,
     choose_victims=by_priority_then_recency,
-    reserve=lambda state, job, ahead: None,
+    reserves=False,
     # Kueue evicts and readmits a job whose slice it cannot mend. Replacing the slice is no slower.
-    recovery_order=(strategies.recreate_pods, strategies.swap_hosts, strategies.take_free, strategies.evict_others),
+    recovery_order=(
+        RecoveryStrategy.RECREATE_PODS,
+        RecoveryStrategy.SWAP_HOSTS,
+        RecoveryStrategy.TAKE_FREE,
+        RecoveryStrategy.EVICT_OTHERS,
+    ),
 )
 
 

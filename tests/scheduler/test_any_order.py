@@ -28,7 +28,7 @@ class SlowBench(Bench):
             action = act.Stop(action.job, action.attempt, 0)
         if isinstance(action, act.RecordStrikes):
             return super()._answers(action)
-        if isinstance(action, act.Quarantine) or action.job in self.core.jobs:
+        if isinstance(action, act.Quarantine) or action.job in self.jobs:
             self.pending += super()._answers(action)
         return []
 
@@ -123,14 +123,14 @@ def run(seed):
     limits = {family: 3 * chips for family, chips in FAMILIES.items()}
     bench = SlowBench(hosts, [QueueSpec("a", FAMILIES, limits), QueueSpec("b", FAMILIES, weight=2)])
     for turn in range(300):
-        roll, live = rng.random(), [job for job in bench.core.jobs.values() if not job.finished]
+        roll, live = rng.random(), [job for job in bench.jobs.values() if not job.finished]
         if roll < 0.1:
             submit(bench, rng, f"job{turn}")
         elif roll < 0.25 and live:
             disturb_job(bench, rng, rng.choice(live))
         elif roll < 0.32:
             disturb_host(bench, rng, rng.choice(hosts))
-        elif roll < 0.33 and not any(job.deleted for job in bench.core.jobs.values()):
+        elif roll < 0.33 and not any(job.deleted for job in bench.jobs.values()):
             bench.pending.clear()
             bench.change_leader()
         elif roll < 0.4:
@@ -144,18 +144,19 @@ def run(seed):
 def let_every_job_end(bench, hosts):
     bench.tell(*map(ev.HostChanged, hosts), *(ev.QueueChanged(QueueSpec(name)) for name in "ab"))
     bench.listing.clear()
-    for job in list(bench.core.jobs.values()):
+    for job in list(bench.jobs.values()):
         bench.tell(
-            ev.AdmissionGated(job.id, ""), *(ev.AgentReconnected(job.id, host) for host in list(job.silent))
+            ev.AdmissionGated(job.id, ""),
+            *(ev.AgentReconnected(job.id, host) for host in list(job.pods.silent)),
         )
         bench.tell(ev.Edited(job.id, replace(job.spec, suspend=False)))
     for _ in range(200):
         bench.answer_all()
-        for job in list(bench.core.jobs.values()):
+        for job in list(bench.jobs.values()):
             if job.stage is Stage.RUNNING:
                 bench.finish(job.id)
         bench.answer_all()
-        if all(job.finished for job in bench.core.jobs.values()):
+        if all(job.finished for job in bench.jobs.values()):
             return
         bench.wait(200)
 
@@ -165,6 +166,6 @@ def test_the_invariants_hold_and_every_job_that_fits_ends(first_seed):
     for seed in range(first_seed, first_seed + 10):
         bench, hosts = run(seed)
         let_every_job_end(bench, hosts)
-        left = {name: bench.why(name).reason for name, job in bench.core.jobs.items() if not job.finished}
+        left = {name: bench.why(name).reason for name, job in bench.jobs.items() if not job.finished}
         assert set(left.values()) <= {"DoesNotFit"}, f"seed {seed}: {left}"
-        assert not any(domain.slices for domain in bench.core.state.fleet.domains.values()), f"seed {seed}"
+        assert not any(domain.slices for domain in bench.state.fleet.domains.values()), f"seed {seed}"

@@ -139,7 +139,7 @@ def test_a_fault_in_mid_launch_costs_only_that_slice_its_pods():  # Kueue 13683
     bench.fail(job.slices[40].hosts[3])
     assert [len(launch.slices) for launch in bench.actions(act.Launch)] == [157, 1]
     assert [len(release.slices) for release in bench.actions(act.Release)] == [1]
-    assert job.restarts == 0
+    assert job.attempts.restarts == 0
 
 
 def test_a_size_that_is_no_whole_slice_is_refused():  # Kueue 13223
@@ -156,7 +156,7 @@ def test_a_terminating_pod_does_not_hold_up_the_restart_and_its_attempt_cannot_r
     assert (job.phase, job.attempt, bench.domains("job")) == ("Running", 2, ["v5e-16-0", "v5e-16-2"])
 
     bench.tell(ev.Crashed("job", 1, "v5e-16-1-1", 5, 1), ev.Completed("job", 1), ev.Saved("job", 1, 99))
-    assert (job.phase, job.attempt, job.checkpoint_step) == ("Running", 2, None)
+    assert (job.phase, job.attempt, job.checkpoints.step) == ("Running", 2, None)
 
 
 def test_recovery_begins_at_the_first_failure_whatever_the_grace():  # JobSet 928
@@ -171,7 +171,7 @@ def test_a_deleted_pod_restarts_the_gang_once_and_recreates_only_its_slice():  #
     job = bench.submit("job", POOL, 2)
     kept, lost = job.slices
     bench.tell(ev.SliceLost("job", lost.id, "deleted"), ev.SliceLost("job", lost.id, "deleted"))
-    assert (job.attempt, job.restarts, job.counted_restarts) == (2, 1, 0)
+    assert (job.attempt, job.attempts.restarts, job.failures.counted_restarts) == (2, 1, 0)
     assert job.slices[0] is kept
     assert (job.slices[1].hosts, job.slices[1].serial) == (lost.hosts, 2)
 
@@ -216,7 +216,7 @@ def test_a_gang_is_evicted_as_a_unit():  # Volcano 4607
     bench = Bench(fleet(HOST, 2))
     low = bench.submit("low", HOST, 2)
     bench.submit("high", HOST, priority=9)
-    assert (low.phase, low.slices, low.preemptions, low.restarts) == ("Queued", [], 1, 0)
+    assert (low.phase, low.slices, low.preemptions, low.attempts.restarts) == ("Queued", [], 1, 0)
 
 
 def test_nothing_is_evicted_for_a_job_that_would_still_not_fit():  # Volcano 5026

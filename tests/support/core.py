@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler import invariants
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
 from sliceway.scheduler.persistence import record
@@ -32,7 +31,16 @@ class Bench:
         self.tell(*map(ev.HostChanged, hosts), *map(ev.QueueChanged, queues))
 
     def __getitem__(self, name):
-        return self.core.jobs[name]
+        return self.jobs[name]
+
+    @property
+    def state(self):
+        """The core's own tests may look inside it."""
+        return self.core._state
+
+    @property
+    def jobs(self):
+        return self.state.jobs
 
     def submission(self, name, accelerator, slices=1, **spec):
         return ev.Submitted(name, JobSpec(name, BUILTIN.shape(accelerator), slices=slices, **spec))
@@ -48,7 +56,7 @@ class Bench:
         self.tell(ev.QueueChanged(QueueSpec(name, **spec)))
 
     def host_change(self, name, **changes):
-        return ev.HostChanged(replace(self.core.state.fleet.hosts[name], **changes))
+        return ev.HostChanged(replace(self.state.fleet.hosts[name], **changes))
 
     def set_health(self, name, health):
         self.tell(self.host_change(name, health=health, reason="" if health is Health.HEALTHY else "a test"))
@@ -83,10 +91,11 @@ class Bench:
 
     def change_leader(self, records=None):
         """A new core that knows only the fleet, the queues and the records."""
-        old, self.core = self.core, Scheduler(self.settings)
+        old = self.state
+        self.core = Scheduler(self.settings)
         for event in (
-            *map(ev.HostChanged, old.state.fleet.hosts.values()),
-            *map(ev.QueueChanged, old.state.quotas.queues.values()),
+            *map(ev.HostChanged, old.fleet.hosts.values()),
+            *map(ev.QueueChanged, old.quotas.queues.values()),
         ):
             self.core.handle(event, self.now)
         texts = {name: record.encode(job, 1) for name, job in old.jobs.items()} | (records or {})
@@ -100,10 +109,10 @@ class Bench:
         return {each.reason: each.message for each in self.view(name).warnings}
 
     def set_aside(self):
-        return set(self.core.state.fleet.set_aside)
+        return set(self.state.fleet.set_aside)
 
     def phases(self):
-        return {name: job.phase.value for name, job in self.core.jobs.items()}
+        return {name: job.phase.value for name, job in self.jobs.items()}
 
     def running(self):
         return {name for name, phase in self.phases().items() if phase == "Running"}
@@ -129,7 +138,7 @@ class Bench:
                         each for event in self._answers(action) for each in self.core.handle(event, self.now)
                     ]
             if not (actions := self.core.advance(self.now) or self.core.decide(self.now)):
-                invariants.check(self.core, self.now)
+                self.core.check_invariants(self.now)
                 return
         raise AssertionError("the schedule does not settle")
 
@@ -146,7 +155,7 @@ class Bench:
                 return [replace(found, **self.listing.get(job, {}))]
             case act.Start(job, attempt) if not self[job].spec.shows_progress:
                 return [ev.Progressed(job, attempt, 0, can_save=job in self.can_save, steady=True)]
-            case act.RecordStrikes(host, text) if host in self.core.state.fleet.hosts:
+            case act.RecordStrikes(host, text) if host in self.state.fleet.hosts:
                 return [self.host_change(host, strikes=text)]
             case act.Save(job):
                 return [self._saved(job)]

@@ -1,7 +1,7 @@
 """The places that an attempt can resume from, and what can be wrong with them."""
 
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
 
 
 class ResumeSource(StrEnum):
@@ -58,9 +58,32 @@ class FolderWait:
     writer_since: float | None = None
 
 
+class Listing(Enum):
+    """How far the listing of checkpoints for the next attempt has come."""
+
+    NEEDED = auto()
+    ASKED = auto()
+    DONE = auto()
+
+
+@dataclass(slots=True)
+class Checkpoints:
+    """What is known of a job's checkpoints in storage, and its resume point. See `lifecycle/resume.py`."""
+
+    step: int | None = None  # the newest that is committed
+    known: bool = True  # false while its folder cannot be listed
+    unrestorable: tuple[int, ...] = ()  # steps that failed to restore
+    save_seconds: float | None = None  # how long the last save held up training
+    listing: Listing = Listing.NEEDED
+    wait: FolderWait = field(default_factory=FolderWait)
+    resume: ResumePoint = field(
+        default_factory=ResumePoint
+    )  # of the newest attempt, or of the next once chosen
+
+
 @dataclass(slots=True)
 class MemoryCheckpoints:
-    """What is known of a job's in-memory checkpoints."""
+    """What is known of a job's in-memory checkpoints. See `lifecycle/memory.py`."""
 
     step: int | None = None  # the newest that every rank has sealed
     dropped_step: int | None = None  # what `step` was when the job gave up all its pods

@@ -39,7 +39,8 @@ class Ledger:
             if self.activity is Activity.PRODUCTIVE:
                 self.unsaved += elapsed
                 self.work += elapsed * self.speed
-        self.activity, self.since = activity, max(now, self.since)
+        self.activity = activity
+        self.since = max(now, self.since)
 
     def keep(self, now: float, lag: float = 0) -> None:
         """All but the last `lag` productive seconds are safe in storage."""

@@ -92,6 +92,19 @@ def test_a_backfilled_job_that_raises_its_limit_gives_way_at_the_promised_time(l
     )
 
 
+@pytest.mark.parametrize("edit_first", [True, False])
+def test_losing_its_gang_to_a_fault_does_not_free_a_job_from_its_promise(edit_first):
+    bench = backfilled()
+    (host,) = bench.view("short").slices[0].hosts
+    if edit_first:
+        bench.edit("short", time_limit=None)
+    bench.fail(host)
+    bench.edit("short", time_limit=None)
+    bench.repair(host)
+    bench.wait(700)
+    assert bench.view("big").started_at == 600
+
+
 def test_a_promise_lapses_with_the_job_that_it_was_made_to():
     bench = backfilled()
     bench.edit("short", time_limit=None)

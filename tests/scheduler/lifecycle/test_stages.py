@@ -127,4 +127,4 @@ def test_the_invariant_check_notices_a_chip_with_two_owners():
     first, second = bench.submit("first", POOL), bench.submit("second", POOL)
     second.slices[0].hosts = first.slices[0].hosts
     with pytest.raises(invariants.InvariantError):
-        invariants.check(bench.core, 0)
+        bench.core.check_invariants(0)

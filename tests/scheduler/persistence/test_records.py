@@ -2,7 +2,7 @@
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.model.training.job import Cause
+from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.persistence import record
 from tests.support.core import Bench, fleet
 
@@ -33,12 +33,17 @@ def test_version_1_record_opens_and_its_job_goes_on():
     bench.change_leader({"job": VERSION_1})
 
     job = bench["job"]
-    assert (job.phase, job.attempt, job.restarts, job.counted_restarts) == ("Running", 3, 2, 1)
+    assert (job.phase, job.attempt, job.attempts.restarts, job.failures.counted_restarts) == (
+        "Running",
+        3,
+        2,
+        1,
+    )
     assert bench.domains("job") == ["v5e-16-0", "v5e-16-2"]
     assert [spare.hosts[0] for spare in job.spares] == ["v5e-16-3-0"]
-    assert [attempt.cause for attempt in job.attempts] == [Cause.HOST_FAULT, Cause.CRASH, None]
-    assert (job.checkpoint_step, job.current.resume_step, job.last_failure.exit_code) == (10, 10, 7)
-    assert (job.charge.until, sum(job.ledger.totals(bench.now).values())) == (1_800_000_135, 130)
+    assert [attempt.cause for attempt in job.attempts.recent] == [Cause.HOST_FAULT, Cause.CRASH, None]
+    assert (job.checkpoints.step, job.current.resume_step, job.failures.last.exit_code) == (10, 10, 7)
+    assert (job.failures.pending.until, sum(job.ledger.totals(bench.now).values())) == (1_800_000_135, 130)
 
 
 def test_launch_that_a_deposed_leader_recorded_late_yields_to_its_successors():

@@ -28,7 +28,7 @@ class Forgetful(SlowBench):
     def store(self, name):
         for preemptor in self.preemptors.pop(name, []):
             self.store(preemptor)
-        if name in self.core.jobs:
+        if name in self.jobs:
             self.stored[name] = record.encode(self[name], self.epoch)
 
     def answer_one(self, rng):
@@ -39,7 +39,7 @@ class Forgetful(SlowBench):
         self.tell(event)
 
     def die(self):
-        jobs = self.core.jobs
+        jobs = self.jobs
         unrecorded = [
             jobs.pop(name) for name, job in list(jobs.items()) if job.deleted or name not in self.stored
         ]
@@ -53,7 +53,7 @@ def run(seed):
     hosts = fleet("v5e-16", 3) + fleet("trn2-64", 1) + fleet("gb200-24", 1) + fleet("h100-8", 2)
     bench = Forgetful(hosts)
     for turn in range(200):
-        roll, live = rng.random(), [job for job in bench.core.jobs.values() if not job.finished]
+        roll, live = rng.random(), [job for job in bench.jobs.values() if not job.finished]
         if roll < 0.12:
             submit(bench, rng, f"job{turn}")
             bench.edit(f"job{turn}", queue="default")
@@ -71,7 +71,7 @@ def run(seed):
             for _ in range(min(2, len(bench.pending))):
                 bench.answer_one(rng)
     let_every_job_end(bench, hosts)
-    return {name: bench.why(name).reason for name, job in bench.core.jobs.items() if not job.finished}
+    return {name: bench.why(name).reason for name, job in bench.jobs.items() if not job.finished}
 
 
 @pytest.mark.slow

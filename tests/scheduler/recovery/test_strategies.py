@@ -5,7 +5,7 @@ import pytest
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.model.spec import ExitRule, FailureAction
-from sliceway.scheduler.model.training.job import Cause
+from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.topology.host import Health
 from tests.support.core import Bench, fleet
@@ -17,7 +17,7 @@ def test_a_crash_restarts_in_place():
     bench = Bench(fleet(POOL, 2))
     job = bench.submit("job", POOL, 2)
     bench.crash("job")
-    assert (job.attempt, job.counted_restarts) == (2, 1)
+    assert (job.attempt, job.failures.counted_restarts) == (2, 1)
     assert (len(bench.actions(act.Launch)), bench.actions(act.Release)) == (1, [])
 
 
@@ -72,7 +72,7 @@ def test_an_elastic_job_shrinks_and_grows_back_after_a_save_with_every_size_prec
         (2, None, True),
         (3, 10, True),
     ]
-    assert (job.restarts, job.ledger.kept_work(bench.now)) == (1, 200)
+    assert (job.attempts.restarts, job.ledger.kept_work(bench.now)) == (1, 200)
 
 
 def test_a_job_with_nowhere_to_go_is_requeued_first_in_line():
@@ -93,7 +93,7 @@ def test_second_fault_during_recovery_causes_one_restart():
     bench.fail("v5e-16-0-0")
     bench.fail("v5e-16-1-0")
     bench.tell(*(ev.SliceReady("job", slice_.id) for slice_ in job.slices))
-    assert (job.phase, job.attempt, job.restarts) == ("Running", 2, 1)
+    assert (job.phase, job.attempt, job.attempts.restarts) == ("Running", 2, 1)
 
 
 @pytest.mark.parametrize("stop", ["preempt", "suspend", "drain"])
@@ -108,7 +108,7 @@ def test_a_planned_stop_saves_first_and_loses_nothing(stop):
         bench.edit("job", suspend=True)
     else:
         bench.set_health("v5e-16-0-0", Health.DRAINING)
-    assert (job.slices, job.restarts, job.checkpoint_step) == ([], 0, 10)
+    assert (job.slices, job.attempts.restarts, job.checkpoints.step) == ([], 0, 10)
     assert (job.ledger.kept_work(bench.now), job.current.lost_seconds) == (500, 0)
 
 
@@ -140,7 +140,11 @@ def test_a_host_fault_within_the_settling_window_takes_the_blame_for_a_crash(del
     bench.crash("job")
     bench.wait(delay)
     bench.fail("v5e-16-0-3")
-    assert (job.phase, job.counted_restarts, job.first_failure is None) == (phase, 0, phase == "Running")
+    assert (job.phase, job.failures.counted_restarts, job.failures.first is None) == (
+        phase,
+        0,
+        phase == "Running",
+    )
 
 
 def test_rules_decide_by_exit_code():
@@ -153,7 +157,7 @@ def test_rules_decide_by_exit_code():
     for code in (42, 1, 7):
         bench.crash("job", code)
         bench.wait(20)
-    assert (job.phase, job.ending.reason, job.restarts, job.counted_restarts) == (
+    assert (job.phase, job.ending.reason, job.attempts.restarts, job.failures.counted_restarts) == (
         "Failed",
         "FailedByRule",
         2,
@@ -183,7 +187,7 @@ def test_no_progress_is_a_hang():
     bench.wait(29)
     assert job.attempt == 1
     bench.wait(101)
-    assert [(each.cause, each.message) for each in job.attempts[:2]] == [
+    assert [(each.cause, each.message) for each in job.attempts.recent[:2]] == [
         (Cause.HANG, "no progress for 30s after step 7"),
         (Cause.HANG, "no first step within 1m40s"),
     ]
@@ -211,7 +215,7 @@ def test_mass_silence_waits_for_node_health():
         bench.wait(5)
     assert job.attempt == 1
     bench.wait(10)
-    assert job.attempts[0].message == "the agent on host v5e-16-0-0 fell silent"
+    assert job.attempts.recent[0].message == "the agent on host v5e-16-0-0 fell silent"
 
 
 def test_a_host_that_keeps_failing_is_quarantined_until_that_expires():

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from sliceway.api.errors import SlicewayError
-from sliceway.scheduler.placement import select
-from sliceway.scheduler.policy import Policy
+from sliceway.scheduler import Policy, place
 from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.results.history import Evicted, History, Placed
 from tests.support.scenarios import job, pools, run, spent
@@ -211,7 +210,7 @@ def test_a_duration_cuts_the_run_short(tmp_path: Path) -> None:
 def test_the_check_catches_a_policy_that_gives_chips_twice(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    careless = Policy(place=lambda offers, count, group, near: select.place(offers, 1, group, near) * count)
+    careless = Policy(place=lambda fits, count, group, near: place(fits, 1, group, near) * count)
     monkeypatch.setitem(PROFILES, "sliceway", replace(PROFILES["sliceway"], policy=careless))
 
     with pytest.raises(SlicewayError, match=r"an invariant broke .* twice"):

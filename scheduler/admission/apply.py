@@ -1,0 +1,27 @@
+"""Carrying out a plan. This is where admission hands a workload to the lifecycle of its kind."""
+
+from sliceway.scheduler.admission import promises
+from sliceway.scheduler.admission.backfill import expected_start
+from sliceway.scheduler.admission.plan import Plan
+from sliceway.scheduler.lifecycle import allocation, attempts, eviction
+from sliceway.scheduler.state import State
+
+
+def apply(state: State, plan: Plan) -> None:
+    """Evict the plan's victims, choose the exact hosts among the chips that are then free, and book them."""
+    job = state.jobs[plan.workload.id]
+    passed = {each.workload: expected_start(state, each) for each in plan.passed}
+    if plan.victims:
+        eviction.evict_all(state, plan.victims, job)
+        plan.fits.refresh()
+    sites = state.policy.place(plan.fits, plan.count, plan.group, plan.near)
+    taken = allocation.take(state, job, sites)
+    if job.slices:
+        job.spares += taken
+    else:
+        state.pending.leave(job)
+        attempts.admitted(state, job, taken)
+    promises.make(state, job, taken, passed)
+    if plan.victims:
+        # For any further slices it waits its turn in the next cycle, along with its victims.
+        allocation.request_scale_up(state, job)

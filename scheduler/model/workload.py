@@ -1,0 +1,107 @@
+"""The unit of scheduling. Queues, placement and preemption know nothing else about what runs."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from sliceway.scheduler.model.request import Request
+from sliceway.scheduler.model.slices import Slice
+from sliceway.scheduler.model.spec import WorkloadSpec
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Workload(ABC):
+    """Something that waits in a queue for slices, holds them, and can be evicted at a cost.
+
+    Each kind of workload is a subclass. A training `Job` is the only one so far.
+    """
+
+    id: str
+    spec: WorkloadSpec
+    request: Request
+
+    # Its place among the pending workloads.
+    queue: str  # the queue that is charged for its chips, which can lag behind an edit of the spec
+    submitted_at: float
+    arrival: int  # breaks ties between workloads that were submitted at one instant
+    first_in_line: bool = False  # it lost its gang to a fault, and goes before others of its priority
+
+    # Its allocation.
+    slices: list[Slice] = field(default_factory=list)  # the gang, by slice index
+    spares: list[Slice] = field(default_factory=list)  # those that it will grow onto come first
+    leaving: dict[Slice, float] = field(default_factory=dict)  # whose pods are terminating, with deadlines
+    owned: dict[int, Slice] = field(default_factory=dict)  # all three, by id
+    next_slice: int = 0  # the id of the next slice that it takes
+    scale_up_paused: bool = False  # it takes no further slices for now
+
+    # Its time with chips, which `timeLimit` bounds.
+    held_seconds: float = 0  # up to `held_since`
+    held_since: float | None = None
+    # For each pending workload that it was backfilled past: the most time that it may hold chips while
+    # that one waits.
+    promises: dict[str, float] = field(default_factory=dict)
+
+    # Preemption.
+    evicted_by: str | None = None  # as namespace/name, until it has given up its slices
+    victims: tuple[str, ...] = ()  # those evicted for it, until its own pods are launched
+    preemptions: int = 0
+
+    @abstractmethod
+    def seconds_at_risk(self, now: float) -> float:
+        """The cost to evict it: the seconds of work that each chip of its gang would lose."""
+
+    @property
+    @abstractmethod
+    def is_stopping(self) -> bool:
+        """Whether it is going to give up its chips of its own accord."""
+
+    @property
+    def family(self) -> str:
+        return self.spec.shape.family
+
+    @property
+    def title(self) -> str:
+        return f"{self.spec.namespace}/{self.spec.name}"
+
+    @property
+    def has_gang(self) -> bool:
+        """Whether it holds enough slices to run."""
+        return len(self.slices) >= self.spec.fewest_slices
+
+    @property
+    def keeps_chips(self) -> bool:
+        """Whether it has a gang and means to go on with it."""
+        return self.has_gang and not self.evicted_by and not self.is_stopping
+
+    @property
+    def missing_slices(self) -> int:
+        """How far an elastic gang is from its full size."""
+        return self.spec.slices - len(self.slices)
+
+    @property
+    def extra_slices_wanted(self) -> int:
+        """The slices that it would add to its gang if they were free: to grow onto, and as spares."""
+        if self.scale_up_paused:
+            return 0
+        return self.missing_slices + self.spec.spare_slices - len(self.spares)
+
+    @property
+    def chips_needed(self) -> int:
+        """The fewest chips that it could use next: a minimal gang, or one more slice."""
+        spec = self.spec
+        return (1 if self.slices else spec.fewest_slices) * spec.shape.chips
+
+    @property
+    def outlasts_a_promise(self) -> bool:
+        """Whether its time limit has been raised or dropped beyond what it was backfilled on."""
+        limit = math.inf if self.spec.time_limit is None else self.spec.time_limit
+        return bool(self.promises) and min(self.promises.values()) < limit
+
+    def time_held(self, now: float) -> float:
+        return self.held_seconds + (0 if self.held_since is None else now - self.held_since)
+
+    def time_left(self, now: float) -> float | None:
+        """How much longer it may hold chips, or None if it has no time limit."""
+        if self.spec.time_limit is None:
+            return None
+        return self.spec.time_limit - self.time_held(now)
