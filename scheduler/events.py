@@ -24,35 +24,47 @@ class HostChanged:
 
 @dataclass(frozen=True, slots=True)
 class HostRemoved:
+    """A host's Node was deleted."""
+
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class QueueChanged:
+    """A queue was created or edited."""
+
     queue: QueueSpec
 
 
 @dataclass(frozen=True, slots=True)
 class QueueRemoved:
+    """A queue was deleted. Its running jobs go on, and its pending ones wait."""
+
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Submitted:
+    """A new job. Send this once for each id."""
+
     job: str
     spec: JobSpec
-    hold: str = ""  # as in Held
-    created_at: float | None = None  # its age in line, if that is not now
+    hold: str = ""  # as in AdmissionGated
+    created_at: float | None = None  # when it joined its queue, if that is not now
 
 
 @dataclass(frozen=True, slots=True)
 class Edited:
+    """The job's spec changed, or something that it is derived from did, such as its PriorityClass."""
+
     job: str
     spec: JobSpec
 
 
 @dataclass(frozen=True, slots=True)
 class Deleted:
+    """The job was deleted. The core forgets it once its pods have gone."""
+
     job: str
 
 
@@ -192,6 +204,8 @@ class AgentDisconnected:
 
 @dataclass(frozen=True, slots=True)
 class AgentReconnected:
+    """All of the job's agents on this host are connected again."""
+
     job: str
     host: str
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from sliceway.scheduler.admission.promises import RECHECK_SECONDS
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.training.job import Job
@@ -147,6 +148,8 @@ def _check_edits(state: State, job: Job) -> None:
         _require(
             WarningReason.EDIT_DEFERRED in job.warnings, f"{job.title} is not told that it has not moved"
         )
-    if job.stage is Stage.RUNNING:
-        overdue = job.time_held(state.now) - min(job.promises.values(), default=math.inf)
-        _require(overdue < 1e-3, f"{job.title} runs {overdue} s past the time that it promised")
+    if job.stage is Stage.RUNNING and job.outlasts_a_promise:
+        due = state.now + max(0, min(job.promises.values()) - job.time_held(state.now))
+        checked = state.timers.get(Timer.PROMISE, job.id)
+        is_watched = checked is not None and checked <= due + RECHECK_SECONDS + 1e-3
+        _require(is_watched, f"{job.title} could run past the time that it promised")

@@ -7,6 +7,8 @@ from itertools import count
 
 
 class Timer(Enum):
+    """The kinds of deadline. `dispatch.py` says what happens when each one passes."""
+
     COMPILE = auto()
     LAUNCH = auto()
     BACKOFF = auto()
@@ -32,6 +34,8 @@ Key = tuple[Timer, str]
 
 
 class Timers:
+    """A heap of deadlines, in which stale entries are skipped when they reach the top."""
+
     def __init__(self) -> None:
         self._due: dict[Key, float] = {}
         self._heap: list[tuple[float, int, Key]] = []

@@ -122,6 +122,8 @@ class QueueView:
 
 
 class ChipCounts(NamedTuple):
+    """The chips of one family, by state."""
+
     held: int = 0
     free: int = 0
     foreign: int = 0  # used by pods that are not Sliceway's
@@ -130,6 +132,8 @@ class ChipCounts(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class FleetView:
+    """The whole fleet at one moment."""
+
     chips: Mapping[str, ChipCounts]  # by family
     quarantined: tuple[str, ...]  # hosts
 

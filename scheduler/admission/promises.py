@@ -4,13 +4,17 @@ The job may raise or drop its `timeLimit` later. If the job that it passed is th
 time that it was promised, the backfilled job is evicted for it.
 """
 
+from sliceway.scheduler.admission.plan import resource_quota_allows
 from sliceway.scheduler.lifecycle import allocation, eviction
 from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.queues.pending import order
 from sliceway.scheduler.state import State
+from sliceway.scheduler.timers import Timer
 
+RECHECK_SECONDS = 2
 FURTHEST_PROMISE = 1e10  # seconds; the record cannot hold much more
 
 
@@ -25,21 +29,37 @@ def make(state: State, job: Job, taken: list[Slice], passed: dict[Workload, floa
 
 
 def fall_due(state: State, job: Job) -> None:
-    """The job's earliest promise is due, and its time limit has not ended it."""
-    blocked_id = min(job.promises, key=job.promises.__getitem__)
-    del job.promises[blocked_id]
-    blocked = state.jobs.get(blocked_id)
-    if blocked and job.keeps_chips and _is_still_owed(state, job, blocked):
-        job.first_in_line = False
-        state.changed[blocked.id] = None
-        eviction.evict(state, job, blocked)
+    """One of the job's promises is due, and its time limit has not ended it."""
+    if not job.keeps_chips:
+        return
+    held = job.time_held(state.now)
+    due = max(held, min(job.promises.values()))
+    for blocked_id in [each for each, limit in job.promises.items() if limit <= due]:
+        blocked = state.jobs.get(blocked_id)
+        if blocked is None or not _still_waits_behind(job, blocked):
+            del job.promises[blocked_id]
+        elif _could_use_chips(state, blocked):
+            del job.promises[blocked_id]
+            job.first_in_line = False
+            state.changed[blocked.id] = None
+            eviction.evict(state, job, blocked)
+            return
+    if any(limit <= due for limit in job.promises.values()):
+        # An eviction would not help yet. After a change of leader, for one, every queued job is gated.
+        state.after(RECHECK_SECONDS, Timer.PROMISE, job)
     else:
         allocation.watch_time_limit(state, job)
 
 
-def _is_still_owed(state: State, job: Job, blocked: Job) -> bool:
-    if blocked not in state.pending or blocked.slices:
+def _still_waits_behind(job: Job, blocked: Job) -> bool:
+    if blocked.stage not in (Stage.QUEUED, Stage.COMPILING):
         return False
-    if job.queue == blocked.queue and order(job) < order(blocked):
-        return False  # a new submission would now go first too
-    return state.indexes.get(blocked.request, include_releasing=True).capacity() >= blocked.spec.fewest_slices
+    # If the job now ranks ahead in their queue, a new submission would go first too.
+    return job.queue != blocked.queue or order(blocked) < order(job)
+
+
+def _could_use_chips(state: State, blocked: Job) -> bool:
+    size = blocked.spec.fewest_slices
+    if blocked not in state.pending or resource_quota_allows(state, blocked) < size:
+        return False
+    return state.indexes.get(blocked.request, include_releasing=True).capacity() >= size

@@ -30,8 +30,10 @@ def start_if_ready(state: State, job: Job) -> None:
         or state.timers.get(Timer.BACKOFF, job.id) is not None
     ):
         return
-    if any(slice_.phase is not SlicePhase.READY for slice_ in job.slices):
-        return
+    ready = SlicePhase.READY  # looking this up for each of thousands of slices is slow
+    for slice_ in job.slices:
+        if slice_.phase is not ready:
+            return
     if job.pods.silent and any(host in job.pods.silent for slice_ in job.slices for host in slice_.hosts):
         return
     if job.spec.restarts_in_place and folders.must_wait(state, job):

@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 
 class Strike(NamedTuple):
+    """One failure that counts toward a quarantine."""
+
     at: float
     by: str  # the tag of the job whose failure pointed to the host; empty if the host itself failed
 
 
 class Accusation(NamedTuple):
+    """A job's report of a fault on a host whose node looked healthy."""
+
     job: str
     at: float
 

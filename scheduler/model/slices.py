@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class SlicePhase(StrEnum):
+    """How far a slice's pods have come."""
+
     NONE = "none"  # the chips are claimed, but others' pods may still be on them
     LAUNCHED = "launched"
     READY = "ready"
@@ -38,20 +40,22 @@ class Slice:
     chips_per_host: int
     phase: SlicePhase = SlicePhase.NONE
     booked: bool = True  # false once its owner is to give it up, even while its workers still save
-    _view: SliceView | None = field(default=None, init=False, repr=False)
+    last_view: SliceView | None = field(default=None, init=False, repr=False)
 
     @property
     def chips(self) -> int:
         return len(self.hosts) * self.chips_per_host
 
-    def view(self) -> SliceView:
-        """Only the phase can change, so a large gang's restart makes few new views."""
-        view = self._view
-        if view is None or view.phase is not self.phase:
-            view = SliceView(self.id, self.serial, self.domain, self.hosts, self.chips_per_host, self.phase)
-            self._view = view
-        return view
-
 
 def views_of(slices: Iterable[Slice]) -> tuple[SliceView, ...]:
-    return tuple([each.view() for each in slices])
+    """Only a slice's phase can change, so each keeps its last view. A large gang's restart makes few."""
+    return tuple(
+        [view if (view := each.last_view) and view.phase is each.phase else _view_of(each) for each in slices]
+    )
+
+
+def _view_of(slice_: Slice) -> SliceView:
+    slice_.last_view = SliceView(
+        slice_.id, slice_.serial, slice_.domain, slice_.hosts, slice_.chips_per_host, slice_.phase
+    )
+    return slice_.last_view

@@ -103,7 +103,7 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
 
 
 def _rebook(state: State, job: Job, saved: SliceRecord) -> Slice:
-    # If its nodes have all gone, the domain still needs books until the slice is given up.
+    # If its nodes have all gone, the domain must still be tracked until the slice is given up.
     state.fleet.add_domain(DomainInfo(saved.domain, job.family, Carve.ANY, saved.chips_per_host))
     slice_ = Slice(job.id, saved.id, saved.serial, saved.domain, saved.hosts, saved.chips_per_host)
     allocation.book(state, job, [slice_])

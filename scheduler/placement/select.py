@@ -116,7 +116,7 @@ def _block_sets(group: Group, count: int, used: set[str]) -> Iterator[list[str]]
 
     short = count - sum(kind[0] for kind, _ in blocks[:fixed])
     sets = extend([name for _, name in blocks[:fixed]], fixed, short)
-    # With no partially allocated domain to prefer, the set that ends in the smallest block leaves the least over.
+    # If all domains are intact, the set that ends in the smallest block leaves the least over.
     return iter([*sets][-1:]) if fixed == size - 1 and not any(partial for _, partial in kinds) else sets
 
 

@@ -19,6 +19,8 @@ from sliceway.scheduler.recovery import quarantine
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
+SHORTEST_RECHECK = 1  # seconds; a tiny startTimeout must not keep the driver busy
+
 
 def crashed(state: State, job: Job, event: Crashed) -> None:
     message = f"rank {event.rank} on {event.host} exited with code {event.exit_code}"
@@ -51,7 +53,7 @@ def launch_timed_out(state: State, job: Job) -> None:
     awaits_folder = job.checkpoints.wait.problem or job.checkpoints.wait.writer
     if not late and (awaits_folder or any(slice_.phase is SlicePhase.NONE for slice_ in job.slices)):
         # It waits for its checkpoint folder, or for others' pods. Neither is its own fault.
-        state.after(job.spec.start_timeout, Timer.LAUNCH, job)
+        state.after(max(SHORTEST_RECHECK, job.spec.start_timeout), Timer.LAUNCH, job)
         return
     for slice_ in late or job.slices[:1]:
         attempts.lose(state, job, slice_)

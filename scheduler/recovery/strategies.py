@@ -158,12 +158,12 @@ def _swap(state: State, job: Job, slice_: Slice, changes: dict[str, str]) -> Sli
     del job.owned[slice_.id]
     job.pods.to_replace.pop(slice_, None)
     hosts = tuple(changes.get(host, host) for host in slice_.hosts)
-    mended = replace(slice_, id=job.next_slice, hosts=hosts, booked=True)
+    repaired = replace(slice_, id=job.next_slice, hosts=hosts, booked=True)
     remains = replace(slice_, hosts=tuple(changes), booked=True)
     job.next_slice += 1
-    allocation.book(state, job, [mended, remains])
-    state.fleet.occupy(mended)
+    allocation.book(state, job, [repaired, remains])
+    state.fleet.occupy(repaired)
     state.fleet.occupy(remains)
     allocation.release(state, job, [remains])
-    state.actions.append(Launch(job.id, views_of([mended]), job.attempts.next_number))
-    return mended
+    state.actions.append(Launch(job.id, views_of([repaired]), job.attempts.next_number))
+    return repaired

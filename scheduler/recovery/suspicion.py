@@ -30,6 +30,8 @@ FIRST_SHORT_SUSPICION = 20
 
 
 class Blame(Enum):
+    """Whose fault an incident is taken to be."""
+
     UNKNOWN = auto()
     JOB = auto()
     JOB_ALREADY_COUNTED = auto()  # one more symptom of an incident that has been counted

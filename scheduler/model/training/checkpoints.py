@@ -5,6 +5,8 @@ from enum import Enum, StrEnum, auto
 
 
 class ResumeSource(StrEnum):
+    """Where an attempt got its state from."""
+
     MEMORY = "Memory"
     STORAGE = "Storage"
 

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Activity(StrEnum):
+    """What a job spends its time on."""
+
     PRODUCTIVE = "productive"
     QUEUED = "queued"
     COMPILING = "compiling"
@@ -13,6 +15,9 @@ class Activity(StrEnum):
     SAVING = "saving"
     LOST = "lost"
     SUSPENDED = "suspended"
+
+
+_NO_TIME: dict[Activity, float] = dict.fromkeys(Activity, 0)
 
 
 @dataclass(slots=True)
@@ -116,7 +121,11 @@ class Ledger:
         return self.work + self._open(Activity.PRODUCTIVE, now) * self.speed
 
     def totals(self, now: float) -> dict[Activity, float]:
-        return {each: self.seconds.get(each, 0) + self._open(each, now) for each in Activity}
+        """The seconds in every activity, up to now."""
+        totals = _NO_TIME | self.seconds
+        if self.activity is not None:
+            totals[self.activity] += max(0, now - self.since)
+        return totals
 
     def _open(self, activity: Activity, now: float) -> float:
         return max(0, now - self.since) if self.activity is activity else 0

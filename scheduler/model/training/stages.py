@@ -10,6 +10,8 @@ from enum import StrEnum
 
 
 class Stage(StrEnum):
+    """Where a job is in its life."""
+
     COMPILING = "Compiling"
     QUEUED = "Queued"
     LAUNCHING = "Launching"  # has its chips; waits for pods, a back-off or the resume step
@@ -23,6 +25,8 @@ class Stage(StrEnum):
 
 
 class Transition(StrEnum):
+    """A move between stages."""
+
     COMPILE = "compile"
     COMPILED = "compiled"
     ADMIT = "admit"

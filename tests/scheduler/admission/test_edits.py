@@ -5,6 +5,7 @@ import random
 import pytest
 
 from sliceway.scheduler import QueueSpec, Reason
+from sliceway.scheduler import events as ev
 from sliceway.topology.constraints import NODE_NAME, Constraints, Requirement
 from tests.support.core import Bench, fleet
 
@@ -103,6 +104,17 @@ def test_losing_its_gang_to_a_fault_does_not_free_a_job_from_its_promise(edit_fi
     bench.repair(host)
     bench.wait(700)
     assert bench.view("big").started_at == 600
+
+
+def test_a_promise_that_falls_due_while_the_waiting_job_is_gated_is_kept_for_it():
+    bench = backfilled()
+    bench.edit("short", time_limit=None)
+    bench.tell(ev.AdmissionGated("big", "its dry run is not back yet"))
+    bench.wait(650)
+    assert bench.evicted() == []
+    bench.tell(ev.AdmissionGated("big", ""))
+    bench.wait(2)
+    assert bench.running() == {"big"}
 
 
 def test_a_promise_lapses_with_the_job_that_it_was_made_to():

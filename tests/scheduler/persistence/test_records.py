@@ -1,5 +1,11 @@
 """What a new leader makes of the records that it finds in `status.placement`."""
 
+import base64
+import json
+import zlib
+
+import pytest
+
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.model.training.attempts import Cause
@@ -85,3 +91,31 @@ def test_job_that_was_evicted_while_it_waited_for_a_replacement_is_taken_over():
     bench.ignored = set()
     bench.change_leader()
     assert bench.phases() == {"low": "Queued", "high": "Running"}
+
+
+def packed(data):
+    return "1:" + base64.b64encode(zlib.compress(data)).decode()
+
+
+def with_field(name, value):
+    stored = json.loads(zlib.decompress(base64.b64decode(VERSION_1[2:])))
+    stored["memory"][name] = value
+    return packed(json.dumps(stored).encode())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2:abc",
+        "1:not base64",
+        packed(b'{"unknown":' + b"[" * 100_000),
+        packed(b" " * (17 << 20) + b"{}"),
+        with_field("submitted_at", 1e308),
+        with_field("held_since", float("nan")),
+        with_field("attempts", []),
+    ],
+    ids=["newer", "garbage", "deep", "huge", "far future", "nan", "inconsistent"],
+)
+def test_a_damaged_record_is_refused_with_one_kind_of_error(text):
+    with pytest.raises(record.UnreadableRecord):
+        record.view_record(text)
