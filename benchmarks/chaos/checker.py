@@ -13,6 +13,7 @@ FINAL = ("Succeeded", "Failed", "Cancelled")
 CHIPS = ("google.com/tpu", "nvidia.com/gpu", "aws.amazon.com/neuron")
 # A coordinator that has the verdict on a save plan sends it as soon as an agent reconnects.
 VERDICT_SECONDS = 5
+EXCUSED_SILENCES = 2
 
 
 def chips_in(resources: Json) -> int:
@@ -50,6 +51,7 @@ class Checker:
         self.most_chips: dict[str, dict[str, int]] = {}  # what some queues' rules allow, by family
         self.resumes = 0  # how many starts had a checkpoint that they had to resume from
         self._crashes = Counter[str]()
+        self._silent_hosts: defaultdict[str, list[str]] = defaultdict(list)  # by job
         self._damaged: set[str] = set()  # hosts, in this round
         self._known_step = Counter[str]()  # the newest checkpoint that each job's status has shown
         self._steps_back: dict[tuple[str, int], str] = {}  # by job and attempt, until a warning owns up
@@ -89,7 +91,7 @@ class Checker:
         """A job pays only for what it did itself."""
         if uid == self.bystander and (status["phase"] != "Running" or len(status["attempts"]) > 1):
             self.object(f"the bystander {name} was disturbed: {status['attempts'][0].get('message')}")
-        if status.get("countedRestarts", 0) > self._crashes[uid]:
+        if status.get("countedRestarts", 0) > self._crashes[uid] + self._excess_faults(uid):
             failure = status.get("lastFailure", {}).get("message")
             self.object(f"job {name} used up a restart, though it had not crashed: {failure}")
         for attempt in status.get("attempts", ()):
@@ -98,6 +100,10 @@ class Checker:
                 self.object(f"job {name} blamed a healthy host: {attempt['message']}")
         if status.get("phase") == "Failed" and not status.get("message"):
             self.object(f"job {name} failed with no cause given")
+
+    def _excess_faults(self, job: str) -> int:
+        """A job whose agents keep falling silent on Ready nodes is blamed in the end, by design."""
+        return max(0, len(self._silent_hosts[job]) - EXCUSED_SILENCES)
 
     def queue_changed(self, queue: Json) -> None:
         """No edit gains what a submission could not."""
@@ -126,8 +132,11 @@ class Checker:
     def worker_crashed(self, job: str) -> None:
         self._crashes[job] += 1
 
-    def host_damaged(self, host: str) -> None:
+    def host_damaged(self, host: str, silently: bool = False) -> None:
         self._damaged.add(host)
+        for pod in self.pods.values():
+            if silently and pod["spec"].get("nodeName") == host:
+                self._silent_hosts[job_of(pod)].append(host)
 
     def end_round(self) -> None:
         """Called once every status has been seen, so that no warning is still on its way."""

@@ -3,10 +3,10 @@
 import asyncio
 import base64
 import random
-import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -71,7 +71,7 @@ class World:
 
     def note(self, text: str) -> None:
         with (self.dev.dir / "logs" / "faults.log").open("a") as diary:
-            print(time.strftime("%H:%M:%S", time.gmtime()) + f"{time.time() % 1:.3f}"[1:], text, file=diary)
+            print(datetime.now(UTC).time().isoformat("milliseconds"), text, file=diary)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
         self.tasks.add(task := asyncio.create_task(work))
@@ -125,6 +125,10 @@ class World:
                         if replica.holds(lease["spec"].get("holderIdentity", "")):
                             return replica
                 await asyncio.sleep(0.1)
+
+    async def fail(self, host: str, silently: bool) -> None:
+        self.checker.host_damaged(host, silently)
+        await self.damage(host, lambda: asyncio.to_thread(self.dev.fail, host, silently=silently))
 
     async def damage(self, host: str, how: Callable[[], Awaitable[object]], deadly: bool = True) -> None:
         self.damaged.add(host)

@@ -37,8 +37,7 @@ async def crash_worker(world: World) -> bool:
 
 
 async def fail_host(world: World, silently: bool = False) -> bool:
-    host = await _host_to_damage(world)
-    await world.damage(host, lambda: asyncio.to_thread(world.dev.fail, host, silently=silently))
+    await world.fail(await _host_to_damage(world), silently)
     return True
 
 

@@ -1,7 +1,5 @@
 """Faults of the agents that relay for a group of hosts. The bystander has one, and must not restart."""
 
-import asyncio
-
 from benchmarks.chaos.workers import Agent
 from benchmarks.chaos.world import World
 from sliceway.worker.agent.network.links import RELAY_SILENCE_SECONDS
@@ -34,7 +32,5 @@ async def freeze_relay(world: World) -> bool:
 async def fail_relays_host(world: World) -> bool:
     """Its whole group is cut off at once, and only this host may be blamed."""
     if relay := _choose_relay(world, but_not_of=world.checker.bystander):
-        host = relay.pod["spec"]["nodeName"]
-        silently = world.rng.random() < 0.5
-        await world.damage(host, lambda: asyncio.to_thread(world.dev.fail, host, silently=silently))
+        await world.fail(relay.pod["spec"]["nodeName"], silently=world.rng.random() < 0.5)
     return relay is not None

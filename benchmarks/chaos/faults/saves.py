@@ -5,14 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from benchmarks.chaos import workload
-from benchmarks.chaos.checker import Json
+from benchmarks.chaos.checker import FINAL, Json
 from benchmarks.chaos.storage import Folder
 from benchmarks.chaos.world import World
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 _TROUBLES = (pb.Checkpoints.UNREADABLE, pb.Checkpoints.MISSING, pb.Checkpoints.NO_ANSWER)
 _VOTE_SECONDS = 1
-_LONGEST_OUTAGE_SECONDS = 5
 
 
 def _saving_jobs(world: World) -> list[Json]:
@@ -32,14 +31,19 @@ async def storage_outage(world: World) -> bool:
     folder.set_outage(trouble)
 
     failed_before = folder.failed_listings
+    uid = job["metadata"]["uid"]
+
+    def is_over() -> bool:
+        """A job that waits for chips meets the outage when it gets them."""
+        ended = uid in world.checker.deleted or world.status(job).get("phase") in FINAL
+        return ended or folder.failed_listings > failed_before
 
     async def end() -> None:
-        with suppress(TimeoutError):  # the job may be waiting for chips
-            await world.until(lambda: folder.failed_listings > failed_before, _LONGEST_OUTAGE_SECONDS)
+        with suppress(TimeoutError):
+            await world.until(is_over)
         folder.set_outage(None)
 
     world.later(world.rng.uniform(0.2, 2), end)
-    uid = job["metadata"]["uid"]
     if agents := [agent for agent in world.agents.values() if agent.job == uid and agent.working]:
         world.rng.choice(agents).crash()
     return True
