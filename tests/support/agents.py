@@ -4,11 +4,12 @@ import datetime
 import functools
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import grpc
 import psutil
@@ -16,6 +17,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from sliceway.devcluster.switches import OFFLINE
+from sliceway.render.environment import Gang, Peer, Program
 from sliceway.worker import protocol
 from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.cluster import wait_for
@@ -141,8 +144,11 @@ class Pod:
     def read(self, name="stdout"):
         return (self.folder / name).read_bytes()
 
-    def wait_for_output(self, text):
-        wait_for(lambda: text in self.read())
+    def wait_for_output(self, text, name="stdout", times=1):
+        def logs():
+            return (self.read()[-2000:] + self.read("stderr")[-4000:]).decode(errors="replace")
+
+        wait_for(lambda: self.read(name).count(text) >= times, what=repr(text), explain=logs)
 
     def workers(self):
         return psutil.Process(self.agent.pid).children(recursive=True)
@@ -160,3 +166,41 @@ def running_pod(folder):
                     process.kill()
             pod.agent.wait()
         pod.coordinator.stop()
+
+
+class AgentGang:
+    """Real agents, one for each slice of one host, which get the variables that the controller would give."""
+
+    def __init__(self, pods, framework, processes=1, **folders):
+        self.pods = pods
+        self.program = Program("test", "nvidia" if processes > 1 else "none", framework, 1, 1, processes)
+        self._folders = folders  # compile_dir and checkpoint_dir
+
+    def launch(self, *command):
+        for pod in self.pods:
+            pod.launch(*command, env={**OFFLINE, "GLOO_SOCKET_IFNAME": "lo"})
+
+    def start(self, attempt, resume=None, **fields):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        slices = [[Peer("127.0.0.1")]] * len(self.pods)
+        gang = Gang(self.program, "job", attempt, slices, port, resume=resume, **self._folders)
+        for index, pod in enumerate(self.pods):
+            [[env]] = gang.environments(index)
+            pod.start(attempt, env=env, **fields)
+
+    def stop(self, attempt):
+        for pod in self.pods:
+            pod.stop(attempt)
+        for pod in self.pods:
+            pod.ended(attempt)
+
+
+@contextmanager
+def running_gang(folder, size, framework, **options):
+    with ExitStack() as stack:
+        pods = []
+        for rank in range(size):
+            (folder / f"pod-{rank}").mkdir()
+            pods.append(stack.enter_context(running_pod(folder / f"pod-{rank}")))
+        yield AgentGang(pods, framework, **options)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from sliceway.worker import protocol
-from sliceway.worker.agent.async_wait import in_thread, until
+from sliceway.worker.agent.async_wait import happens, in_thread, until
 from sliceway.worker.agent.checkpoints.watch import CheckpointWatch
 from sliceway.worker.agent.expansion import expand, with_template
 from sliceway.worker.agent.memory import MemoryTier
@@ -22,10 +22,12 @@ from sliceway.worker.agent.progress import ProgressReporter
 from sliceway.worker.agent.save_votes import Saves
 from sliceway.worker.agent.session import Session
 from sliceway.worker.agent.settings import Settings
+from sliceway.worker.agent.standby.keeper import StandbyKeeper
 from sliceway.worker.helper.control_file import ENV_FOLDER
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 _LEFTOVER_GRACE_SECONDS = 5.0  # for processes that outlive a command that ended by itself
+_SILENT_SECONDS = 30.0  # a rank that shows no steps gets its standby after this long
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Container:
     children: Children
     console: Console
     memory: MemoryTier | None
+    standby: StandbyKeeper
 
 
 class Attempt:
@@ -54,6 +57,7 @@ class Attempt:
         self._watch = CheckpointWatch(order, container.session.send_checkpoints)
         self.progress = ProgressReporter(order, container.session, self.saves, self._watch.expect_change)
         self._update = partial(container.session.update, order.attempt)
+        self._env: dict[str, str] = {}
         self._group: Group | None = None
         self._output = Output(container.console)
         self._log_steps: LogSteps | None = None
@@ -79,7 +83,7 @@ class Attempt:
         if previous:
             previous.stop(grace=0)
             await previous.ended.wait()
-        env = await self._environment()
+        env = self._env = await self._environment()
         rank = env.get("SLICEWAY_RANK", "?")
         await self._console.say(protocol.ATTEMPT_STARTED.format(attempt=self._order.attempt, rank=rank))
         async with asyncio.TaskGroup() as tasks:
@@ -96,6 +100,22 @@ class Attempt:
                 await self._group.exit_code
             await self._end()
 
+    async def keep_standby(self) -> None:
+        """Starts the next attempt's process once this one has taken its first step."""
+        progress = self.progress
+        while not await happens(progress.first_step, _SILENT_SECONDS):
+            if self.stopping.is_set() or progress.has_passed_parking_point():
+                break
+        if self.stopping.is_set():
+            return
+        if progress.can_park if progress.first_step.is_set() else progress.has_passed_parking_point():
+            await self._container.standby.keep(self._env)
+        else:
+            await self._container.standby.say(
+                "there is no standby: the program reached no point at which one could park "
+                "before its first step"
+            )
+
     async def _environment(self) -> dict[str, str]:
         env = with_template(self._order.env, self._container.settings.worker_env)
         if self._container.memory:
@@ -104,13 +124,18 @@ class Attempt:
             env[ENV_FOLDER] = self.saves.folder
         if self._order.log_pattern:
             env.setdefault("PYTHONUNBUFFERED", "1")  # or steps would sit in a buffer and look like a hang
-        return env
+        return self._container.standby.with_hooks(env) if self._order.standby else env
 
     async def _start_worker(self, env: dict[str, str]) -> None:
         order = self._order
         if order.log_pattern and (order.reports or order.first_step_only):
             self._log_steps = LogSteps(order.log_pattern, self._children.spared, self._console.write_line)
             self.progress.logged = self._log_steps.timer
+        if standby := await self._container.standby.take(env, is_wanted=order.standby):
+            self._group = standby.group
+            self._output = standby.output
+            self._output.show(self._log_steps)
+            return
         self._output.show(self._log_steps)
         command = [expand(word, env) for word in self._container.settings.command]
         with self._output.pipes() as (stdout, stderr):

@@ -18,6 +18,7 @@ from sliceway.worker import bundle
 from sliceway.worker.agent.async_wait import in_thread, until
 from sliceway.worker.agent.attempt import Attempt, Container
 from sliceway.worker.agent.checkpoints import scan as checkpoints
+from sliceway.worker.agent.expansion import with_template
 from sliceway.worker.agent.memory import MemoryTier
 from sliceway.worker.agent.network import links
 from sliceway.worker.agent.network.connector import Connector, Routes
@@ -27,6 +28,7 @@ from sliceway.worker.agent.output.pipes import STDERR, Console
 from sliceway.worker.agent.processes.children import Children
 from sliceway.worker.agent.session import Session
 from sliceway.worker.agent.settings import Settings, read_settings
+from sliceway.worker.agent.standby.keeper import StandbyKeeper
 from sliceway.worker.helper.memory.wire import Channel
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
@@ -50,7 +52,11 @@ class Agent:
         self._memory: MemoryTier | None = None
         if settings.memory_folder:
             self._memory = MemoryTier(settings.memory_folder, settings.memory_bytes, port, self._session)
-        self._container = Container(settings, self._session, self._children, self._console, self._memory)
+        self._standby = StandbyKeeper(settings, self._children, self._console)
+        self._spare_order: pb.Standby | None = None
+        self._container = Container(
+            settings, self._session, self._children, self._console, self._memory, self._standby
+        )
         self._attempt: Attempt | None = None
         self._running: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -66,7 +72,9 @@ class Agent:
         try:
             code = await self._exit_code
         finally:
+            self._children.spared.clear()
             self._children.send_all(signal.SIGKILL)
+            self._standby.close()
         was_connected = self._session.connected
         self._connector.close()
         if was_connected:
@@ -79,6 +87,9 @@ class Agent:
         if self._finish:
             self._attempt.stop(grace=0)
         self._running = self._launch(self._attempt.run(previous))
+        self._spare_order = None
+        if order.standby:
+            self._launch(self._attempt.keep_standby())
 
     def stop(self, order: pb.Stop) -> None:
         if self._attempt:
@@ -108,8 +119,14 @@ class Agent:
             self._memory.sources(order)
 
     def standby(self, order: pb.Standby) -> None:
+        if self._session.state.running or order == self._spare_order:
+            return
+        self._spare_order = order
+        env = with_template(order.env, self._settings.worker_env)
         if self._memory:
             self._memory.prepare_spare()
+            env = self._memory.env | env
+        self._launch(self._standby.keep(self._standby.with_hooks(env)))
 
     def finish(self, order: pb.Finish) -> None:
         self._finish = order

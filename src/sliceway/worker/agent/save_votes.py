@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
@@ -16,6 +16,14 @@ T = TypeVar("T")
 _DECISION_SECONDS = 60.0
 
 
+def private_folders() -> Iterator[str]:
+    """Makes a temporary folder, and if asked again, another in the next place that can be written."""
+    # /dev/shm can be written in a container whose root is read-only.
+    for parent in (None, "/dev/shm"):
+        with suppress(OSError):
+            yield tempfile.mkdtemp(prefix="sliceway-", dir=parent)
+
+
 class Saves:
     """One attempt's control file. If no folder can be written there is none, and every vote is against."""
 
@@ -25,11 +33,10 @@ class Saves:
         self._file: ControlFile | None = None
         self._turns = asyncio.Lock()
         self._undecided: dict[bool, pb.Propose] = {}  # by Propose.memory
-        # /dev/shm can be written in a container whose root is read-only.
-        for parent in (None, "/dev/shm"):
+        for folder in private_folders():
             with suppress(OSError):
-                folder = tempfile.mkdtemp(prefix="sliceway-", dir=parent)
-                self._file, self.folder = ControlFile(folder, create=True), folder
+                self._file = ControlFile(folder, create=True)
+                self.folder = folder
                 break
         if self._file:
             with self._file.edit() as control:

@@ -27,6 +27,7 @@ STACKS_SIGNAL = 60 if sys.platform == "linux" else signal.SIGURG  # a real-time 
 
 _SIZE = 4096
 _LOCK_SECONDS = 10.0
+_OWN_STALE_SECONDS = 30.0
 _PLANS_KEPT = 24  # the older ones serve a process that is some steps behind its siblings
 
 
@@ -62,6 +63,10 @@ class ControlState:
         self.save_seconds = 0.0
         self.memory_step = -1  # the newest step known to be sealed in memory on every rank
         self.memory_seconds = 0.0  # how long the last in-memory save blocked
+        # The part of a step spent outside collectives, by the slowest process that has reported lately.
+        self.own_seconds = -1.0
+        self.own_process = 0
+        self.own_at = 0.0  # Unix time
         # Written by the agent.
         self.plans: list[Plan] = []
         self.proposed_step = -1  # the first step of a plan that is accepted and not yet decided
@@ -72,6 +77,14 @@ class ControlState:
         vars(self).update(json.loads(content))
         self.plans = [Plan(*plan[:3]) for plan in self.plans]
         self.memory_plans = [Plan(*plan[:3]) for plan in self.memory_plans]
+
+    def offer_own_seconds(self, seconds: float) -> None:
+        """Keeps this process's figure, unless another of the same worker has just given a higher one."""
+        is_stale = time.time() > self.own_at + max(_OWN_STALE_SECONDS, 2 * self.step_seconds)
+        if seconds >= self.own_seconds or self.own_process == os.getpid() or is_stale:
+            self.own_seconds = seconds
+            self.own_process = os.getpid()
+            self.own_at = time.time()
 
     def adopt(self, plan: Plan, memory: bool = False) -> None:
         """Puts a plan in force from its first step on."""

@@ -10,6 +10,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import SupportsInt
 
+from sliceway.worker.helper import own_time
 from sliceway.worker.helper.control_file import (
     ENV_FOLDER,
     STACKS_PREFIX,
@@ -17,6 +18,7 @@ from sliceway.worker.helper.control_file import (
     ControlFile,
     ControlState,
 )
+from sliceway.worker.helper.standby import parking
 from sliceway.worker.helper.step_timing import StepTimer
 
 # If the stop that a last save announced never comes, training goes on.
@@ -66,6 +68,7 @@ class _Client:
         self.pid = os.getpid()
         self._file = ControlFile(folder)
         self._timer = StepTimer()
+        self._own: own_time.OwnShare | None = None
         self._asked = -1
         self._answer = False
         self._memory_asked = -1
@@ -78,11 +81,15 @@ class _Client:
     def call(self, step: int, question: _Question) -> bool:
         """Reports a step and answers the question. Waits while a vote or a planned stop requires it."""
         arrived = time.monotonic()
+        if step > self._timer.step:
+            self._measure_own_share()
         self._timer.reach(step, arrived)
         while True:
             with self._file.edit() as control:
                 control.step_seconds = self._timer.step_seconds or control.step_seconds
                 control.save_seconds = self._timer.save_seconds or control.save_seconds
+                if self._own and self._own.share is not None:
+                    control.offer_own_seconds(self._own.share * self._timer.step_seconds)
                 if not (self._must_wait(control, step, question) and self._file.has_agent()):
                     self._timer.leave_out(time.monotonic() - arrived)
                     control.step = max(control.step, step)
@@ -96,6 +103,13 @@ class _Client:
             control.memory_step = max(control.memory_step, int(sealed_everywhere))
             control.memory_seconds = blocked_seconds or control.memory_seconds
             self._timer.leave_out(blocked_seconds)
+
+    def _measure_own_share(self) -> None:
+        if self._own:
+            self._own.end_step(is_typical=not self._timer.is_saving)
+        elif own_time.is_worth_measuring():
+            with suppress(RuntimeError):  # no thread can be started
+                self._own = own_time.OwnShare()
 
     def _must_wait(self, control: ControlState, step: int, question: _Question) -> bool:
         if self._is_past_last_save(control, step):
@@ -138,7 +152,7 @@ def _connect() -> _Client | None:
         return None
 
 
-def reconnect() -> None:
+def _reconnect() -> None:
     """Opens the control file that the environment names now. A standby does this when it is released."""
     global _client
     _client = _connect()
@@ -146,11 +160,12 @@ def reconnect() -> None:
 
 def _own_client() -> _Client | None:
     if _client is not None and _client.pid != os.getpid():
-        reconnect()  # a forked child would share its parent's lock
+        _reconnect()  # a forked child would share its parent's lock
     return _client
 
 
 def _call(step: SupportsInt, question: _Question) -> bool:
+    parking.note_step()
     client = _own_client()
     if client is None:
         return False
@@ -163,3 +178,4 @@ def _call(step: SupportsInt, question: _Question) -> bool:
 
 # On import, so that a hang before the first step has stacks too.
 _client = _connect()
+parking.on_release.append(_reconnect)

@@ -16,6 +16,7 @@ import numpy as np
 
 from sliceway.worker.helper.jax.rendezvous import await_listener
 from sliceway.worker.helper.jax.target import compiling, count, target_devices, variable
+from sliceway.worker.helper.standby.parking import park
 
 AXES = ("slice", "chip")
 
@@ -27,6 +28,7 @@ def get_mesh() -> jax.sharding.Mesh:
     In a worker this joins the gang, unless the program has called `jax.distributed.initialize`.
     In the compile pod the devices only stand for the job's. Outside Sliceway there is one slice.
     """
+    park()
     if compiling():
         return _arrange(target_devices(), count("SLICEWAY_NUM_SLICES"))
     if "SLICEWAY_RANK" not in os.environ:

@@ -16,7 +16,9 @@ from jax.experimental import serialize_executable
 from jax.experimental.compilation_cache import compilation_cache
 
 from sliceway.worker.helper.compile_cache.store import Manifest, ProgramStore, UnusableEntry, say
+from sliceway.worker.helper.jax import verified
 from sliceway.worker.helper.jax.target import DEFAULT_TPU_FLAG, compiling, variable
+from sliceway.worker.helper.standby.parking import park
 
 # These change what is logged or what the manifest's devices already cover, or only state a default.
 _HARMLESS_FLAGS = ("--xla_dump_", "--xla_force_host_platform_device_count", DEFAULT_TPU_FLAG)
@@ -32,18 +34,55 @@ def precompiled(jitted_fn: Any, *abstract_args: Any, last: bool = True) -> Any:
     """
     if not hasattr(jitted_fn, "lower"):
         raise TypeError(f"precompiled() needs a function wrapped in jax.jit, not {jitted_fn!r}")
-    # Tracing and lowering cost little next to compiling, and nothing else shows an edited program.
-    lowered = jitted_fn.lower(*abstract_args)
+    park()
     name = getattr(jitted_fn, "__name__", "function")
 
     if compiling():
-        _compile_ahead(name, lowered, variable("SLICEWAY_COMPILE_DIR"))
+        _compile_ahead(name, jitted_fn.lower(*abstract_args), variable("SLICEWAY_COMPILE_DIR"))
         if last:
             raise SystemExit(0)
         return _not_runnable
 
     compile_dir = os.environ.get("SLICEWAY_COMPILE_DIR")
-    return _load_or_compile(name, lowered, compile_dir) if compile_dir else lowered.compile()
+    if not compile_dir:
+        return jitted_fn.lower(*abstract_args).compile()
+
+    record = _find_record(name, jitted_fn, abstract_args)
+    if record and (loaded := _load_without_tracing(name, record, compile_dir)):
+        return loaded
+    # Tracing and lowering cost little next to compiling, and are the sure way to see an edited program.
+    lowered = jitted_fn.lower(*abstract_args)
+    compiled = _load_or_compile(name, lowered, compile_dir)
+    if record:
+        with contextlib.suppress(Exception):  # for instance, a tree that cannot be pickled
+            ids = [device.id for device in _devices(lowered)]
+            record.write(verified.Verified(_describe(name, lowered), lowered.in_tree, lowered.out_tree, ids))
+    return compiled
+
+
+def _find_record(name: str, jitted_fn: Any, abstract_args: Any) -> verified.Record | None:
+    if not verified.is_possible():
+        return None
+    try:
+        return verified.Record(jitted_fn, abstract_args, _versions(jax.default_backend()))
+    except Exception as error:  # the program's own objects can raise anything when they are pickled
+        say(f"{name} will be traced in every attempt, since its inputs cannot be compared: {error}")
+        return None
+
+
+def _load_without_tracing(name: str, record: verified.Record, compile_dir: str) -> Any:
+    """None if that is not possible. The usual way then says what is wrong with the entry, if anything."""
+    with contextlib.suppress(Exception):
+        if program := record.read():
+            by_id = {device.id: device for device in jax.devices()}
+            devices = [by_id[each] for each in program.device_ids]
+            executable = ProgramStore(compile_dir).read(program.manifest)
+            loaded = serialize_executable.deserialize_and_load(
+                executable, program.in_tree, program.out_tree, devices[0].client, devices
+            )
+            say(f"loaded precompiled {name} without tracing")
+            return loaded
+    return None
 
 
 def _not_runnable(*_: Any) -> Any:

@@ -10,6 +10,7 @@ from sliceway.worker.helper.memory.restore import restore
 from sliceway.worker.helper.memory.save import Saver
 from sliceway.worker.helper.memory.trees import Outline, Tree
 from sliceway.worker.helper.memory.worker_process import WorkerProcess, say
+from sliceway.worker.helper.standby.parking import park
 from sliceway.worker.helper.steps import is_memory_save_due, report_step
 
 State = TypeVar("State")
@@ -34,6 +35,7 @@ def resume(
     If the step cannot be restored, this raises, and Sliceway restarts the whole gang from an earlier one.
     """
     global _saver, _has_chosen
+    park()
     if not callable(otherwise):
         raise TypeError("`otherwise` must be a function that returns (step, state)")
     if local is not None:

@@ -1,0 +1,1 @@
+"""The agent's side of `recovery.standby`. `helper/standby/` is the worker's side."""
