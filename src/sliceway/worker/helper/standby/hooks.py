@@ -88,7 +88,11 @@ def _watch_files(park: Park, is_standby: bool) -> Undo:
         for name in variables.STATE_FOLDERS
         if os.environ.get(name)
     )
-    _inputs = Inputs([*state_folders, os.environ[variables.ENV_POD_FOLDER]])
+    ignored = [*state_folders, os.environ[variables.ENV_POD_FOLDER]]
+    if compile_dir := os.environ.get("SLICEWAY_COMPILE_DIR"):
+        # These caches fill up as the job runs, and an entry's name already says what it holds.
+        ignored += [os.path.abspath(f"{compile_dir}/{cache}") for cache in ("programs", "jax")]
+    _inputs = Inputs(ignored)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _EVENTS or (inputs := _inputs) is None:
