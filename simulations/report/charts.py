@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
-from sliceway.api.words import counted
 from sliceway.simulations.report import tables
 from sliceway.simulations.results.history import History
 from sliceway.simulations.results.schema import Result
 from sliceway.simulations.results.stats import percentile
+from sliceway.words import counted
 
 _BINS = 300
 _TIMELINE_JOBS = 40

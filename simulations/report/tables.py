@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sliceway.api.durations import format_duration
-from sliceway.api.words import counted
 from sliceway.simulations.results.schema import FaultTraceResult, JobResult, Result, TraceResult
+from sliceway.words import counted
 
 
 @dataclass(frozen=True, slots=True)

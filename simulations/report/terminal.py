@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from sliceway.api.words import as_line
 from sliceway.simulations.report import tables
 from sliceway.simulations.results.schema import Result
+from sliceway.words import as_line
 
 _MOST_JOBS = 12
 
