@@ -73,6 +73,8 @@ def test_generated_jobs_queues_and_statuses_get_a_reason_and_can_be_cancelled(cl
     extremes = Extremes(seed=1)
     queues = [send(cluster, "create", paths.queues(), extremes.queue(f"q{number}")) for number in range(8)]
     generated = [extremes.job(f"extreme-{number}") for number in range(60)]
+    for each in generated:
+        each["spec"].pop("ttlSecondsAfterFinished", None)  # it would be deleted before it could be checked
     accepted = [
         each["metadata"]["name"] for each in generated if send(cluster, "create", paths.jobs("default"), each)
     ]
