@@ -3,7 +3,7 @@
 import pytest
 
 from sliceway.api import names
-from sliceway.scheduler.persistence import record
+from sliceway.scheduler import view_record
 from tests.support.cluster import container, job, pod
 
 pytestmark = pytest.mark.slow
@@ -203,7 +203,7 @@ def test_a_pool_that_a_quiet_job_has_left_stops_showing_as_held(cluster):
 
     cluster.patch("pod", slow, {"metadata": {"finalizers": None}})
 
-    cluster.wait_for(lambda: not record.decode(cluster.status("moved")["placement"]).leaving)
+    cluster.wait_for(lambda: not view_record(cluster.status("moved")["placement"]).leaving)
 
 
 def test_preemptor_does_not_wait_for_ever_for_a_pod_on_a_node_that_died_unnoticed(cluster):
