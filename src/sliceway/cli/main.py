@@ -74,6 +74,7 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or the next collection, at the latest on exit, would go through it all
         gc.enable()
 
 

@@ -196,16 +196,17 @@ async def _in_plain_text(request: web.Request, handler: Handler) -> web.StreamRe
     try:
         return await handler(request)
     except Refusal as refusal:
-        status, text = refusal.status, str(refusal)
+        return _plain_text(refusal.status, str(refusal))
     except InputError as error:
-        status, text = 400, str(error)
+        return _plain_text(400, str(error))
     except ApiError as error:
-        status, text = 503 if error.transient else error.status, error.message
         if error.status == 401:
-            status, text = (
-                403,
-                f"Kubernetes does not accept the token, which may have expired. {_HOW_TO_SIGN_IN}",
-            )
+            refused = "Kubernetes does not accept the token, which may have expired"
+            return _plain_text(403, f"{refused}. {_HOW_TO_SIGN_IN}")
+        return _plain_text(503 if error.transient else error.status, error.message)
+
+
+def _plain_text(status: int, text: str) -> web.Response:
     return web.Response(
         status=status, body=text.encode(errors="replace"), content_type="text/plain", charset="utf-8"
     )

@@ -39,6 +39,8 @@ Finding = tuple[Result, str]
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """One row of the report."""
+
     name: str
     result: Result
     message: str
@@ -46,6 +48,8 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class FamilyCount:
+    """How much of one accelerator family the cluster has."""
+
     family: str
     domains: int
     chips: int
@@ -54,12 +58,16 @@ class FamilyCount:
 
 @dataclass(frozen=True, slots=True)
 class Note:
+    """A node or a domain, and what is wrong with it."""
+
     name: str
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class UnusableHost:
+    """A host that takes no new slices."""
+
     name: str
     domain: str
     health: str

@@ -13,6 +13,8 @@ from sliceway.topology.labels import UnknownNode, read_host
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """Every node by name, and either its host or why it is not understood."""
+
     nodes: dict[str, Node]
     hosts: dict[str, Host]
     not_understood: dict[str, str]  # why, by node

@@ -24,7 +24,8 @@ _CONVERTERS = {"JobSet": jobset.convert, "RayJob": rayjob.convert}
 def read_objects(file: str) -> list[Document]:
     """The Kubernetes objects in a YAML or JSON file, or in standard input for `-`."""
     if file != "-":
-        source, text = file, read_text(Path(file), documents.MAX_MEGABYTES)
+        source = file
+        text = read_text(Path(file), documents.MAX_MEGABYTES)
     elif sys.stdin is None or sys.stdin.isatty():
         raise InputError("`-` reads standard input, and nothing is piped to it")
     else:

@@ -300,7 +300,8 @@ class _Reader:
         for failure in (self._job.status.first_failure, self._job.status.last_failure):
             if not (failure and failure.output and failure.rank in self._ranks and failure.attempt < before):
                 continue
-            attempt, rank = failure.attempt, failure.rank
+            attempt = failure.attempt
+            rank = failure.rank
             cut_off = self._tail is not None and any(source.rank == rank for source in self._sources.values())
             if (attempt, rank) not in self._shown and not cut_off:
                 self._shown.add((attempt, rank))

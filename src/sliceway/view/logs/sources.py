@@ -89,6 +89,8 @@ class JobPod(PartialObject, frozen=True):
 
 
 class JobPods(PartialObject, frozen=True):
+    """The reply to a list of pods."""
+
     items: tuple[JobPod, ...] = ()
 
 
