@@ -6,11 +6,11 @@ import msgspec
 import typer
 from pydantic.alias_generators import to_camel
 
-from sliceway.api.words import as_line
 from sliceway.cli.options import Kubeconfig, KubeContext, Output, with_client
 from sliceway.cli.terminal import print_data, print_out, print_table
 from sliceway.operations.doctor import STATES, Note, Report, examine
 from sliceway.topology.host import QUARANTINED
+from sliceway.words import as_line
 
 
 def doctor(output: Output = None, kubeconfig: Kubeconfig = None, context: KubeContext = None) -> None:

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from sliceway.api.errors import InputError, SlicewayError
-from sliceway.api.words import as_text
+from sliceway.words import as_text
 
 # name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
 COMMANDS: dict[str, tuple[str, str]] = {

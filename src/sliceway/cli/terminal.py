@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, TextIO
 
-from sliceway.api.words import as_text
+from sliceway.words import as_text
 
 _GAP = "  "
 # A longer cell does not widen its column, so one odd row leaves the others as they are.

@@ -5,9 +5,9 @@ import time
 from sliceway.api.durations import format_duration
 from sliceway.api.names import parse_time
 from sliceway.api.status import Attempt
-from sliceway.api.words import counted
 from sliceway.cli.terminal import print_table
 from sliceway.scheduler import ResumeSource
+from sliceway.words import counted
 
 
 def source(step: int | None, stated: str | None) -> str | None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import asdict
 
-from sliceway.api.words import as_line
 from sliceway.cli.commands.lookup import warn_of_invalid
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, abridged, print_data, print_err, print_out, print_table
@@ -12,6 +11,7 @@ from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
 from sliceway.view import cluster as views
 from sliceway.view.cluster import ClusterView, DomainView, QueueView, ResourceKind
+from sliceway.words import as_line
 
 _LISTED = 20  # rows of domains or hosts, without -o wide
 

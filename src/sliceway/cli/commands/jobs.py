@@ -3,13 +3,13 @@
 import time
 
 from sliceway.api.durations import format_duration
-from sliceway.api.words import as_line, counted
 from sliceway.cli.commands import attempts
 from sliceway.cli.commands.lookup import NO_CONTROLLER, Job, list_jobs, reference, warn_of_invalid
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, as_list, percent, print_data, print_err, print_table
 from sliceway.kube.client import Client
 from sliceway.scheduler import Reason
+from sliceway.words import as_line, counted
 
 _COLUMNS = ("NAMESPACE", "NAME", "PHASE", "SLICES", "STEP", "GOODPUT", "RESTARTS", "AGE", "REASON")
 _WIDE = ("QUEUE", "CHECKPOINT", "MEMORY", "RESUMED", "LOST", "PREEMPTIONS", "MESSAGE")

@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.status import FINAL_PHASES
-from sliceway.api.words import counted
 from sliceway.cli.commands.lookup import Job, get_job, reference, status_line
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import print_err, print_out
@@ -19,6 +18,7 @@ from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.watch import Watch
 from sliceway.scheduler import Phase
 from sliceway.view.logs.follow import MAX_RANKS, Kind, Line, job_output
+from sliceway.words import counted
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _CONTROLLER_PATIENCE_SECONDS = 10

@@ -10,7 +10,6 @@ from functools import cached_property
 from sliceway.api import names
 from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.status import MultisliceJobStatus
-from sliceway.api.words import as_line
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import print_err
 from sliceway.kube import paths
@@ -19,6 +18,7 @@ from sliceway.kube.objects import Metadata, PartialObject
 from sliceway.scheduler import Reason
 from sliceway.view.access import not_installed
 from sliceway.view.jobs import JobView, read_job
+from sliceway.words import as_line
 
 NO_CONTROLLER = "no controller has seen it yet; if that lasts, run `sliceway doctor`"
 
