@@ -32,11 +32,12 @@ class _Coordinator:
     def __init__(self) -> None:
         self.stream: Stream | None = None
         self.ports: dict[int, int] = {}  # by member
+        self._direct: Stream | None = None
         self.voters: set[int] = set()
         self.all_voted = asyncio.Event()
 
     def agent(self, stream: Stream, job: str, pod: str) -> "_Coordinator":
-        stream.send(pb.Order(route=pb.Route()).SerializeToString())
+        self._direct = stream
         return self
 
     def relay(self, stream: Stream, job: str, pod: str) -> "_Coordinator":
@@ -44,7 +45,10 @@ class _Coordinator:
         return self
 
     def received(self, message: bytes) -> None:
-        for merged in pb.RelayReports.FromString(message).reports if self.stream else ():
+        if self.stream is None and self._direct:
+            self._direct.send(pb.Order(route=pb.Route()).SerializeToString())
+            return
+        for merged in pb.RelayReports.FromString(message).reports:
             if merged.report.HasField("hello"):
                 self.ports[merged.members[0]] = merged.report.hello.port
             elif merged.report.HasField("vote"):

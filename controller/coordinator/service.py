@@ -75,7 +75,7 @@ async def serve(
     service = _Service(credentials, peers)
     server = await _listen(address, credentials, service)
     try:
-        await server.start()
+        await asyncio.shield(server.start())
         listening.set()
         await asyncio.Future()
     finally:

@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from benchmarks.chaos.replica import errors_in
-from sliceway.scheduler.persistence import record
+from sliceway.scheduler import decode_record
 from sliceway.worker import protocol
 from sliceway.worker.protocol import coordinator_pb2 as pb
 from tests.support.agents import certificate
@@ -108,5 +108,5 @@ def test_absurd_reports_do_not_keep_a_job_from_ending(cluster, pods, stack):
         stream.report(state=pb.State(attempt=1, exited=True, exited_at=nan))
 
     status = cluster.wait_for_phase("mine", "Succeeded", timeout=30)
-    assert record.decode(status["placement"]).memory.attempt == 1
+    assert decode_record(status["placement"]).memory.attempt == 1
     assert errors_in(cluster.dev.dir / "logs" / "controller.log") == []
