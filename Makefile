@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt
 
-.PHONY: install demo check test lint bench generate clean
+.PHONY: install demo check test lint bench chaos generate clean
 
 install: .venv/installed  ## Build .venv, with the JAX and Ray extras
 
@@ -26,9 +26,13 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev  ## Speed and memory, each beside its baseline; needs an idle machine
 	$(BIN)/python -m sliceway.devcluster.binaries
-	missed=0; for each in core simulator recovery scale; do \
+	missed=0; for each in core simulator goodput memory_copies recovery commands scale; do \
 	    scripts/isolated $(BIN)/python -m benchmarks.$$each || missed=1; \
 	done; exit $$missed
+
+chaos: .venv/installed-dev  ## 2,000 faults on four clusters side by side; needs an idle machine
+	$(BIN)/python -m sliceway.devcluster.binaries
+	scripts/isolated $(BIN)/python -m benchmarks.chaos --seed 1 2 3 4 --faults 500
 
 generate: .venv/installed-dev  ## Rewrite the CRDs, the reference page and the protobuf module
 	PATH="$(BIN):$$PATH" scripts/generate

@@ -3,21 +3,18 @@
 import importlib.util
 import subprocess
 import sys
-import venv
 from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
 
+from benchmarks.release import CHECKOUT, RELEASE, unpack
 from tests.support.cluster import alive
 from tests.support.jax_gang import Gang
 from tests.support.training import Training, causes
 
 pytestmark = pytest.mark.slow
 
-RELEASE = "b96e51c"
-CHECKOUT = Path(__file__).parents[2]
 PRECOMPILED = """
 import jax, numpy as np
 from sliceway.worker import get_mesh, precompiled
@@ -32,18 +29,12 @@ print("result", precompiled(jax.jit(step), jax.ShapeDtypeStruct((4,), np.float32
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     """The release's tree, with a virtual environment in which `sliceway` is the release."""
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a full git clone, for commit {RELEASE}: {archive.stderr.decode().strip()}")
+    if subprocess.run(["git", "-C", CHECKOUT, "cat-file", "-e", RELEASE], capture_output=True).returncode:
+        pytest.skip(f"needs a full git clone, which has the release's commit {RELEASE}")
     tree = tmp_path_factory.mktemp("release")
-    # tar keeps the links from src/sliceway to the top-level folders.
-    subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
-    venv.create(tree / ".venv", symlinks=True)
-    [packages] = tree.glob(".venv/lib/python*/site-packages")
-    dependencies = [path for path in sys.path if path.endswith("site-packages")]
-    (packages / "release.pth").write_text("\n".join([str(tree / "src"), *dependencies]))
+    python = unpack(tree)
 
-    where = [tree / ".venv/bin/python", "-c", "import sliceway.controller.crew as m; print(m.__file__)"]
+    where = [python, "-c", "import sliceway.controller.crew as m; print(m.__file__)"]
     assert subprocess.check_output(where, cwd=tree, text=True).startswith(str(tree))
     return tree
 
