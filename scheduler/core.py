@@ -62,8 +62,9 @@ class Scheduler:
         if state.to_move:
             queue_moves.try_all(state)
         while state.to_repair or state.to_admit:
-            for job in sorted(_drain(state.to_repair), key=order):
-                dispatch.for_job(strategies.repair, state, job)
+            if state.to_repair:
+                for job in sorted(_drain(state.to_repair), key=order):
+                    dispatch.for_job(strategies.repair, state, job)
             families = sorted(state.to_admit)
             state.to_admit = {}
             for family in families:
@@ -72,10 +73,12 @@ class Scheduler:
                 queue_moves.try_all(state)
         if state.folders.waiting:
             folders.wake_waiting(state)
-        for job in _drain(state.to_launch):
-            dispatch.for_job(allocation.launch, state, job)
-        for job in _drain(state.to_start):
-            dispatch.for_job(attempts.start_if_ready, state, job)
+        if state.to_launch:
+            for job in _drain(state.to_launch):
+                dispatch.for_job(allocation.launch, state, job)
+        if state.to_start:
+            for job in _drain(state.to_start):
+                dispatch.for_job(attempts.start_if_ready, state, job)
         return self._actions()
 
     def take_over(self, records: Iterable[tuple[str, JobSpec, Record]], now: float) -> list[Action]:

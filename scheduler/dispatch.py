@@ -25,6 +25,20 @@ from sliceway.scheduler.timers import Timer
 
 
 def handle(state: State, event: ev.Event) -> None:
+    """Events about a job that the core does not know are ignored."""
+    if isinstance(event, ev.AttemptEvent):
+        if job := state.jobs.get(event.job):
+            state.changed[job.id] = None
+            _attempt_event(state, job, event)
+    elif isinstance(event, ev.JobEvent):
+        if job := state.jobs.get(event.job):
+            state.changed[job.id] = None
+            _job_event(state, job, event)
+    else:
+        _cluster_event(state, event)
+
+
+def _cluster_event(state: State, event: ev.FleetEvent | ev.Submitted) -> None:
     match event:
         case ev.HostChanged():
             faults.host_changed(state, event.host)
@@ -42,12 +56,6 @@ def handle(state: State, event: ev.Event) -> None:
             faults.stalled(state, event.seconds)
         case ev.FolderInUse():
             folders.note_stranger(state, event)
-        case _ if job := state.jobs.get(event.job):
-            state.changed[job.id] = None
-            if isinstance(event, ev.AttemptEvent):
-                _attempt_event(state, job, event)
-            else:
-                _job_event(state, job, event)
 
 
 def fire_due_timers(state: State) -> None:
@@ -123,14 +131,14 @@ def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
             failure_policy.restore_failed(state, job, event.reason)
         case _ if job.stage not in WITH_WORKERS or job.attempts.stopped:
             pass
-        case ev.SavedInMemory():
-            progress.saved_in_memory(state, job, event)
-        case ev.Straggling():
-            progress.straggling(job, event)
         case ev.Saved():
             progress.saved(state, job, event)
         case ev.Progressed():
             progress.progressed(state, job, event)
+        case ev.SavedInMemory():
+            progress.saved_in_memory(state, job, event)
+        case ev.Straggling():
+            progress.straggling(job, event)
         case ev.Completed():
             attempts.complete(state, job)
         case ev.Crashed():

@@ -320,9 +320,9 @@ JobEvent = (
     | Warned
 )
 AttemptEvent = (
-    CheckpointsListed
+    Saved
     | Progressed
-    | Saved
+    | CheckpointsListed
     | Crashed
     | Completed
     | Stopped

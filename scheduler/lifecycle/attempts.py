@@ -107,7 +107,7 @@ def maybe_scale_up(state: State, job: Job, just_saved: ResumeSource | None = Non
     That is right after a save. A job with working in-memory checkpoints waits for its next one, and is not
     asked to save to storage. Any other job is asked now, if it takes such requests.
     """
-    if job.stage is not Stage.RUNNING or not job.missing_slices:
+    if not job.spares or job.stage is not Stage.RUNNING:
         return
     coming = job.spares[: job.missing_slices]
     if not coming or any(slice_.phase is not SlicePhase.READY for slice_ in coming):

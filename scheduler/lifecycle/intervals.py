@@ -29,7 +29,9 @@ def interval(job: Job, settings: Settings, now: float) -> float | None:
     chosen = job.spec.checkpoint_interval
     if not isinstance(chosen, str):
         return chosen
-    rate = _faults_per_second(job, settings, now) * _share_needing_storage(job)
+    rate = _faults_per_second(job, settings, now)
+    if job.spec.memory:
+        rate *= _share_needing_storage(job)
     if not rate:
         return LONGEST_INTERVAL
     save = settings.save_seconds if job.checkpoints.save_seconds is None else job.checkpoints.save_seconds

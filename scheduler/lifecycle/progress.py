@@ -56,9 +56,10 @@ def saved(state: State, job: Job, event: Saved) -> None:
     if is_new and event.step not in job.checkpoints.unrestorable:
         job.checkpoints.step = event.step
         job.checkpoints.known = True
-        job.checkpoints.unrestorable = tuple(
-            step for step in job.checkpoints.unrestorable if step > event.step
-        )
+        if job.checkpoints.unrestorable:
+            job.checkpoints.unrestorable = tuple(
+                each for each in job.checkpoints.unrestorable if each > event.step
+            )
         _note_save(job, event.step)
         if event.blocked > 0:
             job.checkpoints.save_seconds = min(event.blocked, LONGEST_PAUSE)
@@ -93,4 +94,6 @@ def straggling(job: Job, event: Straggling) -> None:
 
 def _note_save(job: Job, step: int) -> None:
     job.failures.in_a_row = 0
-    job.current.saved_step = max(step, job.current.saved_step or 0)
+    attempt = job.current
+    if attempt.saved_step is None or step > attempt.saved_step:
+        attempt.saved_step = step

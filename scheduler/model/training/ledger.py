@@ -38,20 +38,25 @@ class Ledger:
     work_in_memory: float = 0  # the same, at full size
 
     def switch(self, activity: Activity | None, now: float) -> None:
+        """Close the time in the current activity, and begin another."""
         elapsed = now - self.since
-        if self.activity is not None and elapsed > 0:
+        if elapsed <= 0:
+            self.activity = activity
+            return
+        if self.activity is not None:
             self.seconds[self.activity] = self.seconds.get(self.activity, 0) + elapsed
             if self.activity is Activity.PRODUCTIVE:
                 self.unsaved += elapsed
                 self.work += elapsed * self.speed
         self.activity = activity
-        self.since = max(now, self.since)
+        self.since = now
 
     def keep(self, now: float, lag: float = 0) -> None:
         """All but the last `lag` productive seconds are safe in storage."""
         self.switch(self.activity, now)
-        self.in_memory = min(self.in_memory, max(0, lag - self.unsaved))
-        self.work_in_memory = min(self.work_in_memory, self.in_memory * self.speed)
+        if self.in_memory:
+            self.in_memory = min(self.in_memory, max(0, lag - self.unsaved))
+            self.work_in_memory = min(self.work_in_memory, self.in_memory * self.speed)
         self.unsaved = min(self.unsaved, lag)
 
     def keep_in_memory(self, now: float, lag: float) -> None:
@@ -71,7 +76,9 @@ class Ledger:
         if seconds > self.unsaved:
             self.in_memory = max(0, self.in_memory - (seconds - self.unsaved))
             self.work_in_memory = max(0, self.work_in_memory - (seconds - self.unsaved) * self.speed)
-        self.unsaved = max(0, self.unsaved - seconds)
+            self.unsaved = 0
+        else:
+            self.unsaved -= seconds
         self.work = max(0, self.work - seconds * self.speed)
         self.transfer(seconds, Activity.PRODUCTIVE, activity)
         return seconds
