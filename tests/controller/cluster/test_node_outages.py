@@ -59,3 +59,21 @@ def test_a_compile_pod_on_a_dead_node_is_replaced(cluster, tmp_path):
     (tmp_path / "go").touch()
 
     assert cluster.wait_for_phase("compiled", "Succeeded")["restarts"] == 0
+
+
+def test_a_new_leader_lets_a_gang_on_a_node_that_is_shutting_down_save(train, cluster):
+    [worker] = train.start()
+    ready = {
+        "type": "Ready",
+        "status": "False",
+        "reason": "KubeletNotReady",
+        "message": "node is shutting down",
+    }
+
+    cluster.dev.stop("controller")
+    cluster.patch("node", worker["host"], {"status": {"conditions": [ready]}}, "--subresource=status")
+    cluster.dev.start("controller")
+
+    train.training(2)
+    assert causes(train.finish()) == ["Maintenance", "Completed"]
+    assert train.lost_no_steps()
