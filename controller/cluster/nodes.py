@@ -44,12 +44,10 @@ class _PodUse:
 class Nodes:
     """Tells the core about each host whenever its Node changes, or another pod starts or ends on it."""
 
-    def __init__(
-        self, catalogue: Catalogue, driver: Driver, quotas: ResourceQuotaTracker | None = None
-    ) -> None:
+    def __init__(self, catalogue: Catalogue, driver: Driver) -> None:
         self.hosts: dict[str, Host] = {}  # as their nodes describe them, before other pods' use
         self.not_understood: dict[str, str] = {}
-        self.quotas = quotas or ResourceQuotaTracker(driver)
+        self.quotas = ResourceQuotaTracker(driver)
         self.anti_affinities = AntiAffinities()
         self._catalogue = catalogue
         self._driver = driver

@@ -58,7 +58,7 @@ class _Answer:
 class DryRunValidator:
     """Runs all jobs' dry runs, a few at a time."""
 
-    def __init__(self, client: Client, nodes: Nodes | None = None) -> None:
+    def __init__(self, client: Client, nodes: Nodes) -> None:
         self._client = client
         self._nodes = nodes
         self._recent: dict[bytes, tuple[float, asyncio.Task[_Answer]]] = {}
@@ -89,44 +89,40 @@ class DryRunValidator:
             await asyncio.wait_for(self._idle.wait(), TAKEOVER_SECONDS)
 
     async def _vet(self, factory: PodFactory, slices: int) -> DryRunResult:
-        job = factory.job
+        namespace = factory.job.namespace
         priority_class = factory.priority_class
+        quotas = self._nodes.quotas
         answer = await self._shared_answer(factory, priority_class)
-        if (
-            slices
-            and not factory.checked
-            and (answer.pod is None or self._is_scoped(factory, answer.pod, slices))
-        ):
-            await self._use_existing_pod(factory)
+
+        # 1. A new leader does not know what a running job's pods were admitted with. It looks at one of them
+        #    if the dry run was refused, or if a quota would refuse the gang a move to the requested class.
+        if slices and not factory.checked:
+            pod = answer.pod
+            if pod is None or quotas.refuses_move(
+                namespace, pod.with_priority_class(None).quota_usage, pod.quota_usage, slices
+            ):
+                await self._use_existing_pod(factory)
+
+        # 2. A running job's own pods may be what fills the quota. Every other check has then passed.
         if slices and answer.over_quota and factory.checked:
-            # The job's own pods may be what fills the quota, and every other check has passed.
             pod = factory.admitted
             if priority_class != factory.admitted_class:
                 pod = pod.with_priority_class(priority_class)
             answer = _Answer(DryRunResult(), pod, factory.memory_defaults)
-        if answer.pod is None:
+        pod = answer.pod
+        if pod is None:
             return answer.result
 
-        pod = answer.pod
-        if self._nodes:
-            before = factory.admitted.quota_usage
-            if slices and (
-                why := self._nodes.quotas.refuses_move(job.namespace, before, pod.quota_usage, slices)
-            ):
-                return DryRunResult(why)
-            if self._nodes.anti_affinities.may_repel(job.namespace, factory.labels):
-                pod = replace(pod, needs_scheduler=True)
+        # 3. The dry run tried one pod, but a new PriorityClass brings the whole gang under its quotas.
+        before = factory.admitted.quota_usage
+        if slices and (why := quotas.refuses_move(namespace, before, pod.quota_usage, slices)):
+            return DryRunResult(why)
+
+        if self._nodes.anti_affinities.may_repel(namespace, factory.labels):
+            pod = replace(pod, needs_scheduler=True)
         factory.use_memory_defaults(answer.memory_defaults)
         factory.accept(pod, priority_class)
         return answer.result
-
-    def _is_scoped(self, factory: PodFactory, pod: AdmittedPod, slices: int) -> bool:
-        """Whether it matters to a quota which PriorityClass the job's running pods have."""
-        before = pod.with_priority_class(None).quota_usage
-        return bool(
-            self._nodes
-            and self._nodes.quotas.refuses_move(factory.job.namespace, before, pod.quota_usage, slices)
-        )
 
     async def _shared_answer(self, factory: PodFactory, priority_class: str | None) -> _Answer:
         job = factory.job

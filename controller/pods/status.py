@@ -59,7 +59,7 @@ def disruption(pod: Pod, host: str) -> Disruption | None:
     ends = [each.state.terminated for each in status.container_statuses if each.state.terminated]
     disrupted = any(each.type == "DisruptionTarget" and each.status == "True" for each in status.conditions)
     if status.reason or disrupted or any(map(lost_with_node, ends)):
-        return Disruption(f"{what} was ended by its node: {words}")
+        return Disruption(f"{what} was ended by its node: {words}", own_fault=exceeded_own_limit(pod))
     return None
 
 

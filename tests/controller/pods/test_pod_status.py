@@ -28,6 +28,5 @@ def failed(reason, message):
     ],
 )
 def test_why_a_node_ended_a_pod(reason, message, rejected, own):
-    pod = failed(reason, message)
-    assert status.disruption(pod, "host").rejected is rejected
-    assert status.exceeded_own_limit(pod) is own
+    disruption = status.disruption(failed(reason, message), "host")
+    assert (disruption.rejected, disruption.own_fault) == (rejected, own)
