@@ -1,6 +1,6 @@
 """Breaks a real training job again and again on a dev cluster, and exits 1 if it loses more than it should.
 
-    python -m benchmarks.memory_faults [--framework jax|torch] [--faults N] [--seed N]
+    python -m benchmarks.memory_faults [--framework jax|torch] [--faults N] [--seed N] [--standby]
 
 The job has two slices of two hosts, and saves in memory at every step and to storage at every hundredth.
 It is multi-process JAX (100 faults by default) or PyTorch with hybrid FSDP (20). The seed chooses each fault
@@ -121,6 +121,10 @@ class Job:
 
         return sorted(self.wait(started, f"steps after attempt {attempt}"), key=lambda each: each["process"])
 
+    def has_standbys(self) -> bool:
+        logs = [self.cluster.logs(pod) for pod in self.cluster.pods(self.name)]
+        return all("the standby is ready" in log.rpartition(" starting (rank")[2] for log in logs)
+
     def _read_journal(self) -> None:
         with (self.folder / "journal").open("rb") as file:
             file.seek(self._bytes_read)
@@ -184,6 +188,8 @@ def break_repeatedly(run: Job, kinds: list[str], chance: random.Random, standby:
         # A crash before the controller has seen progress would rightly make it distrust the resumed step.
         run.run_until(first + 5)
         run.cluster.wait_for(lambda first=first: run.cluster.status(run.name).get("memoryStep", 0) > first)
+        if standby:
+            run.wait(run.has_standbys, "standbys")
         target = run.wait(lambda attempt=attempt: run.last_step(attempt), "a step") + chance.randint(3, 30)
         run.run_until(target + _HEADROOM)
         run.wait(lambda attempt=attempt, target=target: run.last_step(attempt) >= target, f"step {target}")
@@ -251,7 +257,9 @@ def main() -> int:
     parser.add_argument("--framework", choices=("jax", "torch"), default="jax")
     parser.add_argument("--faults", type=int, help="default: 100 for jax, 20 for torch")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--standby", action="store_true", help="set recovery.standby")
+    parser.add_argument(
+        "--standby", action="store_true", help="set recovery.standby, and let standbys park first"
+    )
     options = parser.parse_args()
     faults = {"jax": 100, "torch": 20}[options.framework] if options.faults is None else options.faults
     if faults < 1:
