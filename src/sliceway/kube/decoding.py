@@ -5,7 +5,7 @@ any object's managedFields, and times outside the years 1 to 9999. Both are repl
 """
 
 import re
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -34,7 +34,7 @@ def decode(raw: bytes | msgspec.Raw, type: type[T]) -> T:
         return _decode(_IMPOSSIBLE_TIME.sub(_nearest_time, data), type)
 
 
-def _decode(data: bytes, type: Any) -> Any:
+def _decode(data: bytes, type: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=type)
     except (RecursionError, UnicodeDecodeError) as error:  # what a broken proxy might send

@@ -3,6 +3,9 @@
 This goes through decoding, parsing, rendering, the core and status building, with no cluster.
 """
 
+import base64
+import json
+import zlib
 from collections import Counter
 from dataclasses import replace
 
@@ -32,6 +35,7 @@ CONFIG = Config.model_validate({"agent": {"image": "agent"}})
 CREDENTIALS = credentials.generate()
 HOSTS = [*synthetic_hosts(BUILTIN.shape("h100-8"), 3), *synthetic_hosts(BUILTIN.shape("v5e-16"), 1)]
 HEALTHY = scheduler.JobSpec("healthy", BUILTIN.shape("h100-8"), queue="safe")
+SAFE_QUEUE = scheduler.QueueSpec("safe", {"h100": 8})
 SEEDS_PER_TEST = 100
 
 
@@ -43,20 +47,31 @@ class World:
         self.now = 1.8e9
         self.disturbances = []
         self.tell(*map(events.HostChanged, HOSTS))
-        self.tell(events.QueueChanged(scheduler.QueueSpec("safe", {"h100": 8})))
+        self.tell(events.QueueChanged(SAFE_QUEUE))
         self.tell(events.Submitted("healthy", HEALTHY))
         self.disturbances.clear()
 
-    def tell(self, *given):
+    def tell(self, *given, check=True):
         pending = [action for event in given for action in self.core.handle(event, self.now)]
         for _ in range(100):
             while pending:
                 for answer in self._answers(pending.pop(0)):
                     pending += self.core.handle(answer, self.now)
             if not (pending := self.core.advance(self.now) or self.core.decide(self.now)):
-                self.core.check_invariants(self.now)
+                if check:
+                    self.core.check_invariants(self.now)
                 return
         raise AssertionError("the schedule does not settle")
+
+    def change_leader(self, records):
+        """A new core, from `records`, which maps each job to its stored text."""
+        known = [(job, self.view(job).spec, scheduler.decode_record(text)) for job, text in records.items()]
+        self.core = Scheduler()
+        self.tell(*map(events.HostChanged, HOSTS), events.QueueChanged(SAFE_QUEUE))
+        reissued = self.core.take_over(known, self.now)
+        answers = [answer for action in reissued for answer in self._answers(action)]
+        self.disturbances.clear()
+        self.tell(*answers, check=False)
 
     def wait(self, seconds):
         self.now += seconds
@@ -167,3 +182,34 @@ def test_extreme_job_and_queue_affect_only_themselves(first_seed):
             error.add_note(f"with seed {seed}")
             raise
     assert phases.keys() >= {"Failed", "Queued", "Running"}, "the generator must reach every outcome"
+
+
+def take_over_damaged(seed):
+    """Returns how the damage showed, if it did."""
+    world = World()
+    spec = replace(
+        HEALTHY, name="extreme", queue="default", spare_slices=1, time_limit=1000, checkpoints=True
+    )
+    world.tell(events.Submitted("extreme", spec))
+    world.tell(events.Crashed("extreme", 1, world.view("extreme").slices[0].hosts[0], 0, 1))
+    world.wait(20)
+    version, _, packed = world.core.record("extreme", 1).partition(":")
+    damaged = Extremes(seed).damaged(json.loads(zlib.decompress(base64.b64decode(packed))))
+    text = f"{version}:{base64.b64encode(zlib.compress(json.dumps(damaged).encode())).decode()}"
+    try:
+        world.change_leader({"healthy": world.core.record("healthy", 1), "extreme": text})
+        waiting = replace(HEALTHY, name="waiting", queue="default", slices=2)
+        world.tell(events.Submitted("waiting", waiting), check=False)
+    except scheduler.UnreadableRecord:
+        return "unreadable"
+    except scheduler.JobError as error:
+        assert error.job == "extreme"
+        return "an error that names the job"
+    for other in ("healthy", "waiting"):
+        world.status(other, {})
+    assert world.disturbances == []
+    return "believed"
+
+
+def test_record_with_any_one_value_damaged_affects_only_its_own_job():
+    assert {take_over_damaged(seed) for seed in range(300)} >= {"unreadable", "believed"}

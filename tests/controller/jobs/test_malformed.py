@@ -2,11 +2,12 @@
 
 import base64
 import json
+import sys
 import zlib
 
 import pytest
 
-from benchmarks.chaos.replica import errors_in
+from benchmarks.chaos.replica import Replica, errors_in
 from sliceway.api import names
 from tests.support.cluster import container, job, pod, queue
 
@@ -15,6 +16,19 @@ pytestmark = pytest.mark.slow
 FLEET = "v5e-16=2,h100-8=8"
 CLUSTER_OPTIONS = {"hollow": True}
 TPU = "cloud.google.com/gke-tpu-"
+
+# Stands in for `python -P -m sliceway`: a controller with a defect that only the job "poison" sets off.
+DEFECTIVE_CONTROLLER = f"""#!/bin/sh
+shift 3
+exec {sys.executable} -P -c '
+from sliceway.cli.main import main
+from sliceway.controller.jobs import status
+
+build = status.build
+status.build = lambda job, *rest: 1 / 0 if job.spec.name == "poison" and job.slices else build(job, *rest)
+main()
+' "$@"
+"""
 
 
 @pytest.fixture
@@ -183,9 +197,31 @@ def test_job_whose_record_cannot_be_trusted_is_left_alone_with_its_chips(cluster
     assert cluster.items("pods", f"-l={names.JOB_LABEL} notin (rest,probe)") == pods
     taken = {each["spec"]["nodeName"] for each in pods}
     assert taken.isdisjoint(each["spec"]["nodeName"] for each in cluster.pods("rest"))
-    # The last passes for a record and then makes the controller raise, as a defect of its own would.
-    assert sum("internal error" in each for each in errors()) == 2
+    assert not any("internal error" in each for each in errors())
     cluster.wait_for(lambda: refused() == damage.keys())
 
     cluster.kubectl("delete", "msj", "cut")
     cluster.wait_for(lambda: not cluster.pods("cut"))
+
+
+def test_job_that_keeps_causing_internal_errors_is_skipped_and_can_be_cancelled(cluster, tmp_path):
+    cluster.apply(job("poison", "train"), job("steady", "train"))
+    for name in ("poison", "steady"):
+        cluster.wait_for_phase(name, "Running")
+    launcher = tmp_path / "python"
+    launcher.write_text(DEFECTIVE_CONTROLLER)
+    launcher.chmod(0o755)
+    cluster.dev.stop("controller")
+    replica = Replica(cluster.dev, "defective", python=str(launcher))
+    replica.start()
+    try:
+        cluster.wait_for(lambda: cluster.status("poison")["reason"] == "NotManaged")
+        cluster.patch("msj", "poison", {"spec": {"cancel": True}})
+        cluster.apply(job("next", "train"))
+        cluster.wait_for_phase("poison", "Cancelled")
+        cluster.wait_for_phase("next", "Running")
+        assert cluster.wait_for_phase("steady", "Running")["attempt"] == 1
+        assert sum("internal error" in each for each in errors_in(replica.log)) == 2
+        assert "sliceway_skipped_objects 1.0" in replica.metrics()
+    finally:
+        replica.kill()
