@@ -71,6 +71,7 @@ def restart(gang, attempt, processes=1, resume=None):
     """Restarts once the standbys are ready. Checks that they are used, and returns every process's result."""
     for pod in gang.pods:
         pod.wait_for_output(b"the standby is ready", "stderr", times=attempt - 1)
+    for pod in gang.pods:
         pod.stop(attempt - 1, grace=0)
     stopped_at = min(pod.ended(attempt - 1).exited_at for pod in gang.pods)
     gang.start(attempt, resume=resume, standby=True, reports=True)

@@ -69,7 +69,7 @@ class OwnShare:
                 return
             module = f"{frame.f_globals.get('__name__')}."
             if not module.startswith("sliceway.worker.") and len(self._samples) < 100_000:
-                waits = module.startswith(_WAITING_MODULES) or frame.f_lineno in _waiting_lines(frame.f_code)
+                waits = module.startswith(_WAITING_MODULES) or _is_calling_native_wait(frame)
                 self._samples.append(not waits)
             del frame  # it would keep the program's arrays alive
 
@@ -85,13 +85,18 @@ def _innermost_frame(thread: int) -> FrameType | None:
             gc.enable()
 
 
-@functools.lru_cache(maxsize=1024)
-def _waiting_lines(code: CodeType) -> frozenset[int | None]:
-    if _WAITING_METHODS.isdisjoint(code.co_names):
-        return frozenset()
-    offsets = [
-        instruction.offset
-        for instruction in dis.get_instructions(code)
-        if instruction.opname in ("LOAD_METHOD", "LOAD_ATTR") and instruction.argval in _WAITING_METHODS
-    ]
-    return frozenset(line for start, end, line in code.co_lines() if any(start <= at < end for at in offsets))
+def _is_calling_native_wait(frame: FrameType) -> bool:
+    """A jitted function is recognised only as a global: reading a frame's locals would keep them alive."""
+    methods, global_names = _names_on_line(frame.f_code, frame.f_lineno)
+    is_jitted = (type(frame.f_globals.get(name)).__name__ == "PjitFunction" for name in global_names)
+    return not _WAITING_METHODS.isdisjoint(methods) or any(is_jitted)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_on_line(code: CodeType, line: int) -> tuple[frozenset[str], frozenset[str]]:
+    """The attributes, and the globals, that this line of the code loads."""
+    spans = [range(start, end) for start, end, number in code.co_lines() if number == line]
+    loads = [each for each in dis.get_instructions(code) if any(each.offset in span for span in spans)]
+    methods = frozenset(each.argval for each in loads if each.opname in ("LOAD_METHOD", "LOAD_ATTR"))
+    global_names = frozenset(each.argval for each in loads if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return methods, global_names
