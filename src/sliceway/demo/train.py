@@ -1,7 +1,7 @@
 """Train the demo's model: `python -m sliceway.demo.train --steps 40`.
 
 The same command is the job's compile command and its workers' command, and it also runs on a
-laptop. All that it needs from Sliceway is the four functions of `sliceway.worker`.
+laptop. All that it needs from Sliceway is five functions of `sliceway.worker`.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import orbax.checkpoint as ocp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sliceway.demo import data, model
-from sliceway.worker import get_mesh, precompiled, report_step, should_save
+from sliceway.worker import get_mesh, precompiled, resume, save_in_memory, should_save
 
 # It divides evenly over 1 to 4 slices of 1 to 4 devices, so a job that shrinks sees the same batches.
 GLOBAL_BATCH = 144
@@ -103,24 +103,27 @@ def main() -> None:
 
     checkpointer = ocp.StandardCheckpointer()
     checkpoint_dir = os.environ.get("SLICEWAY_CHECKPOINT_DIR")
-    # Sliceway chose this step for all ranks. A later one may exist, torn or corrupt.
-    resume_step = int(os.environ.get("SLICEWAY_RESUME_STEP") or 0)
-    if resume_step:
-        state = checkpointer.restore(f"{checkpoint_dir}/{resume_step}", state_like)
-        announce(f"resumed from step {resume_step}")
-    else:
+
+    def load_or_initialise() -> tuple[int, Any]:
+        # Sliceway chose this step for all ranks. A later one may exist, torn or corrupt.
+        if stored_step := int(os.environ.get("SLICEWAY_RESUME_STEP") or 0):
+            return stored_step, checkpointer.restore(f"{checkpoint_dir}/{stored_step}", state_like)
         initial = {
             "parameters": model.initial_parameters(options.width, options.layers),
             "optimizer": jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), state_like["optimizer"]),
         }
-        state = jax.tree.map(place, initial, state_like)
+        return 0, jax.tree.map(place, initial, state_like)
+
+    resume_step, state = resume(state_like, otherwise=load_or_initialise)
+    if resume_step:
+        announce(f"resumed from step {resume_step}")
 
     text = data.load_text()
     for step in range(resume_step + 1, options.steps + 1):
         started = time.monotonic()
         state, loss = run_step(state, place(data.batch_for_step(text, step, batch_shape), batch_like))
         loss = float(loss)  # waits for the devices, so that the step really is done
-        report_step(step)
+        save_in_memory(step, state)  # this also reports the step
         announce(f"step {step} loss {loss:.3f}")
         if step == resume_step + 1:
             print(f"train step compilations: {len(compilations)}", flush=True)
