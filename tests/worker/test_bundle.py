@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +80,19 @@ def test_python_without_sliceway_gets_the_helper_from_the_bundled_agent(image, t
         assert pod.ended().exit_code == 0
         assert [progress.step for progress in pod.coordinator.all("progress")] == [3]
         assert b"/sliceway/helper/sliceway/worker/__init__.py" in pod.read()
+
+
+def test_bundled_agent_reads_the_log_and_parks_a_python_without_sliceway(image, tmp_path):
+    python = Path(sys.executable).resolve()  # outside the virtual environment
+    program = "import os, time; print('step', os.environ['SLICEWAY_ATTEMPT']); time.sleep(1000)"
+    with running_pod(tmp_path) as pod:
+        pod.launch(str(python), "-c", program, agent=bundle.command(image / "sliceway"))
+        for attempt in (1, 2):
+            env = {"SLICEWAY_ATTEMPT": str(attempt)}
+            pod.start(attempt, env=env, standby=True, reports=True, log_pattern=r"step (\d+)")
+            pod.expect("progress", attempt=attempt, step=attempt)
+            pod.wait_for_output(b"the standby is ready", "stderr")
+        assert b"sliceway: using the standby" in pod.read("stderr")
 
 
 def test_helper_does_not_hide_a_sliceway_that_the_image_has(image):

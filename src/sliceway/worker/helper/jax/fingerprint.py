@@ -84,7 +84,7 @@ class _Describer(pickle.Pickler):
         code = function.__code__
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         captured = [function.__defaults__, function.__kwdefaults__]
-        if is_library(code.co_filename):
+        if is_library(code.co_filename) and not _is_in_main_package(function.__globals__.get("__name__", "")):
             return [*captured, cells]
         names: set[str] = set()
         reached = list(cells)
@@ -135,8 +135,14 @@ def _members(cls: type) -> Iterator[tuple[str, object]]:
             yield name, member
 
 
+def _is_in_main_package(module: str) -> bool:
+    """A program that is installed as a package, and run with `python -m`, is not a library."""
+    package = sys.modules["__main__"].__package__ or "__main__"
+    return module == "__main__" or module.partition(".")[0] == package.partition(".")[0]
+
+
 def _is_library(module: ModuleType | None) -> bool:
-    if module is None or module.__name__ == "__main__":
+    if module is None or _is_in_main_package(module.__name__):
         return False
     file = vars(module).get("__file__")
     return is_library(file) if file else not hasattr(module, "__path__")
