@@ -42,7 +42,7 @@ def test_a_lost_host_changes_no_bit_of_the_result_and_no_rank_ever_compiles(clus
 
     status = faulty.status
     assert (status.attempt, status.restarts, status.counted_restarts) == (2, 1, 0)
-    assert status.resume_step > 0 and status.resume_step % SAVE_EVERY == 0
+    assert status.resume_source == "Memory" and status.resume_step > 2 * SAVE_EVERY
     assert [step for step, _ in faulty.outputs[2, 0].losses] == list(range(status.resume_step + 1, STEPS + 1))
     assert faulty.outputs[2, 0].losses[-1][1] < faulty.outputs[1, 0].losses[0][1] - 1.5
 
@@ -50,4 +50,6 @@ def test_a_lost_host_changes_no_bit_of_the_result_and_no_rank_ever_compiles(clus
     assert [pod.metadata.uid for pod in after[0]] == [pod.metadata.uid for pod in before[0]]
     assert [pod.spec.node_name for pod in after[1]] == ["v5e-8-2-0", "v5e-8-2-1"]
     lost = faulty.outputs[1, 0].losses[-1][0] - status.resume_step
-    assert summary(faulty)["steps lost"] == f"{lost} (resumed from checkpoint {status.resume_step})"
+    assert lost <= 2
+    source = f"step {status.resume_step}, in the other slice's memory"
+    assert summary(faulty)["steps lost"] == f"{max(lost, 0)} (resumed from {source})"

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from sliceway.api.errors import SlicewayError
 from sliceway.demo.manifest import FLEET
 from sliceway.demo.screen import Screen
-from sliceway.demo.story import Outcome, play
+from sliceway.demo.story import Outcome, play, resumed_from
 from sliceway.devcluster.cluster import DevCluster
 from sliceway.kube.client import connect
 
@@ -52,8 +52,6 @@ def summary(outcome: Outcome) -> dict[str, str]:
             f"{outcome.recovery_seconds:.1f} s to the first new step "
             f"({outcome.restart_seconds:.1f} s until the new workers started)"
         )
-        rows["steps lost"] = (
-            f"{len(losses) - len(dict(losses))} (resumed from checkpoint {status.resume_step})"
-        )
+        rows["steps lost"] = f"{len(losses) - len(dict(losses))} (resumed from {resumed_from(status)})"
         rows["compilations after the restart"] = f"{sum(counted)} of the train step, on {len(counted)} ranks"
     return rows

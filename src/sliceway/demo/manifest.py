@@ -30,7 +30,7 @@ def manifest(storage: Path, step_seconds: float) -> Json:
             "accelerator": "v5e-8",
             "slices": 2,
             "compile": {"command": command, "cacheDir": f"{storage}/compiled"},
-            "checkpoint": {"dir": f"{storage}/checkpoints"},
+            "checkpoint": {"dir": f"{storage}/checkpoints", "memory": {"size": "64Mi", "steps": 1}},
             "template": {"spec": {"containers": [container], "volumes": [volume]}},
         },
     }

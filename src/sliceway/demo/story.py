@@ -1,4 +1,4 @@
-"""The main job, told as it happens: compile, train, lose a host, move a slice, resume, succeed."""
+"""The main job, told as it happens: compile, train, lose a host, resume from memory, succeed."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from sliceway.devcluster.cluster import DevCluster
 from sliceway.kube.client import Client, Json
 from sliceway.kube.objects import Pod
 
-# Halfway between two saves, so that some work is lost.
+# Halfway between two saves to storage, where going back to one would lose the most.
 FAULT_AFTER_STEP = 2 * SAVE_EVERY + SAVE_EVERY // 2
 POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 600
@@ -30,6 +30,14 @@ class Outcome:
     failed_at: float | None = None
     restart_seconds: float | None = None  # from the fault until the new workers were started
     recovery_seconds: float | None = None  # and until their first step
+
+
+def resumed_from(status: MultisliceJobStatus) -> str:
+    if status.resume_step is None:
+        return "the start"
+    if status.resume_source == "Memory":
+        return f"step {status.resume_step}, in the other slice's memory"
+    return f"checkpoint {status.resume_step}, in storage"
 
 
 class Story:
@@ -80,10 +88,8 @@ class Story:
                 outcome.restart_seconds = time.monotonic() - outcome.failed_at
             outcome.placements[status.attempt] = placement = await observe.slices(self._client)
             screen.placement(placement, outcome.placements.get(before.attempt))
-            start = "the start" if status.resume_step is None else f"checkpoint {status.resume_step}"
-            screen.say(
-                "", f"attempt {status.attempt} loads JAX and the compiled step, and trains from {start}"
-            )
+            start = resumed_from(status)
+            screen.say("", f"attempt {status.attempt} loads the compiled step, and trains from {start}")
 
     def _show_steps(self) -> None:
         outcome = self._outcome
