@@ -18,7 +18,7 @@ from sliceway.topology.catalogue import Catalogue
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
-    """Built once for each term, in `runtime.leader`, and dropped when the term ends."""
+    """Built once for each term, in `leader.py`, and dropped when the term ends."""
 
     config: Config
     catalogue: Catalogue

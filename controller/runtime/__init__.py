@@ -1,1 +1,1 @@
-"""The controller's process: leader election, writes, Events, metrics and logs."""
+"""What the controller's parts share: the queue of API writes, Events, metrics, logs and the error policy."""

@@ -7,7 +7,7 @@ import typer
 
 from sliceway.cli.options import Kubeconfig, KubeContext
 from sliceway.controller import config as configs
-from sliceway.controller.runtime import main
+from sliceway.controller import main
 
 
 def controller(

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from sliceway.api import names
 from sliceway.api.errors import InputError
-from sliceway.controller.runtime.main import LEASE
+from sliceway.controller.main import LEASE
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.objects import PartialObject, Pod

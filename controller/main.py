@@ -17,8 +17,9 @@ from sliceway import backoff
 from sliceway.api import names
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import SlicewayError
+from sliceway.controller import leader
 from sliceway.controller.config import Config
-from sliceway.controller.runtime import agent_image, json_logs, leader
+from sliceway.controller.runtime import agent_image, json_logs
 from sliceway.controller.runtime.error_guard import ErrorHistory, LeadershipLost
 from sliceway.controller.runtime.metrics import Metrics
 from sliceway.kube import paths
