@@ -57,7 +57,7 @@ class Outcome:
 
 
 class Job:
-    """One of the trainers in tests/support as a job, and its journal."""
+    """One of the programs in tests/support/trainers as a job, and its journal."""
 
     def __init__(self, cluster: Cluster, root: Path, framework: str, name: str) -> None:
         self.cluster = cluster
@@ -70,7 +70,7 @@ class Job:
         (self.folder / "journal").touch()
 
     def submit(self, standby: bool) -> None:
-        trainer = ["-m", f"tests.support.memory_{self._framework}_trainer", self.folder]
+        trainer = ["-m", f"tests.support.trainers.memory_{self._framework}_trainer", self.folder]
         is_torch = self._framework == "torch"
         manifest = job(
             self.name,

@@ -205,7 +205,7 @@ def test_a_jax_job_uses_its_spare_then_shrinks_and_grows_back_without_compiling(
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch (a CPU build will do)")
 def test_torchrun_resumes_from_a_distributed_checkpoint_after_a_fault(cluster, tmp_path):
-    script = Path(__file__).parents[1] / "support" / "torch_trainer.py"
+    script = Path(__file__).parents[1] / "support" / "trainers" / "torch_trainer.py"
     spec = {
         "framework": "PyTorch",
         "checkpoint": {"dir": str(tmp_path), "format": "DCP"},

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=4"
 CLUSTER_OPTIONS = FORGETFUL
-TRAINER = Path(__file__).parents[1] / "support" / "memory_plain_trainer.py"
+TRAINER = Path(__file__).parents[1] / "support" / "trainers" / "memory_plain_trainer.py"
 
 
 def start(train, size="8Mi", **spec):

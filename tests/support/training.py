@@ -1,4 +1,4 @@
-"""Runs tests/support/trainer.py as a job, and reads its journal."""
+"""Runs trainers/trainer.py as a job, and reads its journal."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any
 
 from tests.support.cluster import Cluster, Json, job
 
-TRAINER = Path(__file__).with_name("trainer.py")
+TRAINER = Path(__file__).parent / "trainers" / "trainer.py"
 NODE = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
 # Tests fail the same few hosts again and again, which must not add up to a quarantine.
 FORGETFUL = {"config": {"timings": {"strikeWindow": "1s", "reconnectGrace": "3s"}}}

@@ -10,7 +10,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils import _pytree as pytree
 
 from sliceway.worker import resume, save_in_memory
-from tests.support.memory_run import Batches, Run
+from tests.support.trainers.memory_run import Batches, Run
 
 WIDTH = 7  # so that the shards are uneven
 

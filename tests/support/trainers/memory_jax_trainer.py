@@ -6,7 +6,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from sliceway.worker import get_mesh, resume, save_in_memory
-from tests.support.memory_run import Batches, Run
+from tests.support.trainers.memory_run import Batches, Run
 
 WIDTH = 12
 ROWS_PER_DEVICE = 4
