@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.release import CHECKOUT, unpack
 from sliceway.api import names
 from sliceway.devcluster.cluster import DevCluster
 from sliceway.kube import paths
@@ -26,8 +27,6 @@ from sliceway.scheduler import JobSpec, Scheduler, events
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.synthetic import synthetic_hosts
 
-RELEASE = "b96e51c"
-CHECKOUT = Path(__file__).resolve().parents[1]
 SHAPE = BUILTIN.shape("v5e-256")
 DOMAINS = 205
 JOBS = {"holder": 199, "waiter": 10}
@@ -99,9 +98,7 @@ def report(label: str, runs: list[Run]) -> float:
 def main() -> int:
     missed = False
     with tempfile.TemporaryDirectory() as scratch:
-        (release := Path(scratch, "release")).mkdir()
-        archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], check=True, capture_output=True)
-        subprocess.run(["tar", "-x", "-C", release], input=archive.stdout, check=True)
+        unpack(release := Path(scratch, "release"))
         fleet = f"{SHAPE.name}={DOMAINS}"
         with DevCluster.up(Path(scratch, "cluster"), fleet, hollow=True, controller=False) as cluster:
             asyncio.run(add_jobs(cluster))
