@@ -9,11 +9,12 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 from sliceway.worker import protocol
+from sliceway.worker.agent.async_wait import in_thread
 from sliceway.worker.agent.memory.fetch import Fetch
+from sliceway.worker.agent.memory.orbax_folder import OrbaxFolder
 from sliceway.worker.agent.memory.server import PeerServer
 from sliceway.worker.agent.memory.store import SavedAt, Store
 from sliceway.worker.agent.network.port import AgentPort, Message
@@ -51,11 +52,12 @@ class _Attempt:
 
 
 class MemoryTier:
-    """Its public methods run on the agent's loop, and return at once."""
+    """Its public methods run on the agent's loop, and never block it."""
 
     def __init__(self, folder: str, size_bytes: int, port: AgentPort | None, session: Reporter) -> None:
+        self._orbax = OrbaxFolder(folder)
         # For every worker, whatever its attempt.
-        self.env = {settings.ENV_FOLDER: folder, protocol.ENV_WORKER_MEMORY_DIR: str(Path(folder, "orbax"))}
+        self.env = {settings.ENV_FOLDER: folder, protocol.ENV_WORKER_MEMORY_DIR: str(self._orbax.path)}
         self._folder = folder
         self._size = size_bytes
         self._session = session
@@ -68,7 +70,7 @@ class MemoryTier:
     async def open(self) -> None:
         self._loop = asyncio.get_running_loop()
         try:
-            Path(self.env[protocol.ENV_WORKER_MEMORY_DIR]).mkdir(parents=True, exist_ok=True)
+            self._orbax.create()
             self._store.folder.path.mkdir(exist_ok=True)
             settings.write(self._folder, None)
             if self._port is None:
@@ -111,6 +113,11 @@ class MemoryTier:
             # The other ranks resume from memory, so this one may not quietly start from storage.
             attempt.failure = f"rank {attempt.rank} cannot restore: {error}" if attempt.resume else ""
             attempt.problem = f"the agent cannot use {self._folder}: {error}"
+            self._session.inventory_changed()
+        try:
+            await in_thread(lambda: self._orbax.prepare(order.attempt, order.env))
+        except OSError as error:
+            attempt.problem = attempt.problem or f"the agent cannot prepare {self._orbax.path}: {error}"
             self._session.inventory_changed()
         return self.env
 
