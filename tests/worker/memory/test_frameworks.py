@@ -74,3 +74,29 @@ def test_a_gang_knows_its_replicas_and_resumes_in_another_layout(framework, host
     assert ["began at step 1" in output for output in outputs] == [True] * 3
     newest = [host.tier.inventory().sealed[-1] for host in workers]
     assert [(each.step, each.world, each.copies) for each in newest] == [(2, len(workers), 1)] * len(workers)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+def test_ddp_under_torchrun_resumes_bit_for_bit_on_another_host(hosts, tmp_path):
+    def train(host, attempt, **plan):
+        """Returns the step that each process began at, and a digest of its final weights."""
+        env = COMMON | host.start(attempt, **plan) | {ENV_FOLDER: str(host.folder), "OMP_NUM_THREADS": "1"}
+        results = tmp_path / f"attempt-{attempt}"
+        results.mkdir()
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        with closing(ControlFile(str(host.folder), create=True)) as control_file:
+            with control_file.edit() as control:
+                control.adopt(Plan(1, every=1), memory=True)
+            finished = run([*torchrun, "-m", "tests.worker.memory.ddp_trainer", results], env)
+        assert finished.code == 0, finished.output
+        return [(results / rank).read_text().split() for rank in "01"]
+
+    first, second = hosts.add(), hosts.add()
+    unbroken = train(first, 1)
+    digest = unbroken[0][1]
+    assert unbroken == [["0", digest]] * 2
+    assert first.steps() == [1, 2]
+
+    resumed = train(second, 2, resume=(1, 2), sources=[first.source((1, 2))], local_source=first.address)
+    assert resumed == [["2", digest]] * 2
