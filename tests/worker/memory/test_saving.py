@@ -1,6 +1,7 @@
 """Slots, pacing, and what a job is told when its state cannot be saved."""
 
 import errno
+import itertools
 import os
 import threading
 
@@ -186,3 +187,21 @@ def test_saves_go_on_when_the_keeper_is_gone(hosts, capsys):
         host.save(step, state_at(step), Position(step))
     assert host.steps() == [1, 2]
     assert capsys.readouterr().err.count("cannot keep `local`") == 1
+    assert not host.tier.inventory().problem
+
+
+def test_a_keeper_that_goes_on_failing_is_a_problem_until_it_answers_again(hosts):
+    host, keeper = hosts.add(), hosts.add()
+    host.start(keeper=keeper.address)
+    keeper.start(attempt=2)  # so it refuses what attempt 1 saves
+    steps = itertools.count(1)
+
+    def problem_after_a_save():
+        step = next(steps)
+        host.save(step, state_at(step), Position(step))
+        return host.state.memory.problem
+
+    assert f"{keeper.address} cannot keep `local`" in wait_for(problem_after_a_save)
+    keeper.start(attempt=1)
+    wait_for(lambda: not problem_after_a_save())
+    assert keeper.tier.inventory().kept

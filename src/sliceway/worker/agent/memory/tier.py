@@ -48,6 +48,7 @@ class _Attempt:
     sources: list[pb.Source] = field(default_factory=list)
     has_all_sources: threading.Event = field(default_factory=threading.Event)
     problem: str = ""
+    keeper_problem: str = ""  # unlike `problem`, it can pass
     failure: str = ""
 
 
@@ -94,7 +95,7 @@ class MemoryTier:
             inventory.port = self._port.port
         # The session may have taken the next Start, while the old worker is still being killed.
         if self._attempt.number == self._session.state.attempt:
-            inventory.problem = self._problem or self._attempt.problem
+            inventory.problem = self._problem or self._attempt.problem or self._attempt.keeper_problem
             inventory.failure = self._attempt.failure
         return inventory
 
@@ -179,7 +180,7 @@ class MemoryTier:
 
     def _answer(self, request: Message) -> Message:
         kind = request["request"]
-        if kind in ("prefetched", "sources", "problem", "failure"):
+        if kind in ("prefetched", "sources", "problem", "keeper_problem", "failure"):
             return self._answer_worker(kind, request)
         saved_at = (_count(request["attempt"], 2**32), _count(request["step"], 2**64))
         match kind:
@@ -219,6 +220,8 @@ class MemoryTier:
             return {"addresses": self._in_order_of_use(attempt.sources, attempt.resume)}
         if kind == "problem":
             attempt.problem = attempt.problem or _text(request["text"])
+        elif kind == "keeper_problem":
+            attempt.keeper_problem = _text(request["text"])
         elif kind == "failure":
             attempt.failure = attempt.failure or _text(request["text"])
         else:

@@ -182,6 +182,9 @@ class Saver:
 class _Keeper:
     """Hands `local` to an agent in another slice. If that fails, the save still serves for a crash."""
 
+    # A keeper whose host has failed stops the gang within two saves, and that needs no warning of its own.
+    _FAILURES_BEFORE_WARNING = 3
+
     def __init__(self, process: WorkerProcess) -> None:
         self._process = process
         self._peer: Peer | None = None
@@ -205,6 +208,8 @@ class _Keeper:
                 processes=self._process.count,
                 local=local,
             )
+            if self._failures >= self._FAILURES_BEFORE_WARNING:
+                self._process.report_keeper_problem("")
             self._failures = 0
         except OSError as error:
             if self._peer:
@@ -218,6 +223,11 @@ class _Keeper:
                     f"step {step} would not survive this host: {settings.keeper} cannot keep `local`: {error}"
                 )
             self._failures += 1
+            if self._failures == self._FAILURES_BEFORE_WARNING:
+                self._process.report_keeper_problem(
+                    "its copies cover a crash, but not the loss of this host, "
+                    f"because the agent at {settings.keeper} cannot keep `local`: {error}"
+                )
             self._next_try = time.monotonic() + delay(self._failures, first=0.5, longest=60.0)
 
 

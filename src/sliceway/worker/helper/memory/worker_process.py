@@ -57,6 +57,11 @@ class WorkerProcess:
         with suppress(OSError):
             self.ask_agent("problem", text=problem)
 
+    def report_keeper_problem(self, problem: str) -> None:
+        """An empty problem withdraws the last one."""
+        with suppress(OSError):
+            self.ask_agent("keeper_problem", text=problem)
+
     def report_failure(self, failure: str) -> None:
         with suppress(OSError):
             self.ask_agent("failure", text=failure)
