@@ -16,6 +16,7 @@ from sliceway.scheduler.model.spec import (
     FailureAction,
     JobSpec,
     MemorySpec,
+    PodNeeds,
     QueueSpec,
     Settings,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "MemorySpec",
     "MemoryStep",
     "Phase",
+    "PodNeeds",
     "Policy",
     "QueueSpec",
     "QueueView",

@@ -11,10 +11,12 @@ from sliceway.scheduler.lifecycle import (
     attempts,
     folders,
     handlers,
+    memory_room,
     pending,
     progress,
     resume,
 )
+from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.training.checkpoints import Listing
 from sliceway.scheduler.model.training.job import LONGEST_WARNING, Job
@@ -91,7 +93,7 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
         case ev.Deleted():
             handlers.delete(state, job)
         case ev.Edited():
-            handlers.edit(state, job, event.spec)
+            handlers.edit(state, job, memory_room.spec_in_force(job, event.spec))
         case _ if job.finished:
             pass
         case ev.SliceLost():
@@ -105,7 +107,9 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
         case ev.StartDelayed():
             job.pods.start_delay = event.reason[:LONGEST_WARNING]
         case ev.Warned():
-            job.warn(event.reason, event.message)
+            # The agents of pods that it has given up may not clear the core's own warning.
+            if not (job.memory.has_no_room and event.reason == WarningReason.MEMORY_CHECKPOINTS_OFF):
+                job.warn(event.reason, event.message)
         case ev.ReplicasDiffer():
             faults.replicas_differ(state, job, event)
         case ev.AdmissionGated():

@@ -22,6 +22,14 @@ class Folders:
     waiting: dict[Job, None] = field(default_factory=dict)  # for a departing writer
 
 
+@dataclass(slots=True)
+class MemoryRoom:
+    """By family: the jobs that wait and ask for RAM volumes, and the hosts that they were last tried on."""
+
+    waiting: dict[str, dict[Job, None]] = field(default_factory=dict)
+    hosts_versions: dict[str, int] = field(default_factory=dict)
+
+
 @dataclass(slots=True, kw_only=True)
 class State(Cluster):
     """The cluster, with the training jobs, the timers, and the work that is left for the next decision."""
@@ -32,6 +40,7 @@ class State(Cluster):
     arrivals: int = 0
     timers: Timers = field(default_factory=Timers)
     folders: Folders = field(default_factory=Folders)
+    memory_room: MemoryRoom = field(default_factory=MemoryRoom)
     host_records: HostRecords = field(default_factory=HostRecords)
 
     # For `explain`: a count of changes to ResourceQuotas, and a cache of its surveys by family.

@@ -145,12 +145,15 @@ class DryRunValidator:
         async with self._turns:
             try:
                 defaults: Json = {}
+                without_memory = None
                 if job.template.memory_bytes:
                     # The RAM volume comes on top of a LimitRange's defaults, so those are needed first.
                     plain = await self._dry_run(factory, priority_class, with_memory=False)
                     defaults = memory_volume.stated_memory(plain)
                     factory.use_memory_defaults(defaults)
+                    without_memory = factory.read(plain)
                 pod = factory.read(await self._dry_run(factory, priority_class))
+                pod = replace(pod, without_memory=without_memory)
                 pod, unbound = await self._with_volumes(job.namespace, pod)
             except InputError as error:
                 return _Answer(

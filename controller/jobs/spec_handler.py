@@ -19,7 +19,16 @@ from sliceway.controller.jobs.unmanaged import UnmanagedJob
 from sliceway.controller.pods.specs import PodFactory
 from sliceway.kube.priority_classes import Priorities
 from sliceway.render import resolved_job
-from sliceway.scheduler import FINAL, JobSpec, JobView, Record, UnreadableRecord, decode_record, job_spec
+from sliceway.scheduler import (
+    FINAL,
+    JobSpec,
+    JobView,
+    PodNeeds,
+    Record,
+    UnreadableRecord,
+    decode_record,
+    job_spec,
+)
 from sliceway.scheduler import events as ev
 
 log = logging.getLogger(__name__)
@@ -86,6 +95,7 @@ class JobSpecHandler:
         if (value := self._priorities.value(priority_class)) is not None:
             self._last_priority = (value, self._priorities.preempts(priority_class))
         priority, preempts = self._last_priority
+        plain = admitted.without_memory
         return job_spec(
             metadata.name,
             self._spec,
@@ -97,6 +107,7 @@ class JobSpecHandler:
             quota_usage=admitted.quota_usage,
             grace=factory.job.template.grace,
             checkpoint_folder=factory.checkpoint_folder,
+            without_memory=plain and PodNeeds(plain.constraints, plain.quota_usage),
         )
 
     # Entering the core.

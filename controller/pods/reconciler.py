@@ -226,7 +226,8 @@ class PodReconciler:
             if self._services:
                 await self._services.ensure(int(slot.label))
             if not slot.uid:  # or a try whose reply was lost has made it, and a full quota would refuse it
-                body = self._factory.worker_pod(params, variables)
+                with_memory = self._job.spec.memory is not None
+                body = self._factory.worker_pod(params, variables, with_memory=with_memory)
                 slot.uid = (await client.create(paths.pods(namespace), body, type=_Created)).metadata.uid
         except ApiError as error:
             if error.transient:

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sliceway.api import names
 from sliceway.controller.config import Config
@@ -111,9 +111,14 @@ class PodFactory:
         if job.has_agent:
             for number, index in enumerate(job.template.workers):
                 self._run_under_agent(spec["containers"][index], number)
-        self._spec_without_memory = spec
+        self._plain_spec = self._spec_without_memory = spec
+        if job.template.memory_bytes:
+            self._spec_without_memory = memory_volume.with_disk_volumes(spec, job.template.workers)
         self._spec = self._with_memory(spec)
         self._admitted = self.read(self.dry_run_pod(self.priority_class)["spec"])
+        if job.template.memory_bytes:
+            plain = self.read(self.dry_run_pod(self.priority_class, with_memory=False)["spec"])
+            self._admitted = replace(self._admitted, without_memory=plain)
         # A claim may be unbound until a dry run has looked.
         self.through_scheduler = self._admitted.needs_scheduler or bool(self._admitted.claims)
 
@@ -143,7 +148,7 @@ class PodFactory:
             self.memory_defaults = stated
             workers = self.job.template.workers
             self._spec = self._with_memory(
-                memory_volume.with_stated_memory(self._spec_without_memory, workers, stated)
+                memory_volume.with_stated_memory(self._plain_spec, workers, stated)
             )
 
     def read(self, spec: Json) -> AdmittedPod:
@@ -160,12 +165,14 @@ class PodFactory:
         """A worker pod for a host that does not exist. It keeps the template's own node affinity."""
         job = self.job
         params = PodParams(pod_name(job, 0, 0, ""), 0, "dry-run", 0, "0", job.shape.chips_per_host)
-        spec = self._worker_spec(self._spec if with_memory else self._spec_without_memory, params, ())
+        spec = self._worker_spec(params, (), with_memory)
         return self._worker_pod(params, spec | {"nodeName": params.host}, priority_class)
 
-    def worker_pod(self, params: PodParams, variables: Sequence[Mapping[str, str]] = ()) -> Json:
+    def worker_pod(
+        self, params: PodParams, variables: Sequence[Mapping[str, str]] = (), *, with_memory: bool = True
+    ) -> Json:
         """`variables` are each worker's, for a pod that has no agent to receive them."""
-        spec = self._worker_spec(self._spec, params, variables)
+        spec = self._worker_spec(params, variables, with_memory)
         if self.through_scheduler:
             spec["affinity"] = {**spec.get("affinity", {}), "nodeAffinity": _pinned_to(params.host)}
         else:
@@ -182,15 +189,19 @@ class PodFactory:
             return spec
         return memory_volume.with_memory_volumes(spec, template.workers, template.memory_bytes)
 
-    def _worker_spec(self, shared: Json, params: PodParams, variables: Sequence[Mapping[str, str]]) -> Json:
+    def _worker_spec(
+        self, params: PodParams, variables: Sequence[Mapping[str, str]], with_memory: bool
+    ) -> Json:
         job = self.job
-        spec = dict(shared)
+        spec = dict(self._spec if with_memory else self._spec_without_memory)
         spec["containers"] = containers = list(spec["containers"])
         for number, index in enumerate(job.template.workers):
             container = containers[index] = dict(containers[index])
             own = container.get("env", [])
             if job.has_agent:
                 settings = {protocol.ENV_TOKEN: self._identity.token(job.uid, params.name)}
+                if with_memory and job.template.memory_bytes:
+                    settings[protocol.ENV_MEMORY_BYTES] = str(job.template.memory_bytes)
                 if params.relay:
                     settings[protocol.ENV_RELAY] = params.relay
                 container["env"] = [*own, *_env(settings)]
@@ -300,9 +311,8 @@ class PodFactory:
         hosts = (self.job.spec.slices + self.job.spec.spare_slices) * self.job.shape.hosts
         if self.job.template.memory_bytes or uses_relays(hosts):
             settings[protocol.ENV_PEER_SECRET] = self._identity.peer_secret(self.job.uid)
-        if size := self.job.template.memory_bytes:
+        if self.job.template.memory_bytes:
             settings[protocol.ENV_MEMORY_DIR] = memory_volume.MOUNT_PATH
-            settings[protocol.ENV_MEMORY_BYTES] = str(size)
         fields = {
             protocol.ENV_POD: "metadata.name",
             protocol.ENV_POD_UID: "metadata.uid",

@@ -26,6 +26,7 @@ def finish(state: State, job: Job, move: Transition, ending: FailureReason | Non
     job.failures.pending = None
     job.progress.stragglers = ()
     memory.write_off(state, job)
+    state.memory_room.waiting.get(job.family, {}).pop(job, None)
     folders.leave(state, job)
     job.ledger.switch(None, state.now)
     state.timers.clear(job.id, Timer.COMPILE, Timer.PROGRESS, Timer.SAVE, Timer.STOP, Timer.SETTLE)

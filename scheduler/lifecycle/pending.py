@@ -2,7 +2,7 @@
 
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import Compile
-from sliceway.scheduler.lifecycle import endings
+from sliceway.scheduler.lifecycle import endings, memory_room
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.training.failures import FailureReason
 from sliceway.scheduler.model.training.job import Job
@@ -18,6 +18,7 @@ def wait(state: State, job: Job) -> None:
     state.to_admit[job.family] = None
     state.changed[job.id] = None
     if not job.hold:
+        memory_room.choose(state, job)
         compile_next(state, job)
     compiling = job.compilation.size is not None and job.compilation.down_to is None
     if compiling != (job.stage is Stage.COMPILING):

@@ -92,7 +92,7 @@ def commit(state: State, job: Job) -> None:
     job.warn(WarningReason.STEP_BACK, _step_back(job, point))
     if job.attempts.recent:
         job.current.lost_steps = _lost_steps(job, point)
-    if job.spec.memory:
+    if job.spec.memory or job.memory.has_no_room:
         memory.settle(state, job, point)
     if job.checkpoints.known or not point.memory:
         job.checkpoints.step = point.storage_step

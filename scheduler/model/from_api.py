@@ -8,7 +8,7 @@ from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.quantities import parse_quantity
 from sliceway.scheduler.model.resource_quota import QuotaUsage
-from sliceway.scheduler.model.spec import ExitRule, FailureAction, JobSpec, MemorySpec, QueueSpec
+from sliceway.scheduler.model.spec import ExitRule, FailureAction, JobSpec, MemorySpec, PodNeeds, QueueSpec
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.constraints import Constraints
 
@@ -25,6 +25,7 @@ def job_spec(
     quota_usage: QuotaUsage | None = None,
     preempts: bool = True,
     checkpoint_folder: str = "",
+    without_memory: PodNeeds | None = None,
 ) -> JobSpec:
     shape = catalogue.shape(spec.accelerator)
     levels = [*catalogue.levels, "domain"]
@@ -63,6 +64,7 @@ def job_spec(
         checkpoint_folder=checkpoint_folder,
         checkpoint_interval=_interval(checkpoint.interval) if checkpoint and has_storage else None,
         memory=_memory(checkpoint.memory) if checkpoint and checkpoint.memory else None,
+        without_memory=without_memory,
         standby=recovery.standby,
         shows_progress=spec.agent == "Enabled" and bool(spec.progress and spec.progress.log_pattern),
         max_restarts=recovery.max_restarts,

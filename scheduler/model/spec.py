@@ -42,6 +42,14 @@ class MemorySpec:
 
 
 @dataclass(frozen=True, slots=True)
+class PodNeeds:
+    """What a variant of a job's pods requires of its host, and what a slice of them counts against quotas."""
+
+    constraints: Constraints
+    quota_usage: QuotaUsage | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class WorkloadSpec:
     """What queues, placement and preemption need to know of any workload."""
 
@@ -79,6 +87,7 @@ class JobSpec(WorkloadSpec):
     checkpoint_folder: str = ""  # equal for jobs that save to the same place; empty if that is private
     checkpoint_interval: float | Literal["auto"] | None = None  # None: the program decides
     memory: MemorySpec | None = None
+    without_memory: PodNeeds | None = None  # of its pods if they have no RAM volumes
     standby: bool = False
     shows_progress: bool = False  # known before it runs, from progress.logPattern
     max_restarts: int = 3

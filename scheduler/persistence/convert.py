@@ -67,7 +67,7 @@ def to_record(job: Job, epoch: int) -> schema.Record:
         resumed=schema.ResumedMemoryRecord(_store_step(resume.memory), resume.storage_step)
         if resume.memory
         else None,
-        memory_checkpoints=_store_memory(job.memory) if job.spec.memory else None,
+        memory_checkpoints=_store_memory(job.memory) if job.spec.memory or job.memory.has_no_room else None,
     )
     return schema.Record(
         epoch=epoch,
@@ -277,6 +277,7 @@ def _store_memory(memory: MemoryCheckpoints) -> schema.MemoryCheckpointsRecord:
         hits=memory.hits,
         misses=memory.misses,
         differed_at=memory.differed_at,
+        has_no_room=memory.has_no_room,
     )
 
 
@@ -290,6 +291,7 @@ def _load_memory(stored: schema.MemoryCheckpointsRecord) -> MemoryCheckpoints:
         hits=stored.hits,
         misses=stored.misses,
         differed_at=stored.differed_at,
+        has_no_room=stored.has_no_room,
     )
 
 

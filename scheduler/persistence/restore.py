@@ -7,8 +7,18 @@ from msgspec.structs import replace
 
 from sliceway.scheduler.actions import Launch, Save
 from sliceway.scheduler.errors import JobError
-from sliceway.scheduler.lifecycle import allocation, attempts, endings, eviction, folders, handlers, pending
+from sliceway.scheduler.lifecycle import (
+    allocation,
+    attempts,
+    endings,
+    eviction,
+    folders,
+    handlers,
+    memory_room,
+    pending,
+)
 from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.model.request import request_for
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.spec import JobSpec
 from sliceway.scheduler.model.training.attempts import Cause
@@ -87,6 +97,8 @@ def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
 def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
     job = handlers.add_job(state, job_id, spec, saved.memory.submitted_at)
     convert.load_into(job, saved)
+    job.spec = memory_room.spec_in_force(job, spec)
+    job.request = request_for(spec.shape, job.spec.constraints, spec.within)
     job.slices, job.spares, leaving = (
         [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
     )

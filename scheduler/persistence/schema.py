@@ -103,6 +103,7 @@ class MemoryCheckpointsRecord(Struct):
     hits: Count = 0
     misses: Count = 0
     differed_at: int | None = None
+    has_no_room: bool = False
 
 
 class DoubtsRecord(Struct):

@@ -123,6 +123,21 @@ def test_a_replica_that_differs_is_reported_and_replaced_by_the_majoritys(train)
     assert workers[1]["host"] in warning(train, "SuspectedCorruption")
 
 
+def test_a_job_whose_volumes_fit_on_no_host_says_so_and_uses_storage_under_any_leader(cluster, train):
+    workers = start(train, size="64Ti", slices=2)
+    train.until(lambda status: status.get("checkpointStep"))
+
+    cluster.dev.stop("controller")
+    cluster.fail(workers[0]["host"])
+    cluster.dev.start("controller")
+    assert [worker["step"] for worker in train.training(2)] == [2, 2]
+    assert train.status()["resumeSource"] == "Storage"
+    assert "too few hosts have room" in warning(train, "MemoryCheckpointsOff")
+    for pod in cluster.pods(train.name):
+        assert not any(volume.get("emptyDir") for volume in pod["spec"]["volumes"])
+    cluster.repair(workers[0]["host"])
+
+
 def test_a_job_whose_state_does_not_fit_says_so_and_uses_storage(train):
     workers = start(train, size="1Mi", slices=2)
     assert "checkpoint.memory.size" in warning(train, "MemoryCheckpointsOff")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
+from sliceway.scheduler.model.spec import JobSpec
+
 
 class ResumeSource(StrEnum):
     """Where an attempt got its state from."""
@@ -96,6 +98,8 @@ class MemoryCheckpoints:
     hits: int = 0
     misses: int = 0
     differed_at: int | None = None  # the last step at which replicas were reported to differ
+    has_no_room: bool = False  # for its RAM volumes, so it goes without; see `lifecycle/memory_room.py`
+    asked: JobSpec | None = None  # meanwhile, its spec as its owner wrote it
 
     @property
     def last_step(self) -> int | None:

@@ -4,7 +4,7 @@ Admission adds to a template: a RuntimeClass's selector, tolerations and overhea
 a namespace's node selector, and whatever webhooks inject. docs/placement.md lists the checks.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -88,15 +88,18 @@ class AdmittedPod:
     chips: float
     claims: tuple[str, ...]  # the PersistentVolumeClaims that it mounts
     needs_scheduler: bool  # whether it asks for a check that only kube-scheduler makes
+    without_memory: "AdmittedPod | None" = None  # the same pod without its RAM volumes, if it has any
 
-    def with_volumes(self, volumes: Iterable[Json]) -> "AdmittedPod":
+    def with_volumes(self, volumes: Sequence[Json]) -> "AdmittedPod":
         """Adds where the PersistentVolumes that its claims are bound to can be reached."""
         terms = tuple(each for volume in volumes for each in _volume_terms(volume))
-        return replace(self, constraints=replace(self.constraints, volumes=terms))
+        plain = self.without_memory and self.without_memory.with_volumes(volumes)
+        return replace(self, constraints=replace(self.constraints, volumes=terms), without_memory=plain)
 
     def with_priority_class(self, name: str | None) -> "AdmittedPod":
         usage = replace(self.quota_usage, priority_class=name or "")
-        return replace(self, priority_class=name, quota_usage=usage)
+        plain = self.without_memory and self.without_memory.with_priority_class(name)
+        return replace(self, priority_class=name, quota_usage=usage, without_memory=plain)
 
 
 def read_pod(raw: Json, chip_resource: str, hosts: int) -> AdmittedPod:

@@ -35,6 +35,18 @@ def with_memory_volumes(pod: Json, workers: Sequence[int], size: int) -> Json:
     return pod
 
 
+def with_disk_volumes(pod: Json, workers: Sequence[int]) -> Json:
+    """The same mounts on the node's disk, so that a program that uses the folder runs without the RAM."""
+    containers = list(pod["containers"])
+    volumes = list(pod.get("volumes", ()))
+    for number, index in enumerate(workers):
+        name = f"{VOLUME_PREFIX}{number}"
+        volumes.append({"name": name, "emptyDir": {}})
+        mounts = [*containers[index].get("volumeMounts", ()), {"name": name, "mountPath": MOUNT_PATH}]
+        containers[index] = containers[index] | {"volumeMounts": mounts}
+    return pod | {"containers": containers, "volumes": volumes}
+
+
 def stated_memory(pod: Json) -> Json:
     """The memory request and limit of each container of a pod's spec, by the container's name."""
     return {
