@@ -12,6 +12,7 @@ from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import FailureAction
 from sliceway.scheduler.model.training.attempts import OWN_FAULTS, STEADY_SECONDS, Cause
+from sliceway.scheduler.model.training.checkpoints import Listing
 from sliceway.scheduler.model.training.failures import Failure, FailureReason, PendingFailure
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Stage
@@ -50,7 +51,8 @@ def failed_to_launch(state: State, job: Job, message: str) -> None:
 
 def launch_timed_out(state: State, job: Job) -> None:
     late = [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.LAUNCHED]
-    awaits_folder = job.checkpoints.wait.problem or job.checkpoints.wait.writer
+    wait = job.checkpoints.wait
+    awaits_folder = wait.problem or wait.writer or job.checkpoints.listing is Listing.ASKED
     if not late and (awaits_folder or any(slice_.phase is SlicePhase.NONE for slice_ in job.slices)):
         # It waits for its checkpoint folder, or for others' pods. Neither is its own fault.
         state.after(max(SHORTEST_RECHECK, job.spec.start_timeout), Timer.LAUNCH, job)

@@ -61,6 +61,15 @@ def test_a_first_run_waits_only_if_the_trouble_may_pass(kind, phase, warnings):
     assert (bench.view("job").phase, list(bench.warnings("job"))) == (phase, warnings)
 
 
+def test_a_listing_that_takes_longer_than_the_start_timeout_uses_no_restarts():
+    bench = Bench(fleet(HOST, 1))
+    bench.ignored.add(act.ListCheckpoints)
+    bench.submit("job", HOST, start_timeout=20, max_restarts=0, **SAVES)
+    bench.wait(60)
+    bench.tell(ev.CheckpointsListed("job", 0, (10,)))
+    assert (bench.view("job").phase, bench.view("job").attempts[-1].resume_step) == ("Running", 10)
+
+
 @pytest.mark.parametrize(("steps", "origin"), [((10,), "step 10"), ((), "the beginning")])
 def test_a_folder_that_has_lost_a_known_save_is_listed_again_and_then_used_with_a_warning(steps, origin):
     bench = restarted_after_a_save({"steps": steps})
