@@ -83,9 +83,19 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
         endings.watch_ttl(state, job)
         return
     allocation.watch_time_limit(state, job)
-    if job.stage is Stage.RUNNING and state.timers.get(Timer.PROGRESS, job.id) is not None:
-        state.after(spec.hang_timeout if job.current.progressed else spec.start_timeout, Timer.PROGRESS, job)
+    _follow_progress_timeout(state, job, before)
     apply_spec(state, job)
+
+
+def _follow_progress_timeout(state: State, job: Job, before: JobSpec) -> None:
+    """A new timeout counts from now. Any other edit leaves the deadline for the next step where it is."""
+    if job.stage is not Stage.RUNNING or state.timers.get(Timer.PROGRESS, job.id) is None:
+        return
+    old, new = (
+        each.hang_timeout if job.current.progressed else each.start_timeout for each in (before, job.spec)
+    )
+    if new != old:
+        state.after(new, Timer.PROGRESS, job)
 
 
 def _give_up_unfit_claims(state: State, job: Job) -> None:

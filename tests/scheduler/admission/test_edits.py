@@ -68,6 +68,22 @@ def test_a_job_keeps_the_size_that_it_was_submitted_with():
     assert (len(bench.view("job").slices), bench.view("job").spares) == (1, ())
 
 
+@pytest.mark.parametrize(
+    ("new_leader", "edit", "hung_at"),
+    [(False, {"priority": 1}, 10), (True, {"priority": 1}, 70), (False, {"hang_timeout": 100}, 105)],
+)
+def test_only_an_edit_of_the_timeout_moves_the_deadline_for_the_next_step(new_leader, edit, hung_at):
+    bench = Bench(fleet(HOST, 1))
+    bench.submit("job", HOST, shows_progress=True, hang_timeout=10)
+    bench.tell(ev.Progressed("job", 1, 1))
+    if new_leader:  # which gives the agents a minute to come back, and edits the job after its dry run
+        bench.change_leader()
+    bench.wait(5)
+    bench.edit("job", **edit)
+    bench.wait(200)
+    assert bench.view("job").attempts[0].ended_at == hung_at
+
+
 def backfilled():
     bench = Bench(fleet(HOST, 2))
     bench.submit("early", HOST, time_limit=600)
