@@ -9,7 +9,7 @@ Ranks do not wait for the coordinator between steps, so it agrees a plan with th
    begins further ahead.
 
 Agents follow a committed plan by themselves, so saves go on while no controller runs. An agent can miss a
-verdict, so the last one is sent again whenever an agent reconnects.
+verdict, so the last commit and the last withdrawal are sent again whenever an agent reconnects.
 """
 
 import math
@@ -72,7 +72,9 @@ class SavePlanner:
         self._every = 0
         self._wanted: _Wanted | None = None
         self._ballot: _Ballot | None = None
-        self._verdict: Decide | None = None
+        # The last commit, and the last withdrawal since. No agent lacks an earlier commit, because it has
+        # voted for this one.
+        self._verdicts: list[Decide] = []
         self._proposal = 0
         self._replan_at = -math.inf
 
@@ -114,14 +116,12 @@ class SavePlanner:
             self._try_again(now)
 
     def reconnected(self, agent: Agent) -> None:
-        if self._verdict:
-            self._outbox.send([agent], self._verdict)
+        for verdict in self._verdicts:
+            self._outbox.send([agent], verdict)
 
     def owns(self, proposal: int) -> bool:
-        """Whether this is the open ballot, or the one whose verdict `reconnected` repeats."""
-        return proposal == self._proposal or (
-            self._verdict is not None and proposal == self._verdict.proposal
-        )
+        """Whether this is the open ballot, or one whose verdict `reconnected` repeats."""
+        return proposal == self._proposal or any(each.proposal == proposal for each in self._verdicts)
 
     def advance(self, now: float) -> None:
         if self.deadline is None or now < self.deadline:
@@ -178,10 +178,11 @@ class SavePlanner:
         self.deadline = None
 
     def _decide(self, commit: bool) -> None:
-        self._verdict = Decide(self._gang.attempt, self._proposal, commit)
+        verdict = Decide(self._gang.attempt, self._proposal, commit)
+        self._verdicts = [*(each for each in self._verdicts if each.commit and not commit), verdict]
         self._ballot = None
         self.deadline = None
-        self._outbox.send(self._gang.agents, self._verdict)
+        self._outbox.send(self._gang.agents, verdict)
 
 
 def settle_open_proposals(outbox: Outbox, gang: Electorate, planners: Sequence[SavePlanner]) -> None:

@@ -55,6 +55,19 @@ def test_an_agent_that_drops_between_its_vote_and_the_verdict_gets_it_on_reconne
     assert verdicts(run, first) == [accepted]
 
 
+def test_a_commit_that_was_lost_on_a_dead_stream_is_repeated_although_another_ballot_followed():
+    run, first, second = proposed()
+    proposal = run.got(first, orders.Propose)[0].proposal
+    run.vote(first)
+    run.vote(second)
+    run.wait(5)
+    run.edit(suspend=True)
+    run.disconnect(first)
+    run.orders.clear()
+    run.connect(first, undecided=(proposal,))
+    assert [each.commit for each in run.got(first, orders.Decide) if each.proposal == proposal] == [True]
+
+
 @pytest.mark.parametrize("one_heard_a_commit", [True, False])
 def test_a_new_leader_finishes_the_vote_as_the_last_one_began_to(one_heard_a_commit):
     run, first, second = proposed()
