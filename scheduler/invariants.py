@@ -128,9 +128,12 @@ def _check_suspects(state: State) -> None:
 
 
 def _check_no_silent_step_back(job: Job) -> None:
-    if len(job.attempts.recent) < 2 or job.attempts.recent[-2].saved_step is None:
+    if len(job.attempts.recent) < 2:
         return
-    saved = job.attempts.recent[-2].saved_step
+    last = job.attempts.recent[-2]
+    saved = max((step for step in (last.saved_step, last.resume_step) if step is not None), default=None)
+    if saved is None:
+        return
     resumed = job.current.resume_step
     _require(
         (resumed is not None and resumed >= saved) or WarningReason.STEP_BACK in job.warnings,
