@@ -43,7 +43,7 @@ class JobController:
         self._terminated: set[tuple[str, bool]] = set()  # pods' UIDs, and whether they were to be kept
         self._read_ahead: dict[tuple[str, str], JobSpecHandler] = {}
         self._reissued: list[act.Action] = []  # what the last leader may have left undone
-        self._folder_writers = FolderWriters(context.driver.tell)
+        self._folder_writers = FolderWriters(context.driver.tell, context.config.settings().stop_timeout)
 
     async def read_ahead(self, jobs: list[JobObject]) -> None:
         """Reads the jobs one at a time. `take_over` cannot pause, and the Lease must be renewed meanwhile."""
@@ -157,7 +157,7 @@ class JobController:
         self._context.nodes.count_pod(pod)
         handler = self._handlers.get(uid)
         if handler is None or handler.unmanaged or self._folder_writers.knows(pod):
-            self._folder_writers.pod_changed(pod)
+            self._folder_writers.pod_changed(pod, time.time())
         if handler and handler.unmanaged:
             return
         if handler and runtime and (size := compile_pods.size_of(pod)):
@@ -225,6 +225,7 @@ class JobController:
         """Catches changes that have no event of their own, such as why a job is waiting."""
         for sweeps in count(1):
             await asyncio.sleep(SWEEP_SECONDS)
+            self._folder_writers.forget_overdue(time.time())
             for uid in self._context.driver.core.take_reexplained():
                 if reconciler := self._reconcilers.get(uid):
                     reconciler.wake_in_time()
