@@ -4,7 +4,7 @@ from sliceway.api.errors import InputError
 from sliceway.api.job import MultisliceJobSpec, SchedulingSpec, check_job_name
 from sliceway.api.queue import QueueSpec
 from sliceway.api.status import MultisliceJobStatus
-from sliceway.api.validation import validate
+from sliceway.api.validation import validate, validate_leniently
 
 MINIMAL = {"accelerator": "v5e-16", "template": {"spec": {"containers": [{"name": "main"}]}}}
 
@@ -83,3 +83,11 @@ def test_a_queue_that_makes_no_sense_is_refused(spec, message):
 def test_a_name_that_cannot_name_pods_and_services_is_refused(name):
     with pytest.raises(InputError, match="at most 40"):
         check_job_name(name)
+
+
+def test_lenient_validation_keeps_the_good_fields_and_names_each_bad_one():
+    data = {"phase": "Running", "step": "many", "attempts": [{}, {}]}
+    status, problems = validate_leniently(MultisliceJobStatus, data, "status")
+    assert status == MultisliceJobStatus(phase="Running")
+    assert list(problems) == ["step", "attempts"]
+    assert problems["attempts"] == "status.attempts[0].number: is required"

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from sliceway.api.model import StatusModel, Time
+from sliceway.api.validation import validate_leniently
 
 FINAL_PHASES = ("Succeeded", "Failed", "Cancelled")
 MAX_BLOCKED_BY = 10
@@ -116,9 +117,5 @@ def readable(status: object) -> dict[str, Any]:
     """A stored status without the fields that do not validate, such as those that somebody has forged."""
     if not isinstance(status, dict):
         return {}
-    try:
-        MultisliceJobStatus.model_validate(status)
-    except ValidationError as error:
-        damaged = {problem["loc"][0] for problem in error.errors(include_url=False)}
-        return {key: value for key, value in status.items() if key not in damaged}
-    return status
+    _, damaged = validate_leniently(MultisliceJobStatus, status)
+    return {key: value for key, value in status.items() if key not in damaged}

@@ -34,9 +34,29 @@ def validate(model: type[M], data: object, prefix: str = "") -> M:
         raise InputError(describe(error, model, prefix)) from None
 
 
+def validate_leniently(model: type[M], data: object, prefix: str = "") -> tuple[M, dict[str, str]]:
+    """`data` without its invalid top-level fields, and what is wrong with each of those, by key.
+
+    Every field of `model` must have a default. If `data` is wrong as a whole, the key is empty.
+    """
+    try:
+        return model.model_validate(data), {}
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for problem in error.errors(include_url=False):
+            key = str(problem["loc"][0]) if problem["loc"] else ""
+            if key not in problems:
+                problems[key] = _describe_problem(problem, model, prefix)
+    fields = data if isinstance(data, dict) and "" not in problems else {}
+    return model.model_validate({key: fields[key] for key in fields if key not in problems}), problems
+
+
 def describe(error: ValidationError, model: type[BaseModel], prefix: str = "") -> str:
     """Such as "spec.slice: unknown key; did you mean slices?"."""
-    problem = _main_problem(error)
+    return _describe_problem(_main_problem(error), model, prefix)
+
+
+def _describe_problem(problem: ErrorDetails, model: type[BaseModel], prefix: str) -> str:
     path = dotted_path((prefix, *problem["loc"]) if prefix else problem["loc"])
     complaint = _complaint(problem, model)
     return f"{path}: {complaint}" if path else complaint

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from pydantic import ValidationError
-
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.names import parse_time
 from sliceway.api.queue import QueueStatus
 from sliceway.api.status import MultisliceJobStatus
-from sliceway.api.validation import M, describe, location
+from sliceway.api.validation import M, validate_leniently
 from sliceway.kube.client import Json
 
 _LAST_TIME = parse_time("9999-01-01T00:00:00Z")
@@ -42,14 +40,8 @@ def is_plausible_time(unix: float) -> bool:
 
 
 def _without_invalid_fields(model: type[M], data: Json) -> tuple[M, list[str]]:
-    problems: list[str] = []
-    while True:
-        try:
-            return model.model_validate(data), problems
-        except ValidationError as error:
-            problems.append(describe(error, model, "status"))
-            invalid = next(iter(location(error)), None)
-            data = {field: value for field, value in data.items() if field != invalid} if invalid else {}
+    status, problems = validate_leniently(model, data, "status")
+    return status, list(problems.values())
 
 
 def _senseless_fields(status: MultisliceJobStatus) -> Iterator[tuple[str, str]]:
