@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sliceway.worker import report_step, should_save
-from sliceway.worker.agent.save_votes import Saves
+from sliceway.worker.agent.save_votes import SaveVoter
 from sliceway.worker.helper import steps
 from sliceway.worker.helper.control_file import ENV_FOLDER
 from sliceway.worker.helper.step_timing import StepTimer
@@ -23,7 +23,7 @@ class AgentSide:
     """The agent's side, with this process as the worker."""
 
     def __init__(self):
-        self.saves = Saves(pb.Start())
+        self.saves = SaveVoter(pb.Start())
 
     def propose(self, memory=False, id=1, **plan):
         return asyncio.run(self.saves.vote(pb.Propose(id=id, plan=pb.SavePlan(**plan), memory=memory)))

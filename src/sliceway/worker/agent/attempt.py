@@ -19,7 +19,7 @@ from sliceway.worker.agent.processes import stack_dump
 from sliceway.worker.agent.processes.children import Children, Group
 from sliceway.worker.agent.processes.termination import Termination
 from sliceway.worker.agent.progress import ProgressReporter
-from sliceway.worker.agent.save_votes import Saves
+from sliceway.worker.agent.save_votes import SaveVoter
 from sliceway.worker.agent.session import Session
 from sliceway.worker.agent.settings import Settings
 from sliceway.worker.agent.standby.keeper import StandbyKeeper
@@ -46,7 +46,7 @@ class Attempt:
     """Runs the command once, reports its progress and its exit, and stops it when told to."""
 
     def __init__(self, order: pb.Start, container: Container) -> None:
-        self.saves = Saves(order)
+        self.saves = SaveVoter(order)
         self.exit_code: int | None = None
         self.ended = asyncio.Event()  # no process is left
         self.stopping = asyncio.Event()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sliceway.worker.agent.async_wait import happens
-from sliceway.worker.agent.save_votes import Saves
+from sliceway.worker.agent.save_votes import SaveVoter
 from sliceway.worker.agent.session import Session
 from sliceway.worker.helper.control_file import ControlState
 from sliceway.worker.helper.standby.parking import CAN_PARK
@@ -24,7 +24,9 @@ _TIMING_SECONDS = 10.0
 class ProgressReporter:
     """One attempt's reports. Only the agents that the coordinator names send every step."""
 
-    def __init__(self, start: pb.Start, session: Session, saves: Saves, on_save: Callable[[], None]) -> None:
+    def __init__(
+        self, start: pb.Start, session: Session, saves: SaveVoter, on_save: Callable[[], None]
+    ) -> None:
         self.logged = StepTimer()  # the steps that the log pattern found
         self.first_step = asyncio.Event()
         self.can_park = False  # the program had passed a parking point by its first step

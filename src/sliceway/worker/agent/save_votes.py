@@ -24,7 +24,7 @@ def private_folders() -> Iterator[str]:
             yield tempfile.mkdtemp(prefix="sliceway-", dir=parent)
 
 
-class Saves:
+class SaveVoter:
     """One attempt's control file. If no folder can be written there is none, and every vote is against."""
 
     def __init__(self, start: pb.Start) -> None:
