@@ -1,1 +1,1 @@
-"""Cluster-wide objects that the core needs: Nodes, Queues and PriorityClasses."""
+"""What the core needs to know of the cluster: Nodes, Queues and ResourceQuotas."""

@@ -14,6 +14,8 @@ CHECKED_AT_A_TIME = 8
 
 
 class Services:
+    """Creates one job's Services as its pods need them, and again if they are deleted."""
+
     def __init__(self, context: Context, job: ResolvedJob) -> None:
         self._context = context
         self._job = job
@@ -40,14 +42,16 @@ class Services:
 
     def remove(self) -> None:
         self._removed = True
-        client, path = self._context.client, paths.services(self._job.namespace)
+        client = self._context.client
+        path = paths.services(self._job.namespace)
         selector = f"{names.JOB_UID_LABEL}={self._job.uid}"
         self._context.writer.submit(
             self._job.uid, lambda: ignore_gone(client.delete(path, labelSelector=selector))
         )
 
     async def _create_if_missing(self, index: int) -> None:
-        client, namespace = self._context.client, self._job.namespace
+        client = self._context.client
+        namespace = self._job.namespace
         body = specs.service(self._job, index)
         # Asked for first, because a full ResourceQuota refuses even a Service that exists.
         exists = await ignore_gone(client.get(paths.services(namespace, body["metadata"]["name"]), bytes))

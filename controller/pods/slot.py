@@ -10,6 +10,8 @@ from sliceway.scheduler.coordination import PodKey
 
 
 class Creation(Enum):
+    """How far the request to create a slot's pod has come."""
+
     WANTED = auto()
     UNDER_WAY = auto()
     DONE = auto()
@@ -17,7 +19,11 @@ class Creation(Enum):
 
 @dataclass(slots=True, eq=False)
 class PodSlot:
-    """It exists from the slice's launch until the pod holds no chips, whether or not the pod does."""
+    """The controller's record of the pod that should run on one host.
+
+    A slot exists from its slice's launch until its pod holds no chips. The pod itself may not have been
+    created yet, or may have been deleted.
+    """
 
     key: PodKey
     slice: SliceView
@@ -25,9 +31,9 @@ class PodSlot:
     name: str
     label: str = ""  # the slice index that its pod carries
     creation: Creation = Creation.WANTED
-    uid: str = ""
-    pod: Pod | None = None
-    released: bool = False
+    uid: str = ""  # empty while no pod is known to exist
+    pod: Pod | None = None  # as the watch last showed it
+    released: bool = False  # the core has given up its slice
     told_to_end: bool = False
 
     @property

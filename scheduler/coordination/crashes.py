@@ -11,6 +11,8 @@ WINDOW_SECONDS = 0.05
 
 
 class FirstCrash:
+    """Collects crashes for a short window, and keeps the one that exited first."""
+
     def __init__(self) -> None:
         self.deadline: float | None = None  # when the window closes
         self._first: tuple[float, Crashed] | None = None

@@ -20,6 +20,8 @@ class _Request:
 
 
 class CheckpointLister:
+    """Sends requests for a listing, and matches each with its answer or its timeout."""
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._requests: dict[int, _Request] = {}

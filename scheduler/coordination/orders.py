@@ -7,6 +7,8 @@ from sliceway.scheduler.events import MemoryStep
 
 
 class SavePlan(NamedTuple):
+    """Save at `step`, and then after each `every` further steps."""
+
     step: int
     every: int = 0  # 0: only once
     last: bool = False  # the gang is about to be stopped
@@ -20,6 +22,8 @@ class Source(NamedTuple):
 
 
 class Peer(NamedTuple):
+    """One pod of the gang, as the other workers reach it."""
+
     host: str
     address: str
 
@@ -48,10 +52,12 @@ class MemoryOrder:
 
 
 class WorkerStart(NamedTuple):
+    """The part of a start that differs from one worker to the next."""
+
     host_index: int
     worker: int
-    reports: bool  # every step, and not only its first
-    watches: bool  # the checkpoint folder
+    reports: bool  # it reports every step, and not only its first
+    watches: bool  # it watches the checkpoint folder
     memory: MemoryOrder | None
 
 
@@ -78,6 +84,8 @@ class ListCheckpoints:
 
 @dataclass(frozen=True, slots=True)
 class Propose:
+    """Asks for a vote on a save plan. See `save_plan.py`."""
+
     attempt: int
     proposal: int
     plan: SavePlan
@@ -86,6 +94,8 @@ class Propose:
 
 @dataclass(frozen=True, slots=True)
 class Decide:
+    """The result of a vote: the plan is committed, or called off."""
+
     attempt: int
     proposal: int
     commit: bool
@@ -100,6 +110,8 @@ class Follow:
 
 @dataclass(frozen=True, slots=True)
 class Sources:
+    """The answer to `WantSources`: the agents that hold each shard set."""
+
     attempt: int
     sources: tuple[Source, ...]
 
@@ -111,6 +123,8 @@ class Standby:
 
 @dataclass(frozen=True, slots=True)
 class Finish:
+    """The job has ended, so the agent exits with this code."""
+
     exit_code: int
 
 

@@ -10,6 +10,8 @@ from sliceway.scheduler.events import Event
 
 @dataclass(slots=True)
 class Outbox:
+    """The events and orders that the driver has not collected yet."""
+
     job: str
     events: list[Event] = field(default_factory=list)  # for the scheduler
     sends: list[Send] = field(default_factory=list)  # for agents

@@ -33,6 +33,8 @@ class Disruption:
 
 @dataclass(frozen=True, slots=True)
 class PodStatus:
+    """What the Kubernetes API says of a worker pod."""
+
     name: str
     address: str = ""
     pending: bool = False
@@ -77,6 +79,8 @@ class Inventory:
 
 @dataclass(frozen=True, slots=True)
 class AgentState:
+    """Whether an agent's worker runs, and how it ended."""
+
     attempt: int = 0  # the last one that it started
     running: bool = False  # until every process of the worker has gone
     exited: bool = False
@@ -91,6 +95,8 @@ class AgentState:
 
 @dataclass(frozen=True, slots=True)
 class Hello:
+    """An agent's first message on each connection. It repeats all that a new leader needs to know."""
+
     pod: PodKey
     worker: int  # which of the pod's workers this is
     address: str
@@ -127,6 +133,8 @@ class Listing:
 
 @dataclass(frozen=True, slots=True)
 class Vote:
+    """An agent's answer to `Propose`."""
+
     attempt: int
     proposal: int
     accepted: bool

@@ -11,6 +11,8 @@ from sliceway.scheduler.model.slices import SliceView
 
 
 class Roster:
+    """The job's pods, with a count for each slice of those that are not ready yet."""
+
     def __init__(self, outbox: Outbox, workers_per_pod: int) -> None:
         self.members: dict[PodKey, Member] = {}
         self._outbox = outbox

@@ -57,7 +57,7 @@ def strike(state: State, host: str, job: Job | None) -> None:
 
 
 def withdraw_strike(state: State, host: str, job_id: str) -> None:
-    """The host has failed, so the job's last complaint about it was only the first sign of that."""
+    """The host has failed. Remove the job's recent strike against it, so that one failure counts once."""
     recent = state.host_records.strikes.get(host)
     if (
         recent
@@ -68,7 +68,7 @@ def withdraw_strike(state: State, host: str, job_id: str) -> None:
 
 
 def clear_if_wrongly_accused(state: State, job: Job) -> None:
-    """The job has crashed again at once. If that was without the host that it quarantined, lift that."""
+    """The job has crashed again at once. If it did so on other hosts, lift the quarantine that it caused."""
     host = job.failures.quarantined_host
     if host in state.host_records.quarantined and not any(host in slice_.hosts for slice_ in job.slices):
         expire(state, host)

@@ -32,9 +32,9 @@ def repair(state: State, job: Job) -> None:
     job.pods.failed.clear()
     if gaps:
         job.slices = [slice_ for slice_ in job.slices if slice_.booked]
-        # A job that has broken its backfill promise must not get ahead of the one that it passed.
+        # A backfilled job that has since raised its timeLimit must not get ahead of the one it passed.
         job.first_in_line = job.attempts.recovering and not job.outlasts_a_promise
-        # What is left stays booked until the job is pending again, or those behind it would take it first.
+        # Its other slices stay booked until it is pending again, or jobs behind it would take them.
         if job.has_gang:  # only with a policy that does not shrink
             allocation.release_all(state, job)
         state.pending.leave(job)

@@ -4,7 +4,7 @@ The job gets the benefit of the doubt at first: the restart is not counted, and 
 a while. If the same keeps happening on new pods, and the job gets no further, the fault is the job's own.
 An incident is forgotten when its host then fails.
 
-Whatever the verdict, a job can set aside only a few hosts, and they return when it fails or is removed.
+In either case a job can set aside only a few hosts, and they return when it fails or is removed.
 """
 
 from enum import Enum, auto
@@ -53,7 +53,7 @@ def judge(state: State, job: Job, slice_: Slice, host: str) -> Blame:
 
 
 def accuse(state: State, job: Job, host: str) -> None:
-    """Set the host aside on this job's word, as far as the caps allow."""
+    """Set aside the host on which this job had a fault, unless too many are set aside already."""
     if host not in state.fleet.hosts or state.fleet.hosts[host].health is Health.FAILED:
         return
     state.host_records.accused[host] = Accusation(job.id, state.now)
@@ -96,7 +96,7 @@ def clear(state: State, host: str) -> None:
 
 
 def clear_unfounded(state: State) -> None:
-    """Take back the hosts whose accusers have failed or been removed, and so never did better elsewhere."""
+    """Return the hosts that were set aside for a job that has since failed, or been cancelled or deleted."""
     for host, job_id in list(state.host_records.suspects.items()):
         job = state.jobs.get(job_id)
         if job is None or job.stage in (Stage.FAILED, Stage.CANCELLED):

@@ -15,7 +15,7 @@ from sliceway.scheduler.model.workload import Workload
 
 KEPT_WARNINGS = 16
 LONGEST_WARNING = 1000
-# With no sight of a job's checkpoints, it is taken to save this often.
+# A job whose checkpoints cannot be listed is assumed to save this often.
 ASSUMED_SAVE_INTERVAL = 1800
 
 
