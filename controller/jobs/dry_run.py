@@ -67,7 +67,7 @@ class DryRunValidator:
         self._idle = asyncio.Event()
         self._idle.set()
 
-    async def vet(self, factory: PodFactory, slices: int = 0) -> DryRunResult:
+    async def validate(self, factory: PodFactory, slices: int = 0) -> DryRunResult:
         """Try the job's pod with the PriorityClass that it asks for, and give the factory the admitted pod.
 
         `slices` is how many the job holds now. If its pod is refused, the factory keeps the last one that
@@ -76,7 +76,7 @@ class DryRunValidator:
         self._under_way += 1
         self._idle.clear()
         try:
-            return await self._vet(factory, slices)
+            return await self._validate(factory, slices)
         finally:
             self._under_way -= 1
             if not self._under_way:
@@ -84,11 +84,11 @@ class DryRunValidator:
 
     async def settled(self) -> None:
         """Wait for the dry runs that have been started, but not for a webhook that hangs."""
-        await asyncio.sleep(0)  # lets the tasks that were just created reach `vet`
+        await asyncio.sleep(0)  # lets the tasks that were just created reach `validate`
         with suppress(TimeoutError):
             await asyncio.wait_for(self._idle.wait(), TAKEOVER_SECONDS)
 
-    async def _vet(self, factory: PodFactory, slices: int) -> DryRunResult:
+    async def _validate(self, factory: PodFactory, slices: int) -> DryRunResult:
         namespace = factory.job.namespace
         priority_class = factory.priority_class
         quotas = self._nodes.quotas

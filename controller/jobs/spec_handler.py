@@ -316,7 +316,7 @@ class JobSpecHandler:
         assert factory is not None
         tell = self._context.driver.tell
         job = self._view()
-        result = await self._validator.vet(factory, len(job.slices) + len(job.spares) if job else 0)
+        result = await self._validator.validate(factory, len(job.slices) + len(job.spares) if job else 0)
         problem = self._missing_class() or result.problem
         self._send_spec()
         job = self._view()

@@ -1,4 +1,10 @@
-"""A job's worker pods: creating them, ending them, and passing on what becomes of them."""
+"""A job's worker pods: creating them, ending them, and passing on what becomes of them.
+
+A Launch action adds a `PodSlot` for each host of its slices, and queues one write for each. That write,
+`_create`, sends the pod that `specs.PodFactory` builds. The work queue repeats it after a transient error,
+which is safe because the pod's name follows from its placement. A Release action deletes the pods, and the
+core gets SliceGone when the last pod of a slice has gone.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -69,7 +75,7 @@ class PodReconciler:
         self._refused = refused
         self._services = None if factory.job.has_agent else Services(context, factory.job)
         self._not_gone: dict[int, int] = {}  # how many pods, by slice id
-        self._unseen: dict[PodSlot, bool] = {}  # created but not yet watched; true once it has been a while
+        self._unseen: dict[PodSlot, bool] = {}  # created, but not seen by the watch; true after one resync
         self._inherited: list[PodSlot] = []  # from an earlier leader, until their credentials are checked
         self._pending_reason = ""
 
@@ -203,8 +209,9 @@ class PodReconciler:
             self._submit(write)
 
     def _gang_by_name(self, attempt: int) -> Gang:
-        """Pods without an agent get their variables at birth, when only their DNS names are known."""
-        resolved, hosts = self._resolved, self._context.nodes.hosts
+        """Pods without an agent get their variables at creation, when only their DNS names are known."""
+        resolved = self._resolved
+        hosts = self._context.nodes.hosts
         peers = [
             [
                 resolved.peer(specs.dns_name(resolved, s, h), hosts.get(name))
@@ -217,7 +224,8 @@ class PodReconciler:
     async def _create(self, slot: PodSlot, variables: Sequence[Mapping[str, str]]) -> None:
         if slot.creation is Creation.DONE or self.by_name.get(slot.name) is not slot:
             return
-        client, namespace = self._context.client, self._resolved.namespace
+        client = self._context.client
+        namespace = self._resolved.namespace
         chips = self._resolved.shape.chips // len(slot.slice.hosts)
         relay = self._workers.relay_of(slot.key)
         params = PodParams(slot.name, slot.key.serial, slot.host, slot.index, slot.label, chips, relay)
@@ -225,7 +233,7 @@ class PodReconciler:
         try:
             if self._services:
                 await self._services.ensure(int(slot.label))
-            if not slot.uid:  # or a try whose reply was lost has made it, and a full quota would refuse it
+            if not slot.uid:  # an earlier try may have made the pod, although its reply was lost
                 with_memory = self._job.spec.memory is not None
                 body = self._factory.worker_pod(params, variables, with_memory=with_memory)
                 slot.uid = (await client.create(paths.pods(namespace), body, type=_Created)).metadata.uid
@@ -286,7 +294,8 @@ class PodReconciler:
 
     async def _check_credentials(self, silent: list[PodSlot]) -> None:
         """If the coordinator's Secret was lost and made anew, agents from before can never connect."""
-        credentials, slot = self._context.identity, silent[0]
+        credentials = self._context.identity
+        slot = silent[0]
         try:
             pod = await self._context.client.get(paths.pods(self._resolved.namespace, slot.name))
         except ApiError as error:
@@ -308,7 +317,7 @@ class PodReconciler:
     def _release(self, slices: Sequence[SliceView]) -> None:
         for slice_ in slices:
             slots = self._slots_of(slice_)
-            self._not_gone[slice_.id] = len(slots) + 1  # the one more is counted off below
+            self._not_gone[slice_.id] = len(slots) + 1  # the extra 1 delays SliceGone until this loop ends
             for slot in slots:
                 slot.slice = slice_
                 slot.released = True
@@ -368,7 +377,7 @@ class PodReconciler:
             self._gone(slot)
 
     def _gone(self, slot: PodSlot) -> None:
-        """Whatever is left of its pod now counts against the node, like anybody's pod."""
+        """Removes the slot. If its pod still exists, that now counts against the node like any other pod."""
         if self.by_name.get(slot.name) is not slot:
             return
         del self.by_name[slot.name], self._by_key[slot.key]

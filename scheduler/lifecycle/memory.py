@@ -56,7 +56,7 @@ def note_failed_restore(job: Job, step: MemoryStep) -> None:
     job.memory.failed_restores = (*job.memory.failed_restores, step)[-KEPT_FAILURES:]
 
 
-def settle(state: State, job: Job, point: ResumePoint) -> None:
+def correct_ledger(state: State, job: Job, point: ResumePoint) -> None:
     """Correct the ledger, now that it is known where the next attempt starts.
 
     When the last attempt stopped, the work up to its newest reported memory step stayed productive and
@@ -88,7 +88,7 @@ def settle(state: State, job: Job, point: ResumePoint) -> None:
 
 
 def drop(job: Job) -> None:
-    """The job gives up all its pods, and their memory with them. The ledger is settled at its next start."""
+    """The job gives up all its pods, and their memory with them. Its next start corrects the ledger."""
     if job.memory.step is not None:
         job.memory.dropped_step = job.memory.step
         job.memory.step = None

@@ -23,9 +23,9 @@ FIRST_RETRY_SECONDS = 1
 LONGEST_RETRY_SECONDS = 15
 # A readable folder that lacks a known checkpoint is listed this many more times, in case it only lags.
 STALE_RETRIES = 3
-# When more checkpoints than this in a row fail to restore, the fault is not theirs.
+# When more checkpoints than this in a row fail to restore, the program is the likelier cause.
 MOST_SKIPPED = 3
-# With no sight of a job's steps, an error this soon after its start may have come from restoring.
+# If a job does not report its steps, an error this soon after its start may have come from restoring.
 RESTORE_SECONDS = 120
 KILLED = 128  # exit codes above this mean a signal
 
@@ -48,7 +48,14 @@ def is_chosen(state: State, job: Job) -> bool:
 
 
 def listed_before_start(state: State, job: Job, event: CheckpointsListed) -> None:
-    """Choose the newest usable step in memory or storage, or arrange to list again."""
+    """Choose the step that the next attempt resumes from.
+
+    1. From storage, take the newest committed step that has not failed to restore.
+    2. From memory, take the newest whole step that is no older. If there is one, it is used.
+    3. If the folder cannot be listed, or lacks a step that the job saved, wait and list it again,
+       unless memory has a step that is at least as new.
+    4. Record the choice. `commit` makes it final when the workers start.
+    """
     steps = _steps_in(job, event)
     if steps is None:
         storage_step = job.checkpoints.step
@@ -86,14 +93,14 @@ def listed_while_running(job: Job, event: CheckpointsListed) -> None:
 
 
 def commit(state: State, job: Job) -> None:
-    """The resume point is final. Settle what the last attempt lost, and warn of a step back."""
+    """The resume point is final. Record what the last attempt lost, and warn of a step back."""
     point = job.checkpoints.resume
     job.checkpoints.wait = FolderWait()
     job.warn(WarningReason.STEP_BACK, _step_back(job, point))
     if job.attempts.recent:
         job.current.lost_steps = _lost_steps(job, point)
     if job.spec.memory or job.memory.has_no_room:
-        memory.settle(state, job, point)
+        memory.correct_ledger(state, job, point)
     if job.checkpoints.known or not point.memory:
         job.checkpoints.step = point.storage_step
 
@@ -127,8 +134,8 @@ def failed_to_restore(job: Job, exit_code: int, now: float) -> bool:
         for each in tries
     ):
         return False
-    include_releasing = all((each.ended_at or now) - each.started_at < RESTORE_SECONDS for each in tries)
-    return job.progress.visible or (include_releasing and max(exit_code, last.exit_code) <= KILLED)
+    were_quick = all((each.ended_at or now) - each.started_at < RESTORE_SECONDS for each in tries)
+    return job.progress.visible or (were_quick and max(exit_code, last.exit_code) <= KILLED)
 
 
 def _steps_in(job: Job, event: CheckpointsListed) -> tuple[int, ...] | None:
@@ -158,7 +165,7 @@ def _reason_to_wait(job: Job, event: CheckpointsListed, steps: tuple[int, ...] |
                 f"its checkpoint folder is missing, although it held step {known}; "
                 "bring it back, or create it empty to start over"
             )
-        # The other troubles never pass, so they only stop a job that has something to lose.
+        # Waiting does not cure the other errors, so they only hold up a job that is known to have saved.
         may_pass = event.trouble in (FolderTrouble.UNREADABLE, FolderTrouble.NO_ANSWER)
         return _cannot_list(event) if may_pass or (event.trouble and known is not None) else ""
     lacks_known = known is not None and max(steps or (), default=-1) < known

@@ -80,9 +80,8 @@ class Checkpoints:
     save_seconds: float | None = None  # how long the last save held up training
     listing: Listing = Listing.NEEDED
     wait: FolderWait = field(default_factory=FolderWait)
-    resume: ResumePoint = field(
-        default_factory=ResumePoint
-    )  # of the newest attempt, or of the next once chosen
+    # Of the newest attempt, or of the next once it is chosen.
+    resume: ResumePoint = field(default_factory=ResumePoint)
 
 
 @dataclass(slots=True)
