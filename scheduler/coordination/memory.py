@@ -41,6 +41,7 @@ class _Step:
     good: dict[str, list[_Copy]] = field(default_factory=dict)  # by shard set
     odd: list[_Copy] = field(default_factory=list)  # outvoted by their replicas
     tied: list[_Copy] = field(default_factory=list)  # differ from as many replicas as they agree with
+    is_disputed: bool = False  # it has a tie, or follows one and has no replica to be compared with
     set_of_rank: dict[int, str] = field(default_factory=dict)
     local_holders: defaultdict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
     has_local: bool = False
@@ -65,9 +66,20 @@ class _Step:
                 self.good[shard_set] = best
                 differing = self.odd if 2 * len(best) > len(copies) else self.tied
                 differing += [copy for group in others for copy in group]
+        self.is_disputed = bool(self.tied)
+
+    def inherit_doubts(self, odd_holders: set[str], tied_sets: set[str]) -> list[_Copy]:
+        """Corruption carries over from earlier steps. Returns the copies that this rules out."""
+        ruled_out = []
+        for shard_set, copies in self.good.items():
+            ruled_out += [copy for copy in copies if copy.holder in odd_holders]
+            self.good[shard_set] = left = [copy for copy in copies if copy.holder not in odd_holders]
+            self.is_disputed |= shard_set in tied_sets and len(left) < 2
+        return ruled_out
 
     def is_whole(self, world: int) -> bool:
-        if not self.world or sum(copies[0].sealed.copies for copies in self.good.values()) != self.world:
+        covered = sum(copies[0].sealed.copies for copies in self.good.values() if copies)
+        if not self.world or covered != self.world:
             return False
         # A gang of another size cannot use the old ranks' local state.
         needs_local = self.has_local and world == self.world
@@ -92,9 +104,19 @@ class MemoryCopies:
                 self._held[holder, step] = sealed
             for kept in inventory.kept:
                 self._steps[MemoryStep(kept.attempt, kept.step)].local_holders[kept.rank].append(holder)
-        for step, copies in self._steps.items():
+        # Each attempt's steps are judged in order. A host that is one save ahead has no replica to
+        # outvote it at that step, but it may have been outvoted at the one before.
+        odd_holders: defaultdict[int, set[str]] = defaultdict(set)
+        tied_sets: defaultdict[int, set[str]] = defaultdict(set)
+        for step in sorted(self._steps, key=lambda each: each.step):
+            copies = self._steps[step]
             copies.compare_replicas()
-            self._distrusted.update((copy.holder, step) for copy in copies.odd + copies.tied)
+            odd = odd_holders[step.attempt]
+            tied = tied_sets[step.attempt]
+            ruled_out = copies.inherit_doubts(odd, tied) if odd or tied else []
+            self._distrusted.update((copy.holder, step) for copy in copies.odd + copies.tied + ruled_out)
+            odd.update(copy.holder for copy in copies.odd)
+            tied.update(copy.sealed.shard_set for copy in copies.tied)
 
     def whole_steps(self, world: int) -> tuple[MemoryStep, ...]:
         """The steps that a gang of `world` ranks could resume from, oldest first.
@@ -102,7 +124,7 @@ class MemoryCopies:
         A step whose replicas disagree with no majority is offered only if there is no other.
         """
         whole = [step for step, copies in self._steps.items() if copies.is_whole(world)]
-        undisputed = [step for step in whole if not self._steps[step].tied]
+        undisputed = [step for step in whole if not self._steps[step].is_disputed]
         return tuple(sorted(undisputed or whole, key=lambda each: (each.step, each.attempt)))
 
     def disagreement(self) -> tuple[MemoryStep, tuple[str, ...]] | None:

@@ -62,3 +62,23 @@ def test_when_two_replicas_differ_nobody_is_blamed_and_an_older_step_is_preferre
     held[2] = corrupt(held[2], 10)
     assert copies(held).whole_steps(4) == (TEN, ELEVEN)
     assert [source.address for source in copies(held).restore(ELEVEN, "r2", 2, 4, 2).sources] == ["r0"]
+
+
+def one_save_ahead(held, rank):
+    """Only this rank has sealed step 12, as when the gang is stopped in the middle of a save."""
+    sealed = held[rank].sealed
+    return held | {rank: replace(held[rank], sealed=(*sealed, replace(sealed[-1], step=12)))}
+
+
+def test_what_an_outvoted_host_saved_later_is_not_used_although_nobody_can_outvote_it():
+    held = gang(3, hosts=1, local=False)
+    assert copies(one_save_ahead(held, 1)).whole_steps(3)[-1].step == 12
+    held[1] = corrupt(held[1], 11)
+    assert copies(one_save_ahead(held, 1)).whole_steps(3) == (TEN, ELEVEN)
+    assert copies(one_save_ahead(held, 0)).whole_steps(3)[-1].step == 12
+
+
+def test_a_lone_copy_after_a_tie_is_as_doubtful_as_the_tie():
+    held = gang(2, hosts=1, local=False)
+    held[1] = corrupt(held[1], 11)
+    assert copies(one_save_ahead(held, 1)).whole_steps(2) == (TEN,)
