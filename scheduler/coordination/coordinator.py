@@ -370,7 +370,8 @@ class Coordinator:
             if state.memory and state.memory.failure and not state.asked:
                 why = f"rank {agent.rank} on {member.key.host}: {state.memory.failure}"
                 self._outbox.tell(ev.RestoreFailed(job, attempt.number, why[:LONGEST_REASON]))
-            elif state.exited and state.asked and not attempt.ended and self._job.stage is Stage.RUNNING:
+            # The exit is told as well, because the scheduler ignores a failed restore that comes late.
+            if state.exited and state.asked and not attempt.ended and self._job.stage is Stage.RUNNING:
                 self._outbox.tell(
                     ev.SliceLost(job, member.slice_id, f"the worker in {member.title} was stopped")
                 )

@@ -99,3 +99,15 @@ def test_memory_that_does_not_fit_is_a_warning_for_as_long_as_it_lasts():
     ]
     run.update(run.gang[1], memory=Inventory(9000))
     assert run.job.warnings == ()
+
+
+def test_a_worker_that_cannot_restore_late_in_an_attempt_is_a_crash_and_not_a_hang():
+    """A launcher such as torchrun can restart its processes, when the resumed step has been overwritten."""
+    run = training()
+    run.fail(run.gang[1])
+    run.step(20, memory_step=19)
+    for host in run.gang:
+        run.update(host, memory=replace(run.states[host].memory, failure="no copy can be reached"))
+        run.exit(host, 1)
+    run.wait(5)
+    assert (run.job.attempt, run.job.attempts[1].cause) == (3, "Crash")
