@@ -113,9 +113,13 @@ def maybe_scale_up(state: State, job: Job, just_saved: ResumeSource | None = Non
     if not coming or any(slice_.phase is not SlicePhase.READY for slice_ in coming):
         return
     message = f"growing to {len(job.slices) + len(coming)} slices"
-    if just_saved is ResumeSource.MEMORY:
+    # Ranks go on reporting saves to memory when one of them has stopped taking any.
+    has_memory = memory.is_working(job)
+    if just_saved is ResumeSource.MEMORY and has_memory:
         stop_for(state, job, Cause.GROWTH, message)
-    elif job.spec.checkpoints and (just_saved or (job.progress.can_save and not memory.is_working(job))):
+    elif job.spec.checkpoints and (
+        just_saved is ResumeSource.STORAGE or (job.progress.can_save and not has_memory)
+    ):
         stop_as_planned(state, job, Cause.GROWTH, message)
 
 

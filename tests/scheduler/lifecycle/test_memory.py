@@ -236,3 +236,16 @@ def test_absurd_timings_from_a_job_spoil_neither_its_ledger_nor_its_record(value
     bench.change_leader()
     job = bench.view("job")
     assert 0 < job.memory_interval <= 86400 and 30 <= job.save_interval <= 86400
+
+
+def test_a_gang_saves_to_storage_before_it_grows_if_any_rank_has_stopped_saving_to_memory():
+    bench = training(domains=2, min_slices=1)
+    bench.fail("v5e-4-0-0")
+    bench.tell(ev.Warned("job", "MemoryCheckpointsOff", "the volume is full"), ev.Progressed("job", 2, 101))
+    bench.wait(40)
+    bench.repair("v5e-4-0-0")
+    bench.ignored.add(act.Save)
+    bench.tell(ev.SavedInMemory("job", 2, 120))
+    assert (bench.view("job").attempt, bench.phases()) == (2, {"job": "Running"})
+    bench.tell(ev.Progressed("job", 2, 121, can_save=True))
+    assert len(bench.actions(act.Save)) == 1
