@@ -173,13 +173,18 @@ class Gang:
             return bool((await bench.client.get(paths.pods(OTHER), labelSelector=selector))["items"])
 
         async def all_are_back() -> bool:
-            return await asyncio.to_thread(bench.cluster.streams) > self._hosts + OTHER_HOSTS
+            """The status says AgentsSilent until the controller has read every Hello."""
+            if await asyncio.to_thread(bench.cluster.streams) <= self._hosts + OTHER_HOSTS:
+                return False
+            return bool(
+                (await bench.client.get(paths.jobs("default", "big")))["status"]["reason"] == "Running"
+            )
 
         async with bench.measure() as cost:
             await asyncio.to_thread(bench.cluster.start, "controller")
             await until("the new job's pod", has_pod)
             cost.seconds = time.time() - cost.began
-            await until("the agents to come back", all_are_back, every=0.5)
+            await until("the agents to come back", all_are_back, every=0.2)
             back = time.time() - cost.began
             await bench.settle()
         pid = bench.pids()["controller"]

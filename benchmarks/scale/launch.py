@@ -35,6 +35,8 @@ async def _launch(hosts: int, pods: bare.Pods | None) -> Cost:
             if pods:
                 await pods.create(bench.client)
             else:
-                await bench.apply(job("big", SLICE, hosts // HOSTS_PER_SLICE))
+                uid = await bench.apply(job("big", SLICE, hosts // HOSTS_PER_SLICE))
                 await bench.has_pods(hosts)
+        if pods is None:
+            await bench.started(uid, 1, hosts)  # which proves that the agents were there
     return cost
