@@ -17,7 +17,7 @@ pytestmark = [
 
 FLEET = "v5e-4=3"
 CLUSTER_OPTIONS = FORGETFUL
-TRAINER = Path(__file__).parents[1] / "support" / "orbax_local_trainer.py"
+TRAINER = Path(__file__).parents[1] / "support" / "trainers" / "orbax_local_trainer.py"
 
 
 def after(last_step):
