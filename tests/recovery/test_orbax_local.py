@@ -47,12 +47,12 @@ def test_a_lost_slice_gets_its_state_from_the_other_slices_memory(cluster, tmp_p
     cluster.apply(
         job(
             manager,
-            [sys.executable, TRAINER, manager, "$(SLICEWAY_MEMORY_DIR)", storage, tmp_path],
+            f'exec {sys.executable} {TRAINER} {manager} "$LOCAL" {storage} {tmp_path}',
             "v5e-4",
             slices=2,
             checkpoint={"dir": str(storage), "format": "Orbax", "memory": {"size": "16Mi"}},
             progress={"logPattern": r"completed step: (\d+)"},
-            env={"JAX_NUM_CPU_DEVICES": 2},
+            env={"JAX_NUM_CPU_DEVICES": 2, "LOCAL": "$(SLICEWAY_MEMORY_DIR)"},
             pod={"terminationGracePeriodSeconds": 1},  # JAX swallows SIGTERM
         )
     )

@@ -117,9 +117,10 @@ class Attempt:
             )
 
     async def _environment(self) -> dict[str, str]:
-        env = with_template(self._order.env, self._container.settings.worker_env)
+        given = dict(self._order.env)
         if self._container.memory:
-            env = await self._container.memory.begin_attempt(self._order) | env
+            given = await self._container.memory.begin_attempt(self._order) | given
+        env = with_template(given, self._container.settings.worker_env)
         if self.saves.folder:
             env[ENV_FOLDER] = self.saves.folder
         if self._order.log_pattern:

@@ -122,10 +122,11 @@ class Agent:
         if self._session.state.running or order == self._spare_order:
             return
         self._spare_order = order
-        env = with_template(order.env, self._settings.worker_env)
+        given = dict(order.env)
         if self._memory:
             self._memory.prepare_spare()
-            env = self._memory.env | env
+            given = self._memory.env | given
+        env = with_template(given, self._settings.worker_env)
         self._launch(self._standby.keep(self._standby.with_hooks(env)))
 
     def finish(self, order: pb.Finish) -> None:
