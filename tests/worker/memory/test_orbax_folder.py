@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from sliceway.worker.agent.memory.orbax_folder import OrbaxFolder
+from sliceway.worker.protocol import coordinator_pb2 as pb
 
 
 def variables(rank, world, coordinator="10.0.0.1:8476"):
@@ -67,3 +68,11 @@ def test_a_folder_that_cannot_be_prepared_is_reported(hosts):
     host.start(2)
 
     assert "cannot prepare" in host.state.memory.problem
+
+
+def test_a_job_that_runs_without_ram_volumes_still_gets_the_folder(hosts):
+    host = hosts.add(size=0)
+
+    env = hosts.run(host.tier.begin_attempt(pb.Start(attempt=1, env=variables(1, 2))))
+
+    assert Path(env["SLICEWAY_MEMORY_DIR"], "jax-init-info.txt").read_text() == "1\n10.0.0.1:8476\n"
