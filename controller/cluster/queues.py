@@ -19,6 +19,7 @@ from sliceway.scheduler import events
 STATUS_SECONDS = 1
 REFUSED_RETRY_SECONDS = 30
 CONCURRENT_WRITES = 4
+MOST_CHIPS = 10**9  # a larger figure in a status is forged
 
 
 class QueueObject(PartialObject, frozen=True):
@@ -27,6 +28,21 @@ class QueueObject(PartialObject, frozen=True):
     metadata: Metadata
     spec: Json = msgspec.field(default_factory=dict)
     status: Json | None = None
+
+
+def terms_from_status(queue: QueueObject) -> scheduler.QueueSpec:
+    """For a new leader, which never saw an invalid queue's last valid terms.
+
+    The queue keeps the chips that its status shows to be within quota, and may not grow.
+    """
+    name = queue.metadata.name
+    try:
+        status = validate(QueueStatus, queue.status or {}, "status")
+    except InputError:
+        return scheduler.QueueSpec(name)
+    used = {family: chips for family, chips in status.used.items() if 0 < chips <= MOST_CHIPS}
+    quota = {family: max(0, chips - max(0, status.borrowed.get(family, 0))) for family, chips in used.items()}
+    return scheduler.QueueSpec(name, quota, limit=used)
 
 
 class Queues:
@@ -80,7 +96,7 @@ class Queues:
             kind = {"apiVersion": names.API_VERSION, "kind": names.QUEUE_KIND}
             about = kind | {"name": name, "uid": queue.metadata.uid}
             context.recorder.record(about, "Invalid", str(error), warning=True)
-            last = context.driver.core.queue_spec(name) or scheduler.QueueSpec(name)
+            last = context.driver.core.queue_spec(name) or terms_from_status(queue)
             return replace(last, problem=str(error))
 
     async def _write(self, name: str, status: Json) -> None:
