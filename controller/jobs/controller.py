@@ -231,9 +231,9 @@ class JobController:
                     reconciler.wake_in_time()
             if sweeps % SWEEPS_BETWEEN_RESYNCS == 0:
                 for uid, reconciler in self._reconcilers.items():
-                    if reconciler.runtime and reconciler.runtime.pods.by_name:
+                    if reconciler.runtime:
                         with self._context.guard.working_for(uid):
-                            reconciler.runtime.pods.resync()
+                            reconciler.runtime.resync()
 
 
 def _version_of(job: JobObject) -> tuple[str, str]:

@@ -58,6 +58,11 @@ class JobRuntime:
             if isinstance(action, act.Compile):
                 self.compile_pods.compile(action.slices)
 
+    def resync(self) -> None:
+        if self.pods.by_name:
+            self.pods.resync()
+        self.compile_pods.resync()
+
 
 class JobReconciler:
     """One job's side of the controller. It stores each decision in the job's status before it acts on it."""

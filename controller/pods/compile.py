@@ -1,6 +1,7 @@
 """A job's compile pods. They take no chips, and kube-scheduler places them."""
 
 import itertools
+from contextlib import suppress
 from functools import partial
 
 from sliceway import backoff
@@ -83,6 +84,22 @@ class CompilePods:
             self._creating = None
         if size == self._requested:
             self._reconcile()
+
+    def resync(self) -> None:
+        """A kubelet reports a volume that it cannot mount, such as a missing Secret, only in an Event."""
+        for pod in self._pods.values():
+            if self._is_pending(pod) and not pod_status.pending_reason(pod):
+                self._context.writer.submit(self._job_id, partial(self._read_warning, pod))
+
+    def _is_pending(self, pod: Pod) -> bool:
+        return size_of(pod) == self._compiling and pod.status.phase == "Pending" and self._is_live(pod)
+
+    async def _read_warning(self, pod: Pod) -> None:
+        with suppress(ApiError):
+            warning = await pod_status.latest_warning(self._context.client, pod)
+            latest = self._pods.get(pod.metadata.name)
+            if warning and latest and self._is_pending(latest):
+                self._report_delay(warning)
 
     def _reconcile(self) -> None:
         size = self._requested
