@@ -40,6 +40,12 @@ def test_the_three_newest_saves_are_kept(host):
     assert host.steps() == [3, 4, 5]
 
 
+def test_a_step_that_is_named_again_is_not_saved_again(host):
+    for step in (1, 2, 3, 3, 2):
+        host.save(step, state_at(step))
+    assert host.steps() == [1, 2, 3]
+
+
 @pytest.mark.parametrize("blocking", [False, True])
 def test_every_kind_of_plain_leaf_comes_back(hosts, blocking):
     state = {

@@ -55,6 +55,8 @@ class Saver:
 
     def save(self, step: int, state: Any, local: Any) -> None:
         """Waits for the save before this one, and starts this one."""
+        if self._steps and step <= self._steps[-1]:
+            return  # no collective has run since that save, so no slot may be overwritten
         began = time.monotonic()
         self.wait()
         if self._is_off:
