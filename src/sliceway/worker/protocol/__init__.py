@@ -18,6 +18,10 @@ ACCEPTED = ("sliceway-accepted", "true")
 _CREDENTIAL_HEADERS = ("sliceway-job", "sliceway-pod", "sliceway-token")
 # An agent opens one. The dev cluster's hollow nodes share connections.
 STREAMS_PER_CONNECTION = 16
+# Of one relay. A group has at most 64 hosts, and a host a few workers.
+MOST_MEMBERS = 1024
+# In one message from a relay, counting a merged report once for each member that sent it.
+MOST_REPORTS = 2 * MOST_MEMBERS
 
 # The name in the coordinator's certificate, whatever address it is reached at.
 SERVER_NAME = "sliceway-coordinator"

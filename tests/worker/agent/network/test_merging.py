@@ -1,6 +1,7 @@
-from sliceway.worker.agent.network.links import LARGEST_MESSAGE
+from sliceway.worker.agent.network.links import LARGEST_REPORT
 from sliceway.worker.agent.network.merging import PendingReports
 from sliceway.worker.agent.session import subject_of
+from sliceway.worker.protocol import MOST_MEMBERS, MOST_REPORTS
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 
@@ -39,7 +40,17 @@ def test_a_members_reports_keep_their_order_and_only_its_newest_state_is_sent():
 
 def test_large_reports_are_spread_over_messages_that_the_coordinator_accepts():
     batches = merged(
-        *((member, state(stacks=str(member).ljust(LARGEST_MESSAGE - 100))) for member in range(9))
+        *((member, state(stacks=str(member).ljust(LARGEST_REPORT - 100))) for member in range(9))
     )
     assert sum(len(batch.reports) for batch in batches) == 9
     assert max(batch.ByteSize() for batch in batches) < 1 << 20
+
+
+def test_no_message_has_more_reports_than_the_coordinator_reads():
+    pending = PendingReports()
+    for member in range(MOST_MEMBERS):
+        for proposal in range(5):
+            pending.add(member, f"vote {proposal}", pb.Report(vote=pb.Vote(proposal=proposal)))
+    counts = [sum(len(each.members) for each in batch.reports) for batch in pending.take()]
+    assert max(counts) <= MOST_REPORTS
+    assert sum(counts) == 5 * MOST_MEMBERS

@@ -165,3 +165,30 @@ async def test_an_agent_that_cannot_join_its_relay_keeps_its_direct_stream():
         )
         await until(lambda: agents["b"].started)
         assert leader.relayed() == {"a": True, "b": False, "c": True}
+
+
+@run
+async def test_an_agent_sent_to_one_that_is_no_relay_keeps_its_direct_stream():
+    """The coordinator goes on naming a relay that is cut off, until that relay's stream times out."""
+    async with group() as (agents, (leader,), _):
+        hang_up = pb.RelayOrders(orders=[pb.MulticastOrder(members=[1])])
+        leader.routes["a"].stream.send(hang_up.SerializeToString())
+        await until(lambda: not leader.relayed()["b"])
+        direct, tries = leader.routes["b"], []
+        admit = agents["c"].connector.admit
+        agents["c"].connector.admit = lambda link: (tries.append(link), admit(link))
+        leader.direct("b", agents["c"].port.address)
+        await until(lambda: len(tries) == 2 or leader.routes["b"] is not direct)
+        direct.stream.send(pb.Order(start=pb.Start(attempt=1, env={"A": "b"})).SerializeToString())
+        assert leader.routes["b"] is direct
+        await until(lambda: agents["b"].started)
+
+
+@run
+async def test_an_order_that_fits_a_direct_stream_fits_a_link():
+    async with group() as (agents, (leader,), _):
+        order = pb.Order(start=pb.Start(attempt=1, env={"LONG": "x" * 3_000_000}))
+        orders = pb.RelayOrders(orders=[pb.MulticastOrder(members=range(3), order=order)])
+        leader.routes["a"].stream.send(orders.SerializeToString())
+        await until(lambda: all(agent.started or not leader.relayed()[pod] for pod, agent in agents.items()))
+        assert all(agent.started for agent in agents.values())

@@ -49,6 +49,8 @@ class Connector:
         self._complain = complain
         self._tasks = asyncio.TaskGroup()
         self._link: ToRelay | None = None  # while the session goes through a relay
+        self._joining: ToRelay | None = None  # until that relay has taken this agent in, or hung up
+        self._answered = asyncio.Event()
         self._moved = asyncio.Event()  # the session has left the direct stream
         self._link_ended = asyncio.Event()
         self._moving: asyncio.Task[None] | None = None  # joins a relay, or runs one
@@ -81,8 +83,7 @@ class Connector:
 
     async def _stay_connected(self) -> None:
         if self._routes.relay:
-            with suppress(OSError):
-                self._join(await self._routes.dial(self._routes.relay))
+            await self._join(self._routes.relay)
         failures = 0
         failing_since: float | None = time.monotonic()  # None once the outage has been mentioned
         while True:
@@ -170,19 +171,33 @@ class Connector:
     async def _keep_joining(self, address: str) -> None:
         """A NetworkPolicy may keep agents from each other. They then stay on their direct streams."""
         for failures in count(1):
-            with suppress(OSError):
-                self._join(await self._routes.dial(address))
+            if await self._join(address):
                 return
             await asyncio.sleep(backoff.delay(failures, 1, _LONGEST_JOIN_RETRY_SECONDS, random.random()))
 
-    def _join(self, link: ToRelay) -> None:
-        self._link = link
-        self._listen_to(link)
-        if self._link is link:
-            self._greet_through(link)
+    async def _join(self, address: str) -> bool:
+        """Returns whether the relay took this agent in. An agent that has resigned still has an open port."""
+        try:
+            link = await self._routes.dial(address)
+        except OSError:
+            return False
+        self._joining = link
+        self._answered.clear()
+        try:
+            self._listen_to(link)
+            await self._answered.wait()
+        finally:
+            if self._link is not link:
+                link.close()
+        return self._moved.is_set()
 
     def _listen_to(self, link: ToRelay) -> None:
         link.listen(partial(self._received_through, link), partial(self._leave, link))
+
+    def _heard_from(self, link: ToRelay) -> None:
+        if link is self._joining:
+            self._joining = None
+            self._answered.set()
 
     def _greet_through(self, link: ToRelay) -> None:
         session = self._session
@@ -191,6 +206,7 @@ class Connector:
             while report := session.next_report():
                 link.send(report)
 
+        self._heard_from(link)
         self._link = link
         self._link_ended.clear()
         self._moved.set()
@@ -217,8 +233,8 @@ class Connector:
 
     def _leave(self, link: ToRelay) -> None:
         link.close()
+        self._heard_from(link)
         if self._link is link:
             self._link = None
             self._link_ended.set()
-            if self._moved.is_set():
-                self._session.detach()
+            self._session.detach()

@@ -21,8 +21,9 @@ HEARTBEAT_SECONDS = 1.0
 RELAY_SILENCE_SECONDS = 5.0
 MEMBER_SILENCE_SECONDS = 15.0
 CONNECT_SECONDS = 1.0
-LARGEST_MESSAGE = 400_000
-_MOST_UNSENT = 4 << 20
+LARGEST_REPORT = 400_000
+LARGEST_ORDER = 4 << 20  # as on a direct stream, where it is gRPC's default
+_MOST_UNSENT = 2 * LARGEST_ORDER
 
 
 class Link(Protocol[In_co, Out_contra]):
@@ -42,6 +43,7 @@ class LocalLink(Generic[In, Out]):
 
     def __init__(self) -> None:
         self._other: LocalLink[Out, In] | None = None
+        self._early: tuple[In, ...] = ()  # what came before `listen`
         self._received: Callable[[In], None] | None = None
         self._broken: Callable[[], None] | None = None
 
@@ -55,12 +57,18 @@ class LocalLink(Generic[In, Out]):
     def listen(self, received: Callable[[In], None], broken: Callable[[], None]) -> None:
         self._received = received
         self._broken = broken
+        early, self._early = self._early, ()
         if self._other is None:
             broken()
+        else:
+            for message in early:
+                received(message)
 
     def send(self, message: Out) -> None:
         if self._other and self._other._received:
             self._other._received(message)
+        elif self._other:
+            self._other._early += (message,)
 
     def close(self) -> None:
         other, self._other = self._other, None
@@ -73,7 +81,8 @@ class LocalLink(Generic[In, Out]):
 class SocketLink(asyncio.Protocol, Generic[In, Out]):
     """A link over a connection to an agent's port. An empty message is a heartbeat."""
 
-    def __init__(self, channel: Channel, parse: Callable[[bytes], In], patience: float) -> None:
+    def __init__(self, channel: Channel, parse: Callable[[bytes], In], patience: float, largest: int) -> None:
+        self._largest = largest
         self._channel = channel
         self._parse = parse
         self._beats_allowed = patience / HEARTBEAT_SECONDS
@@ -124,9 +133,9 @@ class SocketLink(asyncio.Protocol, Generic[In, Out]):
         while self._transport and self._received and len(buffer) >= 4:
             length = int.from_bytes(buffer[:4], "big")
             end = 4 + length + PROOF_BYTES
-            if length > LARGEST_MESSAGE:
+            if length > self._largest:
                 self._transport.abort()
-            if len(buffer) < end or length > LARGEST_MESSAGE:
+            if len(buffer) < end or length > self._largest:
                 return
             body, proof = bytes(buffer[4 : 4 + length]), bytes(buffer[4 + length : end])
             del buffer[:end]
@@ -163,13 +172,16 @@ async def dial(address: str, secret: str) -> ToRelay:
         channel.send({"request": JOIN})
         return channel
 
-    link = SocketLink[pb.Order, pb.Report](await in_thread(join), pb.Order.FromString, RELAY_SILENCE_SECONDS)
+    channel = await in_thread(join)
+    link = SocketLink[pb.Order, pb.Report](channel, pb.Order.FromString, RELAY_SILENCE_SECONDS, LARGEST_ORDER)
     await link.open()
     return link
 
 
 async def accept(channel: Channel) -> ToMember:
     """The relay's end of a connection on which an agent has asked to join."""
-    link = SocketLink[pb.Report, pb.Order](channel, pb.Report.FromString, MEMBER_SILENCE_SECONDS)
+    link = SocketLink[pb.Report, pb.Order](
+        channel, pb.Report.FromString, MEMBER_SILENCE_SECONDS, LARGEST_REPORT
+    )
     await link.open()
     return link

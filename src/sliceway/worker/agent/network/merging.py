@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from sliceway.worker.protocol import MOST_REPORTS
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 # With a largest report on top, this stays under the coordinator's limit for a message.
@@ -37,16 +38,17 @@ class PendingReports:
         for member, reports in waiting.items():
             for position, report in enumerate(reports.values()):
                 rounds[position][report].append(member)
-        batch, size = pb.RelayReports(), 0
+        batch, size, count = pb.RelayReports(), 0, 0
         for alike in rounds.values():
             for report, members in alike.items():
-                if size > _BATCH_BYTES:
+                if size > _BATCH_BYTES or count + len(members) > MOST_REPORTS:
                     yield batch
-                    batch, size = pb.RelayReports(), 0
+                    batch, size, count = pb.RelayReports(), 0, 0
                 merged = batch.reports.add(members=members)
                 if report is not _LEFT:
                     merged.report.ParseFromString(report)
                 size += len(report)
+                count += len(members)
         yield batch
 
     def _put(self, member: int, subject: str, report: bytes) -> None:

@@ -29,8 +29,6 @@ LINGER_SECONDS = 0.02
 PROBE_SECONDS = 1.0
 # How long after a member reached the coordinator the relay may go on trying to.
 RESIGN_SECONDS = 3.0
-# A group has at most 64 hosts, and a host a few workers.
-MOST_MEMBERS = 1024
 _LONGEST_RETRY_SECONDS = 0.5
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNIMPLEMENTED)
 _CONNECTED = pb.Order(uplink=pb.Uplink(connected=True))
@@ -53,12 +51,17 @@ class Relay:
         self._probed_at = 0.0
         self._reached_at: float | None = None  # when a member reached the coordinator and the relay could not
         self._resigned = False
-        self.admit(own)
+        self._add(own)
 
     def admit(self, link: ToMember) -> None:
-        if self._resigned or len(self._members) >= MOST_MEMBERS:
+        """A relay with no stream takes nobody in, so that no agent gives up a route that works for it."""
+        if self._resigned or not self._has_stream or len(self._members) >= protocol.MOST_MEMBERS:
             link.close()
-            return
+        else:
+            self._add(link)
+            link.send(_CONNECTED)
+
+    def _add(self, link: ToMember) -> None:
         number = next(self._numbers)
         self._members[number] = link
         link.listen(partial(self._received, number), partial(self._left, number))
@@ -121,10 +124,7 @@ class Relay:
         if subject == "reached":
             if not self._has_stream:
                 self._reached_at = self._reached_at or time.monotonic()
-        elif not self._has_stream:
-            if subject == "hello":
-                self._members[number].send(_WAITING)
-        elif subject == "hello" or number in self._greeted:
+        elif self._has_stream and (subject == "hello" or number in self._greeted):
             self._greeted.add(number)
             self._pending.add(number, subject, report)
             self._send_soon(at_once=subject == "state" and report.state.exited and not report.state.asked)
