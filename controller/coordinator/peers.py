@@ -2,7 +2,7 @@
 
 import asyncio
 import ipaddress
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -11,6 +11,7 @@ from sliceway.controller.coordinator.stream import Stream
 from sliceway.controller.coordinator.workers import WorkerGroup
 from sliceway.controller.runtime.error_guard import ErrorGuard
 from sliceway.scheduler.coordination import PodKey
+from sliceway.worker.protocol import MOST_REPORTS
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 # Takes a job's UID and a Hello. Finds the job's agents and the pod, if that pod is in the job's placement.
@@ -18,6 +19,9 @@ FindPod = Callable[[str, pb.Hello], tuple[WorkerGroup, PodKey] | None]
 
 _NOT_PLACED = (grpc.StatusCode.NOT_FOUND, "the pod is not in its job's placement")
 _REPLACED = (grpc.StatusCode.ABORTED, "a newer stream speaks for this worker")
+_LONGEST_ADDRESS = 45
+# A message to a relay ends before it passes this size, unless it has only one order.
+_BATCH_BYTES = 1 << 20
 
 
 class Peers:
@@ -106,19 +110,33 @@ class RelayedGroup(_Peer):
     """The relay vouches for its members, which have proved to it that they belong to the same job."""
 
     _unsent: pb.RelayOrders | None = None
+    _unsent_bytes = 0
+    _last_order: pb.Order | None = None  # of `_unsent`, if more members can be added to it
 
     def send(self, members: Sequence[int], order: pb.Order, own: Sequence[pb.Start] = ()) -> None:
-        self._batch().orders.add(members=members, order=order, own=own)
+        if order is self._last_order and not own:
+            self._batch().orders[-1].members.extend(members)
+        else:
+            self._add(pb.MulticastOrder(members=members, order=order, own=own))
+            self._last_order = None if own else order
 
     def hang_up(self, member: int) -> None:
         if member:
             self._connections.pop(member, None)
-            self._batch().orders.add(members=[member])
-        else:
+            self._add(pb.MulticastOrder(members=[member]))
+            self._last_order = None
+        if not member or not self._connections:
             self._stream.end(*_REPLACED)
 
+    def _add(self, order: pb.MulticastOrder) -> None:
+        size = order.ByteSize()
+        if self._unsent_bytes + size > _BATCH_BYTES:
+            self._flush()
+        self._batch().orders.append(order)
+        self._unsent_bytes += size
+
     def _batch(self) -> pb.RelayOrders:
-        """All that one turn of the event loop has to say goes out in one message."""
+        """All that one turn of the event loop has to say goes out together."""
         if self._unsent is None:
             self._unsent = pb.RelayOrders()
             asyncio.get_running_loop().call_soon(self._flush)
@@ -127,10 +145,21 @@ class RelayedGroup(_Peer):
     def _flush(self) -> None:
         if self._unsent is not None:
             self._stream.send(self._unsent.SerializeToString())
-            self._unsent = None
+            self._unsent = self._last_order = None
+            self._unsent_bytes = 0
 
     def _read(self, message: bytes) -> None:
-        for merged in pb.RelayReports.FromString(message).reports:
+        reports = pb.RelayReports.FromString(message).reports
+        # A megabyte can name a million members, and reading those would hold up every other job.
+        if len(reports) > MOST_REPORTS or sum(len(each.members) for each in reports) > MOST_REPORTS:
+            self._stream.end(grpc.StatusCode.INVALID_ARGUMENT, "the message has too many reports")
+            return
+        self._read_reports(reports)
+        if not self._connections:  # so a job holds no more streams than it has agents
+            self._stream.end()
+
+    def _read_reports(self, reports: Iterable[pb.MergedReport]) -> None:
+        for merged in reports:
             members = merged.members
             if merged.report.HasField("hello"):
                 for member in members:
@@ -150,4 +179,4 @@ def _is_address(text: str) -> bool:
         ipaddress.ip_address(text)
     except ValueError:
         return False
-    return True
+    return len(text) <= _LONGEST_ADDRESS  # an IPv6 address may end in a zone of any length

@@ -14,6 +14,9 @@ _LARGEST_STEP = 2**63 - 1
 _LONGEST_SECONDS = 1e9
 _LONGEST_PROBLEM = 500
 _LONGEST_PATH = 4096
+_LONGEST_OUTPUT = 2000
+_LONGEST_STACKS = 16_384
+_LONGEST_DIGEST = 128
 _MOST_ENTRIES = 64  # checkpoints in a listing, or copies in an inventory
 
 
@@ -56,11 +59,15 @@ def _state(state: pb.State) -> reports.AgentState:
         exit_code=state.exit_code,
         asked=state.asked,
         exited_at=state.exited_at,
-        output=state.output,
-        stacks=state.stacks,
+        output=state.output[-_LONGEST_OUTPUT:],
+        stacks=_both_ends(state.stacks, _LONGEST_STACKS),
         terminating=state.terminating,
         memory=_inventory(state.memory) if state.HasField("memory") else None,
     )
+
+
+def _both_ends(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}\n...\n{text[-most // 2 :]}"
 
 
 def _inventory(held: pb.Inventory) -> reports.Inventory:
@@ -70,8 +77,8 @@ def _inventory(held: pb.Inventory) -> reports.Inventory:
             each.step,
             each.rank,
             each.world,
-            each.shard_set,
-            each.checksum,
+            each.shard_set[:_LONGEST_DIGEST],
+            each.checksum[:_LONGEST_DIGEST],
             each.copies,
             each.has_local,
         )

@@ -152,7 +152,7 @@ class _Service:
         try:
             with suppress(grpc.aio.BaseError):
                 await rpc.send_initial_metadata([protocol.ACCEPTED])
-            message = message or await stream.read()
+            message = message or await _read_hello(stream)
             while message is not None and not stream.ending.done():
                 peer.received(message)
                 message = await stream.read()
@@ -169,10 +169,16 @@ class _Service:
             del self._anonymous[oldest]
             oldest.end(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many streams have not said Hello")
         try:
-            async with asyncio.timeout(HELLO_SECONDS):
-                return await stream.read()
-        except TimeoutError:
-            stream.end(grpc.StatusCode.DEADLINE_EXCEEDED, "no Hello came")
-            return None
+            return await _read_hello(stream)
         finally:
             self._anonymous.pop(stream, None)
+
+
+async def _read_hello(stream: Stream) -> bytes | None:
+    """A stream with a token has this deadline too, since a token outlives its pod."""
+    try:
+        async with asyncio.timeout(HELLO_SECONDS):
+            return await stream.read()
+    except TimeoutError:
+        stream.end(grpc.StatusCode.DEADLINE_EXCEEDED, "no Hello came")
+        return None

@@ -23,6 +23,7 @@ class OrderWriter:
                 dir=wanted.dir, format=wanted.format, committed=wanted.committed
             )
         self._gang: tuple[orders.AttemptLayout, Gang] | None = None
+        self._sources: tuple[orders.Sources, pb.Order] | None = None
 
     def starts(self, order: orders.StartSlice, spec: JobSpec) -> tuple[pb.Order, list[pb.Start]]:
         """What the slice's workers share, and for each of them the rest, to be merged into it."""
@@ -71,7 +72,7 @@ class OrderWriter:
             case orders.Follow():
                 return pb.Order(follow=pb.Follow(attempt=order.attempt))
             case orders.Sources():
-                return pb.Order(sources=pb.Sources(attempt=order.attempt, sources=_sources(order.sources)))
+                return self._sources_order(order)
             case orders.Standby():
                 return pb.Order(standby=pb.Standby(env=self._job.standby_variables(self._job.spec.slices)))
             case orders.Route():
@@ -79,6 +80,13 @@ class OrderWriter:
             case orders.Finish():
                 return pb.Order(finish=pb.Finish(exit_code=order.exit_code))
         raise TypeError(f"{type(order).__name__} is not one message")
+
+    def _sources_order(self, order: orders.Sources) -> pb.Order:
+        """Neighbours share a long list. As one message, it crosses their relay's stream once."""
+        if self._sources is None or self._sources[0] is not order:
+            sources = pb.Sources(attempt=order.attempt, sources=_sources(order.sources))
+            self._sources = (order, pb.Order(sources=sources))
+        return self._sources[1]
 
     def _gang_of(self, layout: orders.AttemptLayout) -> Gang:
         if self._gang is None or self._gang[0] is not layout:

@@ -10,6 +10,7 @@ from sliceway.scheduler.coordination.crashes import FirstCrash
 from sliceway.scheduler.coordination.members import Agent, Member
 from sliceway.scheduler.coordination.memory import MemoryCopies, keeper_of
 from sliceway.scheduler.coordination.outbox import Outbox
+from sliceway.scheduler.coordination.relays import GROUP_HOSTS
 from sliceway.scheduler.coordination.reports import Listing, Progress, Timing, Vote
 from sliceway.scheduler.coordination.save_plan import Electorate, SavePlanner, settle_open_proposals
 from sliceway.scheduler.coordination.stragglers import StragglerDetector
@@ -19,6 +20,7 @@ from sliceway.scheduler.views import JobView
 # report only their first, and a few of them are followed if neither end has been heard.
 REPORTERS = 4
 LONGEST_OUTPUT = 2000
+_FEW_SOURCES = 256
 
 
 class AttemptTracker:
@@ -36,6 +38,7 @@ class AttemptTracker:
         self._may_start = False
         self._layout: orders.AttemptLayout | None = None
         self._copies: MemoryCopies | None = None
+        self._long_sources: dict[int, orders.Sources] = {}
         self._absent = {agent for agent in self.agents if agent.connection is None}
         self._succeeded: set[Agent] = set()
         self._crashes = FirstCrash()
@@ -165,9 +168,18 @@ class AttemptTracker:
             self._outbox.tell(ev.Straggling(self.job.id, self.number, found))
 
     def wants_sources(self, agent: Agent) -> None:
+        """Neighbours get the same list if it is long. They need different shard sets of it anyway."""
         step, rank = self._start.memory_step, agent.rank or 0
-        sources = self._memory_copies().all_sources(step, rank) if step else ()
-        self._outbox.send([agent], orders.Sources(self.number, sources))
+        neighbours = rank // GROUP_HOSTS
+        order = self._long_sources.get(neighbours)
+        if order is None:
+            start = neighbours if self._long_sources else rank
+            order = orders.Sources(
+                self.number, self._memory_copies().all_sources(step, start) if step else ()
+            )
+            if len(order.sources) > _FEW_SOURCES and self._may_start:
+                self._long_sources[neighbours] = order
+        self._outbox.send([agent], order)
 
     def _seconds_since(self, step: int) -> float:
         return max(0, self.progress.step - step) * max(0, self.progress.step_seconds)

@@ -196,3 +196,11 @@ async def test_the_end_of_a_term_drops_every_stream_without_telling_the_jobs():
         assert await stream.code() is not Code.OK
         await asyncio.wait([served.task])
         assert not served.peers[0].has_ended.is_set()
+
+
+@run
+async def test_a_stream_with_a_token_must_say_hello_in_time_too(monkeypatch):
+    monkeypatch.setattr(service, "HELLO_SECONDS", 0.1)
+    async with serving() as served, served.channel() as channel:
+        for path in (protocol.METHOD_PATH, protocol.RELAY_PATH):
+            assert await call(channel, path=path).code() is Code.DEADLINE_EXCEEDED
