@@ -116,9 +116,8 @@ def selectors(target: Host | Shape, catalogue: Catalogue = BUILTIN) -> dict[str,
 
 def _family(facts: NodeInfo, catalogue: Catalogue) -> Family | None:
     """None for a node with no accelerator."""
-    for family in catalogue.families:
-        if any(facts.labels.get(key) in values for key, values in family.labels.items()):
-            return family
+    if family := _family_with(tuple(map(facts.labels.get, _family_labels(catalogue))), catalogue):
+        return family
     for key in _MODEL_LABELS:
         if key in facts.labels:
             raise UnknownNode(f"no accelerator family has {key}={quoted(facts.labels[key])}; {_ADD_IT}")
@@ -128,6 +127,22 @@ def _family(facts: NodeInfo, catalogue: Catalogue) -> Family | None:
             if kind is None:
                 raise UnknownNode(f"it has {resource}, but no label that names the model; {_ADD_IT}")
             raise UnknownNode(f"no family with {resource} has the instance type {quoted(kind)}; {_ADD_IT}")
+    return None
+
+
+@lru_cache(maxsize=16)
+def _family_labels(catalogue: Catalogue) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(key for family in catalogue.families for key in family.labels))
+
+
+# A fleet has few kinds of node, however large it is.
+@lru_cache(maxsize=256)
+def _family_with(values: tuple[str | None, ...], catalogue: Catalogue) -> Family | None:
+    """The first family that claims a node with these values of `_family_labels`."""
+    labels = dict(zip(_family_labels(catalogue), values, strict=True))
+    for family in catalogue.families:
+        if any(labels[key] in known for key, known in family.labels.items()):
+            return family
     return None
 
 
@@ -160,7 +175,11 @@ def _place(facts: NodeInfo, family: Family, catalogue: Catalogue) -> tuple[Domai
     if key is not None and family.carve is Carve.ALIGNED:
         position = _position(facts, family.position_labels[family.domain_labels.index(key)])
     name = _domain_name(family, facts.labels[key] if key else facts.name)
-    return DomainInfo(name, family.name, family.carve, chips, topology, _network(facts, catalogue)), position
+    return _domain(name, family.name, family.carve, chips, topology, _network(facts, catalogue)), position
+
+
+# Nodes are listed by name, so the hosts of one domain mostly follow each other, and can share one object.
+_domain = lru_cache(maxsize=1024)(DomainInfo)
 
 
 def _tpu_shape(facts: NodeInfo, family: Family, capacity: int) -> Shape:
@@ -196,11 +215,11 @@ def _domain_name(family: Family, group: str) -> str:
 
 
 def _network(facts: NodeInfo, catalogue: Catalogue) -> tuple[tuple[str, str], ...]:
-    places = (
-        (level, next((facts.labels[key] for key in keys if facts.labels.get(key)), None))
-        for level, keys in catalogue.levels.items()
-    )
-    return tuple((level, value) for level, value in places if value is not None)
+    places = []
+    for level, keys in catalogue.levels.items():
+        if value := next(filter(None, map(facts.labels.get, keys)), None):
+            places.append((level, value))
+    return tuple(places)
 
 
 def _pair(facts: NodeInfo) -> tuple[str, int] | None:

@@ -227,3 +227,9 @@ def test_only_tpus_need_selectors():
 
     assert selectors(BUILTIN.shape("v5e-16")) == selectors(read_host(tpu())) == both
     assert selectors(BUILTIN.shape("trn2-64")) == {}
+
+
+def test_nodes_with_the_same_labels_share_a_domain_only_if_a_label_names_it():
+    for facts, domains in ((tpu(), 1), (tpu("2x2"), 2), (h100(8), 2)):
+        hosts = [read_host(replace(facts, name=name)) for name in ("node-a", "node-b")]
+        assert len({host.domain.name for host in hosts}) == domains

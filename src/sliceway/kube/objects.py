@@ -5,6 +5,7 @@ changes nothing. They hold no cycles, which lets the garbage collector skip them
 """
 
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec import Struct, field
 
@@ -174,12 +175,18 @@ class Pod(PartialObject, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
 
+# The nodes of one pool all have the same taints.
+@lru_cache(maxsize=256)
+def _taints(taints: tuple[Taint, ...]) -> tuple[host.Taint, ...]:
+    return tuple(host.Taint(taint.key, taint.value, taint.effect) for taint in taints)
+
+
 def node_info(node: Node) -> NodeInfo:
     return NodeInfo(
         name=node.metadata.name,
         labels=node.metadata.labels,
         annotations=node.metadata.annotations,
-        taints=tuple(host.Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints),
+        taints=_taints(node.spec.taints),
         unschedulable=node.spec.unschedulable,
         conditions={each.type: (each.status, each.reason) for each in node.status.conditions},
         ready_message=next((each.message for each in node.status.conditions if each.type == "Ready"), ""),
