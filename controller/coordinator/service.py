@@ -5,7 +5,9 @@ Anyone who can reach the port may connect, so a client without a token must cost
 - gRPC itself bounds each connection's handshake, idle time, headers and streams, outside Python.
 - Agents send their token in the request's headers, so nothing more is read from a client with a wrong one.
 - Released agents send it in their first message. Only a few such messages are awaited at a time, and briefly.
-- A refusal is delayed, so one connection can cause only a few each second.
+- The refusal of a wrong token is delayed, which slows a client that waits for it.
+
+Nothing limits how fast a client opens and drops connections or streams. A NetworkPolicy can keep it away.
 """
 
 import asyncio

@@ -75,8 +75,8 @@ class RelayGroups:
             self._direct(group, [agent])
         elif through is agent:
             self._became_relay(agent)
-        elif (home := self._group_of.get(through.pod)) and not self._has_relay(member):
-            self._move(member, home)
+        else:
+            self._joined(member, through)
 
     def disconnected(self, agent: Agent, replaced: bool) -> None:
         """With `replaced`, a newer connection follows at once, as when a candidate becomes the relay."""
@@ -86,6 +86,13 @@ class RelayGroups:
                 group.direct.pop(agent, None)
             else:
                 self._forget(group, agent)
+
+    def _joined(self, member: Member, relay: Agent) -> None:
+        # It may have been its group's candidate, and have obeyed an earlier order first.
+        if (group := self._group_of.get(member)) and not (group.relay or group.candidate):
+            self._direct(group, list(group.direct))
+        if (home := self._group_of.get(relay.pod)) and not self._has_relay(member):
+            self._move(member, home)
 
     def _became_relay(self, agent: Agent) -> None:
         group = self._group_of.get(agent.pod)

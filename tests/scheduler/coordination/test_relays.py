@@ -88,3 +88,13 @@ def test_a_hello_that_a_frozen_relay_held_up_does_not_replace_a_later_one():
     assert gang.connect(1, 1, sequence=3)
     assert not gang.connect(2, 1, relay=0, sequence=2)
     assert not any(isinstance(send.order, orders.HangUp) for send in gang.coordinator.take()[1])
+
+
+def test_another_agent_is_asked_when_the_candidate_turns_up_behind_some_relay():
+    gang = Gang("v5e-256", 2)
+    gang.connect(64, 64, relay=64)
+    gang.connect(0, 0)
+    gang.connect(1, 1)
+    assert gang.routes() == {0: ""}
+    gang.connect(10, 0, relay=64)
+    assert gang.routes() == {1: ""}

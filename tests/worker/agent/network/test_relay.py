@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from sliceway.controller.coordinator import credentials, service
+from sliceway.devcluster.standin.agents import Agents, HollowAgent
+from sliceway.worker import protocol
 from sliceway.worker.agent.network import links, relay
 from sliceway.worker.agent.network.connector import Connector, Routes
 from sliceway.worker.agent.network.port import AgentPort
@@ -192,3 +194,39 @@ async def test_an_order_that_fits_a_direct_stream_fits_a_link():
         leader.routes["a"].stream.send(orders.SerializeToString())
         await until(lambda: all(agent.started or not leader.relayed()[pod] for pod, agent in agents.items()))
         assert all(agent.started for agent in agents.values())
+
+
+@run
+async def test_a_hollow_agent_whose_pod_names_its_relay_never_dials_the_coordinator():
+    address, agents = free_address(), Agents()
+    leader = Leader(address)
+
+    def start(pod, ip, relay=""):
+        env = {
+            protocol.ENV_JOB: "job",
+            protocol.ENV_WORKER: "0",
+            protocol.ENV_TOKEN: CREDENTIALS.token("job", pod),
+            protocol.ENV_COORDINATOR: address,
+            protocol.ENV_CA: CREDENTIALS.certificate.decode(),
+            protocol.ENV_PEER_SECRET: "secret",
+            protocol.ENV_RELAY: relay,
+        }
+        return HollowAgent(agents, env, pod, "uid", ip)
+
+    try:
+        async with asyncio.timeout(60):
+            first = start("a", "127.0.0.1")
+            await until(lambda: leader.routes)
+            leader.direct("a", "")
+            await until(lambda: leader.relayed()["a"])
+            leader.tokens.clear()
+            start("b", "127.0.0.2", f"127.0.0.1:{first.session.identity.port}")
+            await until(lambda: "b" in leader.routes)
+            assert leader.tokens == {(True, False)}
+    finally:
+        tasks = [agent.task for agent in agents.live]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await agents.close()
+        await leader.stop()
