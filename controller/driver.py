@@ -14,14 +14,25 @@ INSTANT = 0.005
 # The driver reads the clock this often. A longer gap than STALL_SECONDS means that the process was frozen.
 HEARTBEAT_SECONDS = 0.25
 STALL_SECONDS = 0.75
+# One decision does this much work, about a tenth of a second's. If more is left, the driver pauses before it
+# goes on, so that the Lease is renewed and agents are heard meanwhile.
+DECISION_BUDGET = 100_000
+PAUSE_SECONDS = 0.02
 
 
 class Driver:
     """Passes events to the core, and its actions and the UIDs of changed jobs to `deliver`."""
 
     def __init__(
-        self, core: Scheduler, deliver: Callable[[list[act.Action], list[str]], None], guard: ErrorGuard
+        self,
+        core: Scheduler,
+        deliver: Callable[[list[act.Action], list[str]], None],
+        guard: ErrorGuard,
+        observe: Callable[[float], None] = lambda _: None,
     ) -> None:
+        """`observe` is given the seconds that each decision took."""
+        self._observe = observe
+        self._pausing = False
         self._core = core
         self._deliver = deliver
         self.guard = guard
@@ -99,7 +110,14 @@ class Driver:
         try:
             now = self._now()
             self._undecided = False
-            actions = [*self._actions, *self._core.advance(now), *self._core.decide(now)]
+            began = time.perf_counter()
+            # However many events and callers come during a pause, they add no repairs or admissions to it.
+            budget = 0 if self._pausing else DECISION_BUDGET
+            actions = [*self._actions, *self._core.advance(now), *self._core.decide(now, budget)]
+            self._observe(time.perf_counter() - began)
+            if self._core.has_work_left() and not self._pausing:
+                self._pausing = True
+                self.guard.call_later(PAUSE_SECONDS, self._go_on)
             self._actions = []
             if (deadline := self._core.next_deadline()) is not None:
                 self._wake_in(deadline - now)
@@ -110,6 +128,10 @@ class Driver:
             # The error names no job. If just one has brought the core something new, it is the suspect.
             self.guard.fail(error, self._new_specs.pop() if len(self._new_specs) == 1 else None)
         self._new_specs.clear()
+
+    def _go_on(self) -> None:
+        self._pausing = False
+        self._tick()
 
     def _wake_in(self, seconds: float) -> None:
         if self._timer:

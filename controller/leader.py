@@ -47,7 +47,7 @@ async def lead(
     def deliver(actions: list[act.Action], changed: list[str]) -> None:
         term.jobs.deliver(actions, changed)
 
-    driver = Driver(Scheduler(config.settings()), deliver, guard)
+    driver = Driver(Scheduler(config.settings()), deliver, guard, metrics.decisions.observe)
     try:
         async with asyncio.TaskGroup() as tasks:
             context = Context(

@@ -6,8 +6,20 @@ from sliceway.scheduler.placement.fleet import Fleet
 from sliceway.scheduler.placement.index import FitIndexCache
 from sliceway.scheduler.queues.pending import PendingQueue
 from sliceway.scheduler.queues.quota import Quotas
-from sliceway.scheduler.queues.reservation import Reservation
+from sliceway.scheduler.queues.reservation import Reservations
 from sliceway.scheduler.queues.resource_quotas import ResourceQuotas
+from sliceway.scheduler.queues.walk import Walk
+
+
+@dataclass(slots=True, eq=False)
+class Cycle:
+    """One admission cycle of a family: how far it has come, and what it has reserved."""
+
+    reservations: Reservations
+    walk: Walk | None = None
+    is_complete: bool = False  # nobody else can start in it, though its walk may have stopped early
+    tries: int = 0
+    next_outlook: int = 0  # the number of tries at which it next asks whether it can stop
 
 
 @dataclass(slots=True, kw_only=True)
@@ -20,7 +32,7 @@ class Cluster:
     quotas: Quotas = field(default_factory=Quotas)
     resource_quotas: ResourceQuotas = field(default_factory=ResourceQuotas)
     pending: PendingQueue = field(init=False)
-    reservations: dict[str, list[Reservation]] = field(default_factory=dict)  # of the last cycle, by family
+    cycles: dict[str, Cycle] = field(default_factory=dict)  # the newest of each family
 
     def __post_init__(self) -> None:
         self.indexes = FitIndexCache(self.fleet)

@@ -1,5 +1,7 @@
 """The core's interface: events and the time go in, actions come out."""
 
+import math
+from collections import deque
 from collections.abc import Iterable
 
 from sliceway.scheduler import dispatch, invariants
@@ -12,15 +14,17 @@ from sliceway.scheduler.lifecycle import (
     attempts,
     folders,
     intervals,
+    memory_room,
 )
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
 from sliceway.scheduler.model.training.job import Job
-from sliceway.scheduler.model.training.stages import Stage
+from sliceway.scheduler.model.training.stages import Phase, Stage
 from sliceway.scheduler.persistence import record, restore
 from sliceway.scheduler.persistence.schema import Record
+from sliceway.scheduler.placement.fleet import STEP_WORK
 from sliceway.scheduler.policy import Policy
-from sliceway.scheduler.queues.pending import order
+from sliceway.scheduler.queues.equivalence import order
 from sliceway.scheduler.recovery import strategies, suspicion
 from sliceway.scheduler.state import State
 from sliceway.scheduler.views import (
@@ -43,6 +47,7 @@ class Scheduler:
         self._state = State(settings=settings or Settings(), policy=policy or Policy())
         self._jobs = self._state.jobs
         self._explained: dict[str, tuple[object, ...]] = {}  # by family
+        self._to_explain: deque[str] = deque()
 
     def handle(self, event: ev.Event, now: float) -> list[Action]:
         """Take note of one event. No chips are given out here."""
@@ -54,23 +59,21 @@ class Scheduler:
         dispatch.fire_due_timers(self._at(now))
         return self._actions()
 
-    def decide(self, now: float) -> list[Action]:
-        """Repair broken gangs, admit waiting jobs, launch pods on chips that are free, and start workers."""
+    def decide(self, now: float, budget: float = math.inf) -> list[Action]:
+        """Repair broken gangs, admit waiting jobs, launch pods on chips that are free, and start workers.
+
+        Once it has done `budget` units of work, each about a microsecond's, it begins no further repair or
+        admission. `has_work_left` is then true, and the next call goes on from there.
+        """
         state = self._at(now)
         if state.host_records.suspects:
             suspicion.clear_unfounded(state)
         if state.to_move:
             queue_moves.try_all(state)
-        while state.to_repair or state.to_admit:
+        if state.to_repair or state.to_admit or state.admitting:
+            _give_out_chips(state, state.fleet.work.done + budget)
             if state.to_repair:
-                for job in sorted(_drain(state.to_repair), key=order):
-                    dispatch.for_job(strategies.repair, state, job)
-            families = sorted(state.to_admit)
-            state.to_admit = {}
-            for family in families:
-                cycle.admit(state, family)
-            if state.to_move:
-                queue_moves.try_all(state)
+                return self._actions()  # a broken gang must not be launched or started
         if state.folders.waiting:
             folders.wake_waiting(state)
         if state.to_launch:
@@ -80,6 +83,11 @@ class Scheduler:
             for job in _drain(state.to_start):
                 dispatch.for_job(attempts.start_if_ready, state, job)
         return self._actions()
+
+    def has_work_left(self) -> bool:
+        """After `decide`: whether its budget ran out."""
+        state = self._state
+        return bool(state.to_repair or state.to_admit or state.admitting)
 
     def take_over(self, records: Iterable[tuple[str, JobSpec, Record]], now: float) -> list[Action]:
         """Go on from the records that another scheduler left, each with its job's id and spec."""
@@ -105,6 +113,20 @@ class Scheduler:
         state = self._at(now)
         return [job_view(state, job) for job in state.jobs.values()]
 
+    def started_jobs(self, now: float) -> list[JobView]:
+        """The unfinished jobs that have had chips."""
+        state = self._at(now)
+        return [job_view(state, job) for job in state.census().started.values()]
+
+    def jobs_by_phase(self) -> dict[tuple[str, Phase], int]:
+        """How many jobs each queue has in each phase. Deleted jobs do not count."""
+        return dict(self._state.census().by_phase)
+
+    def unfinished_count(self, holding_chips: bool) -> int:
+        """How many unfinished jobs hold chips, or how many do not."""
+        census = self._state.census()
+        return census.holding_chips if holding_chips else len(census.unfinished) - census.holding_chips
+
     def knows(self, job: str) -> bool:
         return job in self._jobs
 
@@ -112,7 +134,7 @@ class Scheduler:
         return len(self._jobs)
 
     def queues(self) -> dict[str, QueueView]:
-        """The queues that are defined, by name. This takes a pass over all jobs."""
+        """The queues that are defined, by name."""
         return queue_views(self._state)
 
     def queue_spec(self, name: str) -> QueueSpec | None:
@@ -127,14 +149,22 @@ class Scheduler:
         slices = (each for each in self._state.fleet.slices_on(host) if each.phase is SlicePhase.READY)
         return [each.owner for each in slices if each not in self._jobs[each.owner].spares]
 
-    def take_reexplained(self) -> list[str]:
-        """The queued jobs whose explanation may have changed since the last call, through others' doing."""
+    def take_reexplained(self, most: int) -> list[str]:
+        """Up to so many queued jobs whose explanation may have changed through others' doing.
+
+        The rest come in later calls, and each job has its turn before any has a second.
+        """
+        if not self._to_explain:
+            self._to_explain.extend(self._reexplained())
+        return [self._to_explain.popleft() for _ in range(min(most, len(self._to_explain)))]
+
+    def _reexplained(self) -> list[str]:
         state = self._state
-        versions = {
+        versions: dict[str, tuple[object, ...]] = {
             family: (
                 state.fleet.family(family).version,
                 state.resource_quotas_version,
-                *state.reservations.get(family, ()),
+                state.cycles.get(family),
             )
             for family in state.pending.families()
         }
@@ -142,7 +172,8 @@ class Scheduler:
         self._explained = versions
         if not moved:
             return []
-        return [job.id for job in state.jobs.values() if job.stage is Stage.QUEUED and job.family in moved]
+        waiting = (job for jobs in state.census().waiting.values() for job in jobs.values())
+        return [job.id for job in waiting if job.stage is Stage.QUEUED and job.family in moved]
 
     def check_invariants(self, now: float) -> None:
         """Raise InvariantError if the state is inconsistent. Call it only after `decide`; it is slow."""
@@ -180,9 +211,7 @@ class Scheduler:
 
     def take_changed(self) -> list[str]:
         """The jobs that may have changed since the last call, forgotten ones included."""
-        changed = list(self._state.changed)
-        self._state.changed = {}
-        return changed
+        return self._state.take_changed()
 
     def _at(self, now: float) -> State:
         # A wall clock can step back; the core's time never does.
@@ -194,6 +223,30 @@ class Scheduler:
         actions = self._state.actions
         self._state.actions = []
         return actions
+
+
+def _give_out_chips(state: State, most_work: float) -> None:
+    """Repair gangs and run admission cycles, until none is due or the count of work reaches `most_work`."""
+    work = state.fleet.work
+    while state.to_repair or state.to_admit or state.admitting:
+        broken = sorted(_drain(state.to_repair), key=order) if state.to_repair else []
+        for index, job in enumerate(broken):
+            if work.done >= most_work:
+                state.to_repair |= dict.fromkeys(broken[index:])
+                return
+            work.done += STEP_WORK
+            dispatch.for_job(strategies.repair, state, job)
+        if not state.admitting:
+            state.admitting = sorted(state.to_admit)
+            state.to_admit = {}
+            for family in state.admitting:
+                memory_room.follow_hosts(state, family)
+        while state.admitting:
+            if work.done >= most_work or not cycle.admit(state, state.admitting[0], most_work):
+                return
+            del state.admitting[0]
+        if state.to_move:
+            queue_moves.try_all(state)
 
 
 def _drain(jobs: dict[Job, None]) -> list[Job]:

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 
 from sliceway.scheduler.admission import backfill
+from sliceway.scheduler.admission.cycle import reserve_further
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.slices import SlicePhase
@@ -14,6 +15,7 @@ from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import Domain
 from sliceway.scheduler.placement.index import count_slices
+from sliceway.scheduler.queues.reservation import Reservation
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving
@@ -129,10 +131,8 @@ def _waiting(state: State, job: Job) -> Explanation:
     fits = state.indexes.get(job.request, include_releasing=True)
     if fits.capacity() < count:
         return Explanation(Reason.DOES_NOT_FIT, f"{needs}; {_shortfall(state, job)[0]}")
-    reservations = state.reservations.get(job.family, [])
-    start = next(
-        (backfill.expected_start(state, each) for each in reservations if each.workload is job), math.inf
-    )
+    reservation = _reservation_of(state, job)
+    start = backfill.expected_start(state, reservation) if reservation else math.inf
     expected = start if start < math.inf else None
     if usage.over_limit(chips):
         holders = _titles(state, {other.id: None for other in usage.holders})
@@ -147,18 +147,47 @@ def _waiting(state: State, job: Job) -> Explanation:
     return Explanation(Reason.NO_ROOM, f"{needs}; {shortfall}", holders, expected)
 
 
+def _reservation_of(state: State, job: Job) -> Reservation | None:
+    """If the last cycle stopped before it came to the job, this goes on with it for as far as is needed."""
+    cycle = state.cycles.get(job.family)
+    if cycle is None:
+        return None
+    reservations = cycle.reservations
+    seen = -1
+    while job not in reservations.by_workload:
+        if seen < len(reservations.ahead_in(job.queue)):
+            seen = len(reservations.ahead_in(job.queue))
+            if not backfill.could_reserve(state, job, reservations):
+                break
+        if not reserve_further(state, cycle):
+            break
+    return reservations.by_workload.get(job)
+
+
+def _reservations_ahead(state: State, job: Job) -> Iterator[Reservation]:
+    """The family's reservations in order, up to the job's own."""
+    cycle = state.cycles.get(job.family)
+    index = 0
+    while cycle and (index < len(cycle.reservations.in_order) or reserve_further(state, cycle)):
+        if index < len(cycle.reservations.in_order):
+            reservation = cycle.reservations.in_order[index]
+            if reservation.workload is job:
+                return
+            yield reservation
+            index += 1
+
+
 def _reserved_for(state: State, job: Job) -> Workload | None:
     """The first workload whose reservation binds this job, and covers free chips that the job could use."""
-    ahead = list(takewhile(lambda each: each.workload is not job, state.reservations.get(job.family, [])))
-    binding, _ = backfill.sort_out(state, job, ahead)
 
     def free_slices(*excluding: Request) -> int:
         return sum(
             group.available for group in state.indexes.get(job.request, True, excluding).groups.values()
         )
 
-    for each in binding:
-        if free_slices(each.workload.request) < free_slices():
+    for each in _reservations_ahead(state, job):
+        binds, _ = backfill.sort_out(state, job, [each])
+        if binds and free_slices(each.workload.request) < free_slices():
             return each.workload
     return None
 

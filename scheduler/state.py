@@ -6,6 +6,7 @@ from sliceway.scheduler.actions import Action
 from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.hosts import HostRecords
 from sliceway.scheduler.model.spec import Settings
+from sliceway.scheduler.model.training.census import Census
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import TRANSITIONS, Transition
 from sliceway.scheduler.policy import Policy
@@ -50,6 +51,7 @@ class State(Cluster):
     # Work for the next decision. Dictionaries stand in for sets, whose order would vary between runs.
     to_repair: dict[Job, None] = field(default_factory=dict)
     to_admit: dict[str, None] = field(default_factory=dict)  # families
+    admitting: list[str] = field(default_factory=list)  # families whose cycles are under way or next
     to_move: dict[Job, None] = field(default_factory=dict)  # to another queue; they stay until they can
     to_launch: dict[Job, None] = field(default_factory=dict)
     to_start: dict[Job, None] = field(default_factory=dict)
@@ -57,6 +59,29 @@ class State(Cluster):
     # Results for the driver.
     actions: list[Action] = field(default_factory=list)
     changed: dict[str, None] = field(default_factory=dict)
+
+    # The driver and the census both follow `changed`. Whichever empties it leaves a copy here for the other.
+    _unreported: dict[str, None] = field(default_factory=dict)
+    _uncounted: dict[str, None] = field(default_factory=dict)
+    _census: Census = field(default_factory=Census)
+
+    def take_changed(self) -> list[str]:
+        changed = self.changed
+        self.changed = {}
+        self._uncounted |= changed
+        if self._unreported:
+            changed = self._unreported | changed
+            self._unreported = {}
+        return list(changed)
+
+    def census(self) -> Census:
+        """The counts of jobs, brought up to date."""
+        if self.changed or self._uncounted:
+            self._census.update(self._uncounted | self.changed, self.jobs)
+            self._unreported |= self.changed
+            self._uncounted = {}
+            self.changed = {}
+        return self._census
 
     def move(self, job: Job, transition: Transition) -> None:
         """Take the job to its next stage. A transition that the table lacks is a bug."""

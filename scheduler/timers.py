@@ -31,14 +31,16 @@ class Timer(Enum):
 
 
 Key = tuple[Timer, str]
+SPARE_ENTRIES = 64  # stale ones that are tolerated beyond one for each deadline
 
 
 class Timers:
-    """A heap of deadlines, in which stale entries are skipped when they reach the top."""
+    """A heap of deadlines. Each key has one current entry in it; the others are dropped."""
 
     def __init__(self) -> None:
         self._due: dict[Key, float] = {}
         self._heap: list[tuple[float, int, Key]] = []
+        self._current: dict[Key, int] = {}  # the number of each key's newest entry
         self._order = count()
 
     def set(self, timer: Timer, owner: str, when: float) -> None:
@@ -47,14 +49,18 @@ class Timers:
         self._due[key] = when
         # A deadline that only moves later, as with every step of progress, keeps its heap entry.
         if earlier is None or when < earlier:
-            heapq.heappush(self._heap, (when, next(self._order), key))
+            self._push(key, when)
+            if len(self._heap) > 2 * len(self._due) + SPARE_ENTRIES:
+                self._compact()
 
     def get(self, timer: Timer, owner: str) -> float | None:
         return self._due.get((timer, owner))
 
     def clear(self, owner: str, *timers: Timer) -> None:
-        for timer in timers:
-            self._due.pop((timer, owner), None)
+        if due := self._due:
+            for timer in timers:
+                if (timer, owner) in due:
+                    del due[timer, owner]
 
     def postpone(self, timers: Container[Timer], seconds: float) -> None:
         for key in self._due:
@@ -63,19 +69,33 @@ class Timers:
 
     def next(self) -> float | None:
         while self._heap:
-            when, _, key = self._heap[0]
+            when, number, key = self._heap[0]
             due = self._due.get(key)
             if due == when:
                 return when
             heapq.heappop(self._heap)
-            if due is not None and due > when:
-                heapq.heappush(self._heap, (due, next(self._order), key))
+            if self._current.get(key) == number:
+                del self._current[key]
+                if due is not None:
+                    self._push(key, due)
         return None
 
     def pop_due(self, now: float) -> Key | None:
+        if not self._heap or self._heap[0][0] > now:
+            return None
         when = self.next()
         if when is None or when > now:
             return None
         key = heapq.heappop(self._heap)[2]
         del self._due[key]
+        del self._current[key]
         return key
+
+    def _push(self, key: Key, when: float) -> None:
+        number = self._current[key] = next(self._order)
+        heapq.heappush(self._heap, (when, number, key))
+
+    def _compact(self) -> None:
+        self._current = {key: self._current[key] for key in self._due}
+        self._heap = [entry for entry in self._heap if self._current.get(entry[2]) == entry[1]]
+        heapq.heapify(self._heap)

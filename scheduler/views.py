@@ -1,6 +1,5 @@
 """Frozen copies of the core's state. Drivers read these, and never the state itself."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from operator import add
@@ -18,8 +17,6 @@ from sliceway.scheduler.model.training.program import Straggler
 from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
 from sliceway.scheduler.state import State
 from sliceway.topology.host import Health
-
-_WAITING = (Stage.QUEUED, Stage.COMPILING)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -139,14 +136,13 @@ class FleetView:
 
 
 def queue_views(state: State) -> dict[str, QueueView]:
-    running = Counter(job.queue for job in state.jobs.values() if job.slices)
-    waiting = Counter(job.queue for job in state.jobs.values() if job.stage in _WAITING)
+    census = state.census()
     views = {}
     for name, spec in state.quotas.queues.items():
         usage = state.quotas.of_queue(name)
         used = {family: each.used for family, each in usage.items() if each.used}
         borrowed = {family: each.borrowed for family, each in usage.items() if each.borrowed}
-        views[name] = QueueView(spec, used, borrowed, running[name], waiting[name])
+        views[name] = QueueView(spec, used, borrowed, census.running[name], len(census.waiting.get(name, ())))
     return views
 
 

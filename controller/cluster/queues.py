@@ -51,6 +51,7 @@ class Queues:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queues: dict[str, QueueObject] = {}
+        self._in_step: dict[str, scheduler.QueueView] = {}  # the views that the stored statuses show
         self._writing: set[str] = set()
         self._turns = asyncio.Semaphore(CONCURRENT_WRITES)
 
@@ -58,11 +59,13 @@ class Queues:
         name = queue.metadata.name
         before = self._queues.get(name)
         self._queues[name] = queue
+        self._in_step.pop(name, None)
         if before is None or before.spec != queue.spec:
             self._context.driver.tell(events.QueueChanged(self._terms(queue)))
 
     def removed(self, queue: QueueObject) -> None:
         self._queues.pop(queue.metadata.name, None)
+        self._in_step.pop(queue.metadata.name, None)
         self._context.driver.tell(events.QueueRemoved(queue.metadata.name))
 
     async def report_use(self) -> None:
@@ -70,6 +73,8 @@ class Queues:
             views = self._context.driver.core.queues() if self._queues else {}
             for name, queue in self._queues.items():
                 view = views[name]
+                if view == self._in_step.get(name):
+                    continue
                 status = QueueStatus(
                     used=dict(view.used),
                     borrowed=dict(view.borrowed),
@@ -77,7 +82,9 @@ class Queues:
                     waiting=view.waiting,
                     message=view.spec.problem or None,
                 ).to_json()
-                if status != queue.status and name not in self._writing:
+                if status == queue.status:
+                    self._in_step[name] = view
+                elif name not in self._writing:
                     self._writing.add(name)
                     self._context.spawn(self._write(name, status))
             await asyncio.sleep(STATUS_SECONDS)

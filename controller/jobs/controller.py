@@ -28,6 +28,7 @@ from sliceway.worker.protocol import coordinator_pb2 as pb
 
 SWEEP_SECONDS = 1
 SWEEPS_BETWEEN_RESYNCS = 10
+EXPLAINED_PER_SWEEP = 100  # waiting jobs whose explanations are worked out again
 
 
 class JobController:
@@ -39,6 +40,7 @@ class JobController:
         self._validator = DryRunValidator(context.client, context.nodes)
         self._handlers: dict[str, JobSpecHandler] = {}
         self._reconcilers: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
+        self._to_resync: set[str] = set()  # jobs that have had actions, until they end and have no pods
         self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by job, then by UID
         self._terminated: set[tuple[str, bool]] = set()  # pods' UIDs, and whether they were to be kept
         self._read_ahead: dict[tuple[str, str], JobSpecHandler] = {}
@@ -212,6 +214,7 @@ class JobController:
                 annotate_node(self._context, action)
             elif reconciler := self._reconcilers.get(action.job):
                 reconciler.take(action)
+                self._to_resync.add(action.job)
                 changed.append(action.job)
                 if isinstance(action, act.Evict) and (preemptor := self._reconcilers.get(action.preemptor)):
                     reconciler.follow(preemptor)
@@ -226,14 +229,21 @@ class JobController:
         for sweeps in count(1):
             await asyncio.sleep(SWEEP_SECONDS)
             self._folder_writers.forget_overdue(time.time())
-            for uid in self._context.driver.core.take_reexplained():
+            for uid in self._context.driver.core.take_reexplained(EXPLAINED_PER_SWEEP):
                 if reconciler := self._reconcilers.get(uid):
                     reconciler.wake_in_time()
             if sweeps % SWEEPS_BETWEEN_RESYNCS == 0:
-                for uid, reconciler in self._reconcilers.items():
-                    if reconciler.runtime:
-                        with self._context.guard.working_for(uid):
-                            reconciler.runtime.resync()
+                self._resync()
+
+    def _resync(self) -> None:
+        for uid in list(self._to_resync):
+            reconciler = self._reconcilers.get(uid)
+            runtime = reconciler.runtime if reconciler else None
+            if runtime:
+                with self._context.guard.working_for(uid):
+                    runtime.resync()
+            if not reconciler or not runtime or (reconciler.job.finished and not runtime.pods.by_name):
+                self._to_resync.discard(uid)
 
 
 def _version_of(job: JobObject) -> tuple[str, str]:

@@ -24,6 +24,7 @@ from sliceway.scheduler import actions as act
 log = logging.getLogger(__name__)
 
 # Status that only reports progress is written this often for one job, and this often for all together.
+# Jobs with chips and jobs without are paced apart, so that a long queue does not slow a running job's status.
 PACE_SECONDS = 1.0
 PACED_WRITES_PER_SECOND = 20
 # A victim waits this long for its preemptor's status to be stored, and then goes ahead.
@@ -130,7 +131,8 @@ class JobReconciler:
         self.wake()
 
     def _pace_left(self) -> float:
-        pace = max(PACE_SECONDS, self._context.driver.core.job_count() / PACED_WRITES_PER_SECOND)
+        writers = self._context.driver.core.unfinished_count(holding_chips=bool(self.job.slices))
+        pace = max(PACE_SECONDS, writers / PACED_WRITES_PER_SECOND)
         return self._written_at + pace - time.monotonic()
 
     async def _work(self) -> None:

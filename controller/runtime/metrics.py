@@ -1,8 +1,7 @@
 """Prometheus metrics. Gauges are read from the core when they are scraped."""
 
 import time
-from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,9 +10,10 @@ from prometheus_client.registry import Collector
 from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.driver import Driver
 from sliceway.kube.client import Json
-from sliceway.scheduler import FleetView, JobView
+from sliceway.scheduler import FleetView, JobView, Phase
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
+_DECISION_SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 _JOB_LABELS = ["namespace", "name"]
 
 
@@ -49,6 +49,12 @@ class Metrics(Collector):
             "sliceway_recovery_seconds",
             "From noticing a fault to starting the next attempt.",
             buckets=_SECONDS,
+            registry=registry,
+        )
+        self.decisions = Histogram(
+            "sliceway_decision_seconds",
+            "The time that one scheduling decision took.",
+            buckets=_DECISION_SECONDS,
             registry=registry,
         )
         self._attempts = Counter(
@@ -93,9 +99,8 @@ class Metrics(Collector):
         if self.driver:
             core = self.driver.core
             yield from _fleet(core.fleet())
-            jobs = [job for job in core.list_jobs(time.time()) if not job.deleted]
-            yield _jobs_by_phase(jobs)
-            yield from _each_job([job for job in jobs if job.started_at is not None and not job.finished])
+            yield _jobs_by_phase(core.jobs_by_phase())
+            yield from _each_job(core.started_jobs(time.time()))
 
 
 def _settled_attempts(status: Json) -> list[Json]:
@@ -113,10 +118,10 @@ def _fleet(fleet: FleetView) -> Iterator[Metric]:
     yield GaugeMetricFamily("sliceway_quarantined_hosts", "Hosts in quarantine.", len(fleet.quarantined))
 
 
-def _jobs_by_phase(jobs: list[JobView]) -> Metric:
+def _jobs_by_phase(counts: Mapping[tuple[str, Phase], int]) -> Metric:
     gauge = GaugeMetricFamily("sliceway_jobs", "Jobs by queue and phase.", labels=["queue", "phase"])
-    for labels, count in sorted(Tally((job.queue, job.phase.value) for job in jobs).items()):
-        gauge.add_metric(labels, count)
+    for (queue, phase), count in sorted(counts.items()):
+        gauge.add_metric([queue, phase.value], count)
     return gauge
 
 

@@ -9,29 +9,38 @@ import math
 from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.placement.index import DOMAIN_WORK
 from sliceway.scheduler.placement.what_if import PreemptionSimulation
-from sliceway.scheduler.queues.pending import EquivalenceClass, Order, index_after
-from sliceway.scheduler.queues.reservation import Reservation
+from sliceway.scheduler.queues.equivalence import EquivalenceClass, Member, Order
+from sliceway.scheduler.queues.reservation import Reservation, Reservations
 
 
-def reserve(cluster: Cluster, workload: Workload, ahead: list[Reservation]) -> Reservation | None:
-    """The reservation for a workload that cannot start.
-
-    It gets none if it could not start even on an empty fleet, apart from what those ahead have reserved.
-    """
+def reserve(cluster: Cluster, workload: Workload, reservations: Reservations) -> None:
+    """Add a reservation for a workload that cannot start, if one would help it."""
+    if not could_reserve(cluster, workload, reservations):
+        return
     usage = cluster.quotas.of(workload)
-    chips = workload.chips_needed
-    if not usage.could_ever_hold(chips):
-        return None
-    borrows = not usage.is_within_quota(chips)
-    held = requests([each for each in ahead if each.concerns(workload, not borrows)])
-    if cluster.indexes.get(workload.request, excluding=held).capacity() < workload.spec.fewest_slices:
-        return None
-    at_limit = usage.over_limit(chips) > 0
-    for earlier in cluster.reservations.get(workload.family, ()):
-        if earlier.workload is workload and earlier.borrows == borrows and earlier.at_limit == at_limit:
-            return earlier  # its expected start may still be valid
-    return Reservation(workload, borrows, at_limit)
+    borrows = not usage.is_within_quota(workload.chips_needed)
+    at_limit = usage.over_limit(workload.chips_needed) > 0
+    earlier = reservations.earlier.get(workload)
+    if earlier and earlier.borrows == borrows and earlier.at_limit == at_limit:
+        reservations.add(earlier)  # its expected start may still be valid
+    else:
+        reservations.add(Reservation(workload, borrows, at_limit))
+
+
+def could_reserve(cluster: Cluster, workload: Workload, reservations: Reservations) -> bool:
+    """Whether the workload could start on an empty fleet, apart from what those ahead have reserved."""
+    usage = cluster.quotas.of(workload)
+    if not usage.could_ever_hold(workload.chips_needed):
+        return False
+    within_quota = usage.is_within_quota(workload.chips_needed)
+    ahead = reservations.ahead_in(workload.queue)
+    held = requests([each for each in ahead if each.concerns(workload, within_quota)])
+    size = workload.spec.fewest_slices
+    if cluster.indexes.rules_out(workload.request, size, held, ever=True):
+        return False
+    return cluster.indexes.get(workload.request, excluding=held).capacity() >= size
 
 
 def sort_out(
@@ -59,20 +68,14 @@ def requests(reservations: list[Reservation]) -> tuple[Request, ...]:
 
 def next_that_might_pass(
     cluster: Cluster, blocked: Workload, place: Order, peers: EquivalenceClass, ahead: list[Reservation]
-) -> int | None:
-    """The position of the next of a blocked workload's peers that could do better through a shorter limit."""
+) -> Member | None:
+    """The next of a blocked workload's peers that could do better through a shorter time limit."""
     binding, _ = sort_out(cluster, blocked, ahead)
     starts = [start for each in binding if (start := expected_start(cluster, each)) < math.inf]
-    if not starts or (first := index_after(peers, place)) is None:
+    if not starts or not (peer := peers.first_to_end_by(max(starts), cluster.now, behind=place)):
         return None
-    if cluster.indexes.get(blocked.request, include_releasing=True).available() < blocked.spec.fewest_slices:
-        return None
-    latest = max(starts)
-    for index in range(first, len(peers)):
-        left = peers[index][1].time_left(cluster.now)
-        if left is not None and cluster.now + left <= latest:
-            return index
-    return None
+    fits = cluster.indexes.get(blocked.request, include_releasing=True)
+    return peer if fits.available() >= blocked.spec.fewest_slices else None
 
 
 def expected_start(cluster: Cluster, reservation: Reservation) -> float:
@@ -90,7 +93,8 @@ def _earliest_start(cluster: Cluster, blocked: Workload) -> float:
     now = cluster.now
     own = cluster.quotas.of(blocked)
     endings = []
-    for usage in cluster.quotas.in_family(blocked.family).values():
+    for usage in cluster.quotas.users(blocked.family):
+        cluster.fleet.work.done += len(usage.holders)
         for other in usage.holders:
             if usage is own and other.spec.priority < blocked.spec.priority and blocked.spec.preempts:
                 endings.append((now, other))
@@ -101,6 +105,7 @@ def _earliest_start(cluster: Cluster, blocked: Workload) -> float:
                 endings.append((now + (other.time_left(now) or 0), other))
     if not endings:
         return math.inf
+    cluster.fleet.work.done += DOMAIN_WORK * len(endings)
     simulation = PreemptionSimulation(cluster.indexes.get(blocked.request, include_releasing=True))
     over_limit = own.over_limit(blocked.spec.fewest_slices * blocked.spec.shape.chips)
     for when, other in sorted(endings, key=lambda ending: (ending[0], ending[1].arrival)):

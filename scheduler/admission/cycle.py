@@ -1,79 +1,116 @@
 """The admission cycle: one pass over a family's pending workloads, in their order."""
 
-import heapq
-
-from sliceway.scheduler.admission import backfill
+from sliceway.scheduler.admission import backfill, outlook
 from sliceway.scheduler.admission.apply import apply
 from sliceway.scheduler.admission.plan import plan_scale_up, plan_start, resource_quota_allows
+from sliceway.scheduler.cluster import Cycle
 from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.model.workload import Workload
-from sliceway.scheduler.queues.pending import EquivalenceClass, Order, index_after
-from sliceway.scheduler.queues.reservation import Reservation
+from sliceway.scheduler.placement.fleet import STEP_WORK
+from sliceway.scheduler.queues.equivalence import EquivalenceClass, Member, Order
+from sliceway.scheduler.queues.reservation import Reservations
+from sliceway.scheduler.queues.walk import Walk
 from sliceway.scheduler.state import State
 
-# The next workload to try in one equivalence class, with its place and its class.
-Head = tuple[Order, Workload, EquivalenceClass]
+# A cycle asks whether it can stop after this many tries, and again whenever their number has doubled.
+TRIES_BEFORE_OUTLOOK = 4
 
 
-def admit(state: State, family: str) -> None:
-    """Admit every pending workload of the family that can start, and reserve for those that cannot."""
-    # 1. For each queue, make a heap of the first workload of each equivalence class.
-    heaps: list[list[Head]] = [
-        sorted([(*peers[0], peers) for peers in classes.values()])
-        for classes in state.pending.classes(family).values()
-    ]
-    reservations: list[Reservation] = []
+def admit(state: State, family: str, most_work: float) -> bool:
+    """Admit every pending workload of the family that can start, and reserve for those that cannot.
 
-    def turn(heap: list[Head]) -> tuple[bool, float, Order]:
-        place, workload, _ = heap[0]
-        return state.quotas.queue_order_key(workload, place)
+    Returns False if the fleet's count of work reached `most_work` first. The next call goes on from there.
+    """
+    cycle = state.cycles.get(family)
+    if cycle is None or cycle.is_complete:
+        line = state.pending.lines.get(family)
+        if line is None or not line.length:
+            state.cycles.pop(family, None)
+            return True
+        reservations = Reservations(cycle.reservations if cycle else None)
+        if line.length == 1:  # which needs no sorting
+            [classes] = line.classes.values()
+            [peers] = classes.values()
+            state.cycles[family] = Cycle(reservations, is_complete=True)
+            _try(state, *peers.members[0], peers, reservations)
+            return True
+        # 1. Sort the classes and queues that have changed into the line.
+        cycle = state.cycles[family] = Cycle(reservations, Walk(line, state.quotas))
+        cycle.next_outlook = TRIES_BEFORE_OUTLOOK
 
-    while heaps := [heap for heap in heaps if heap]:
+    walk = cycle.walk
+    assert walk is not None
+    while state.fleet.work.done < most_work:
+        if cycle.tries == cycle.next_outlook:
+            cycle.next_outlook *= 2
+            if outlook.is_hopeless(state, walk, cycle.reservations):
+                break
         # 2. Take the first workload of the queue whose turn it is.
-        heap = heaps[0] if len(heaps) == 1 else min(heaps, key=turn)
-        place, workload, peers = heapq.heappop(heap)
-        try:
-            following = _try(state, workload, place, peers, reservations)
-        except Exception as error:
-            raise JobError(workload.id) from error
+        if (head := walk.take()) is None:
+            break
+        cycle.tries += 1
+        following = _try(state, *head, cycle.reservations)
         # 6. Go on with the next of its class, if that one stands a chance.
-        if following is not None:
-            heapq.heappush(heap, (*peers[following], peers))
-    state.reservations[family] = reservations
+        walk.follow(head[2], following)
+    else:
+        return False
+    cycle.is_complete = True
+    return True
 
 
 def _try(
-    state: State, workload: Workload, place: Order, peers: EquivalenceClass, reservations: list[Reservation]
-) -> int | None:
-    """Steps 3 to 5 for one workload. Returns the position of the next of its peers to try, if any."""
-    if workload not in state.pending:  # it was evicted earlier in this cycle
-        return index_after(peers, place)
-    if workload.slices:
-        _scale_up(state, workload, reservations)
-        return None
-    if resource_quota_allows(state, workload) < workload.spec.fewest_slices:
-        return None  # free chips would not help it, so it reserves none
-
-    # 3. Plan how it could start: on free chips, or by evicting others.
-    plan = plan_start(state, workload, reservations, state.policy.choose_victims)
-
-    # 4. Apply the plan.
-    if plan:
-        apply(state, plan)
-        if workload.extra_slices_wanted and not plan.victims:
+    state: State, place: Order, workload: Workload, peers: EquivalenceClass, reservations: Reservations
+) -> Member | None:
+    """Steps 3 to 5 for one workload. Returns the next of its peers to try, if any."""
+    state.fleet.work.done += STEP_WORK
+    try:
+        if workload not in state.pending:  # it has left since the cycle began
+            return peers.after(place)
+        if workload.slices:
             _scale_up(state, workload, reservations)
-        return index_after(peers, place)
+            return None
+        allowed = resource_quota_allows(state, workload)
+        if allowed < workload.spec.fewest_slices:
+            return None  # free chips would not help it, so it reserves none
 
-    # 5. Without a plan, reserve the hosts that it could use against the workloads behind it.
-    following = backfill.next_that_might_pass(state, workload, place, peers, reservations)
-    if state.policy.reserves and (reservation := backfill.reserve(state, workload, reservations)):
-        reservations.append(reservation)
-    return following
+        # 3. Plan how it could start: on free chips, or by evicting others.
+        ahead = reservations.ahead_in(workload.queue)
+        plan = plan_start(state, workload, allowed, ahead, state.policy.choose_victims)
+
+        # 4. Apply the plan.
+        if plan:
+            apply(state, plan)
+            if workload.extra_slices_wanted and not plan.victims:
+                _scale_up(state, workload, reservations)
+            return peers.after(place) if peers.members else None
+
+        # 5. Without a plan, reserve the hosts that it could use against the workloads behind it.
+        following = backfill.next_that_might_pass(state, workload, place, peers, ahead)
+        if state.policy.reserves:
+            backfill.reserve(state, workload, reservations)
+        return following
+    except Exception as error:
+        raise JobError(workload.id) from error
 
 
-def _scale_up(state: State, workload: Workload, reservations: list[Reservation]) -> None:
+def reserve_further(state: State, cycle: Cycle) -> bool:
+    """Take one more step of a cycle that stopped early. Returns False if there is none.
+
+    Nobody can start there, so the step can only add a reservation, which only explanations read.
+    """
+    if not (cycle.is_complete and state.policy.reserves and cycle.walk and (head := cycle.walk.take())):
+        return False
+    _, workload, peers = head
+    cycle.walk.follow(peers, None)
+    is_blocked = workload in state.pending and not workload.slices
+    if is_blocked and resource_quota_allows(state, workload) >= workload.spec.fewest_slices:
+        backfill.reserve(state, workload, cycle.reservations)
+    return True
+
+
+def _scale_up(state: State, workload: Workload, reservations: Reservations) -> None:
     """Give a gang what it lacks as far as chips are free. It stays pending for the rest."""
-    if plan := plan_scale_up(state, workload, reservations):
+    if plan := plan_scale_up(state, workload, reservations.ahead_in(workload.queue)):
         apply(state, plan)
     if workload.keeps_chips and workload.extra_slices_wanted > 0:
         state.pending.join(workload)

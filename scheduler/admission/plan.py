@@ -39,9 +39,13 @@ def resource_quota_allows(cluster: Cluster, workload: Workload) -> float:
 
 
 def plan_start(
-    cluster: Cluster, workload: Workload, ahead: list[Reservation], choose_victims: ChooseVictims
+    cluster: Cluster,
+    workload: Workload,
+    allowed: float,
+    ahead: list[Reservation],
+    choose_victims: ChooseVictims,
 ) -> Plan | None:
-    """The first of these that works for a workload with no slices:
+    """The first of these that works for a workload with no slices, whose ResourceQuotas hold `allowed`:
 
     1. Its full size, on free chips.
     2. Its full size, by evicting others.
@@ -50,8 +54,7 @@ def plan_start(
     """
     spec = workload.spec
     binding, passed = backfill.sort_out(cluster, workload, ahead)
-    reserved = backfill.requests(binding)
-    allowed = resource_quota_allows(cluster, workload)
+    reserved = backfill.requests(binding) if binding else ()
     for size in (spec.slices,) if spec.fewest_slices == spec.slices else (spec.slices, spec.fewest_slices):
         if size > allowed:
             continue
@@ -88,7 +91,9 @@ def plan_scale_up(cluster: Cluster, workload: Workload, ahead: list[Reservation]
 
 def _free(cluster: Cluster, workload: Workload, size: int, excluding: tuple[Request, ...]) -> FitIndex | None:
     """The free chips if they are enough, or else those that are free once terminating pods have gone."""
+    if workload.request.wider and cluster.indexes.rules_out(workload.request, size, excluding):
+        return None
     fits = cluster.indexes.get(workload.request, excluding=excluding)
-    if fits.available() < size and fits.cache.leaving:
+    if fits.cache.leaving and fits.available() < size:
         fits = cluster.indexes.get(workload.request, include_releasing=True, excluding=excluding)
     return fits if fits.available() >= size else None

@@ -10,7 +10,7 @@ from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.model.workload import Workload
-from sliceway.scheduler.queues.pending import order
+from sliceway.scheduler.queues.equivalence import order
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 

@@ -7,7 +7,7 @@ queue that admitted it. A job that gives up its chips waits in the new queue lik
 from sliceway.scheduler.lifecycle import allocation
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.training.job import Job
-from sliceway.scheduler.queues.pending import order
+from sliceway.scheduler.queues.equivalence import order
 from sliceway.scheduler.state import State
 
 
@@ -29,8 +29,8 @@ def _obstacle(state: State, job: Job) -> str:
     target = state.quotas.get(name, job.family)
     if target.over_limit(state.quotas.of(job).holders.get(job, 0)):
         return f"queue {name} would exceed its limit of {target.limit} {job.family} chips"
-    for peers in state.pending.classes(job.family).get(name, {}).values():
-        place, first = peers[0]
+    for peers in state.pending.classes(job.family, name):
+        place, first = peers.members[0]
         if place > order(job) or first.slices or not target.could_ever_hold(first.chips_needed):
             continue
         if state.indexes.get(first.request, include_releasing=True).capacity() >= first.spec.fewest_slices:
@@ -44,7 +44,7 @@ def _move(state: State, job: Job) -> None:
     state.quotas.charge(job, -chips)
     allocation.adopt_queue(state, job)
     state.quotas.charge(job, chips)
-    state.reservations.pop(job.family, None)
+    state.cycles.pop(job.family, None)
     state.to_admit[job.family] = None
     state.changed[job.id] = None
     allocation.request_scale_up(state, job)

@@ -78,7 +78,7 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
         job.request = request_for(spec.shape, spec.constraints, spec.within)
         _give_up_unfit_claims(state, job)
     state.to_admit[job.family] = None
-    state.reservations.pop(job.family, None)
+    state.cycles.pop(job.family, None)
     if job.finished:
         endings.watch_ttl(state, job)
         return
@@ -152,8 +152,8 @@ def forget_if_gone(state: State, job: Job) -> None:
 def define_queue(state: State, name: str, queue: QueueSpec | None) -> None:
     state.quotas.define(name, queue)
     state.to_admit |= dict.fromkeys(state.pending.families())
-    for job in state.jobs.values():
-        if job.queue == name and job.stage is Stage.QUEUED:
+    for job in sorted(state.census().waiting.get(name, {}).values(), key=lambda each: each.arrival):
+        if job.stage is Stage.QUEUED:
             pending.wait(state, job)
 
 
@@ -164,6 +164,6 @@ def define_resource_quotas(state: State, event: ResourceQuotasChanged) -> None:
     state.to_admit |= dict.fromkeys(state.pending.families())
     if was_limited != bool(event.quotas):
         # Jobs that a quota limits are not equivalent to others' jobs.
-        for job in state.jobs.values():
+        for job in state.census().unfinished.values():
             if job.spec.namespace == event.namespace and job in state.pending:
                 state.pending.join(job)

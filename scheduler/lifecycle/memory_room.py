@@ -46,7 +46,7 @@ def choose(state: State, job: Job) -> None:
         "for each worker), on top of the memory that its pods request"
     )
     job.warn(WarningReason.MEMORY_CHECKPOINTS_OFF, message if has_no_room else "")
-    state.reservations.pop(job.family, None)
+    state.cycles.pop(job.family, None)
     state.changed[job.id] = None
 
 

@@ -1,11 +1,11 @@
 """What kind of slice a workload asks for."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from sliceway.topology.constraints import Constraints
-from sliceway.topology.host import DomainInfo
+from sliceway.topology.host import DomainInfo, Resources
 from sliceway.topology.shape import Carve, Shape
 
 
@@ -23,6 +23,14 @@ class Request:
     shape: Shape
     constraints: Constraints | None
     within: str | None
+    # A request that fits wherever this one does: the same without CPU and memory, or else the bare shape.
+    # Many requests have one in common, so what is worked out for it can rule them all out.
+    wider: "Request | None" = None
+
+    @property
+    def anywhere(self) -> "Request":
+        """The request for this shape on any hosts."""
+        return self.wider.anywhere if self.wider else self
 
     def group_of(self, info: DomainInfo) -> GroupKey | None:
         """None if the domain has no label for the `within` level."""
@@ -34,4 +42,15 @@ class Request:
 
 @lru_cache(maxsize=4096)
 def request_for(shape: Shape, constraints: Constraints | None, within: str | None) -> Request:
-    return Request(shape, constraints, within)
+    if constraints and constraints.requests.amounts:
+        wider = request_for(shape, replace(constraints, requests=Resources()), within)
+    elif constraints or within:
+        wider = _bare(shape)
+    else:
+        return _bare(shape)
+    return Request(shape, constraints, within, wider)
+
+
+@cache
+def _bare(shape: Shape) -> Request:
+    return Request(shape, None, None)

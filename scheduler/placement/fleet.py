@@ -7,10 +7,21 @@ After an eviction the victim still occupies what the preemptor has booked.
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.topology.carving import RANK_ORDER, Layout
 from sliceway.topology.host import DomainInfo, Health, Host
+
+# The work of trying one workload or weighing one victim, where that of looking at one host is 1.
+STEP_WORK = 50
+
+
+@dataclass(slots=True)
+class Work:
+    """A running count of the work that decisions have done. The core has no clock to bound them by."""
+
+    done: int = 0
 
 
 class Domain:
@@ -22,6 +33,7 @@ class Domain:
         "hosts",
         "info",
         "layouts",
+        "least_available",
         "name",
         "occupied",
         "ranked",
@@ -40,6 +52,7 @@ class Domain:
         self.slices: dict[Slice, None] = {}
         self.revision = 0  # of its hosts
         self.layouts: dict[object, Layout] = {}  # by request, for this revision
+        self.least_available: dict[str, float] | None = None  # on any host, by resource, once worked out
 
     def put(self, host: Host) -> None:
         if host.name in self.hosts:
@@ -71,7 +84,8 @@ class Domain:
 class FamilyCache:
     """The domains of one family, with a log of changes so that indexes need redo only those."""
 
-    def __init__(self) -> None:
+    def __init__(self, work: Work) -> None:
+        self.work = work
         self.domains: dict[str, Domain] = {}
         self.version = 0
         self.hosts_version = 0
@@ -100,11 +114,12 @@ class Fleet:
         self.domains: dict[str, Domain] = {}
         self.set_aside: dict[str, dict[str, None]] = {}  # healthy hosts that take no slices, and why
         self.hosts_with_pods = 0
+        self.work = Work()
         self._families: dict[str, FamilyCache] = {}
 
     def family(self, family: str) -> FamilyCache:
         if family not in self._families:
-            self._families[family] = FamilyCache()
+            self._families[family] = FamilyCache(self.work)
         return self._families[family]
 
     def add_domain(self, info: DomainInfo) -> Domain:
@@ -200,6 +215,7 @@ class Fleet:
             domain.capacity[name] = max(0, host.domain.chips_per_host - host.foreign_chips) if usable else 0
         domain.revision += 1
         domain.layouts.clear()
+        domain.least_available = None
         cache.hosts_version += 1
         cache.touch(domain)
 

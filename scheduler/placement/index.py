@@ -14,7 +14,10 @@ from sliceway.topology.carving import Layout, Unit
 from sliceway.topology.host import BLOCK, DomainInfo, Host
 from sliceway.topology.shape import Shape
 
+# The cache keeps this many indexes, and more for as long as they have at most so many domains in all.
 KEPT_INDEXES = 256
+KEPT_DOMAIN_FITS = 200_000
+DOMAIN_WORK = 10  # of counting a domain, besides that of its hosts
 KEPT_LAYOUTS = 32  # in each domain
 
 
@@ -33,10 +36,26 @@ def usable_layout(domain: Domain, request: Request) -> Layout:
     """The units on which the request could run if no other slice were there."""
     layout = domain.layouts.get(request)
     if layout is None:
+        if request.wider and _has_resources_to_spare(domain, request):
+            return usable_layout(domain, request.wider)
         if len(domain.layouts) >= KEPT_LAYOUTS:
             domain.layouts.clear()
         layout = domain.layouts[request] = _usable_layout(domain, request)
     return layout
+
+
+def _has_resources_to_spare(domain: Domain, request: Request) -> bool:
+    """Whether the request asks for CPU or memory, and that makes no difference on any host of the domain."""
+    amounts = request.constraints.requests.amounts if request.constraints else ()
+    if not amounts or request.shape.chips_per_host < domain.info.chips_per_host:
+        return False
+    if domain.least_available is None:
+        offers = [
+            dict(each.amounts) for each in {host.available for host in domain.ranked} if each is not None
+        ]
+        names = {name for offer in offers for name in offer}
+        domain.least_available = {name: min(offer.get(name, 0) for offer in offers) for name in names}
+    return all(amount <= domain.least_available.get(name, 0) for name, amount in amounts)
 
 
 def _usable_layout(domain: Domain, request: Request) -> Layout:
@@ -139,7 +158,11 @@ class FitIndex:
         """The largest gang that fits."""
         if group is not None:
             return self.groups[group].available if group in self.groups else 0
-        return max([each.available for each in self.groups.values()], default=0)
+        most = 0
+        for each in self.groups.values():
+            if each.available > most:
+                most = each.available
+        return most
 
     def capacity(self) -> int:
         """The largest gang that would fit if no slices were placed."""
@@ -152,6 +175,7 @@ class FitIndex:
             return
         if self.by_domain or self._hosts_version != cache.hosts_version:
             for domain in cache.changed_since(self._version):
+                cache.work.done += DOMAIN_WORK + len(domain.hosts) * (1 + len(self.excluding))
                 self._update(domain)
         self._version = cache.version
         self._hosts_version = cache.hosts_version
@@ -227,9 +251,25 @@ class FitIndexCache:
         fits = self._indexes.get(key)
         if fits is None:
             fits = self._indexes[key] = FitIndex(self._fleet.family(request.shape.family), *key)
-            if len(self._indexes) > KEPT_INDEXES:
+            room = max(KEPT_INDEXES, KEPT_DOMAIN_FITS // max(DOMAIN_WORK, len(self._fleet.domains)))
+            while len(self._indexes) > room:
                 self._indexes.popitem(last=False)
         else:
             self._indexes.move_to_end(key)
         fits.refresh()
         return fits
+
+    def rules_out(
+        self, request: Request, count: int, excluding: tuple[Request, ...], ever: bool = False
+    ) -> bool:
+        """Whether so many slices are sure not to be free soon, or with `ever`, not to fit an empty fleet.
+
+        It asks only the indexes of wider requests, so that a request that cannot fit needs none of its own.
+        """
+        wider = request.wider
+        if wider is None:
+            return False
+        if self.rules_out(wider, count, excluding, ever):
+            return True
+        fits = self.get(wider, True, excluding)
+        return (fits.capacity() if ever else fits.available()) < count

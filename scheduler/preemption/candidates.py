@@ -7,6 +7,7 @@ from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.request import GroupKey, Request
 from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.placement.fleet import STEP_WORK
 from sliceway.scheduler.placement.index import FitIndex
 from sliceway.scheduler.preemption.victims import Candidate, ChooseVictims, Search, total_cost
 from sliceway.scheduler.queues.quota import PreemptionConstraints
@@ -60,11 +61,13 @@ def _could_suffice(
         from_own += sum(len(other.spares) * other.spec.shape.chips for other in own.with_spares)
     if from_own < constraints.own_chips or not (from_own or constraints.caps):
         return False
-    others = cluster.quotas.in_family(workload.family)
-    from_others = sum(
-        others[queue].used if constraints.overshoot else cap for queue, cap in constraints.caps.items()
-    )
-    return cache.installed - sum(usage.used for usage in others.values()) + from_own + from_others >= chips
+    users = cluster.quotas.users(workload.family)
+    cluster.fleet.work.done += len(users)
+    if constraints.overshoot:
+        from_others = sum(usage.used for usage in users if usage.queue in constraints.caps)
+    else:
+        from_others = sum(constraints.caps.values())
+    return cache.installed - sum(usage.used for usage in users) + from_own + from_others >= chips
 
 
 def _searches(
@@ -95,10 +98,11 @@ def _candidates(cluster: Cluster, workload: Workload, constraints: PreemptionCon
     """In the order in which equally cheap victims are taken: lowest priority, then youngest."""
     own = cluster.quotas.of(workload)
     priority = workload.spec.priority
-    quotas = cluster.quotas.in_family(workload.family)
-    evictable = [other for queue in constraints.caps for other in quotas[queue].holders]
+    lenders = [cluster.quotas.get(queue, workload.family) for queue in constraints.caps]
+    evictable = [other for usage in lenders for other in usage.holders]
     if constraints.evicts_own:
         evictable += [other for other in own.holders if other.spec.priority < priority]
+    cluster.fleet.work.done += len(own.holders) + STEP_WORK * len(evictable)
     candidates = []
     for other in sorted(evictable, key=lambda each: (each.spec.priority, -each.arrival)):
         spares = _spares(other, other.spares)

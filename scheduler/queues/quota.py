@@ -5,14 +5,18 @@ chips can be reclaimed by a queue that is within its quota, and are shared betwe
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler.model.spec import QueueSpec
 from sliceway.scheduler.model.workload import Workload
-from sliceway.scheduler.queues.pending import Order
+from sliceway.scheduler.queues.equivalence import Order
+
+# Preemption thresholds that are below every share.
+EVICTS_OWN = -2.0
+WITHIN_QUOTA = -1.0
 
 
 def borrowed_chips(used: int, quota: int) -> int:
@@ -38,7 +42,7 @@ class QueueUsage:
     limit: float = math.inf
     weight: float = 1
     used: int = 0
-    by_priority: Counter[int] = field(default_factory=Counter)
+    by_priority: dict[int, int] = field(default_factory=dict)
     holders: dict[Workload, int] = field(default_factory=dict)  # with their chips
     with_spares: dict[Workload, None] = field(default_factory=dict)
 
@@ -62,6 +66,23 @@ class QueueUsage:
     def could_ever_hold(self, chips: int) -> bool:
         return chips <= self.limit
 
+    def turn(self, chips: int, place: Order) -> tuple[bool, float, Order]:
+        """Sorts queues by their first workloads: those within quota, then the one with the smallest share."""
+        return (False, 0, place) if self.is_within_quota(chips) else (True, self.share, place)
+
+    def preemption_threshold(self, priority: int, chips: float) -> float:
+        """The share that some borrower must exceed for this queue's workloads to evict anybody.
+
+        It is a lower bound on `Quotas.preemption_constraints`, for workloads of at most this priority
+        that need at least so many chips.
+        """
+        if self.with_spares or min(self.by_priority, default=priority) < priority:
+            return EVICTS_OWN
+        borrowing = self.used + chips - self.quota
+        if borrowing <= 0:
+            return WITHIN_QUOTA
+        return borrowing / self.weight if self.weight else math.inf
+
     def chips_below(self, priority: int) -> int:
         return sum([chips for level, chips in self.by_priority.items() if level < priority])
 
@@ -82,20 +103,32 @@ class Quotas:
 
     def __init__(self) -> None:
         self.queues: dict[str, QueueSpec] = {}
-        self._by_family: dict[str, dict[str, QueueUsage]] = {}
+        # All by family.
+        self._by_family: defaultdict[str, dict[str, QueueUsage]] = defaultdict(dict)
+        self._users: defaultdict[str, dict[QueueUsage, None]] = defaultdict(dict)
+        self._changed: defaultdict[str, dict[str, None]] = defaultdict(dict)
 
     def of(self, workload: Workload) -> QueueUsage:
-        return self.get(workload.queue, workload.spec.shape.family)
+        family = workload.spec.shape.family
+        return self._by_family[family].get(workload.queue) or self.get(workload.queue, family)
 
     def get(self, queue: str, family: str) -> QueueUsage:
-        quotas = self.in_family(family)
+        quotas = self._by_family[family]
         if queue not in quotas:
             quotas[queue] = QueueUsage(queue)
             self._configure(quotas[queue], family)
         return quotas[queue]
 
-    def in_family(self, family: str) -> dict[str, QueueUsage]:
-        return self._by_family.get(family) or self._by_family.setdefault(family, {})
+    def users(self, family: str) -> Collection[QueueUsage]:
+        """The queues that hold chips of the family."""
+        return self._users[family]
+
+    def borrowers(self, family: str) -> list[QueueUsage]:
+        return [usage for usage in self._users[family] if usage.used > usage.quota]
+
+    def take_changed(self, family: str) -> dict[str, None]:
+        """The queues whose use of the family, or whose terms, have changed since the last call."""
+        return self._changed.pop(family, {})
 
     def of_queue(self, queue: str) -> dict[str, QueueUsage]:
         return {family: each[queue] for family, each in self._by_family.items() if queue in each}
@@ -107,6 +140,7 @@ class Quotas:
             self.queues[name] = queue
         for family, usage in self.of_queue(name).items():
             self._configure(usage, family)
+            self._changed[family][name] = None
 
     def refusal(self, workload: Workload, name: str) -> str | None:
         """Why the workload may not use this queue."""
@@ -129,21 +163,21 @@ class Quotas:
         chips = workload.spec.shape.chips
         return int(min(wanted * chips, max(0, usage.limit - usage.used))) // chips
 
-    def queue_order_key(self, first: Workload, place: Order) -> tuple[bool, float, Order]:
-        """Sorts queues by their first workloads: those within quota, then the one with the smallest share."""
-        usage = self.of(first)
-        if usage.is_within_quota(first.chips_needed):
-            return False, 0, place
-        return True, usage.share, place
-
     def charge(self, workload: Workload, chips: int) -> None:
         """Count chips against the workload's queue, or with a negative number give them back."""
         usage = self.of(workload)
         priority = workload.spec.priority
+        family = workload.spec.shape.family
         usage.used += chips
-        usage.by_priority[priority] += chips
-        if not usage.by_priority[priority]:
-            del usage.by_priority[priority]
+        self._changed[family][usage.queue] = None
+        if usage.used:
+            self._users[family][usage] = None
+        else:
+            self._users[family].pop(usage, None)
+        if at_priority := usage.by_priority.get(priority, 0) + chips:
+            usage.by_priority[priority] = at_priority
+        else:
+            usage.by_priority.pop(priority, None)
         if held := usage.holders.get(workload, 0) + chips:
             usage.holders[workload] = held
             if workload.spec.spare_slices:
@@ -163,7 +197,7 @@ class Quotas:
         if not workload.spec.preempts:
             return []
         own = self.of(workload)
-        borrowers = [a for a in self.in_family(workload.family).values() if a is not own and a.used > a.quota]
+        borrowers = [usage for usage in self.borrowers(workload.family) if usage is not own]
         borrowed = {usage.queue: usage.borrowed for usage in borrowers}
         over_quota = quota_to_reclaim(own.used, chips) - own.quota
         if over_quota <= 0:

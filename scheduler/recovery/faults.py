@@ -255,7 +255,7 @@ def stalled(state: State, seconds: float) -> None:
     """The driver heard nothing for this long, so no job or agent is late for it."""
     if seconds > 0:
         state.timers.postpone(_AWAITING_NEWS, seconds)
-        for job in state.jobs.values():
+        for job in state.census().unfinished.values():
             for host in job.pods.silent:
                 job.pods.silent[host] += seconds
 

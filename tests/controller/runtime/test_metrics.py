@@ -46,6 +46,7 @@ def test_metrics_and_log_follow_a_wait_a_recovery_and_an_outage(start_cluster):
     assert metrics["sliceway_job_seconds", "starting", "train", "default"] > 0
     assert metrics["sliceway_api_requests_total", "201", "create"] >= 2
     assert metrics["sliceway_leader",] == 1
+    assert metrics["sliceway_decision_seconds_count",] > 0
 
     log = [json.loads(line) for line in cluster.dev.log_tail("controller", 1000).splitlines()]
     assert all(entry.keys() >= {"time", "level", "logger", "message"} for entry in log)
