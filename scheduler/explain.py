@@ -2,11 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sliceway.scheduler.admission import backfill
-from sliceway.scheduler.admission.cycle import reserve_further
+from sliceway.scheduler.admission import backfill, reservations
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.slices import SlicePhase
@@ -15,7 +13,6 @@ from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import Domain
 from sliceway.scheduler.placement.index import count_slices
-from sliceway.scheduler.queues.reservation import Reservation
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving
@@ -40,8 +37,9 @@ def explain(state: State, job: Job) -> Explanation:
         case Stage.QUEUED:
             return _waiting(state, job)
         case Stage.COMPILING:
+            delay = f"; {job.pods.start_delay}" if job.pods.start_delay else ""
             return Explanation(
-                Reason.COMPILING, f"compiling for {_slices(job, job.spec.slices)}; it holds no chips"
+                Reason.COMPILING, f"compiling for {_slices(job, job.spec.slices)}; it holds no chips{delay}"
             )
         case Stage.LAUNCHING:
             return _launching(state, job, size)
@@ -131,7 +129,7 @@ def _waiting(state: State, job: Job) -> Explanation:
     fits = state.indexes.get(job.request, include_releasing=True)
     if fits.capacity() < count:
         return Explanation(Reason.DOES_NOT_FIT, f"{needs}; {_shortfall(state, job)[0]}")
-    reservation = _reservation_of(state, job)
+    reservation = reservations.of(state, job)
     start = backfill.expected_start(state, reservation) if reservation else math.inf
     expected = start if start < math.inf else None
     if usage.over_limit(chips):
@@ -147,36 +145,6 @@ def _waiting(state: State, job: Job) -> Explanation:
     return Explanation(Reason.NO_ROOM, f"{needs}; {shortfall}", holders, expected)
 
 
-def _reservation_of(state: State, job: Job) -> Reservation | None:
-    """If the last cycle stopped before it came to the job, this goes on with it for as far as is needed."""
-    cycle = state.cycles.get(job.family)
-    if cycle is None:
-        return None
-    reservations = cycle.reservations
-    seen = -1
-    while job not in reservations.by_workload:
-        if seen < len(reservations.ahead_in(job.queue)):
-            seen = len(reservations.ahead_in(job.queue))
-            if not backfill.could_reserve(state, job, reservations):
-                break
-        if not reserve_further(state, cycle):
-            break
-    return reservations.by_workload.get(job)
-
-
-def _reservations_ahead(state: State, job: Job) -> Iterator[Reservation]:
-    """The family's reservations in order, up to the job's own."""
-    cycle = state.cycles.get(job.family)
-    index = 0
-    while cycle and (index < len(cycle.reservations.in_order) or reserve_further(state, cycle)):
-        if index < len(cycle.reservations.in_order):
-            reservation = cycle.reservations.in_order[index]
-            if reservation.workload is job:
-                return
-            yield reservation
-            index += 1
-
-
 def _reserved_for(state: State, job: Job) -> Workload | None:
     """The first workload whose reservation binds this job, and covers free chips that the job could use."""
 
@@ -185,8 +153,10 @@ def _reserved_for(state: State, job: Job) -> Workload | None:
             group.available for group in state.indexes.get(job.request, True, excluding).groups.values()
         )
 
-    for each in _reservations_ahead(state, job):
-        binds, _ = backfill.sort_out(state, job, [each])
+    for each in reservations.in_order(state, job.family):
+        if each.workload is job:
+            break
+        binds, _ = backfill.split_reservations(state, job, [each])
         if binds and free_slices(each.workload.request) < free_slices():
             return each.workload
     return None
@@ -221,7 +191,7 @@ def _survey(state: State, job: Job) -> str:
         fit = fits.by_domain.get(domain.name)
         usable = fit.capacity if fit else 0
         if installed > usable:
-            why, host = _obstacle(state, job, domain)
+            why, host = _why_unusable(state, job, domain)
             tally[why] += installed - usable
             examples.setdefault(why, f" ({host})")
         if fit:
@@ -254,7 +224,7 @@ def _absent(state: State, job: Job) -> str:
     )
 
 
-def _obstacle(state: State, job: Job, domain: Domain) -> tuple[str, str]:
+def _why_unusable(state: State, job: Job, domain: Domain) -> tuple[str, str]:
     for name, host in sorted(domain.hosts.items()):
         if host.health is not Health.HEALTHY:
             return f"with a {host.health} host", f"{name}: {host.reason}" if host.reason else name

@@ -43,7 +43,7 @@ def could_reserve(cluster: Cluster, workload: Workload, reservations: Reservatio
     return cluster.indexes.get(workload.request, excluding=held).capacity() >= size
 
 
-def sort_out(
+def split_reservations(
     cluster: Cluster, workload: Workload, ahead: list[Reservation]
 ) -> tuple[list[Reservation], list[Reservation]]:
     """Of the reservations that apply to the workload: those that bind it, and those that it may pass."""
@@ -70,7 +70,7 @@ def next_that_might_pass(
     cluster: Cluster, blocked: Workload, place: Order, peers: EquivalenceClass, ahead: list[Reservation]
 ) -> Member | None:
     """The next of a blocked workload's peers that could do better through a shorter time limit."""
-    binding, _ = sort_out(cluster, blocked, ahead)
+    binding, _ = split_reservations(cluster, blocked, ahead)
     starts = [start for each in binding if (start := expected_start(cluster, each)) < math.inf]
     if not starts or not (peer := peers.first_to_end_by(max(starts), cluster.now, behind=place)):
         return None

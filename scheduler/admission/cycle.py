@@ -23,19 +23,19 @@ def admit(state: State, family: str, most_work: float) -> bool:
     """
     cycle = state.cycles.get(family)
     if cycle is None or cycle.is_complete:
-        line = state.pending.lines.get(family)
-        if line is None or not line.length:
+        ordering = state.pending.orderings.get(family)
+        if ordering is None or not ordering.length:
             state.cycles.pop(family, None)
             return True
         reservations = Reservations(cycle.reservations if cycle else None)
-        if line.length == 1:  # which needs no sorting
-            [classes] = line.classes.values()
+        if ordering.length == 1:  # a single workload needs no sorting
+            [classes] = ordering.classes.values()
             [peers] = classes.values()
             state.cycles[family] = Cycle(reservations, is_complete=True)
             _try(state, *peers.members[0], peers, reservations)
             return True
-        # 1. Sort the classes and queues that have changed into the line.
-        cycle = state.cycles[family] = Cycle(reservations, Walk(line, state.quotas))
+        # 1. Sort in the classes and queues that have changed.
+        cycle = state.cycles[family] = Cycle(reservations, Walk(ordering, state.quotas))
         cycle.next_outlook = TRIES_BEFORE_OUTLOOK
 
     walk = cycle.walk
@@ -91,21 +91,6 @@ def _try(
         return following
     except Exception as error:
         raise JobError(workload.id) from error
-
-
-def reserve_further(state: State, cycle: Cycle) -> bool:
-    """Take one more step of a cycle that stopped early. Returns False if there is none.
-
-    Nobody can start there, so the step can only add a reservation, which only explanations read.
-    """
-    if not (cycle.is_complete and state.policy.reserves and cycle.walk and (head := cycle.walk.take())):
-        return False
-    _, workload, peers = head
-    cycle.walk.follow(peers, None)
-    is_blocked = workload in state.pending and not workload.slices
-    if is_blocked and resource_quota_allows(state, workload) >= workload.spec.fewest_slices:
-        backfill.reserve(state, workload, cycle.reservations)
-    return True
 
 
 def _scale_up(state: State, workload: Workload, reservations: Reservations) -> None:

@@ -13,12 +13,12 @@ from sliceway.scheduler.queues.walk import Walk
 
 
 def is_hopeless(cluster: Cluster, walk: Walk, reservations: Reservations) -> bool:
-    """True only if the rest of the line can neither evict anybody nor use any free chips."""
+    """True only if the remaining workloads can neither evict anybody nor use any free chips."""
     thresholds = walk.thresholds()
     if not thresholds:
         return True
     lowest, queue = min(thresholds)
-    borrowers = cluster.quotas.borrowers(walk.line.family)
+    borrowers = cluster.quotas.borrowers(walk.ordering.family)
     if lowest < max([usage.share for usage in borrowers], default=WITHIN_QUOTA):
         return False
 
@@ -28,7 +28,7 @@ def is_hopeless(cluster: Cluster, walk: Walk, reservations: Reservations) -> boo
         for each in reservations.ahead_in(only)
         if each.workload.queue == only or not (each.borrows and lowest <= WITHIN_QUOTA)
     ]
-    for request, shape in walk.line.shapes.items():
+    for request, shape in walk.ordering.shapes.items():
         slices = walk.least(shape.by_slices)
         if slices is None or cluster.indexes.get(request, include_releasing=True).available() < slices:
             continue

@@ -53,7 +53,7 @@ def plan_start(
     4. If it is elastic, its minimum, by evicting others.
     """
     spec = workload.spec
-    binding, passed = backfill.sort_out(cluster, workload, ahead)
+    binding, passed = backfill.split_reservations(cluster, workload, ahead)
     reserved = backfill.requests(binding) if binding else ()
     for size in (spec.slices,) if spec.fewest_slices == spec.slices else (spec.slices, spec.fewest_slices):
         if size > allowed:
@@ -79,7 +79,7 @@ def plan_start(
 
 def plan_scale_up(cluster: Cluster, workload: Workload, ahead: list[Reservation]) -> Plan | None:
     """Free slices for a gang to grow onto or keep as spares. Nobody is evicted or held back for these."""
-    binding, passed = backfill.sort_out(cluster, workload, ahead)
+    binding, passed = backfill.split_reservations(cluster, workload, ahead)
     fits = cluster.indexes.get(workload.request, excluding=backfill.requests(binding))
     if not fits.available() or not workload.keeps_chips:
         return None

@@ -4,6 +4,7 @@ The job may raise or drop its `timeLimit` later. If the job that it passed is th
 time that it was promised, the backfilled job is evicted for it.
 """
 
+from sliceway.scheduler.admission import reservations
 from sliceway.scheduler.admission.plan import resource_quota_allows
 from sliceway.scheduler.lifecycle import allocation, eviction
 from sliceway.scheduler.model.slices import Slice
@@ -38,8 +39,10 @@ def fall_due(state: State, job: Job) -> None:
         blocked = state.jobs.get(blocked_id)
         if blocked is None or not _still_waits_behind(job, blocked):
             del job.promises[blocked_id]
-        elif _could_use_chips(state, blocked):
-            del job.promises[blocked_id]
+            if blocked := _next_in_line(state, job):
+                job.promises[blocked.id] = due
+        if blocked and _could_use_chips(state, blocked):
+            del job.promises[blocked.id]
             job.first_in_line = False
             state.changed[blocked.id] = None
             eviction.evict(state, job, blocked)
@@ -49,6 +52,18 @@ def fall_due(state: State, job: Job) -> None:
         state.after(RECHECK_SECONDS, Timer.PROMISE, job)
     else:
         allocation.watch_time_limit(state, job)
+
+
+def _next_in_line(state: State, job: Job) -> Job | None:
+    """An earlier job that this one passed too, but that had no reservation then: another held it."""
+    within_quota = not state.quotas.of(job).borrowed
+    for each in reservations.in_order(state, job.family):
+        other = state.jobs.get(each.workload.id)
+        if other and other.arrival < job.arrival and _still_waits_behind(job, other):
+            usable = state.indexes.get(other.request, include_releasing=True).by_domain
+            if each.concerns(job, within_quota) and any(slice_.domain in usable for slice_ in job.slices):
+                return other
+    return None
 
 
 def _still_waits_behind(job: Job, blocked: Job) -> bool:

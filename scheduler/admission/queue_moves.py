@@ -13,15 +13,15 @@ from sliceway.scheduler.state import State
 
 def try_all(state: State) -> None:
     for job in list(state.to_move):
-        obstacle = _obstacle(state, job)
-        message = obstacle and f"its chips stay charged to queue {job.queue}, because {obstacle}"
+        problem = _why_not_admitted(state, job)
+        message = problem and f"its chips stay charged to queue {job.queue}, because {problem}"
         if job.warn(WarningReason.EDIT_DEFERRED, message):
             state.changed[job.id] = None
-        if not obstacle:
+        if not problem:
             _move(state, job)
 
 
-def _obstacle(state: State, job: Job) -> str:
+def _why_not_admitted(state: State, job: Job) -> str:
     """Why the queue that the job names would not admit it now, or nothing."""
     name = job.spec.queue
     if refusal := state.quotas.refusal(job, name):

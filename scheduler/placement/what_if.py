@@ -12,7 +12,7 @@ class PreemptionSimulation:
     """A trial on top of an index, which it does not change. The index must have `include_releasing` set."""
 
     def __init__(self, fits: FitIndex) -> None:
-        self._offers = fits
+        self._fits = fits
         self._free: dict[str, dict[str, int]] = {}
         self._available: dict[str, int] = {}
         self._gain = Counter[GroupKey]()
@@ -21,12 +21,12 @@ class PreemptionSimulation:
         """With a sign of 1 the slices leave; with -1 they come back."""
         for slice_ in slices:
             name = slice_.domain
-            fit = self._offers.by_domain.get(name)
+            fit = self._fits.by_domain.get(name)
             if fit is None:
                 continue
             free = self._free.get(name)
             if free is None:
-                free = self._free[name] = dict(self._offers.cache.domains[name].free(include_releasing=True))
+                free = self._free[name] = dict(self._fits.cache.domains[name].free(include_releasing=True))
                 self._available[name] = fit.available
             for host in slice_.hosts:
                 if host in free:
@@ -36,7 +36,7 @@ class PreemptionSimulation:
             self._available[name] = fits
 
     def available(self, group: GroupKey) -> int:
-        return self._offers.available(group) + self._gain[group]
+        return self._fits.available(group) + self._gain[group]
 
     def most(self) -> int:
-        return max((self.available(group) for group in self._offers.groups), default=0)
+        return max((self.available(group) for group in self._fits.groups), default=0)

@@ -1,1 +1,1 @@
-"""Choosing which workloads give up their chips, and evicting them."""
+"""Choosing which workloads give up their chips. `lifecycle/eviction.py` evicts."""

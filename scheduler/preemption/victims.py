@@ -67,7 +67,7 @@ class Search:
         self.queue = queue
         self._constraints = constraints
         self._simulation = PreemptionSimulation(fits)
-        self._leaves: defaultdict[Candidate, int] = defaultdict(int)
+        self._times_chosen: defaultdict[Candidate, int] = defaultdict(int)
         self._taken: defaultdict[str, int] = defaultdict(int)
 
     @property
@@ -117,9 +117,9 @@ class Search:
 
     def _change(self, candidate: Candidate, sign: int) -> None:
         for each in (candidate, *candidate.spares):
-            was_leaving = self._leaves[each] > 0
-            self._leaves[each] += sign
-            if was_leaving != (self._leaves[each] > 0):
+            was_leaving = self._times_chosen[each] > 0
+            self._times_chosen[each] += sign
+            if was_leaving != (self._times_chosen[each] > 0):
                 self._simulation.change(each.slices, sign)
                 self._taken[each.workload.queue] += sign * each.chips
 
@@ -142,7 +142,9 @@ def cheapest(search: Search) -> list[Candidate] | None:
         return None
     if len(by_cost) <= EXACT_UP_TO and (best is None or len(best) < len(by_cost)):
         search.clear()
-        best = _exhaust(search, by_cost, 0, math.inf if best is None else total_cost(best)) or best
+        best = (
+            _search_exhaustively(search, by_cost, 0, math.inf if best is None else total_cost(best)) or best
+        )
     return best
 
 
@@ -150,7 +152,9 @@ def total_cost(victims: Iterable[Candidate]) -> float:
     return math.fsum(each.cost for each in victims)
 
 
-def _exhaust(search: Search, rest: list[Candidate], cost: float, bound: float) -> list[Candidate] | None:
+def _search_exhaustively(
+    search: Search, rest: list[Candidate], cost: float, bound: float
+) -> list[Candidate] | None:
     """The cheapest way under `bound` to complete the chosen set from `rest`, which is in order of cost."""
     if search.satisfied:
         return list(search.chosen)
@@ -160,7 +164,7 @@ def _exhaust(search: Search, rest: list[Candidate], cost: float, bound: float) -
             break
         if search.allows(candidate):
             search.add(candidate)
-            if found := _exhaust(search, rest[index + 1 :], cost + candidate.cost, bound):
+            if found := _search_exhaustively(search, rest[index + 1 :], cost + candidate.cost, bound):
                 best = found
                 bound = total_cost(found)
             search.remove(candidate)
@@ -208,15 +212,15 @@ def _steps(
     elif len(blocked) > 1:
         blocked.sort(key=lambda blockers: sum([price[each] for each in blockers]))
     gone: set[Candidate] = set()
-    dearest = 0.0
+    highest_price = 0.0
     for at in range(0, len(blocked) - size + 1, size):
         step = list(
             {each: None for blockers in blocked[at : at + size] for each in blockers if each not in gone}
         )
         gone.update(step)
         # A later step builds on the earlier ones, so it may not sort before them.
-        dearest = max(dearest, sum([price[each] for each in step]))
-        yield dearest, step
+        highest_price = max(highest_price, sum([price[each] for each in step]))
+        yield highest_price, step
 
 
 def _blockers(

@@ -4,41 +4,41 @@ from collections.abc import Hashable
 
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.queues.equivalence import EquivalenceClass, Order, order
-from sliceway.scheduler.queues.line import Line
+from sliceway.scheduler.queues.ordering import FamilyOrdering
 from sliceway.scheduler.queues.resource_quotas import ResourceQuotas
 
 
 class PendingQueue:
-    """Keeps each family's `Line`, and remembers where in it each workload is."""
+    """Keeps each family's `FamilyOrdering`, and remembers where in it each workload is."""
 
     def __init__(self, resource_quotas: ResourceQuotas) -> None:
         self._resource_quotas = resource_quotas
-        self.lines: dict[str, Line] = {}  # by family
-        self._places: dict[Workload, tuple[Line, EquivalenceClass, Order]] = {}
+        self.orderings: dict[str, FamilyOrdering] = {}  # by family
+        self._places: dict[Workload, tuple[FamilyOrdering, EquivalenceClass, Order]] = {}
 
     def __contains__(self, workload: Workload) -> bool:
         return workload in self._places
 
     def families(self) -> list[str]:
-        return list(self.lines)
+        return list(self.orderings)
 
     def classes(self, family: str, queue: str) -> list[EquivalenceClass]:
-        line = self.lines.get(family)
-        return list(line.classes.get(queue, {}).values()) if line else []
+        ordering = self.orderings.get(family)
+        return list(ordering.classes.get(queue, {}).values()) if ordering else []
 
     def join(self, workload: Workload) -> None:
         """Add the workload, or move it to where it now belongs."""
         if workload in self._places:
             self.leave(workload)
         family = workload.spec.shape.family
-        line = self.lines.get(family) or self.lines.setdefault(family, Line(family))
+        ordering = self.orderings.get(family) or self.orderings.setdefault(family, FamilyOrdering(family))
         place = order(workload)
-        self._places[workload] = (line, line.add(self._class_of(workload), place, workload), place)
+        self._places[workload] = (ordering, ordering.add(self._class_of(workload), place, workload), place)
 
     def leave(self, workload: Workload) -> None:
         if workload in self._places:
-            line, peers, place = self._places.pop(workload)
-            line.remove(peers, place)
+            ordering, peers, place = self._places.pop(workload)
+            ordering.remove(peers, place)
 
     def _class_of(self, workload: Workload) -> Hashable:
         if workload.slices:

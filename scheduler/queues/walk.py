@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sliceway.scheduler.queues.equivalence import EquivalenceClass, Member
-from sliceway.scheduler.queues.line import Head, Line, Ranking, Turn
+from sliceway.scheduler.queues.ordering import FamilyOrdering, Head, Ranking, Turn
 from sliceway.scheduler.queues.quota import Quotas
 
 
@@ -25,24 +25,24 @@ class _Cursor:
 class Walk:
     """Takes the first workload of the queue whose turn it is, again and again.
 
-    It opens a queue only when its turn comes or its use changes, so a short walk along a long line is cheap.
+    It opens a queue only when its turn comes or its use changes, so a short walk is cheap with many queues.
     """
 
-    def __init__(self, line: Line, quotas: Quotas) -> None:
-        line.refresh(quotas)
-        self.line = line
+    def __init__(self, ordering: FamilyOrdering, quotas: Quotas) -> None:
+        ordering.refresh(quotas)
+        self.ordering = ordering
         self._quotas = quotas
         self._cursors: dict[str, _Cursor] = {}
         self._turns: list[Turn] = []  # a heap, of the queues that are open
-        self._unopened = 0  # an index into the line's turns
+        self._unopened = 0  # an index into the ordering's turns
         self._moved: dict[str, None] = {}  # queues whose turn must be worked out again
         self._finished: set[EquivalenceClass] = set()
-        self._left = len(line.queues)
+        self._left = len(ordering.queues)
 
     def take(self) -> Head | None:
         """The next workload to try. Call `follow` before taking another."""
         self._catch_up()
-        turns = self.line.turns
+        turns = self.ordering.turns
         while self._unopened < len(turns) and turns[self._unopened][1] in self._cursors:
             self._unopened += 1
         while self._turns and self._cursors[self._turns[0][1]].turn is not self._turns[0]:
@@ -78,10 +78,10 @@ class Walk:
         found = []
         for name, cursor in self._cursors.items():
             if cursor.heap:
-                chips = self.least(self.line.queues[name].by_chips) or 0
-                usage = self._quotas.get(name, self.line.family)
+                chips = self.least(self.ordering.queues[name].by_chips) or 0
+                usage = self._quotas.get(name, self.ordering.family)
                 found.append((usage.preemption_threshold(-cursor.heap[0][0].minus_priority, chips), name))
-        unopened = next((each for each in self.line.by_threshold if each[1] not in self._cursors), None)
+        unopened = next((each for each in self.ordering.by_threshold if each[1] not in self._cursors), None)
         return [*found, unopened] if unopened else found
 
     @property
@@ -90,21 +90,21 @@ class Walk:
 
     def _open(self, name: str) -> _Cursor:
         if name not in self._cursors:
-            self._cursors[name] = _Cursor(iter(self.line.queues[name].heads))
+            self._cursors[name] = _Cursor(iter(self.ordering.queues[name].heads))
             self._cursors[name].pull()
         return self._cursors[name]
 
     def _catch_up(self) -> None:
         """Admissions and evictions change the queues' shares, and with those their turns."""
-        changed = self._quotas.take_changed(self.line.family)
-        self.line.note_changed(changed)
+        changed = self._quotas.take_changed(self.ordering.family)
+        self.ordering.note_changed(changed)
         for name in self._moved | changed:
-            if name in self.line.queues:
+            if name in self.ordering.queues:
                 cursor = self._open(name)
                 cursor.turn = None
                 if cursor.heap:
                     place, first, _ = cursor.heap[0]
-                    usage = self._quotas.get(name, self.line.family)
+                    usage = self._quotas.get(name, self.ordering.family)
                     cursor.turn = (usage.turn(first.chips_needed, place), name)
                     heapq.heappush(self._turns, cursor.turn)
         self._moved = {}

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from sliceway.scheduler import QueueSpec, Reason
+from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.topology.constraints import NODE_NAME, Constraints, Requirement
 from tests.support.core import Bench, fleet
@@ -133,6 +134,21 @@ def test_a_promise_that_falls_due_while_the_waiting_job_is_gated_is_kept_for_it(
     assert bench.running() == {"big"}
 
 
+@pytest.mark.parametrize("new_leader", [False, True])
+def test_a_promise_passes_to_the_next_gang_that_was_passed(new_leader):
+    bench = Bench(fleet(HOST, 2))
+    bench.submit("early", HOST, time_limit=600)
+    bench.submit("first", HOST, 2)
+    bench.submit("second", HOST, 2)
+    bench.submit("short", HOST, time_limit=300)
+    bench.edit("short", time_limit=None)
+    bench.edit("first", cancel=True)
+    if new_leader:
+        bench.change_leader()
+    bench.wait(700)
+    assert (bench.view("second").started_at, bench.evicted()) == (600, ["short"])
+
+
 def test_a_promise_lapses_with_the_job_that_it_was_made_to():
     bench = backfilled()
     bench.edit("short", time_limit=None)
@@ -187,6 +203,14 @@ def test_a_never_preempting_job_does_not_keep_one_behind_it_from_preempting():
     bench.submit("polite", HOST, priority=9, preempts=False)
     bench.submit("rude", HOST, priority=5)
     assert bench.running() == {"rude"}
+
+
+def test_explain_says_why_a_compile_pod_does_not_start():
+    bench = Bench(fleet(HOST, 1))
+    bench.ignored.add(act.Compile)
+    bench.submit("job", HOST, precompiles=True)
+    bench.tell(ev.StartDelayed("job", "pod job-compile-1: ErrImagePull"))
+    assert bench.why("job").message.endswith("it holds no chips; pod job-compile-1: ErrImagePull")
 
 
 def only(*hosts):

@@ -43,7 +43,7 @@ def random_spec(rng, queues, is_plain):
 
 
 def history(seed, prepare=lambda bench: None):
-    """Every action of a busy cluster with a long line, and at the end what each waiting job is told."""
+    """Every action of a busy cluster with many waiting jobs, and at the end what each waiting job is told."""
     rng = random.Random(seed)
     queues = [
         QueueSpec(

@@ -21,7 +21,7 @@ Ranking = list[tuple[float, int, EquivalenceClass]]  # classes by some amount; t
 
 
 @dataclass(slots=True)
-class QueueLine:
+class QueueOrdering:
     """One queue's classes."""
 
     heads: list[Head] = field(default_factory=list)
@@ -29,7 +29,7 @@ class QueueLine:
 
 
 @dataclass(slots=True)
-class ShapeLine:
+class ShapeOrdering:
     """The classes, of all queues, that ask for one shape."""
 
     by_slices: Ranking = field(default_factory=list)  # the fewest that a member could use
@@ -43,7 +43,7 @@ class _Listed(NamedTuple):
     entry: tuple[Any, ...]
 
 
-class Line:
+class FamilyOrdering:
     """The classes of one family."""
 
     def __init__(self, family: str) -> None:
@@ -52,8 +52,8 @@ class Line:
         self.classes: dict[str, dict[Hashable, EquivalenceClass]] = {}  # by queue; none is empty
 
         # As of the last refresh.
-        self.queues: dict[str, QueueLine] = {}
-        self.shapes: dict[Request, ShapeLine] = {}  # by the request for that shape on any host
+        self.queues: dict[str, QueueOrdering] = {}
+        self.shapes: dict[Request, ShapeOrdering] = {}  # by the request for that shape on any host
         self.turns: list[Turn] = []
         self.by_threshold: list[tuple[float, str]] = []  # see `QueueUsage.preemption_threshold`
 
@@ -105,9 +105,9 @@ class Line:
 
     def _list_class(self, peers: EquivalenceClass) -> None:
         place, first = peers.members[0]
-        queue = self.queues.get(peers.queue) or self.queues.setdefault(peers.queue, QueueLine())
+        queue = self.queues.get(peers.queue) or self.queues.setdefault(peers.queue, QueueOrdering())
         anywhere = first.request.anywhere
-        shape = self.shapes.get(anywhere) or self.shapes.setdefault(anywhere, ShapeLine())
+        shape = self.shapes.get(anywhere) or self.shapes.setdefault(anywhere, ShapeOrdering())
         slices = 1 if first.slices else first.spec.fewest_slices
         if first.slices and not place.waits_its_turn:
             slices = 0  # a cycle must reach this gang, to send it back to its usual place once it has started
