@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.cluster import job
+from tests.support.cluster import container, job
 
 pytestmark = pytest.mark.slow
 
@@ -73,3 +73,16 @@ def test_a_deleted_compile_pod_is_made_again_and_smaller_sizes_do_not_hold_the_j
 
     cluster.wait_for_phase("elastic", "Running")
     cluster.wait_for(lambda: any("-compile-1-" in pod["metadata"]["name"] for pod in cluster.pods("elastic")))
+
+
+def test_a_compiling_job_quotes_what_the_kubelet_says_only_in_an_event(cluster, tmp_path):
+    stuck = compiled_job("stuck", tmp_path, "true")
+    stuck["spec"]["template"]["spec"]["initContainers"] = [container("exec sleep 600", name="first")]
+    cluster.apply(stuck)
+    [pod] = cluster.wait_for(lambda: cluster.pods("stuck"))
+    about = {"kind": "Pod", **{key: pod["metadata"][key] for key in ("name", "namespace", "uid")}}
+    words = 'MountVolume.SetUp failed for volume "keys" : secret "keys" not found'
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "mount"}, "involvedObject": about}
+    cluster.apply(event | {"type": "Warning", "reason": "FailedMount", "message": words})
+    cluster.wait_for(lambda: words in cluster.status("stuck")["message"])
+    assert cluster.status("stuck")["phase"] == "Compiling"
