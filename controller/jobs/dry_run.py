@@ -9,6 +9,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -23,6 +24,7 @@ from sliceway.render.admitted_pod import ATTACHED_VOLUMES, AdmittedPod
 
 # Jobs with one template, as in a sweep, share an answer for this long.
 SHARED_SECONDS = 2
+# For each namespace, so that a webhook that hangs in one does not hold up the others.
 CONCURRENCY = 8
 # The longest that a new leader waits for its dry runs before it starts to decide.
 TAKEOVER_SECONDS = 3
@@ -62,7 +64,7 @@ class DryRunValidator:
         self._client = client
         self._nodes = nodes
         self._recent: dict[bytes, tuple[float, asyncio.Task[_Answer]]] = {}
-        self._turns = asyncio.Semaphore(CONCURRENCY)
+        self._turns = WeakValueDictionary[str, asyncio.Semaphore]()  # by namespace, while in use
         self._under_way = 0
         self._idle = asyncio.Event()
         self._idle.set()
@@ -142,7 +144,7 @@ class DryRunValidator:
 
     async def _ask(self, factory: PodFactory, priority_class: str | None) -> _Answer:
         job = factory.job
-        async with self._turns:
+        async with self._turns.setdefault(job.namespace, asyncio.Semaphore(CONCURRENCY)):
             try:
                 defaults: Json = {}
                 without_memory = None
@@ -228,7 +230,7 @@ class DryRunValidator:
         job = factory.job
         selector = f"{names.JOB_UID_LABEL}={job.uid},{names.HOST_INDEX_LABEL}"
         with suppress(ApiError, InputError):
-            async with self._turns:
+            async with self._turns.setdefault(job.namespace, asyncio.Semaphore(CONCURRENCY)):
                 found = await self._client.get(paths.pods(job.namespace), labelSelector=selector, limit=1)
                 for each in found["items"]:
                     pod, _ = await self._with_volumes(

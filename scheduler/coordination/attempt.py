@@ -17,7 +17,7 @@ from sliceway.scheduler.coordination.stragglers import StragglerDetector
 from sliceway.scheduler.views import JobView
 
 # The first and the last few ranks report every step, because most programs log from one end. The others
-# report only their first, and a few of them are followed if neither end has been heard.
+# report only their first, and the first few of them to do so are then followed.
 REPORTERS = 4
 LONGEST_OUTPUT = 2000
 _FEW_SOURCES = 256
@@ -42,7 +42,6 @@ class AttemptTracker:
         self._absent = {agent for agent in self.agents if agent.connection is None}
         self._succeeded: set[Agent] = set()
         self._crashes = FirstCrash()
-        self._heard_an_end = False
         self._followed: set[Agent] = set()
         self._stragglers = StragglerDetector()
         self._voters = Electorate(self.number, self.agents, lambda: not self._absent, lambda: self.progress)
@@ -189,9 +188,11 @@ class AttemptTracker:
 
     def _follow_if_needed(self, agent: Agent) -> None:
         """On a TPU, the process that prints the steps may have any rank."""
-        if self._is_at_an_end(agent.rank or 0):
-            self._heard_an_end = True
-        elif not self._heard_an_end and agent not in self._followed and len(self._followed) < REPORTERS:
+        if (
+            len(self._followed) < REPORTERS
+            and agent not in self._followed
+            and not self._is_at_an_end(agent.rank or 0)
+        ):
             self._followed.add(agent)
             self._outbox.send([agent], orders.Follow(self.number))
 

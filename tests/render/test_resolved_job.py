@@ -41,6 +41,8 @@ def test_a_folder_has_one_identity_however_it_is_reached():
             folder("/mnt/run", {"csi": FUSE}),
         },
         {folder("s3://b/x/run")},
+        {folder("/mnt/run", {"azureFile": {"secretName": "s", "shareName": "a"}})},
+        {folder("/mnt/run", {"azureFile": {"secretName": "s", "shareName": "b"}})},
         {folder("/mnt/a/run", CLAIM), folder("/data/run/", CLAIM, at="/data/", subPath="a")},
         {folder("/mnt/a/run", CLAIM, namespace="other")},
         {folder("/mnt/a/run2", CLAIM)},

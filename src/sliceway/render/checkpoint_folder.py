@@ -1,6 +1,7 @@
 """Where a job's `checkpoint.dir` really is, so that two jobs that write to one folder can be told."""
 
 import hashlib
+import json
 import posixpath
 from pathlib import PurePosixPath
 
@@ -63,6 +64,9 @@ def _volume_root(volume: Json, namespace: str) -> _Location | None:
             options = str(attributes.get("mountOptions", "")).split(",")
             prefix = next((each.partition("=")[2] for each in options if each.startswith("only-dir=")), "")
             return f"{_BUCKET_DRIVERS.get(driver, driver)}://{bucket}", prefix
+        case {"cephfs": source} | {"azureFile": source} | {"glusterfs": source} | {"csi": source}:
+            # These name a share in too many ways to parse, so only the very same words match.
+            return f"volume://{namespace}/{json.dumps(source, sort_keys=True)}:", ""
     return None
 
 

@@ -84,17 +84,20 @@ def test_a_newer_connection_replaces_an_older_one_without_silence():
     assert not run.told(ev.AgentDisconnected) and run.job.attempt == 1
 
 
-def test_a_rank_in_the_middle_is_followed_if_it_alone_reports_steps():
-    run = Coordinated("v5e-16", slices=3)
-    middle, other = run.gang[5:7]
+def test_the_first_few_middle_ranks_that_report_a_step_are_followed_also_after_a_reconnect():
+    run = Coordinated("v5e-16", slices=4)
+    middle, *others = run.gang[4:12]
     assert not run.start_of(middle).reports
+    run.step(0, run.gang[0])
     run.step(1, middle)
     run.disconnect(middle)
     run.connect(middle)
     assert run.got(middle, orders.Follow) == [orders.Follow(1)] * 2
-    run.step(2, run.gang[0])
-    run.step(1, other)
-    assert not run.got(other, orders.Follow) and run.job.step == 2
+    run.step(2, middle)
+    for host in others:
+        run.step(1, host)
+    assert sum(len(run.got(host, orders.Follow)) for host in others) == 3
+    assert run.job.step == 2
 
 
 def test_a_new_leader_ignores_a_repeated_report_of_an_old_step():
