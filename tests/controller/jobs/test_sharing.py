@@ -122,7 +122,7 @@ def test_pods_that_need_kube_scheduler_are_pinned_by_name(cluster):
     assert wait_for_message(cluster, "absent", '"absent" not found')["reason"] == "Held"
 
 
-def test_quota_that_refuses_the_sixth_of_eight_pods_leaves_no_half_gang(cluster):
+def test_quota_with_room_for_five_of_eight_pods_leaves_no_half_gang(cluster):
     # The dev cluster has no quota controller, so the test keeps the count that it would keep.
     def set_quota(pods):
         hard = {"pods": str(pods)}
@@ -138,7 +138,7 @@ def test_quota_that_refuses_the_sixth_of_eight_pods_leaves_no_half_gang(cluster)
     def status():
         return cluster.status("gang", "msj", "-n=thrifty")
 
-    cluster.wait_for(lambda: "exceeded quota" in status().get("message", ""))
+    cluster.wait_for(lambda: "8 of pods, but the ResourceQuota few has 5 left" in status().get("message", ""))
     cluster.wait_for(lambda: not cluster.pods("gang", "-n=thrifty"))
     assert (status()["phase"], status()["slices"], status()["attempt"]) == ("Queued", 0, 0)
     cluster.apply(job("other", "train", slices=2))
