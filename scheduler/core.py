@@ -51,13 +51,20 @@ class Scheduler:
 
     def handle(self, event: ev.Event, now: float) -> list[Action]:
         """Take note of one event. No chips are given out here."""
-        dispatch.handle(self._at(now), event)
-        return self._actions()
+        state = self._state
+        if now > state.now:
+            state.now = now
+        dispatch.handle(state, event)
+        return self._actions() if state.actions else []
 
     def advance(self, now: float) -> list[Action]:
         """Fire the timers that are due."""
-        dispatch.fire_due_timers(self._at(now))
-        return self._actions()
+        state = self._state
+        if now > state.now:
+            state.now = now
+        if state.timers.may_be_due(state.now):
+            dispatch.fire_due_timers(state)
+        return self._actions() if state.actions else []
 
     def decide(self, now: float, budget: float = math.inf) -> list[Action]:
         """Repair broken gangs, admit waiting jobs, launch pods on chips that are free, and start workers.
@@ -65,7 +72,9 @@ class Scheduler:
         Once it has done `budget` units of work, each about a microsecond's, it begins no further repair or
         admission. `has_work_left` is then true, and the next call goes on from there.
         """
-        state = self._at(now)
+        state = self._state
+        if now > state.now:
+            state.now = now
         if state.host_records.suspects:
             suspicion.clear_unfounded(state)
         if state.to_move:
@@ -82,7 +91,7 @@ class Scheduler:
         if state.to_start:
             for job in _drain(state.to_start):
                 dispatch.for_job(attempts.start_if_ready, state, job)
-        return self._actions()
+        return self._actions() if state.actions else []
 
     def has_work_left(self) -> bool:
         """After `decide`: whether its budget ran out."""
@@ -214,7 +223,7 @@ class Scheduler:
         return self._state.take_changed()
 
     def _at(self, now: float) -> State:
-        # A wall clock can step back; the core's time never does.
+        # A wall clock can step back; the core's time never does. The busiest methods repeat this.
         if now > self._state.now:
             self._state.now = now
         return self._state
@@ -239,7 +248,7 @@ def _give_out_chips(state: State, most_work: float) -> None:
         if not state.admitting:
             state.admitting = sorted(state.to_admit)
             state.to_admit = {}
-            for family in state.admitting:
+            for family in state.admitting if state.memory_room.waiting else ():
                 memory_room.follow_hosts(state, family)
         while state.admitting:
             if work.done >= most_work or not cycle.admit(state, state.admitting[0], most_work):

@@ -123,7 +123,7 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
 
 
 def _attempt_event(state: State, job: Job, event: ev.AttemptEvent) -> None:
-    if event.attempt != job.attempt:
+    if event.attempt != job.attempts.number:
         return
     match event:
         case ev.CheckpointsListed():

@@ -80,9 +80,11 @@ class Timers:
                     self._push(key, due)
         return None
 
+    def may_be_due(self, now: float) -> bool:
+        """A quick test that is false if `pop_due` is sure to find nothing."""
+        return bool(self._heap) and self._heap[0][0] <= now
+
     def pop_due(self, now: float) -> Key | None:
-        if not self._heap or self._heap[0][0] > now:
-            return None
         when = self.next()
         if when is None or when > now:
             return None

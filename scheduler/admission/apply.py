@@ -10,18 +10,19 @@ from sliceway.scheduler.state import State
 def apply(state: State, plan: Plan) -> None:
     """Evict the plan's victims, choose the exact hosts among the chips that are then free, and book them."""
     job = state.jobs[plan.workload.id]
-    passed = {each.workload: expected_start(state, each) for each in plan.passed}
+    passed = {each.workload: expected_start(state, each) for each in plan.passed} if plan.passed else {}
     if plan.victims:
         eviction.evict_all(state, plan.victims, job)
         plan.fits.refresh()
-    sites = state.policy.place(plan.fits, plan.count, plan.group, plan.near)
+    sites = state.policy.place(plan.fits, plan.slices, plan.group, plan.near)
     taken = allocation.take(state, job, sites)
     if job.slices:
         job.spares += taken
     else:
         state.pending.leave(job)
         attempts.admitted(state, job, taken)
-    promises.make(state, job, taken, passed)
+    if passed:
+        promises.make(state, job, taken, passed)
     if plan.victims:
         # For any further slices it waits its turn in the next cycle, along with its victims.
         allocation.request_scale_up(state, job)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sliceway.scheduler.admission import backfill
 from sliceway.scheduler.cluster import Cluster
@@ -15,16 +15,15 @@ from sliceway.scheduler.preemption.victims import Candidate, ChooseVictims
 from sliceway.scheduler.queues.reservation import Reservation
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """Evict `victims`, and then give `workload` `count` slices out of `fits`. They are sure to fit.
+class Plan(NamedTuple):
+    """Evict `victims`, and then give `workload` so many `slices` out of `fits`. They are sure to fit.
 
     A plan can be costed by its victims and thrown away. It is valid until the state next changes.
     """
 
     workload: Workload
-    count: int
-    fits: FitIndex  # the chips that it may use
+    slices: int
+    fits: FitIndex  # the chips that it may use; refresh it once the victims are evicted
     passed: Sequence[Reservation]  # those that its time limit lets it pass
     victims: Sequence[Candidate] = ()
     # Where the rest of its gang is, if it has one.
@@ -58,9 +57,13 @@ def plan_start(
     for size in (spec.slices,) if spec.fewest_slices == spec.slices else (spec.slices, spec.fewest_slices):
         if size > allowed:
             continue
-        headroom = int(min(allowed, cluster.quotas.headroom(workload, spec.slices)))
+        headroom = cluster.quotas.headroom(workload, spec.slices)
+        if allowed < headroom:
+            headroom = int(allowed)
         if headroom >= size and (fits := _free(cluster, workload, size, reserved)):
-            return Plan(workload, min(fits.available(), headroom), fits, passed)
+            return Plan(
+                workload, headroom if headroom == size else min(fits.available(), headroom), fits, passed
+            )
         if not candidates.has_prospects(cluster, workload, size):
             continue
         # Those ahead cannot use chips that only this workload may clear. So their reservations are
@@ -72,7 +75,7 @@ def plan_start(
         if victims := candidates.find_victims(cluster, workload, size, choose_victims, excluding=excluding):
             # It takes only what it was entitled to evict for. With more it could become a borrower,
             # which its victim would evict in turn.
-            fits = cluster.indexes.get(workload.request, include_releasing=True, excluding=excluding)
+            fits = cluster.indexes.get_stale(workload.request, True, excluding)
             return Plan(workload, size, fits, passed, victims)
     return None
 

@@ -46,7 +46,8 @@ def start_if_ready(state: State, job: Job) -> None:
 def _start(state: State, job: Job) -> None:
     resume.commit(state, job)
     folders.note_workers(state, job)
-    _grow(job)
+    if job.spares:
+        _grow(job)
     state.move(job, Transition.START)
     job.attempts.number = job.attempts.next_number
     size = len(job.slices)

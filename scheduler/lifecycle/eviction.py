@@ -28,9 +28,9 @@ def evict(state: State, victim: Job, preemptor: Workload) -> None:
         victim.preemptions += 1
         state.actions.append(Evict(victim.id, preemptor.id, preemptor.title))
     allocation.unbook(state, victim, victim.slices)
-    spares = victim.spares
-    victim.spares = []
-    allocation.release(state, victim, spares)
+    if spares := victim.spares:
+        victim.spares = []
+        allocation.release(state, victim, spares)
     state.pending.leave(victim)
     attempts.stop_as_planned(state, victim, Cause.PREEMPTED, f"preempted by {preemptor.title}")
     attempts.reconcile_stage(state, victim)

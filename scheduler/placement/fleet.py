@@ -6,7 +6,6 @@ After an eviction the victim still occupies what the preemptor has booked.
 
 from bisect import bisect_left, insort
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sliceway.scheduler.model.slices import Slice, SlicePhase
@@ -69,12 +68,16 @@ class Domain:
 
     def free(self, include_releasing: bool = False) -> dict[str, int]:
         """Free chips by host: now, or once the slices that are leaving have gone. Do not change it."""
-        if not self.slices:
-            return self.capacity
         booked = self.booked
+        if not self.slices or (include_releasing and not booked):
+            return self.capacity
         occupied = self.occupied
         if include_releasing or booked == occupied:
-            return {host: chips - booked.get(host, 0) for host, chips in self.capacity.items()}
+            free = self.capacity.copy()
+            for host in booked:
+                if host in free:
+                    free[host] -= booked[host]
+            return free
         return {
             host: chips - max(booked.get(host, 0), occupied.get(host, 0))
             for host, chips in self.capacity.items()
@@ -91,19 +94,23 @@ class FamilyCache:
         self.hosts_version = 0
         self.releases = 0
         self.installed = 0  # chips, whatever their health
+        self.booked = 0  # slices
         self.leaving = 0  # slices that occupy chips that they no longer book
-        self._changed: OrderedDict[Domain, int] = OrderedDict()
+        self._changed: OrderedDict[Domain, int] = OrderedDict()  # oldest first
 
     def touch(self, domain: Domain) -> None:
         self.version += 1
         self._changed[domain] = self.version
         self._changed.move_to_end(domain)
 
-    def changed_since(self, version: int) -> Iterator[Domain]:
+    def changed_since(self, version: int) -> list[Domain]:
+        """Newest first."""
+        domains = []
         for domain, changed in reversed(self._changed.items()):
             if changed <= version:
-                return
-            yield domain
+                break
+            domains.append(domain)
+        return domains
 
 
 class Fleet:
@@ -162,7 +169,8 @@ class Fleet:
         return [slice_ for slice_ in slices if name in slice_.hosts]
 
     def book(self, slice_: Slice) -> None:
-        domain, _ = self._change(slice_)
+        domain, cache = self._change(slice_)
+        cache.booked += 1
         domain.slices[slice_] = None
         _add(domain.booked, slice_, 1)
 
@@ -170,6 +178,7 @@ class Fleet:
         domain, cache = self._change(slice_)
         slice_.booked = False
         _add(domain.booked, slice_, -1)
+        cache.booked -= 1
         cache.releases += 1
         if slice_.phase is SlicePhase.NONE:
             del domain.slices[slice_]
@@ -181,7 +190,11 @@ class Fleet:
         occupied = domain.occupied
         capacity = domain.capacity
         chips = slice_.chips_per_host
-        return not occupied or all(occupied.get(h, 0) + chips <= capacity.get(h, 0) for h in slice_.hosts)
+        if occupied:
+            for host in slice_.hosts:
+                if occupied.get(host, 0) + chips > capacity.get(host, 0):
+                    return False
+        return True
 
     def occupy(self, slice_: Slice) -> None:
         domain, _ = self._change(slice_)
@@ -222,7 +235,7 @@ class Fleet:
 
 def _add(chips: dict[str, int], slice_: Slice, sign: int) -> None:
     change = sign * slice_.chips_per_host
-    if not chips:
+    if not chips and len(slice_.hosts) > 1:
         chips.update(dict.fromkeys(slice_.hosts, change))
         return
     for host in slice_.hosts:

@@ -91,8 +91,12 @@ def slots(unit: Unit, layout: Layout, free: dict[str, int]) -> int:
 
 def count_slices(layout: Layout, free: dict[str, int]) -> int:
     """How many slices fit."""
+    units = layout.units
+    if len(units) == 1 == layout.units_per_slice and len(units[0]) == 1:  # a domain of one host
+        chips = free[units[0][0]]
+        return chips // layout.chips_per_host if chips > 0 else 0
     total = 0
-    for unit in layout.units:
+    for unit in units:
         total += slots(unit, layout, free)
     return total // layout.units_per_slice
 
@@ -151,6 +155,7 @@ class FitIndex:
         self.excluding = excluding
         self.by_domain: dict[str, DomainFit] = {}
         self.groups: dict[GroupKey, Group] = {}
+        self.twin: FitIndex | None = None  # the same without `include_releasing`, whose surveys it can copy
         self._version = 0
         self._hosts_version = 0
 
@@ -174,19 +179,22 @@ class FitIndex:
         if self._version == cache.version:
             return
         if self.by_domain or self._hosts_version != cache.hosts_version:
-            for domain in cache.changed_since(self._version):
-                cache.work.done += DOMAIN_WORK + len(domain.hosts) * (1 + len(self.excluding))
+            hosts = 0
+            changed = cache.changed_since(self._version)
+            for domain in changed:
+                hosts += len(domain.hosts)
                 self._update(domain)
+            cache.work.done += DOMAIN_WORK * len(changed) + hosts * (1 + len(self.excluding))
         self._version = cache.version
         self._hosts_version = cache.hosts_version
 
     def _update(self, domain: Domain) -> None:
-        """Take the domain out of the totals, count it afresh, and put it back."""
+        """Count the domain afresh. If that changes anything, take it out of the totals and put it back."""
         fit = self.by_domain.get(domain.name)
-        if fit and fit.available:
-            self._index(fit, -1)
         if fit is None or fit.revision != domain.revision:
             if fit:
+                if fit.available:
+                    self._index(fit, -1)
                 self.groups[fit.group].capacity -= fit.capacity
                 del self.by_domain[domain.name]
             elif self._hosts_version == self.cache.hosts_version:
@@ -194,14 +202,23 @@ class FitIndex:
             if not (fit := self._survey(domain)):
                 return
         free = domain.free(self.include_releasing)
-        fit.available = fit.capacity if free is domain.capacity else count_slices(fit.layout, free)
+        available = fit.capacity if free is domain.capacity else count_slices(fit.layout, free)
+        chips = sum(free.values()) if available else 0
         if fit.available:
-            chips = sum(free.values())
+            if available == fit.available and chips == fit.rank.free_chips:
+                return
+            self._index(fit, -1)
+        fit.available = available
+        if available:
             fit.rank = DomainRank(chips == len(free) * domain.info.chips_per_host, chips, domain.name)
             self._index(fit, 1)
 
     def _survey(self, domain: Domain) -> DomainFit | None:
         """Work out which of the domain's hosts the request can use. None if they make no slice."""
+        known = self.twin.by_domain.get(domain.name) if self.twin else None
+        if known and known.revision == domain.revision:
+            fit = DomainFit(known.revision, known.layout, known.group, known.block, known.capacity)
+            return self._add(domain, fit)
         layout = usable_layout(domain, self.request)
         if self.excluding and layout.units:
             taken = {
@@ -213,11 +230,13 @@ class FitIndex:
         group = self.request.group_of(domain.info)
         if not capacity or group is None:
             return None
-        fit = DomainFit(domain.revision, layout, group, domain.info.level(BLOCK) or "", capacity)
+        block = domain.info.level(BLOCK) or ""
+        return self._add(domain, DomainFit(domain.revision, layout, group, block, capacity))
+
+    def _add(self, domain: Domain, fit: DomainFit) -> DomainFit:
         self.by_domain[domain.name] = fit
-        if group not in self.groups:
-            self.groups[group] = Group()
-        self.groups[group].capacity += capacity
+        group = self.groups.get(fit.group) or self.groups.setdefault(fit.group, Group())
+        group.capacity += fit.capacity
         return fit
 
     def _index(self, fit: DomainFit, sign: int) -> None:
@@ -228,13 +247,15 @@ class FitIndex:
         block.available += sign * fit.available
         if not fit.rank.intact:
             block.in_partial_domains += sign * fit.available
-        for ranked in (group.ranked, block.ranked):
-            if sign > 0:
-                insort(ranked, fit.rank)
-            else:
-                del ranked[bisect_left(ranked, fit.rank)]
-        if not block.available:
-            del group.blocks[fit.block]
+        rank = fit.rank
+        if sign > 0:
+            insort(group.ranked, rank)
+            insort(block.ranked, rank)
+        else:
+            del group.ranked[bisect_left(group.ranked, rank)]
+            del block.ranked[bisect_left(block.ranked, rank)]
+            if not block.available:
+                del group.blocks[fit.block]
 
 
 class FitIndexCache:
@@ -247,16 +268,25 @@ class FitIndexCache:
     def get(
         self, request: Request, include_releasing: bool = False, excluding: tuple[Request, ...] = ()
     ) -> FitIndex:
+        fits = self.get_stale(request, include_releasing, excluding)
+        fits.refresh()
+        return fits
+
+    def get_stale(
+        self, request: Request, include_releasing: bool, excluding: tuple[Request, ...]
+    ) -> FitIndex:
+        """For a caller that is about to change the fleet, and will refresh the index after that."""
         key = (request, include_releasing, excluding)
         fits = self._indexes.get(key)
         if fits is None:
             fits = self._indexes[key] = FitIndex(self._fleet.family(request.shape.family), *key)
+            if include_releasing:
+                fits.twin = self._indexes.get((request, False, excluding))
             room = max(KEPT_INDEXES, KEPT_DOMAIN_FITS // max(DOMAIN_WORK, len(self._fleet.domains)))
             while len(self._indexes) > room:
                 self._indexes.popitem(last=False)
         else:
             self._indexes.move_to_end(key)
-        fits.refresh()
         return fits
 
     def rules_out(

@@ -6,8 +6,9 @@ that large slices stay possible. A *spread* says how many slices come from each 
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
 
 from sliceway.scheduler.model.request import GroupKey
 from sliceway.scheduler.model.workload import Workload
@@ -18,10 +19,10 @@ from sliceway.topology.host import BLOCK
 
 # Sets of blocks that are compared before the best so far is taken.
 BLOCK_SETS_TRIED = 256
+_TOPOLOGY_ORDER = attrgetter("info.network", "name")
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(NamedTuple):
     """Where one slice is to go."""
 
     domain: str
@@ -34,6 +35,9 @@ def place(fits: FitIndex, count: int, group: GroupKey | None, near: Collection[s
 
     `group` and `near` (blocks) are where the rest of the gang is, if there is a rest.
     """
+    if len(fits.groups) == 1:
+        [only] = fits.groups.values()
+        return sites(fits, _spread(fits, only, count, near))
     keys = [group] if group else sorted(key for key, each in fits.groups.items() if each.available >= count)
     spreads = [_spread(fits, fits.groups[key], count, near) for key in keys]
     return sites(
@@ -51,7 +55,10 @@ def topology_affinity(fleet: Fleet, workload: Workload) -> tuple[GroupKey | None
 
 def sites(fits: FitIndex, spread: dict[str, int]) -> list[Site]:
     """Cut so many slices from each of these domains, and order them by topology."""
-    domains = sorted((fits.cache.domains[name] for name in spread), key=lambda d: (d.info.network, d.name))
+    if len(spread) == 1:
+        [(name, count)] = spread.items()
+        return _cut(fits, fits.cache.domains[name], count)
+    domains = sorted(map(fits.cache.domains.__getitem__, spread), key=_TOPOLOGY_ORDER)
     return [site for domain in domains for site in _cut(fits, domain, spread[domain.name])]
 
 
@@ -64,12 +71,12 @@ def _score(fits: FitIndex, spread: dict[str, int]) -> tuple[int, int, int]:
 
 def _spread(fits: FitIndex, group: Group, count: int, near: Collection[str]) -> dict[str, int]:
     """Fill the blocks that the gang is already in, and put the rest in the least wasteful set of others."""
-    home = [block for block in near if block in group.blocks]
+    home = [block for block in near if block in group.blocks] if near else []
+    if count == 1 and not home and not group.ranked[0].intact:
+        return {group.ranked[0].name: 1}
     spread = _fill(fits, group, home, count) if home else {}
     count -= sum(spread.values())
-    if count == 1 and not home and not group.ranked[0].intact:
-        spread[group.ranked[0].name] = 1
-    elif count:
+    if count:
         choices = islice(_block_sets(group, count, set(home)), BLOCK_SETS_TRIED)
         spreads = ((_fill(fits, group, blocks, count), blocks) for blocks in choices)
         spread |= min(spreads, key=lambda each: _waste(fits, group, *each))[0]
@@ -77,7 +84,7 @@ def _spread(fits: FitIndex, group: Group, count: int, near: Collection[str]) -> 
 
 
 def _waste(fits: FitIndex, group: Group, spread: dict[str, int], blocks: list[str]) -> tuple[int, int]:
-    intact = sum(fits.by_domain[name].rank.intact for name in spread)
+    intact = sum([fits.by_domain[name].rank.intact for name in spread])
     return intact, sum(group.blocks[block].available for block in blocks)
 
 
@@ -126,8 +133,8 @@ def _fill(fits: FitIndex, group: Group, blocks: list[str], count: int) -> dict[s
     if len(blocks) > 1:
         order = sorted(blocks, key=lambda name: (-group.blocks[name].available, name))
         ranks = sorted(
-            (rank for name in order for rank in group.blocks[name].ranked),
-            key=lambda rank: (rank.intact, rank.free_chips),
+            [rank for name in order for rank in group.blocks[name].ranked],
+            key=attrgetter("intact", "free_chips"),
         )
     spread: dict[str, int] = {}
     for _, _, name in ranks:

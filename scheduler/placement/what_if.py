@@ -1,6 +1,6 @@
 """How many slices would fit if some slices left."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
 from sliceway.scheduler.model.request import GroupKey
@@ -9,13 +9,13 @@ from sliceway.scheduler.placement.index import FitIndex, count_slices
 
 
 class PreemptionSimulation:
-    """A trial on top of an index, which it does not change. The index must have `include_releasing` set."""
+    """A trial on top of an index, which it does not change. It must count leaving slices as gone."""
 
     def __init__(self, fits: FitIndex) -> None:
         self._fits = fits
         self._free: dict[str, dict[str, int]] = {}
         self._available: dict[str, int] = {}
-        self._gain = Counter[GroupKey]()
+        self._gain = defaultdict[GroupKey, int](int)
 
     def change(self, slices: Iterable[Slice], sign: int) -> None:
         """With a sign of 1 the slices leave; with -1 they come back."""
@@ -26,7 +26,7 @@ class PreemptionSimulation:
                 continue
             free = self._free.get(name)
             if free is None:
-                free = self._free[name] = dict(self._fits.cache.domains[name].free(include_releasing=True))
+                free = self._free[name] = self._fits.cache.domains[name].free(True).copy()
                 self._available[name] = fit.available
             for host in slice_.hosts:
                 if host in free:

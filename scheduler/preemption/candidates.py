@@ -34,7 +34,9 @@ def find_victims(
     for constraints in cluster.quotas.preemption_constraints(workload, chips):
         if not _could_suffice(cluster, workload, chips, constraints):
             continue
-        fits = cluster.indexes.get(workload.request, include_releasing=True, excluding=excluding)
+        # While no slice is leaving, the index of free chips says the same, and is likelier to be up to date.
+        any_leaving = cluster.fleet.family(workload.family).leaving > 0
+        fits = cluster.indexes.get(workload.request, any_leaving, excluding)
         searches = _searches(cluster, workload, fits, count, group, constraints)
         if found := [victims for search in searches if (victims := choose(search))]:
             return min(found, key=total_cost)
@@ -105,8 +107,8 @@ def _candidates(cluster: Cluster, workload: Workload, constraints: PreemptionCon
     cluster.fleet.work.done += len(own.holders) + STEP_WORK * len(evictable)
     candidates = []
     for other in sorted(evictable, key=lambda each: (each.spec.priority, -each.arrival)):
-        spares = _spares(other, other.spares)
-        slices = tuple(slice_ for slice_ in other.slices if slice_.booked)
+        spares = _spares(other, other.spares) if other.spares else ()
+        slices = tuple([slice_ for slice_ in other.slices if slice_.booked])
         chips = len(slices) * other.spec.shape.chips
         lost = other.seconds_at_risk(cluster.now) * len(other.slices) * other.spec.shape.chips
         candidates += [*spares, Candidate(other, slices, chips, lost + 2 * TIE_BREAK * chips, spares=spares)]

@@ -19,7 +19,7 @@ from sliceway.scheduler.queues.quota import PreemptionConstraints
 EXACT_UP_TO = 12
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Candidate:
     """A gang, or one spare slice."""
 
@@ -135,6 +135,8 @@ def cheapest(search: Search) -> list[Candidate] | None:
     3. If there are few candidates, try every cheaper set.
     """
     by_cost = sorted(search.candidates, key=lambda each: each.cost)
+    if _needs_all(search):
+        return by_cost if _empties_the_family(search) or search.add_until_satisfied(by_cost) else None
     best = None
     if search.add_until_satisfied(_by_price(search)) or search.add_until_satisfied(by_cost):
         best = search.reprieve(sorted(search.chosen, key=lambda each: -each.cost))
@@ -146,6 +148,28 @@ def cheapest(search: Search) -> list[Candidate] | None:
             _search_exhaustively(search, by_cost, 0, math.inf if best is None else total_cost(best)) or best
         )
     return best
+
+
+def _needs_all(search: Search) -> bool:
+    """Whether sparing any one candidate leaves too few chips, so that there is nothing to choose."""
+    fits = search.fits
+    needed = search.count * fits.request.shape.chips
+    sizes = [each.chips for each in search.candidates]
+    if sum(sizes) - min(sizes) >= needed or any(each.spares for each in search.candidates):
+        return False
+    if _empties_the_family(search) and fits.cache.installed - min(sizes) < needed:
+        return True
+    held = [sum([slice_.chips for slice_ in each.slices]) for each in search.candidates]
+    domains = fits.cache.domains
+    free = sum([chips for name in fits.by_domain for chips in domains[name].free(True).values() if chips > 0])
+    return free + sum(held) - min(held) < needed
+
+
+def _empties_the_family(search: Search) -> bool:
+    """Whether evicting every candidate is allowed and leaves nothing booked, so that the gang surely fits."""
+    own = [len(each.slices) for each in search.candidates if each.workload.queue == search.queue]
+    fits = search.fits
+    return sum(own) == fits.cache.booked and fits.groups[search.group].capacity >= search.count
 
 
 def total_cost(victims: Iterable[Candidate]) -> float:

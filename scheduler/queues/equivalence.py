@@ -43,6 +43,10 @@ class EquivalenceClass:
         self._chunks: list[list[tuple[Order, float, Workload]]] = []
         self._shortest: list[float] = []  # the least time left in each chunk
 
+    def __lt__(self, other: "EquivalenceClass") -> bool:
+        """Breaks a tie in a cycle's heap, where a requeued victim can be under both its old and new class."""
+        return len(self.members) < len(other.members)
+
     @property
     def least_time_left(self) -> float:
         return min(self._shortest, default=math.inf)

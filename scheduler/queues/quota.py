@@ -160,6 +160,8 @@ class Quotas:
     def headroom(self, workload: Workload, wanted: int) -> int:
         """How many of the slices that the workload wants its queue's limit allows."""
         usage = self.of(workload)
+        if usage.limit == math.inf:
+            return wanted
         chips = workload.spec.shape.chips
         return int(min(wanted * chips, max(0, usage.limit - usage.used))) // chips
 

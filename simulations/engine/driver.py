@@ -1,5 +1,6 @@
 """Drives the core in virtual time. It models what things cost, and decides nothing."""
 
+import gc
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,8 @@ from sliceway.topology.host import Health
 
 _INSTANTS_BETWEEN_REPORTS = 200
 _ROUNDS_TO_SETTLE = 10_000
+# A run keeps every job and makes almost no cyclic garbage, so frequent collections would only cost time.
+_GC_THRESHOLDS = (1_000_000, 100, 100)
 
 
 def simulate(
@@ -36,7 +39,12 @@ def simulate(
     progress: Callable[[float], None] = lambda _: None,
 ) -> Result:
     """Runs the scenario to its end. `history`, if given, is filled in; `progress` gets the share done."""
-    return _Simulation(scenario, policy, check, history).run(progress)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*_GC_THRESHOLDS)
+    try:
+        return _Simulation(scenario, policy, check, history).run(progress)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _Simulation:
@@ -60,19 +68,23 @@ class _Simulation:
         self._crashes: dict[str, FirstCrash] = {}  # of this instant, by job
         self._actions: deque[actions.Action] = deque()
         self._notes: list[str] = []
+        self._rounds = range(_ROUNDS_TO_SETTLE + 10 * len(scenario.jobs))  # of one instant, at most
         # Checking the invariants walks the whole fleet, so it is skipped while gangs only train and save.
         self._needs_check = True
 
     def run(self, progress: Callable[[float], None]) -> Result:
         self._set_up()
         clock = self._clock
+        duration = self._scenario.duration
         instants = 0
         while True:
-            self._run_instant()
+            following = self._run_instant()
             if self._stop_condition.is_met(self._workloads, clock.now):
                 break
-            times = (clock.next_time(), self._scheduler.next_deadline(), self._scenario.duration)
-            following = min([time for time in times if time is not None], default=math.inf)
+            if (time := clock.next_time()) is not None and time < following:
+                following = time
+            if duration is not None and duration < following:
+                following = duration
             if following == math.inf:
                 break
             clock.now = following
@@ -101,21 +113,22 @@ class _Simulation:
         if scenario.faults:
             self._schedule_fault(scenario.faults.draw([host.name for host in scenario.hosts], scenario.seed))
 
-    def _run_instant(self) -> None:
-        """Runs the models' timers, the core's timers and its decisions, until nothing more is due now."""
+    def _run_instant(self) -> float:
+        """Runs timers and decisions until nothing more is due now. Returns the core's next deadline."""
         scheduler = self._scheduler
         clock = self._clock
         now = clock.now
-        for _ in range(_ROUNDS_TO_SETTLE + 10 * len(self._scenario.jobs)):
+        for _ in self._rounds:
             clock.run_due()
-            self._carry_out(scheduler.advance(now))
+            if fired := scheduler.advance(now):
+                self._carry_out(fired)
             if self._stops:
                 self._review_stops()
             if clock.has_due():
                 continue
-            decided = scheduler.decide(now)
-            self._carry_out(decided)
-            if not decided and scheduler.next_deadline() != now:
+            if decided := scheduler.decide(now):
+                self._carry_out(decided)
+            elif (deadline := scheduler.next_deadline()) != now:
                 break
         else:
             raise SlicewayError(f"the schedule does not settle at {format_duration(now)}; this is a bug")
@@ -129,6 +142,7 @@ class _Simulation:
             self._history.note_held(self._meter.held, now)
         if self._check and self._needs_check:
             self._check_invariants()
+        return math.inf if deadline is None else deadline
 
     def _check_invariants(self) -> None:
         now = self._clock.now

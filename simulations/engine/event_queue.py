@@ -24,7 +24,7 @@ class EventQueue:
         heapq.heappush(self._entries, (time, True, next(self._order), call, arguments))
 
     def after(self, delay: float, call: Callable[..., None], *arguments: object) -> None:
-        self.at(self.now + delay, call, *arguments)
+        heapq.heappush(self._entries, (self.now + delay, False, next(self._order), call, arguments))
 
     def next_time(self) -> float | None:
         return self._entries[0][0] if self._entries else None

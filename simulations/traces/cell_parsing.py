@@ -20,6 +20,7 @@ _MISSING = frozenset(["", *_MISSING_WORDS.split()])
 _CLOCK = re.compile(r"(?:(\d{1,5})(?:-| days?,? ))?(\d{1,7}):(\d\d):(\d\d(?:[.,]\d+)?)")
 _GROUPING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN = re.compile(r"[0-9]+\.([0-9]{1,2}|[0-9]{4,})")  # its point cannot be a thousands mark
 _NUMBER = {
     ".": re.compile(r"[-+]?(\d*|\d{1,3}(,\d\d\d?)*,\d{3})(\.\d*)?([eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
@@ -88,7 +89,7 @@ class CellParser:
 
     def _number(self, row: Row, column: Column) -> float | None:
         text = row[column]
-        if not text.isdecimal():
+        if not text.isdecimal() and not _PLAIN.fullmatch(text):
             text = _GROUPING.sub("", text.removeprefix("=").strip("'\"")).replace("\u2212", "-")
             mark = self._decimal_mark_of(text)
             if mark is None:

@@ -1,5 +1,6 @@
 """`sliceway simulate`: run the scheduler on a scenario, in virtual time."""
 
+import gc
 import io
 import os
 import sys
@@ -116,6 +117,7 @@ def _run(
         with _progress_bar(policy) as progress:
             kept = history if report else None
             results.append(driver.simulate(scenario, policy, check=check, history=kept, progress=progress))
+    gc.freeze()  # or the next collection, at the latest on exit, would go through every job
     if as_json:
         _print_json(results[0] if len(results) == 1 else {"version": 1, "runs": results})
     else:
