@@ -1,10 +1,16 @@
-"""The scheduler alone, with no API server: `python -m benchmarks.core`."""
+"""The scheduler alone, with no API server: `python -m benchmarks.core`.
+
+Each case is timed in turns with the same case in the first release's own copy of this file.
+"""
 
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from pathlib import Path
 
+from benchmarks import release
 from sliceway.scheduler import JobSpec, Scheduler
 from sliceway.scheduler.actions import Evict, Launch
 from sliceway.scheduler.events import HostChanged, SliceReady, Submitted
@@ -55,20 +61,47 @@ def evicting(slices: int, fewest_victims: int) -> float:
     return seconds
 
 
-CASES: dict[str, tuple[Callable[[], float], float]] = {
-    "placing 199 x v5e-256 among 13,120 hosts": (placing, 0.010),
-    "choosing half of 700 victims on 2,000 hosts": (lambda: evicting(1000, 334), 0.100),
-    "evicting all 700 victims on 2,000 hosts": (lambda: evicting(2000, 700), 0.100),
+# Each case's call, and how many times as fast as the release it must be.
+CASES = {
+    "placing 199 x v5e-256 among 13,120 hosts": ("placing()", 1),
+    "choosing half of 700 victims on 2,000 hosts": ("evicting(1000, 334)", 1),
+    "evicting all 700 victims on 2,000 hosts": ("evicting(2000, 700)", 2),
 }
+# Runs in either tree, and answers each call with its CPU seconds.
+TIMER = """
+import sys
+from benchmarks import core
+for call in sys.stdin:
+    print(eval(call, vars(core)), flush=True)
+"""
+
+
+def start_timer(python: Path, tree: Path) -> subprocess.Popen[str]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen([python, "-c", TIMER], cwd=tree, stdin=pipe, stdout=pipe, text=True)
+
+
+def seconds_of(call: str, timer: subprocess.Popen[str]) -> float:
+    assert timer.stdin is not None
+    assert timer.stdout is not None
+    print(call, file=timer.stdin, flush=True)
+    return float(timer.stdout.readline())
 
 
 def main() -> int:
     missed = False
-    for name, (case, target) in CASES.items():
-        median = statistics.median(case() for _ in range(RUNS))
-        missed |= median >= target
-        verdict = "met" if median < target else "MISSED"
-        print(f"{name:<46}{1000 * median:7.1f} ms   target {1000 * target:.0f} ms: {verdict}")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        start_timer(release.unpack(Path(folder)), Path(folder)) as released,
+        start_timer(Path(sys.executable), release.CHECKOUT) as current,
+    ):
+        for name, (call, target) in CASES.items():
+            pairs = [(seconds_of(call, released), seconds_of(call, current)) for _ in range(RUNS)]
+            before, now = map(statistics.median, zip(*pairs, strict=True))
+            met = before >= target * now
+            missed |= not met
+            figures = f"{1000 * now:6.1f} ms, release {1000 * before:6.1f} ms, {before / now:.2f}x as fast"
+            print(f"{name:<46}{figures}   at least {target}x: {'met' if met else 'MISSED'}", flush=True)
     return int(missed)
 
 

@@ -1,9 +1,9 @@
 """Times `sliceway simulate` against its targets, and exits 1 if one is missed.
 
-    python benchmarks/simulator.py [--philly philly_trace.csv]
+    python -m benchmarks.simulator [--philly philly_trace.csv] [--rounds N]
 
-The first rows are whole commands, start-up and JSON included. Targets are judged on CPU time, which
-a busy machine disturbs less than wall time; the simulator uses one core.
+The first rows are whole commands, start-up and JSON included, timed in turns with the first release's.
+Targets are judged on CPU time, which a busy machine disturbs less than wall time.
 """
 
 import argparse
@@ -11,12 +11,14 @@ import gc
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks import release
 from sliceway.simulations.engine.driver import simulate
 from sliceway.simulations.scenario.load import load_scenario
 
@@ -26,16 +28,37 @@ SIZES = (1, 1, 1, 2, 4, 8, 8, 16, 32)
 MEAN_WORK = 7200
 
 
-def time_command(name: str, scenario: str, seconds: float, megabytes: float | None = None) -> bool:
-    command = [sys.executable, "-c", "from sliceway.cli.main import main; main()"]
-    began = time.perf_counter()
-    process = subprocess.Popen([*command, "simulate", scenario, "--json"], stdout=subprocess.DEVNULL)
+def run_command(python: Path, scenario: str) -> tuple[float, float]:
+    """CPU seconds, and peak megabytes."""
+    command = [
+        str(python),
+        "-c",
+        "from sliceway.cli.main import main; main()",
+        "simulate",
+        scenario,
+        "--json",
+    ]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=python.parent)
     _, status, usage = os.wait4(process.pid, 0)
-    wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    met = status == 0 and cpu < seconds and (megabytes is None or peak < megabytes)
-    target = f"{seconds:g} s" + (f", {megabytes:g} MB" if megabytes else "")
-    print(f"{name:14}{wall:6.1f} s wall {cpu:6.1f} s CPU {peak:5.0f} MB   under {target}: {verdict(met)}")
+    if status:
+        raise SystemExit(f"{python} could not simulate {scenario}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def time_command(
+    released: Path, rounds: int, scenario: str, speed_up: float = 1, megabytes: float | None = None
+) -> bool:
+    """Whether the median run is `speed_up` times as fast as the release's, and stays within the memory."""
+    pairs = [
+        (run_command(released, scenario), run_command(Path(sys.executable), scenario)) for _ in range(rounds)
+    ]
+    before = statistics.median(old[0] for old, _ in pairs)
+    cpu = statistics.median(new[0] for _, new in pairs)
+    peak = max(new[1] for _, new in pairs)
+    met = before >= speed_up * cpu and (megabytes is None or peak < megabytes)
+    figures = f"{cpu:6.1f} s CPU, release {before:6.1f} s, {before / cpu:.2f}x as fast, {peak:5.0f} MB"
+    target = f"at least {speed_up:g}x" + (f", under {megabytes:g} MB" if megabytes else "")
+    print(f"{Path(scenario).stem:14}{figures}   {target}: {verdict(met)}", flush=True)
     return met
 
 
@@ -90,17 +113,25 @@ def verdict(met: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--philly", type=Path, help="WorkloadGen/data/philly_trace.csv of shuoshuc/RFold")
-    philly = parser.parse_args().philly
-    met = [time_command("tpu-v5e-50k", "tpu-v5e-50k", 5), time_command("rainier", "rainier", 30, 1000)]
+    parser.add_argument("--rounds", type=int, default=3, help="of each command, in each version")
+    arguments = parser.parse_args()
+    philly = arguments.philly
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if philly:
+        released = release.unpack(folder / "release")
+        for python in (released, Path(sys.executable)):
+            run_command(python, "shared-cluster")  # writes the bytecode, which no timed run should pay for
+        met = [
+            time_command(released, arguments.rounds, "tpu-v5e-50k"),
+            time_command(released, arguments.rounds, "rainier", megabytes=1000),
+        ]
+        if philly and philly.exists():
             trace = {"file": str(philly.resolve()), "accelerator": "h100"}
             scenario = {"fleet": [{"domain": "h100-8", "count": 312}], "trace": trace}
             (folder / "philly.yaml").write_text(json.dumps(scenario))
-            met.append(time_command("philly", str(folder / "philly.yaml"), 60))
+            met.append(time_command(released, arguments.rounds, str(folder / "philly.yaml"), speed_up=2))
         else:
-            print("philly        not run: pass --philly")
+            print("philly        skipped: give the path of the trace with --philly")
         steady_load(folder, 200, 100)  # builds the schemas and fills the caches
         base = steady_load(folder, 200, 3000)
         met += [
