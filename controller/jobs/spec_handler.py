@@ -107,7 +107,7 @@ class JobSpecHandler:
             quota_usage=admitted.quota_usage,
             grace=factory.job.template.grace,
             checkpoint_folder=factory.checkpoint_folder,
-            without_memory=plain and PodNeeds(plain.constraints, plain.quota_usage),
+            without_memory=PodNeeds(plain.constraints, plain.quota_usage) if plain else None,
         )
 
     # Entering the core.

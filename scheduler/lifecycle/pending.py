@@ -64,4 +64,5 @@ def compile_restarted(state: State, job: Job, size: int) -> None:
 
 
 def compile_timed_out(state: State, job: Job) -> None:
-    compiled(state, job, f"it took longer than compile.timeout ({format_duration(job.spec.compile_timeout)})")
+    message = f"it took longer than compile.timeout ({format_duration(job.spec.compile_timeout)})"
+    compiled(state, job, f"{message}: {job.pods.start_delay}" if job.pods.start_delay else message)

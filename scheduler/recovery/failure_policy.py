@@ -72,7 +72,8 @@ def restore_failed(state: State, job: Job, reason: str) -> None:
     """The step in memory could not be had. That is not the job's fault, nor is a crash that it led to."""
     attempt = job.current
     step = job.checkpoints.resume.memory
-    if step is None or attempt.progressed or attempt.cause not in (None, *OWN_FAULTS):
+    # JAX dispatches steps ahead, so other ranks may report steps while this one is still restoring.
+    if step is None or attempt.saved_step is not None or attempt.cause not in (None, *OWN_FAULTS):
         return
     if job.stage is not Stage.RUNNING and job.failures.pending is None:
         return

@@ -249,3 +249,11 @@ def test_a_gang_saves_to_storage_before_it_grows_if_any_rank_has_stopped_saving_
     assert (bench.view("job").attempt, bench.phases()) == (2, {"job": "Running"})
     bench.tell(ev.Progressed("job", 2, 121, can_save=True))
     assert len(bench.actions(act.Save)) == 1
+
+
+def test_a_restore_that_fails_after_other_ranks_have_dispatched_a_step_is_still_not_counted():
+    bench = training()
+    bench.fail(bench["job"].slices[0].hosts[0])
+    bench.tell(ev.Progressed("job", 2, 101), ev.RestoreFailed("job", 2, "a bad checksum"))
+    job = bench.view("job")
+    assert (job.attempt, job.attempts[1].cause, job.counted_restarts) == (3, Cause.RESTORE_FAILED, 0)

@@ -128,3 +128,12 @@ def test_the_invariant_check_notices_a_chip_with_two_owners():
     second.slices[0].hosts = first.slices[0].hosts
     with pytest.raises(invariants.InvariantError):
         bench.core.check_invariants(0)
+
+
+def test_a_compile_that_times_out_says_why_its_pod_did_not_start():
+    bench = Bench(fleet("v5e-4", 1))
+    bench.ignored.add(act.Compile)
+    bench.submit("job", "v5e-4", precompiles=True, compile_timeout=60)
+    bench.tell(ev.StartDelayed("job", 'secret "keys" not found'))
+    bench.wait(60)
+    assert bench.why("job").message.endswith('secret "keys" not found')

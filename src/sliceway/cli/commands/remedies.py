@@ -37,7 +37,8 @@ _FOR_WARNINGS: dict[str, str] = {
         "Find out why the newer checkpoint could not be used. Suspend the job if that work must be recovered."
     ),
     WarningReason.MEMORY_CHECKPOINTS_OFF: (
-        "If its state does not fit, submit it again with a larger checkpoint.memory.size."
+        "Submit it again with a checkpoint.memory.size that holds three copies of a worker's state, "
+        "and that its hosts have room for."
     ),
     WarningReason.SUSPECTED_CORRUPTION: (
         "Have an operator test the hosts that the warning names, and check the loss since that step."

@@ -29,6 +29,8 @@ class Model:
         return N
 def closure(rate):
     return lambda x: x * rate
+def scaled(x, configuration):
+    return x * configuration.rate
 def recursive(x, depth=2):
     return recursive(x, depth - 1) if depth else x * N
 model, table, optimizer = Model(), np.arange(4) * N, optax.adam(optax.linear_schedule(1.0, 0.0, N))
@@ -41,6 +43,9 @@ functions = {
     "object": lambda x: x * options.rate,
     "property": lambda x: x * model.rate,
     "module": lambda x: x * settings.rate,
+    "module passed on": lambda x: scaled(x, settings),
+    "attribute by name": lambda x: x * getattr(settings, "rate"),
+    "global by name": lambda x: x * globals()["N"],
     "array": lambda x: x * table,
     "partial": functools.partial(jnp.multiply, N),
     "optimizer": lambda x: optimizer.update(x, optimizer.init(x)),
@@ -71,5 +76,6 @@ def test_fingerprint_follows_every_value_that_tracing_can_see(tmp_path):
         return json.loads(finished.output.splitlines()[-1])
 
     first, second = fingerprints("1"), fingerprints("2")
-    assert {name for name in first if first[name] is None} == {"environment", "clock", "random"}
+    indirect = {"module passed on", "attribute by name", "global by name"}
+    assert {name for name in first if first[name] is None} == {"environment", "clock", "random", *indirect}
     assert {name for name in first if first[name] and first[name] == second[name]} == {"steady"}

@@ -86,6 +86,7 @@ class _Describer(pickle.Pickler):
         captured = [function.__defaults__, function.__kwdefaults__]
         if is_library(code.co_filename) and not _is_in_main_package(function.__globals__.get("__name__", "")):
             return [*captured, cells]
+        _check_names_are_visible(function)
         names: set[str] = set()
         reached = list(cells)
         for instruction in _instructions(code):
@@ -116,6 +117,28 @@ class _Describer(pickle.Pickler):
             (key, self._module(each, names, (*parents, name)) if isinstance(each, ModuleType) else each)
             for key, each in attributes
         ]
+
+
+def _check_names_are_visible(function: FunctionType) -> None:
+    """Raises Unknowable if the function can read variables of the program that its code does not name."""
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    free = dict(zip(function.__code__.co_freevars, cells, strict=True))
+    module = None  # one of the program's own, if the last instruction loaded it
+    for instruction in _instructions(function.__code__):
+        name = instruction.argval
+        if instruction.opname == "EXTENDED_ARG":
+            continue
+        if module:
+            if instruction.opname not in ("LOAD_ATTR", "LOAD_METHOD") or name == "__dict__":
+                raise Unknowable(f"it holds the module {module.__name__}")
+            loaded = vars(module).get(name)
+        elif instruction.opname == "LOAD_GLOBAL":
+            if name in ("globals", "eval", "exec") and name not in function.__globals__:
+                raise Unknowable(f"it calls {name}")
+            loaded = function.__globals__.get(name)
+        else:
+            loaded = free.get(name) if instruction.opname == "LOAD_DEREF" else None
+        module = loaded if isinstance(loaded, ModuleType) and not _is_library(loaded) else None
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
