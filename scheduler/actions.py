@@ -96,6 +96,13 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
+class Recheck:
+    """The back-off after WriteRefused is over: try a dry run of the job's pods. Answer: AdmissionGated."""
+
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
 class Expire:
     """The job's time to live is over: delete it. Answer: Deleted."""
 
@@ -129,6 +136,7 @@ Action = (
     | Stop
     | GiveUpStop
     | Evict
+    | Recheck
     | Expire
     | Quarantine
     | RecordStrikes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from sliceway.scheduler import events as ev
-from sliceway.scheduler.actions import Expire
+from sliceway.scheduler.actions import Expire, Recheck
 from sliceway.scheduler.admission import promises
 from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.lifecycle import (
@@ -114,6 +114,8 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
             faults.replicas_differ(state, job, event)
         case ev.AdmissionGated():
             handlers.hold(state, job, event.reason)
+        case ev.WriteRefused():
+            handlers.write_refused(state, job, event)
         case ev.Rejected():
             handlers.reject(state, job, event.reason)
         case ev.AgentDisconnected():
@@ -183,6 +185,7 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.FOLDER: _try_again,
     Timer.PROMISE: promises.fall_due,
     Timer.SPARES: _resume_scale_up,
+    Timer.RECHECK: lambda state, job: state.actions.append(Recheck(job.id)),
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),
 }
 _HOST_TIMERS: dict[Timer, Callable[[State, str], None]] = {

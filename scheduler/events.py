@@ -80,6 +80,16 @@ class AdmissionGated:
 
 
 @dataclass(frozen=True, slots=True)
+class WriteRefused:
+    """The API server has refused the job's pods or its status."""
+
+    job: str
+    reason: str
+    seconds: float = 0  # for how long it has refused the status
+    final: bool = False  # no status of this job can ever be stored
+
+
+@dataclass(frozen=True, slots=True)
 class Rejected:
     """The job can never run as it is written."""
 
@@ -307,6 +317,7 @@ JobEvent = (
     Edited
     | Deleted
     | AdmissionGated
+    | WriteRefused
     | Rejected
     | Compiled
     | CompileRestarted

@@ -24,6 +24,7 @@ class Timer(Enum):
     FOLDER = auto()
     PROMISE = auto()
     SPARES = auto()
+    RECHECK = auto()
     SUSPICION = auto()  # this and the next belong to a host, the others to a job
     QUARANTINE = auto()
 

@@ -212,6 +212,9 @@ class JobController:
         for action in actions:
             if isinstance(action, act.Quarantine | act.RecordStrikes):
                 annotate_node(self._context, action)
+            elif isinstance(action, act.Recheck):
+                if handler := self._handlers.get(action.job):
+                    handler.recheck()
             elif reconciler := self._reconcilers.get(action.job):
                 reconciler.take(action)
                 self._to_resync.add(action.job)

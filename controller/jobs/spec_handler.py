@@ -35,9 +35,6 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 1
 LONGEST_RETRY_SECONDS = 30
-# A gang that was refused halfway may have evicted others for nothing, so it tries again more slowly.
-FIRST_RELAUNCH_SECONDS = 5
-LONGEST_RELAUNCH_SECONDS = 600
 # What admission adds to a pod can change, so a job that is still waiting is checked again this often.
 RECHECK_SECONDS = 600
 LONGEST_MESSAGE = 2000
@@ -70,7 +67,6 @@ class JobSpecHandler:
         self._unmanaged: UnmanagedJob | None = None
         self._already_over = False  # it has finished, and there is no record to give the core
         self._last_priority = (0, True)  # value, and whether it preempts; kept if its class is deleted
-        self._refusals = 0
         self._edit_problem = ""  # the last reason given for not applying a running job's new class
         self._task: asyncio.Task[None] | None = None
         self._read()
@@ -172,6 +168,10 @@ class JobSpecHandler:
         if self._is_held() or self._missing_class():
             self._start_checks()
 
+    def recheck(self) -> None:
+        if self._factory:
+            self._start_checks()
+
     def withdraw(self) -> None:
         """The job has been deleted."""
         if self._task:
@@ -270,29 +270,21 @@ class JobSpecHandler:
         return f"the PriorityClass {quoted(self._factory.priority_class)} does not exist"
 
     def _refused(self, reason: str) -> None:
-        """The API server has refused the job's pods or its status. It must give its chips back."""
-        job = self._view()
-        if job is None or job.finished:
-            return
-        reason = reason[:LONGEST_MESSAGE]
-        if self._status.too_large or (job.slices and self._status.refused_for > job.spec.start_timeout):
-            self._context.driver.tell(ev.Rejected(self.uid, reason))
-        elif not job.hold:
-            self._context.driver.tell(ev.AdmissionGated(self.uid, reason))
-            self._refusals += 1
-            self._start_checks(
-                backoff.delay(self._refusals, FIRST_RELAUNCH_SECONDS, LONGEST_RELAUNCH_SECONDS)
-            )
+        """The API server has refused the job's pods or its status. The core says when to check again."""
+        was_held, status = self._is_held(), self._status
+        self._context.driver.tell(
+            ev.WriteRefused(self.uid, reason[:LONGEST_MESSAGE], status.refused_for, status.too_large)
+        )
+        if self._task and not was_held and self._is_held():
+            self._task.cancel()
 
-    def _start_checks(self, delay: float = 0) -> None:
+    def _start_checks(self) -> None:
         if self._task:
             self._task.cancel()
-        self._task = self._context.spawn(self._keep_checking(delay), job=self.uid)
+        self._task = self._context.spawn(self._keep_checking(), job=self.uid)
 
-    async def _keep_checking(self, delay: float) -> None:
+    async def _keep_checking(self) -> None:
         """Try a dry run until one passes, and now and then after that while the job waits for chips."""
-        if delay:
-            await asyncio.sleep(delay)
         failures = 0
         while not self.finished:
             problem, recheck_in = await self._check()

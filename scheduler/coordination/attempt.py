@@ -12,7 +12,7 @@ from sliceway.scheduler.coordination.memory import MemoryCopies, keeper_of
 from sliceway.scheduler.coordination.outbox import Outbox
 from sliceway.scheduler.coordination.relays import GROUP_HOSTS
 from sliceway.scheduler.coordination.reports import Listing, Progress, Timing, Vote
-from sliceway.scheduler.coordination.save_plan import Electorate, SavePlanner, settle_open_proposals
+from sliceway.scheduler.coordination.save_plan import SavePlanner, Voters, settle_open_proposals
 from sliceway.scheduler.coordination.stragglers import StragglerDetector
 from sliceway.scheduler.views import JobView
 
@@ -44,7 +44,7 @@ class AttemptTracker:
         self._crashes = FirstCrash()
         self._followed: set[Agent] = set()
         self._stragglers = StragglerDetector()
-        self._voters = Electorate(self.number, self.agents, lambda: not self._absent, lambda: self.progress)
+        self._voters = Voters(self.number, self.agents, lambda: not self._absent, lambda: self.progress)
         self.storage_saves = SavePlanner(outbox, self._voters)
         self._memory_saves = SavePlanner(outbox, self._voters, memory=True)
         self._planners = (self.storage_saves, self._memory_saves)

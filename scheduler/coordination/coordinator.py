@@ -27,6 +27,8 @@ LONGEST_REASON = 2000
 
 
 class Coordinator:
+    """Its methods are grouped by who calls for them: the scheduler, the pod watch and the agents."""
+
     def __init__(self, job: JobView, workers_per_pod: int, written_off: WrittenOff) -> None:
         """A job that already has pods, as after a change of leader, expects their agents to come back."""
         self.stacks = StackDumps()
@@ -117,7 +119,7 @@ class Coordinator:
             members = self._roster.launch(slice_)
             if self._relays:
                 self._relays.plan(member for member in members if member.status is None)
-            # What befell a pod that carries over from a swapped slice was told of the old slice.
+            # A pod that carries over from a swapped slice may have a fault that named the old slice.
             for member in members:
                 self._read_status(member)
 

@@ -33,7 +33,7 @@ _FAR = 2**40  # steps
 
 
 @dataclass(frozen=True, slots=True)
-class Electorate:
+class Voters:
     """The gang that votes."""
 
     attempt: int
@@ -63,7 +63,7 @@ class _Ballot:
 class SavePlanner:
     """Agrees one attempt's plans, either for storage or for memory."""
 
-    def __init__(self, outbox: Outbox, gang: Electorate, memory: bool = False) -> None:
+    def __init__(self, outbox: Outbox, gang: Voters, memory: bool = False) -> None:
         self.last_step: int | None = None  # of the save before a planned stop, once it is agreed
         self.deadline: float | None = None  # for the open ballot, or for the next try
         self._outbox = outbox
@@ -185,7 +185,7 @@ class SavePlanner:
         self._outbox.send(self._gang.agents, verdict)
 
 
-def settle_open_proposals(outbox: Outbox, gang: Electorate, planners: Sequence[SavePlanner]) -> None:
+def settle_open_proposals(outbox: Outbox, gang: Voters, planners: Sequence[SavePlanner]) -> None:
     """Finishes the ballots that an earlier leader left. Every agent must be connected.
 
     That leader committed a proposal exactly if some agent has heard so.

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from sliceway.scheduler.events import ResourceQuotasChanged, Submitted
+from sliceway import backoff
+from sliceway.scheduler.events import ResourceQuotasChanged, Submitted, WriteRefused
 from sliceway.scheduler.lifecycle import allocation, attempts, endings, folders, pending
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.request import request_for
@@ -16,6 +17,10 @@ from sliceway.scheduler.model.training.program import Progress
 from sliceway.scheduler.model.training.stages import Stage, Transition
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
+
+# A gang that was refused halfway may have evicted others for nothing, so it tries again slowly.
+FIRST_RELAUNCH_SECONDS = 5
+LONGEST_RELAUNCH_SECONDS = 600
 
 
 def add_job(state: State, job_id: str, spec: JobSpec, submitted_at: float) -> Job:
@@ -125,6 +130,20 @@ def hold(state: State, job: Job, reason: str) -> None:
     if reason != job.hold:
         job.hold = reason
         attempts.reconcile_stage(state, job)
+
+
+def write_refused(state: State, job: Job, event: WriteRefused) -> None:
+    """The job gives its chips back and waits, or fails if its status cannot be stored for long."""
+    if event.final or (job.slices and event.seconds > job.spec.start_timeout):
+        reject(state, job, event.reason)
+    elif not job.hold:
+        job.pods.refusals += 1
+        state.after(
+            backoff.delay(job.pods.refusals, FIRST_RELAUNCH_SECONDS, LONGEST_RELAUNCH_SECONDS),
+            Timer.RECHECK,
+            job,
+        )
+        hold(state, job, event.reason)
 
 
 def reject(state: State, job: Job, reason: str) -> None:

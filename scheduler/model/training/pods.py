@@ -14,4 +14,5 @@ class PodTroubles:
     silent: dict[str, float] = field(default_factory=dict)  # hosts with a disconnected agent, and since when
     start_delay: str = ""  # why pods are not starting, as the cluster says
     back_off: bool = False  # whether new pods wait for the back-off too, and not only the workers
+    refusals: int = 0  # how often the API server has refused its pods or its status
     spares_lost: int = 0  # since the attempt began

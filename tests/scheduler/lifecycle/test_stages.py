@@ -137,3 +137,26 @@ def test_a_compile_that_times_out_says_why_its_pod_did_not_start():
     bench.tell(ev.StartDelayed("job", 'secret "keys" not found'))
     bench.wait(60)
     assert bench.why("job").message.endswith('secret "keys" not found')
+
+
+def test_a_gang_whose_pods_are_refused_gives_its_chips_back_and_waits_longer_each_time():
+    bench = Bench(fleet("v5e-4", 1))
+    bench.ignored.add(act.Launch)
+    bench.submit("job", "v5e-4")
+    for refusals, seconds in enumerate((5, 10, 20)):
+        bench.tell(ev.WriteRefused("job", "not today"), ev.WriteRefused("job", "nor this pod"))
+        assert (bench.why("job").message, bench.view("job").slices) == ("not today", ())
+        bench.wait(seconds - 1)
+        assert len(bench.actions(act.Recheck)) == refusals
+        bench.wait(1)
+        assert len(bench.actions(act.Recheck)) == refusals + 1
+        bench.tell(ev.AdmissionGated("job", ""))
+
+
+def test_a_running_job_fails_only_if_its_status_is_refused_for_good_or_for_its_start_timeout():
+    bench = Bench(fleet("v5e-4", 3))
+    refusals = {"brief": {"seconds": 59}, "long": {"seconds": 61}, "final": {"final": True}}
+    for name, refusal in refusals.items():
+        bench.submit(name, "v5e-4", start_timeout=60)
+        bench.tell(ev.WriteRefused(name, "no", **refusal))
+    assert bench.phases() == {"brief": "Running", "long": "Failed", "final": "Failed"}
