@@ -116,6 +116,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of each command, in each version")
     arguments = parser.parse_args()
     philly = arguments.philly
+    if philly and not philly.is_file():
+        parser.error(f"--philly: {philly} is not a file")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         released = release.unpack(folder / "release")
@@ -125,7 +127,7 @@ def main() -> None:
             time_command(released, arguments.rounds, "tpu-v5e-50k"),
             time_command(released, arguments.rounds, "rainier", megabytes=1000),
         ]
-        if philly and philly.exists():
+        if philly:
             trace = {"file": str(philly.resolve()), "accelerator": "h100"}
             scenario = {"fleet": [{"domain": "h100-8", "count": 312}], "trace": trace}
             (folder / "philly.yaml").write_text(json.dumps(scenario))
