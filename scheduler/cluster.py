@@ -20,6 +20,7 @@ class Cycle:
     is_complete: bool = False  # nobody else can start in it, though its walk may have stopped early
     tries: int = 0
     next_outlook: int = 0  # the number of tries at which it next asks whether it can stop
+    requeued: int = 0  # its ordering's count of requeued gangs, as of its last pause
 
 
 @dataclass(slots=True, kw_only=True)

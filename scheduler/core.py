@@ -98,6 +98,14 @@ class Scheduler:
         state = self._state
         return bool(state.to_repair or state.to_admit or state.admitting)
 
+    def awaits_repair(self, job: str) -> bool:
+        """Whether the budget ran out before the job's repair. Its record must not be stored until then.
+
+        A record does not show failed slices, so a new leader would take them for sound ones.
+        `take_changed` names the job once it is repaired.
+        """
+        return self._jobs.get(job) in self._state.to_repair
+
     def take_over(self, records: Iterable[tuple[str, JobSpec, Record]], now: float) -> list[Action]:
         """Go on from the records that another scheduler left, each with its job's id and spec."""
         restore.take_over(self._at(now), records)
@@ -174,6 +182,7 @@ class Scheduler:
                 state.fleet.family(family).version,
                 state.resource_quotas_version,
                 state.cycles.get(family),
+                family in state.admitting,  # a paused cycle has yet to make some of its reservations
             )
             for family in state.pending.families()
         }
@@ -244,18 +253,30 @@ def _give_out_chips(state: State, most_work: float) -> None:
                 state.to_repair |= dict.fromkeys(broken[index:])
                 return
             work.done += STEP_WORK
+            state.changed[job.id] = None
             dispatch.for_job(strategies.repair, state, job)
         if not state.admitting:
-            state.admitting = sorted(state.to_admit)
-            state.to_admit = {}
-            for family in state.admitting if state.memory_room.waiting else ():
-                memory_room.follow_hosts(state, family)
+            _line_up(state, sorted(state.to_admit))
         while state.admitting:
-            if work.done >= most_work or not cycle.admit(state, state.admitting[0], most_work):
+            if work.done >= most_work:
                 return
-            del state.admitting[0]
+            family = state.admitting.pop(0)
+            if not cycle.admit(state, family, most_work):
+                # The other families go first, or a cycle that keeps starting over would starve them.
+                _line_up(state, sorted(state.to_admit.keys() - {family, *state.admitting}))
+                state.admitting.append(family)
+                return
         if state.to_move:
             queue_moves.try_all(state)
+
+
+def _line_up(state: State, families: list[str]) -> None:
+    """Give these families, which are due a cycle, the next turns."""
+    for family in families:
+        del state.to_admit[family]
+        state.admitting.append(family)
+        if state.memory_room.waiting:
+            memory_room.follow_hosts(state, family)
 
 
 def _drain(jobs: dict[Job, None]) -> list[Job]:

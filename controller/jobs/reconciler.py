@@ -140,6 +140,8 @@ class JobReconciler:
         while self._stale:
             await self._await_preemptors()
             self._context.driver.decide()
+            if self._context.driver.core.awaits_repair(self.job.id):
+                break  # the repair wakes it again
             if not self._preemptors:
                 await self._reconcile()
         self._working = False

@@ -22,8 +22,9 @@ def admit(state: State, family: str, most_work: float) -> bool:
     Returns False if the fleet's count of work reached `most_work` first. The next call goes on from there.
     """
     cycle = state.cycles.get(family)
-    if cycle is None or cycle.is_complete:
-        ordering = state.pending.orderings.get(family)
+    ordering = state.pending.orderings.get(family)
+    # A paused cycle knows nothing of a gang that was requeued since, and would give its hosts to others.
+    if cycle is None or cycle.is_complete or (ordering and ordering.requeued != cycle.requeued):
         if ordering is None or not ordering.length:
             state.cycles.pop(family, None)
             return True
@@ -53,6 +54,7 @@ def admit(state: State, family: str, most_work: float) -> bool:
         # 6. Go on with the next of its class, if that one stands a chance.
         walk.follow(head[2], following)
     else:
+        cycle.requeued = walk.ordering.requeued
         return False
     cycle.is_complete = True
     return True

@@ -65,6 +65,10 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
         folders.leave(state, job)
         folders.note_pods_gone(state, job)
     held = state.quotas.of(job).holders.get(job, 0)
+    # A new job is often edited while it is still held. Those edits must not keep a long cycle from its end.
+    cycle = state.cycles.get(job.family)
+    if cycle and (held or not job.hold or job in cycle.reservations.by_workload):
+        del state.cycles[job.family]
     state.pending.leave(job)
     state.quotas.charge(job, -held)
     job.spec = spec
@@ -83,7 +87,6 @@ def edit(state: State, job: Job, spec: JobSpec) -> None:
         job.request = request_for(spec.shape, spec.constraints, spec.within)
         _give_up_unfit_claims(state, job)
     state.to_admit[job.family] = None
-    state.cycles.pop(job.family, None)
     if job.finished:
         endings.watch_ttl(state, job)
         return

@@ -49,6 +49,7 @@ class FamilyOrdering:
     def __init__(self, family: str) -> None:
         self.family = family
         self.length = 0  # in workloads
+        self.requeued = 0  # how often a workload has joined after losing its gang to a fault
         self.classes: dict[str, dict[Hashable, EquivalenceClass]] = {}  # by queue; none is empty
 
         # As of the last refresh.
@@ -66,6 +67,8 @@ class FamilyOrdering:
         peers = classes.get(key) or classes.setdefault(key, EquivalenceClass(workload.queue, key))
         peers.add(place, workload)
         self.length += 1
+        if workload.first_in_line and not workload.slices:
+            self.requeued += 1
         self._stale[peers] = None
         return peers
 
