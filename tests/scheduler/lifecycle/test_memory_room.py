@@ -102,3 +102,10 @@ def test_it_chooses_again_after_a_suspension_and_says_what_that_loses():
     assert bench.actions(act.Start)[-1].memory_step is None
     assert "from the beginning" in bench.warnings("job")["StepBack"]
     assert bench.view("job").attempts[1].lost_seconds == 100
+
+
+def test_it_chooses_when_its_hosts_arrive():
+    bench = Bench([])
+    submit(bench)
+    bench.tell(*map(ev.HostChanged, hosts(50, 50)))
+    assert not runs_with_memory(bench)
