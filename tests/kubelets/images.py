@@ -21,7 +21,7 @@ SLICEWAY, TRAINING = "localhost/sliceway:test", "localhost/training:test"
 # What the controller, the gateway and the agent import. The rest would only slow the test.
 _DISTRIBUTIONS = (
     *("aiohttp", "cryptography", "kubernetes", "msgspec", "prometheus-client", "pydantic", "pyyaml", "typer"),
-    *("fsspec", "grpcio", "h2", "protobuf", "psutil", "python-dateutil"),
+    *("fsspec", "beautifulsoup4", "grpcio", "protobuf", "psutil", "python-dateutil"),
 )
 _NEVER_IMPORTED = re.compile(r"kubernetes/(aio|client/(api|models))/(?!(__pycache__/)?__init__)")
 
