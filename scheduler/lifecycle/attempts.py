@@ -252,7 +252,7 @@ def _restart(state: State, job: Job) -> None:
     state.move(job, Transition.RESTART)
     job.attempts.recovering = True
     job.ledger.switch(Activity.STARTING, state.now)
-    needs_new_pods = not job.spec.restarts_in_place or _pods_may_be_spoiled(job)
+    needs_new_pods = not job.spec.restarts_in_place or _needs_new_pods(job)
     spent = [each for each in job.slices if each.phase is not SlicePhase.NONE] if needs_new_pods else []
     for slice_ in [*job.pods.failed, *job.pods.to_replace, *spent]:
         lose(state, job, slice_)
@@ -261,11 +261,11 @@ def _restart(state: State, job: Job) -> None:
     allocation.request_scale_up(state, job)
 
 
-def _pods_may_be_spoiled(job: Job) -> bool:
+def _needs_new_pods(job: Job) -> bool:
     """Whether restarts in place keep failing before a first step, as when a killed process left a lock.
 
     Two such failures call for new pods. One is enough if the next would cost the job a checkpoint in
-    storage or its last restart, unless new pods would cost it the state in memory.
+    storage, unless new pods would cost it the state in memory.
     """
     failed = [
         each.reused_pods and each.failed_early and not each.progressed and each.cause in OWN_FAULTS
@@ -276,11 +276,7 @@ def _pods_may_be_spoiled(job: Job) -> bool:
     source = job.current.resume_source
     if source is ResumeSource.MEMORY:
         return memory.failed_twice_after_resuming(job)
-    return (
-        failed == [True, True]
-        or source is ResumeSource.STORAGE
-        or job.failures.counted_restarts >= job.spec.max_restarts
-    )
+    return failed == [True, True] or source is ResumeSource.STORAGE
 
 
 def await_launch(state: State, job: Job, back_off: bool) -> None:

@@ -117,6 +117,7 @@ def test_a_jax_job_survives_every_kind_of_fault_without_compiling(cluster, tmp_p
     workers[1].kill()
     demo.training(2)
     assert f"resumed from step {whole}\n" in demo.log(2)
+    assert live_pods(cluster, "demo") == pods
 
     # A hang, after which the newest checkpoint turns out to be corrupt.
     cluster.wait_for(lambda: demo.committed()[-1] > whole)
@@ -132,7 +133,9 @@ def test_a_jax_job_survives_every_kind_of_fault_without_compiling(cluster, tmp_p
     assert "demo/train.py" in hung["stacks"]
     demo.training(5)
     assert [each["resumeStep"] for each in cluster.status("demo")["attempts"][2:]] == [corrupt, corrupt, good]
-    assert live_pods(cluster, "demo") == pods
+    # New pods are tried before a checkpoint is blamed, on the same hosts.
+    renewed = live_pods(cluster, "demo")
+    assert renewed.keys() == pods.keys() and renewed[first] != pods[first]
 
     # Two hosts fail, the second while the first is being replaced.
     gate.unlink()

@@ -137,7 +137,7 @@ def crash_before_a_first_step(bench, times):
     return serials
 
 
-@pytest.mark.parametrize(("max_restarts", "serials"), [(9, [0, 0, 1, 1]), (2, [0, 1])])
+@pytest.mark.parametrize(("max_restarts", "serials"), [(9, [0, 0, 1, 1]), (3, [0, 0, 1]), (2, [0, 0])])
 def test_restarts_in_place_that_fail_before_a_first_step_lead_to_new_pods(max_restarts, serials):
     bench = Bench(fleet(HOST, 1))
     bench.submit("job", HOST, shows_progress=True, max_restarts=max_restarts)

@@ -25,10 +25,10 @@ CONTROL_FILE = "board"  # released helpers open it by this name
 STACKS_PREFIX = "stacks-"  # followed by the id of a process that dumps its stacks there on STACKS_SIGNAL
 STACKS_SIGNAL = 60 if sys.platform == "linux" else signal.SIGURG  # a real-time signal that nothing else uses
 
-_SIZE = 4096
+_SIZE = 8192  # the first release's helper reads half of this, which all but the plans for memory fit in
 _LOCK_SECONDS = 10.0
 _OWN_STALE_SECONDS = 30.0
-_PLANS_KEPT = 24  # the older ones serve a process that is some steps behind its siblings
+_PLANS_KEPT = 64  # the older ones serve a process that is some steps behind its siblings
 
 
 class Plan(NamedTuple):
