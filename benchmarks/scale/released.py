@@ -21,6 +21,7 @@ from benchmarks.scale.rig import fleet, rig
 class Recorder(Report):
     figures, costs = {}, []
     def figure(self, what, value, note=""):
+        super().figure(what, value)
         self.figures[what] = value
     def cost(self, what, cost):
         super().cost(f"The release: {what.removeprefix('Sliceway, ')}", cost)

@@ -78,15 +78,13 @@ class Agents:
     async def connect(
         self, address: str, ca: str, options: protocol.ChannelOptions
     ) -> AsyncIterator[grpc.aio.Channel]:
-        if options is protocol.RELAY_CHANNEL_OPTIONS:
-            async with open_channel(address, ca.encode(), options) as own:
-                yield own
-            return
         channels = self._shared.setdefault((address, ca), [])
-        separate = self.wiring is Wiring.SEPARATE
+        separate = self.wiring is Wiring.SEPARATE or options is protocol.RELAY_CHANNEL_OPTIONS
         shared = next((each for each in channels if separate or each.has_room), None)
         if shared is None:
-            channels.append(shared := _SharedChannel(open_channel(address, ca.encode(), options)))
+            channels.append(
+                shared := _SharedChannel(open_channel(address, ca.encode(), protocol.CHANNEL_OPTIONS))
+            )
         shared.streams += not separate
         try:
             await shared.ready()
