@@ -9,9 +9,10 @@ from sliceway.api import names
 from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError
 from sliceway.api.model import Duration, Model, PositiveDuration
+from sliceway.api.queue import FairShare
 from sliceway.inputs.document import Document, parse_one
 from sliceway.inputs.text import read_text
-from sliceway.scheduler import Settings
+from sliceway.scheduler import Policy, Settings
 from sliceway.topology.catalogue import CatalogueExtension
 
 _MAX_MEGABYTES = 1  # as for a ConfigMap
@@ -77,6 +78,12 @@ class Config(CatalogueExtension):
         "1h", description="How long the pods of a job that cannot be taken over are left running."
     )
     concurrent_writes: int = Field(32, ge=1, le=1024, description="Pod writes in flight at once.")
+    defragment: bool = Field(False, description="May move checkpointing jobs to make room for a waiting one.")
+    fair_share: FairShare | None = Field(None, description="Past borrowing counts in the order of queues.")
+
+    def policy(self) -> Policy:
+        half_life = parse_duration(self.fair_share.half_life) if self.fair_share else None
+        return Policy(defragment=self.defragment, fair_share_half_life=half_life)
 
     def settings(self) -> Settings:
         timings = {name: parse_duration(text) for name, text in self.timings if text is not None}

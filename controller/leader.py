@@ -47,7 +47,7 @@ async def lead(
     def deliver(actions: list[act.Action], changed: list[str]) -> None:
         term.jobs.deliver(actions, changed)
 
-    driver = Driver(Scheduler(config.settings()), deliver, guard, metrics.decisions.observe)
+    driver = Driver(Scheduler(config.settings(), config.policy()), deliver, guard, metrics.decisions.observe)
     try:
         async with asyncio.TaskGroup() as tasks:
             context = Context(

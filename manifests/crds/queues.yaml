@@ -72,6 +72,21 @@ spec:
                   maxLength: 63
                   minLength: 1
                 maxItems: 1000
+              parent:
+                description: Another Queue. Its children borrow from each other first, and its limit binds them
+                  together.
+                type: string
+                maxLength: 253
+                minLength: 1
+              lendingLimit:
+                description: The most of its idle quota that others may borrow. A family that is not named is all
+                  lent.
+                type: object
+                maxProperties: 64
+                additionalProperties:
+                  type: integer
+                  maximum: 1000000000
+                  minimum: 0
             description: The queue's guarantee, its limit, and who may use it. Every field can change.
             default: {}
             x-kubernetes-validations:

@@ -100,4 +100,12 @@ def queue_spec(name: str, spec: api_queue.QueueSpec, catalogue: Catalogue) -> Qu
         return {catalogue.family(family).name: count for family, count in chips.items()}
 
     namespaces = None if spec.namespaces is None else frozenset(spec.namespaces)
-    return QueueSpec(name, by_family(spec.quota), by_family(spec.limit), spec.weight, namespaces)
+    return QueueSpec(
+        name,
+        by_family(spec.quota),
+        by_family(spec.limit),
+        spec.weight,
+        namespaces,
+        parent=spec.parent,
+        lending_limit=by_family(spec.lending_limit or {}),
+    )

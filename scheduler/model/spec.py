@@ -107,6 +107,8 @@ class QueueSpec:
     weight: float = 1
     namespaces: frozenset[str] | None = None
     problem: str = ""  # what is wrong with its definition; it admits no jobs meanwhile
+    parent: str | None = None
+    lending_limit: Mapping[str, int] = field(default_factory=dict)  # a family that it lacks is all lent
 
     def admits(self, namespace: str) -> bool:
         return self.namespaces is None or namespace in self.namespaces

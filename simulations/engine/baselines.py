@@ -111,6 +111,12 @@ class PolicyProfile:
         """Only Sliceway quarantines hosts."""
         return settings if self.is_sliceway else replace(settings, strikes=math.inf)
 
+    def policy_with(self, defragment: bool, half_life: float | None) -> Policy:
+        """Kueue can also order queues by past use. Only Sliceway moves running jobs."""
+        return replace(
+            self.policy, defragment=defragment and self.is_sliceway, fair_share_half_life=half_life
+        )
+
     def saves_on_request(self, spec: JobSpec) -> bool:
         """Whether the job saves before a planned stop. Only Sliceway's agent can ask it to."""
         return self.is_sliceway and spec.checkpoints and spec.restarts_in_place

@@ -56,7 +56,10 @@ class _Simulation:
         self._check = check
         self._history = history
         self._profile = PROFILES[policy]
-        self._scheduler = Scheduler(self._profile.configure(_settings(scenario)), self._profile.policy)
+        self._scheduler = Scheduler(
+            self._profile.configure(_settings(scenario)),
+            self._profile.policy_with(scenario.defragment, scenario.fair_share_half_life),
+        )
         self._clock = EventQueue()
         self._nodes = NodeModel(
             scenario.hosts, scenario.costs.detect, self._clock, self._host_changed, self._host_died

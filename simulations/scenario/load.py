@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sliceway.api.durations import MAX_DURATION, format_duration
+from sliceway.api.durations import MAX_DURATION, format_duration, parse_duration
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import SchedulingSpec
 from sliceway.api.names import JOB_KIND
@@ -64,6 +64,8 @@ class ResolvedScenario:
     events: Sequence[ScriptedEvent]
     costs: CostsWithMemory
     notes: Sequence[str]
+    defragment: bool = False
+    fair_share_half_life: float | None = None
 
     @property
     def repair(self) -> float:
@@ -182,6 +184,8 @@ class _Resolver:
             events=scenario.events,
             costs=scenario.costs,
             notes=self._notes,
+            defragment=scenario.defragment,
+            fair_share_half_life=parse_duration(share.half_life) if (share := scenario.fair_share) else None,
         )
 
     def _domains(self) -> list[tuple[Shape, Carve]]:

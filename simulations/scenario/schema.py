@@ -8,12 +8,14 @@ from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import SchedulingSpec
 from sliceway.api.model import Model, StatusModel
-from sliceway.api.queue import QueueSpec
+from sliceway.api.names import DEFAULT_QUEUE
+from sliceway.api.queue import FairShare, QueueSpec
 from sliceway.simulations.traces.csv_table import UNITS
 from sliceway.topology.catalogue import CatalogueExtension
 from sliceway.topology.shape import Carve
 
 MAX_HOSTS = 500_000
+MAX_REPLICAS = 100_000
 DEFAULT_REPAIR = 4 * 3600.0
 _STALL_SHARE = 0.04  # of a copy to memory: the part that holds up training when the rest overlaps a step
 
@@ -42,6 +44,7 @@ _Unit = Annotated[float, BeforeValidator(_unit)]
 _Name = Annotated[str, Field(min_length=1, max_length=320), BeforeValidator(_text)]
 _File = Annotated[str, Field(min_length=1, max_length=4096)]
 _Index = Annotated[int, Field(ge=0)]
+_Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
 _Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
 
@@ -114,6 +117,48 @@ class Trace(Model):
     columns: TraceColumns = TraceColumns()
     unit: _Unit | None = None
     spec: dict[str, Any] = Field({})  # what all its jobs share, such as a checkpoint interval
+
+
+class ReplicaCount(Model):
+    """From `at` on, a service asks for this many replicas."""
+
+    at: Seconds
+    count: _Replicas
+
+
+class RequestTrace(Model):
+    """A file with one row for each request, and the autoscaler that turns it into counts of replicas."""
+
+    file: _File
+    requests_per_second: float = Field(gt=0, le=1e9)  # that one replica serves
+    column: _Name | None = None  # of the requests' times
+    unit: _Unit | None = None
+    window: Seconds = Field(60, ge=1)  # the count follows the rate of requests over this long
+    scale_down_after: Seconds = 300
+    min_replicas: _Replicas = 1
+
+
+class ServiceEntry(Model):
+    """One entry of `services`. Each replica is one slice."""
+
+    name: _Name
+    namespace: _Name = "default"
+    queue: _Name = DEFAULT_QUEUE
+    accelerator: str
+    priority: _Priority = 0
+    replicas: list[ReplicaCount] | None = Field(None, min_length=1)
+    trace: RequestTrace | None = None
+
+    @field_validator("replicas", mode="before")
+    @classmethod
+    def _a_number_holds_throughout(cls, replicas: object) -> object:
+        return [{"at": "0s", "count": replicas}] if isinstance(replicas, int) else replicas
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.replicas is None) == (self.trace is None):
+            raise ValueError("needs either replicas or trace")
+        return self
 
 
 class BadHosts(Model):
@@ -230,6 +275,9 @@ class ScenarioFile(CatalogueExtension):
     queues: list[Queue] = Field([])
     jobs: list[JobEntry] = Field([])
     trace: Trace | None = None
+    services: list[ServiceEntry] = Field([])
+    defragment: bool = False
+    fair_share: FairShare | None = None
     failures: Failures | None = None
     events: list[ScriptedEvent] = Field([])
     costs: CostsWithMemory = CostsWithMemory()

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from sliceway.api.errors import quoted
-from sliceway.api.model import Model, StatusModel
+from sliceway.api.model import Model, ObjectName, PositiveDuration, StatusModel
 
 _ChipsByFamily = Annotated[dict[str, Annotated[int, Field(ge=0, le=10**9)]], Field(max_length=64)]
 
@@ -23,6 +23,16 @@ class QueueSpec(Model):
     namespaces: list[Annotated[str, Field(min_length=1, max_length=63)]] | None = Field(
         None, max_length=1000, description="The namespaces whose jobs may use the queue; by default all."
     )
+    parent: ObjectName | None = Field(
+        None,
+        description="Another Queue. Its children borrow from each other first, and its limit binds them "
+        "together.",
+    )
+    lending_limit: _ChipsByFamily | None = Field(
+        None,
+        description="The most of its idle quota that others may borrow. A family that is not named is all "
+        "lent.",
+    )
 
     @model_validator(mode="after")
     def _quota_is_within_limit(self) -> Self:
@@ -31,6 +41,12 @@ class QueueSpec(Model):
             if chips > limit:
                 raise ValueError(f"the quota for {quoted(family)} ({chips}) exceeds its limit ({limit})")
         return self
+
+
+class FairShare(Model):
+    """`fairShare` in the controller's configuration and in a scenario."""
+
+    half_life: PositiveDuration = Field(description="Past borrowing counts half as much after this long.")
 
 
 class QueueStatus(StatusModel):
