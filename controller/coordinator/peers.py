@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from sliceway.controller.coordinator.stream import Stream
 from sliceway.controller.coordinator.workers import WorkerGroup
+from sliceway.controller.coordinator.writing import SliceStart
 from sliceway.controller.runtime.error_guard import ErrorGuard
 from sliceway.scheduler.coordination import PodKey
 from sliceway.worker.protocol import MOST_REPORTS
@@ -20,7 +21,7 @@ FindPod = Callable[[str, pb.Hello], tuple[WorkerGroup, PodKey] | None]
 _NOT_PLACED = (grpc.StatusCode.NOT_FOUND, "the pod is not in its job's placement")
 _REPLACED = (grpc.StatusCode.ABORTED, "a newer stream speaks for this worker")
 _LONGEST_ADDRESS = 45
-# A message to a relay ends before it passes this size, unless it has only one order.
+# A message to a relay passes this size by at most one order, or the part that its Starts have in common.
 _BATCH_BYTES = 1 << 20
 
 
@@ -59,7 +60,10 @@ class _Peer:
             if self._workers:
                 self._workers.detach(list(self._connections.values()))
 
-    def send(self, members: Sequence[int], order: pb.Order, own: Sequence[pb.Start] = ()) -> None:
+    def send(self, members: Sequence[int], order: pb.Order) -> None:
+        raise NotImplementedError
+
+    def start(self, members: Sequence[int], start: SliceStart) -> None:
         raise NotImplementedError
 
     def hang_up(self, member: int) -> None:
@@ -90,10 +94,13 @@ class _Peer:
 
 
 class DirectAgent(_Peer):
-    def send(self, members: Sequence[int], order: pb.Order, own: Sequence[pb.Start] = ()) -> None:
+    def send(self, members: Sequence[int], order: pb.Order) -> None:
+        self._stream.send(order.SerializeToString())
+
+    def start(self, members: Sequence[int], start: SliceStart) -> None:
         # A parser merges messages that follow each other.
-        rest = pb.Order(start=own[0]).SerializeToString() if own else b""
-        self._stream.send(order.SerializeToString() + rest)
+        parts = (start.job, start.slice, start.own[0])
+        self._stream.send(b"".join(pb.Order(start=part).SerializeToString() for part in parts))
 
     def hang_up(self, member: int) -> None:
         self._stream.end(*_REPLACED)
@@ -112,13 +119,24 @@ class RelayedGroup(_Peer):
     _unsent: pb.RelayOrders | None = None
     _unsent_bytes = 0
     _last_order: pb.Order | None = None  # of `_unsent`, if more members can be added to it
+    _common: pb.Start | None = None  # of `_unsent`
 
-    def send(self, members: Sequence[int], order: pb.Order, own: Sequence[pb.Start] = ()) -> None:
-        if order is self._last_order and not own:
+    def send(self, members: Sequence[int], order: pb.Order) -> None:
+        if order is self._last_order:
             self._batch().orders[-1].members.extend(members)
         else:
-            self._add(pb.MulticastOrder(members=members, order=order, own=own))
-            self._last_order = None if own else order
+            self._add(pb.MulticastOrder(members=members, order=order))
+            self._last_order = order
+
+    def start(self, members: Sequence[int], start: SliceStart) -> None:
+        if self._common is not None and self._common is not start.job:
+            self._flush()
+        self._add(pb.MulticastOrder(members=members, order=pb.Order(start=start.slice), own=start.own))
+        self._last_order = None
+        if self._common is None:
+            self._common = start.job
+            self._batch().common.CopyFrom(start.job)
+            self._unsent_bytes += start.job.ByteSize()
 
     def hang_up(self, member: int) -> None:
         if member:
@@ -145,7 +163,7 @@ class RelayedGroup(_Peer):
     def _flush(self) -> None:
         if self._unsent is not None:
             self._stream.send(self._unsent.SerializeToString())
-            self._unsent = self._last_order = None
+            self._unsent = self._last_order = self._common = None
             self._unsent_bytes = 0
 
     def _read(self, message: bytes) -> None:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.reading import read_hello, read_report
-from sliceway.controller.coordinator.writing import OrderWriter
+from sliceway.controller.coordinator.writing import OrderWriter, SliceStart
 from sliceway.render.resolved_job import ResolvedJob
 from sliceway.scheduler import JobView
 from sliceway.scheduler.actions import Action
@@ -24,8 +24,10 @@ AGENTS_AT_A_TIME = 512
 class Transport(Protocol):
     """A stream that reaches one agent, or the members of one relay."""
 
-    def send(self, members: Sequence[int], order: pb.Order, own: Sequence[pb.Start] = ()) -> None:
-        """`own` goes with a Start, and has each member's own part of it."""
+    def send(self, members: Sequence[int], order: pb.Order) -> None: ...
+
+    def start(self, members: Sequence[int], start: SliceStart) -> None:
+        """`start.own` has one entry for each of these members."""
 
     def hang_up(self, member: int) -> None: ...
 
@@ -147,13 +149,16 @@ class WorkerGroup:
             for transport, member in filter(None, (self._routes.pop(each, None) for each in send.to)):
                 transport.hang_up(member)
             return
-        if isinstance(send.order, orders.StartSlice):
-            message, own = self._writer.starts(send.order, self._job.spec)
-        else:
-            message, own = self._writer.write(send.order), []
         by_transport: defaultdict[Transport, dict[int, int]] = defaultdict(dict)  # places in `to`, by member
         for place, connection in enumerate(send.to):
             if route := self._routes.get(connection):
                 by_transport[route[0]][route[1]] = place
-        for transport, places in by_transport.items():
-            transport.send(list(places), message, own and [own[place] for place in places.values()])
+        if isinstance(send.order, orders.StartSlice):
+            start = self._writer.starts(send.order, self._job.spec)
+            for transport, places in by_transport.items():
+                own = [start.own[place] for place in places.values()]
+                transport.start(list(places), SliceStart(start.job, start.slice, own))
+        else:
+            message = self._writer.write(send.order)
+            for transport, places in by_transport.items():
+                transport.send(list(places), message)

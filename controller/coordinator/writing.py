@@ -1,6 +1,7 @@
 """From the coordinator's orders to the protobuf messages that agents read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from sliceway.render.environment import Gang
 from sliceway.render.resolved_job import ResolvedJob
@@ -8,6 +9,18 @@ from sliceway.scheduler import JobSpec
 from sliceway.scheduler.coordination import orders
 from sliceway.topology.host import Host
 from sliceway.worker.protocol import coordinator_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True)
+class SliceStart:
+    """A worker's Start is these three parts merged, in this order.
+
+    They are kept apart because the job's part can be long: on Neuron it has an entry for every worker.
+    """
+
+    job: pb.Start  # one object for all the slices of an attempt
+    slice: pb.Start
+    own: Sequence[pb.Start]  # one for each worker
 
 
 class OrderWriter:
@@ -22,12 +35,12 @@ class OrderWriter:
             self._folder = pb.CheckpointLayout(
                 dir=wanted.dir, format=wanted.format, committed=wanted.committed
             )
-        self._gang: tuple[orders.AttemptLayout, Gang] | None = None
+        self._gang: tuple[orders.AttemptLayout, Gang, pb.Start] | None = None
         self._sources: tuple[orders.Sources, pb.Order] | None = None
 
-    def starts(self, order: orders.StartSlice, spec: JobSpec) -> tuple[pb.Order, list[pb.Start]]:
-        """What the slice's workers share, and for each of them the rest, to be merged into it."""
-        gang, index = self._gang_of(order.layout), order.index
+    def starts(self, order: orders.StartSlice, spec: JobSpec) -> SliceStart:
+        gang, for_job = self._gang_of(order.layout)
+        index = order.index
         shared = pb.Start(
             attempt=order.layout.attempt,
             env=gang.slice_variables(index),
@@ -45,7 +58,7 @@ class OrderWriter:
             if worker.memory and spec.memory:
                 start.memory.CopyFrom(_memory_plan(worker.memory, spec.memory.blocking))
             own.append(start)
-        return pb.Order(start=shared), own
+        return SliceStart(for_job, shared, own)
 
     def write(self, order: orders.Order) -> pb.Order:
         """For the orders that are the same for all who get them."""
@@ -88,15 +101,16 @@ class OrderWriter:
             self._sources = (order, pb.Order(sources=sources))
         return self._sources[1]
 
-    def _gang_of(self, layout: orders.AttemptLayout) -> Gang:
+    def _gang_of(self, layout: orders.AttemptLayout) -> tuple[Gang, pb.Start]:
         if self._gang is None or self._gang[0] is not layout:
             peers = [
                 [self._job.peer(address, self._hosts.get(host)) for host, address in each]
                 for each in layout.slices
             ]
             resume = None if layout.resume_step is None else (layout.resume_step, layout.resume_path)
-            self._gang = (layout, self._job.gang(layout.attempt, peers, resume))
-        return self._gang[1]
+            gang = self._job.gang(layout.attempt, peers, resume)
+            self._gang = (layout, gang, pb.Start(env=gang.job_variables))
+        return self._gang[1:]
 
 
 def _memory_plan(order: orders.MemoryOrder, blocking: bool) -> pb.MemoryPlan:

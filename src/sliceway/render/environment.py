@@ -91,14 +91,10 @@ class Gang:
 
     def environments(self, index: int) -> Iterator[list[dict[str, str]]]:
         """For each host of one slice, the variables of each of its workers."""
-        shared = self.slice_variables(index)
+        shared = self.job_variables | self.slice_variables(index)
         for host in range(len(self.slices[index])):
             workers = range(self.program.workers_per_host)
             yield [shared | self.worker_variables(index, host, worker) for worker in workers]
-
-    def slice_variables(self, index: int) -> dict[str, str]:
-        """The variables that all the workers of one slice share."""
-        return self._for_all | self._for_slice(index)
 
     @cached_property
     def _first(self) -> str:
@@ -109,10 +105,11 @@ class Gang:
         return len(self.slices) * len(self.slices[0]) * self.program.workers_per_host
 
     @cached_property
-    def _for_all(self) -> dict[str, str]:
+    def job_variables(self) -> dict[str, str]:
+        """The variables that all the workers share."""
         program = self.program
         env = program.worker_variables(len(self.slices), self.compile_dir, self.checkpoint_dir)
-        env |= {"SLICEWAY_ATTEMPT": str(self.attempt), "SLICEWAY_WORLD_SIZE": str(self._world)}
+        env["SLICEWAY_ATTEMPT"] = str(self.attempt)
         env["SLICEWAY_RANK0_ADDRESS"] = self._first
         if self.resume:
             env |= {"SLICEWAY_RESUME_STEP": str(self.resume[0]), "SLICEWAY_RESUME_PATH": self.resume[1]}
@@ -158,7 +155,8 @@ class Gang:
             env |= {"MASTER_ADDR": self._first, "MASTER_PORT": port}
         return env
 
-    def _for_slice(self, index: int) -> dict[str, str]:
+    def slice_variables(self, index: int) -> dict[str, str]:
+        """The variables that differ between slices."""
         env = {"SLICEWAY_SLICE_ID": str(index)}
         if self.program.vendor == "tpu":
             addresses = [peer.address for peer in self.slices[index]]

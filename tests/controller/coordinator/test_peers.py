@@ -8,6 +8,7 @@ import grpc
 
 from sliceway.controller.coordinator.peers import Peers
 from sliceway.controller.coordinator.reading import read_report
+from sliceway.controller.coordinator.writing import SliceStart
 from sliceway.controller.runtime.error_guard import ErrorGuard, ErrorHistory
 from sliceway.worker.protocol import MOST_REPORTS
 from sliceway.worker.protocol import coordinator_pb2 as pb
@@ -102,6 +103,30 @@ async def test_one_order_for_several_members_is_sent_once_but_never_overtakes_an
     relay.peer.send([3], order)
     sent = [(list(each.members), each.order.WhichOneof("kind")) for each in await relay.orders()]
     assert sent == [([1, 2], "sources"), ([3], "stop"), ([3], "sources")]
+
+
+@run
+async def test_the_jobs_variables_cross_a_relays_stream_once_and_stay_with_their_attempt():
+    relay = Relayed().greet()
+    first, second = (pb.Start(env={"JOB": letter * 60_000}) for letter in "ab")
+    for attempt, job in enumerate((first, second)):
+        for member in range(16):
+            relay.peer.start([member], SliceStart(job, pb.Start(attempt=attempt), [pb.Start()]))
+    assert len(await relay.orders()) == 32
+    batches = [pb.RelayOrders.FromString(message) for message in relay.sent]
+    assert [batch.common for batch in batches] == [first, second]
+    assert [{each.order.start.attempt for each in batch.orders} for batch in batches] == [{0}, {1}]
+    assert sum(map(len, relay.sent)) < 130_000
+
+
+@run
+async def test_a_direct_agent_gets_one_whole_start():
+    stream = Relayed()
+    agent = Peers(stream.guard, lambda job, hello: None).agent(stream, "job", "pod")
+    job, shared = pb.Start(env={"JOB": "j", "SLICE": "overridden"}), pb.Start(attempt=2, env={"SLICE": "s"})
+    agent.start([0], SliceStart(job, shared, [pb.Start(env={"RANK": "7"})]))
+    whole = pb.Start(attempt=2, env={"JOB": "j", "SLICE": "s", "RANK": "7"})
+    assert [pb.Order.FromString(message) for message in stream.sent] == [pb.Order(start=whole)]
 
 
 def test_only_the_ends_of_an_agents_long_texts_are_kept():

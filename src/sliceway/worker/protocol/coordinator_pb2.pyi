@@ -424,10 +424,12 @@ class MergedReport(_message.Message):
     def __init__(self, members: _Optional[_Iterable[int]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
 
 class RelayOrders(_message.Message):
-    __slots__ = ("orders",)
+    __slots__ = ("orders", "common")
     ORDERS_FIELD_NUMBER: _ClassVar[int]
+    COMMON_FIELD_NUMBER: _ClassVar[int]
     orders: _containers.RepeatedCompositeFieldContainer[MulticastOrder]
-    def __init__(self, orders: _Optional[_Iterable[_Union[MulticastOrder, _Mapping]]] = ...) -> None: ...
+    common: Start
+    def __init__(self, orders: _Optional[_Iterable[_Union[MulticastOrder, _Mapping]]] = ..., common: _Optional[_Union[Start, _Mapping]] = ...) -> None: ...
 
 class MulticastOrder(_message.Message):
     __slots__ = ("members", "order", "own")

@@ -127,10 +127,13 @@ async def test_one_order_starts_every_member_with_its_own_variables_and_no_token
     async with group() as (agents, (leader,), _):
         shared = pb.Order(start=pb.Start(attempt=1, env={"ALL": "x"}))
         own = [pb.Start(env={"RANK": str(rank)}) for rank in range(3)]
-        orders = pb.RelayOrders(orders=[pb.MulticastOrder(members=range(3), order=shared, own=own)])
+        order = pb.MulticastOrder(members=range(3), order=shared, own=own)
+        orders = pb.RelayOrders(orders=[order], common=pb.Start(env={"JOB": "j", "ALL": "overridden"}))
         leader.routes["a"].stream.send(orders.SerializeToString())
         await until(lambda: all(agent.started for agent in agents.values()))
-        assert [agent.started for agent in agents.values()] == [{"ALL": "x", "RANK": rank} for rank in "012"]
+        assert [agent.started for agent in agents.values()] == [
+            {"JOB": "j", "ALL": "x", "RANK": rank} for rank in "012"
+        ]
         assert leader.tokens == {(False, True), (True, False)}
 
 

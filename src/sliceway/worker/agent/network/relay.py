@@ -163,13 +163,16 @@ class Relay:
     # Down.
 
     def _pass_down(self, message: bytes) -> None:
-        for each in pb.RelayOrders.FromString(message).orders:
+        batch = pb.RelayOrders.FromString(message)
+        for each in batch.orders:
             if not each.HasField("order"):
                 self._hang_up(list(each.members))
             elif each.own:
+                shared = pb.Order(start=batch.common)
+                shared.MergeFrom(each.order)
                 for number, own in zip(each.members, each.own, strict=True):
                     order = pb.Order()
-                    order.CopyFrom(each.order)
+                    order.CopyFrom(shared)
                     order.start.MergeFrom(own)
                     self._send(number, order)
             else:
