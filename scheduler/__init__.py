@@ -8,6 +8,7 @@ from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.invariants import InvariantError
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
 from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
+from sliceway.scheduler.model.replica import ReplicaStage
 from sliceway.scheduler.model.request import GroupKey
 from sliceway.scheduler.model.resource_quota import QuotaUsage, ResourceQuota, Scope
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
@@ -18,6 +19,7 @@ from sliceway.scheduler.model.spec import (
     MemorySpec,
     PodNeeds,
     QueueSpec,
+    ReplicaSpec,
     Settings,
 )
 from sliceway.scheduler.model.training.attempts import FAULTS, Attempt, Cause
@@ -34,7 +36,7 @@ from sliceway.scheduler.placement.select import Site, place, sites
 from sliceway.scheduler.policy import Policy, RecoveryStrategy
 from sliceway.scheduler.preemption.victims import Candidate, Search
 from sliceway.scheduler.queues.quota import borrowed_chips, priority_to_preempt, quota_to_reclaim
-from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView
+from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView, ReplicaView
 
 __all__ = [
     "DEFAULT_QUEUE",
@@ -71,6 +73,9 @@ __all__ = [
     "Record",
     "RecordView",
     "RecoveryStrategy",
+    "ReplicaSpec",
+    "ReplicaStage",
+    "ReplicaView",
     "ResourceQuota",
     "ResumeSource",
     "Scheduler",

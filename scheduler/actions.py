@@ -96,6 +96,25 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
+class Shrink:
+    """For the record: `job` loses so many slices to `preemptor`, and goes on with the rest."""
+
+    job: str
+    preemptor: str
+    preemptor_title: str
+    slices: int
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """For the record: `job` moves to other hosts, which it has booked, to make room for `preemptor`."""
+
+    job: str
+    preemptor: str
+    preemptor_title: str
+
+
+@dataclass(frozen=True, slots=True)
 class Recheck:
     """The back-off after WriteRefused is over: try a dry run of the job's pods. Answer: AdmissionGated."""
 
@@ -125,6 +144,22 @@ class RecordStrikes:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Bind:
+    """Bind the replica's pods to these hosts, in rank order, as they appear. The chips are empty now."""
+
+    replica: str
+    slice: SliceView
+
+
+@dataclass(frozen=True, slots=True)
+class EvictReplica:
+    """Evict the replica's pods through the Eviction API. Answer: ReplicaTerminating or EvictionRefused."""
+
+    replica: str
+    message: str  # why, such as "preempted by team/job"
+
+
 Action = (
     Compile
     | Launch
@@ -136,6 +171,10 @@ Action = (
     | Stop
     | GiveUpStop
     | Evict
+    | Shrink
+    | Move
+    | Bind
+    | EvictReplica
     | Recheck
     | Expire
     | Quarantine

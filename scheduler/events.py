@@ -7,7 +7,7 @@ but `Submitted` may be repeated.
 from dataclasses import dataclass
 
 from sliceway.scheduler.model.resource_quota import ResourceQuota
-from sliceway.scheduler.model.spec import JobSpec, QueueSpec
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec
 from sliceway.scheduler.model.training.checkpoints import FolderTrouble as FolderTrouble
 from sliceway.scheduler.model.training.checkpoints import MemoryStep as MemoryStep
 from sliceway.scheduler.model.training.ledger import Activity
@@ -310,6 +310,43 @@ class CompileRestarted:
     slices: int
 
 
+@dataclass(frozen=True, slots=True)
+class ReplicaChanged:
+    """A serving replica appeared or was edited. An edit applies only until the replica is told to bind.
+
+    With `hosts`, its pods are bound there already, and it takes those chips from whoever only claims them.
+    """
+
+    replica: str
+    spec: ReplicaSpec
+    hold: str = ""  # why it may not be placed yet, such as a scheduling gate
+    created_at: float | None = None
+    hosts: tuple[str, ...] = ()  # of its whole slice, in rank order
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaTerminating:
+    """The replica's pods are being deleted. Its quota is free at once, and its chips once they have gone."""
+
+    replica: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaGone:
+    """None of the replica's pods holds or wants chips any more. The core forgets it."""
+
+    replica: str
+
+
+@dataclass(frozen=True, slots=True)
+class EvictionRefused:
+    """The API server refused EvictReplica, as it does for a PodDisruptionBudget."""
+
+    replica: str
+    reason: str
+
+
+ReplicaEvent = ReplicaChanged | ReplicaTerminating | ReplicaGone | EvictionRefused
 FleetEvent = (
     HostChanged | HostRemoved | QueueChanged | QueueRemoved | Stalled | FolderInUse | ResourceQuotasChanged
 )
@@ -341,4 +378,4 @@ AttemptEvent = (
     | RestoreFailed
     | Straggling
 )
-Event = FleetEvent | Submitted | JobEvent | AttemptEvent
+Event = FleetEvent | Submitted | JobEvent | AttemptEvent | ReplicaEvent

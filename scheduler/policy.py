@@ -30,5 +30,6 @@ class Policy:
     reserves: bool = True  # whether a workload that cannot start holds hosts against those behind it
     # These are tried in order after a gang loses slices. A job that is still short is requeued.
     recovery_order: tuple[RecoveryStrategy, ...] = tuple(RecoveryStrategy)
+    shrinks: bool = True  # whether a preemptor takes single slices from an elastic job, or only whole jobs
     defragment: bool = False  # whether jobs that checkpoint may be moved to make room for a waiting one
     fair_share_half_life: float | None = None  # of past borrowing; with None it does not order the queues

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from sliceway.scheduler.lifecycle import intervals
 from sliceway.scheduler.model.reasons import JobWarning
+from sliceway.scheduler.model.replica import ReplicaStage
 from sliceway.scheduler.model.slices import SliceView, views_of
-from sliceway.scheduler.model.spec import JobSpec, QueueSpec
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec
 from sliceway.scheduler.model.training.attempts import Attempt
 from sliceway.scheduler.model.training.failures import Failure
 from sliceway.scheduler.model.training.job import Job
@@ -55,6 +56,7 @@ class JobView:
     memory_interval: float | None  # the same for memory; None also if the spec counts steps
     memory_step: int | None  # the newest step that memory could give
     stragglers: tuple[Straggler, ...]
+    moves: int = 0  # how often it was moved to make room for another
 
     @property
     def family(self) -> str:
@@ -86,6 +88,7 @@ class JobSummary(NamedTuple):
     goodput: float | None  # also if its steps and saves cannot be seen
     kept_work: float  # seconds at full size
     seconds: Mapping[Activity, float]
+    moves: int = 0
 
 
 def job_summary(job: Job, now: float) -> JobSummary:
@@ -108,6 +111,18 @@ def job_summary(job: Job, now: float) -> JobSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class ReplicaView:
+    """One serving replica at one moment."""
+
+    id: str
+    spec: ReplicaSpec
+    stage: ReplicaStage
+    slice: SliceView | None
+    created_at: float
+    bound_at: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class QueueView:
     """A queue's terms and its use. Chips are by family, without the families of which it has none."""
 
@@ -116,6 +131,8 @@ class QueueView:
     borrowed: Mapping[str, int]
     running: int  # jobs that hold chips
     waiting: int
+    replicas: int = 0  # serving replicas that hold chips
+    waiting_replicas: int = 0
 
 
 class ChipCounts(NamedTuple):

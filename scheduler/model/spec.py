@@ -98,6 +98,15 @@ class JobSpec(WorkloadSpec):
 
 
 @dataclass(frozen=True, slots=True)
+class ReplicaSpec(WorkloadSpec):
+    """A serving replica: one pod, or one LeaderWorkerSet group. It is always one slice."""
+
+    service: str = ""  # what it is a replica of, such as a Deployment's name
+    revision: str = ""  # of that service's template; a rollout has two at once
+    grace: float = 30  # its pods' terminationGracePeriodSeconds
+
+
+@dataclass(frozen=True, slots=True)
 class QueueSpec:
     """Quota and limit are chips by family. A family with no limit is unlimited."""
 
@@ -127,6 +136,8 @@ class Settings:
     suspicion: float = 300  # how long a host whose agent fell silent takes no slices
     fault_grace: float = 1  # from SIGTERM to SIGKILL after a fault, when nothing can be saved
     save_timeout: float = 300  # the wait for a save before a planned stop
+    serving_save_timeout: float = 60  # the same, when a serving replica waits for the chips
+    grow_delay: float = 300  # how long chips that serving has given up stay idle before a gang grows
     stop_timeout: float = 30  # past their grace, the wait for workers to stop or pods to go
     backoff: float = 1  # before the second crash in a row is restarted; doubles each time
     max_backoff: float = 300
