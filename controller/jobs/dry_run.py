@@ -6,7 +6,6 @@ This happens before the job takes chips or evicts anyone, and placement uses the
 import asyncio
 import hashlib
 import re
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
@@ -22,8 +21,8 @@ from sliceway.kube.client import ApiError, Client, Json
 from sliceway.render import memory_volume
 from sliceway.render.admitted_pod import ATTACHED_VOLUMES, AdmittedPod
 
-# Jobs with one template, as in a sweep, share an answer for this long.
-SHARED_SECONDS = 2
+# Jobs with one template, as in a sweep, share a dry run. This is the least time between two of them.
+SHARED_SECONDS = 0.1
 # For each namespace, so that a webhook that hangs in one does not hold up the others.
 CONCURRENCY = 8
 # The longest that a new leader waits for its dry runs before it starts to decide.
@@ -63,7 +62,9 @@ class DryRunValidator:
     def __init__(self, client: Client, nodes: Nodes) -> None:
         self._client = client
         self._nodes = nodes
-        self._recent: dict[bytes, tuple[float, asyncio.Task[_Answer]]] = {}
+        # Both are keyed by a digest of all that goes into a dry run.
+        self._unsent: dict[bytes, asyncio.Task[_Answer]] = {}
+        self._just_sent: dict[bytes, asyncio.Task[None]] = {}
         self._turns = WeakValueDictionary[str, asyncio.Semaphore]()  # by namespace, while in use
         self._under_way = 0
         self._idle = asyncio.Event()
@@ -127,20 +128,27 @@ class DryRunValidator:
         return answer.result
 
     async def _shared_answer(self, factory: PodFactory, priority_class: str | None) -> _Answer:
+        """Joins a dry run only if it has not been sent, so that no answer is older than its job."""
         job = factory.job
-        now = time.monotonic()
         inputs = [job.namespace, job.shape.name, job.spec.agent, priority_class, job.template.memory_bytes]
         key = hashlib.sha256(msgspec.json.encode([inputs, job.spec.template])).digest()
-        while self._recent and next(iter(self._recent.values()))[0] < now - SHARED_SECONDS:
-            del self._recent[next(iter(self._recent))]
-        if key in self._recent:
-            answer = await asyncio.shield(self._recent[key][1])
-            if not answer.result.problem:  # a refusal names the other job's pod
-                return answer
-        self._recent.pop(key, None)
-        task = asyncio.create_task(self._ask(factory, priority_class))
-        self._recent[key] = (now, task)
-        return await asyncio.shield(task)
+        if key not in self._unsent:
+            self._unsent[key] = asyncio.create_task(self._ask_for_all(key, factory, priority_class))
+            return await asyncio.shield(self._unsent[key])
+        answer = await asyncio.shield(self._unsent[key])
+        # A refusal names the other job's pod.
+        return await self._ask(factory, priority_class) if answer.result.problem else answer
+
+    async def _ask_for_all(self, key: bytes, factory: PodFactory, priority_class: str | None) -> _Answer:
+        if key in self._just_sent:
+            await self._just_sent[key]
+        del self._unsent[key]
+        self._just_sent[key] = asyncio.create_task(self._forget_later(key))
+        return await self._ask(factory, priority_class)
+
+    async def _forget_later(self, key: bytes) -> None:
+        await asyncio.sleep(SHARED_SECONDS)
+        del self._just_sent[key]
 
     async def _ask(self, factory: PodFactory, priority_class: str | None) -> _Answer:
         job = factory.job

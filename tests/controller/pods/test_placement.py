@@ -120,6 +120,9 @@ def test_a_namespaces_node_selector_counts_in_placement(cluster):
         cluster.kubectl("annotate", "namespace", "default", f"{key}-")
         wait_until_admitted_as(cluster, pod("probe", "true"), lambda spec: not spec.get("nodeSelector"))
 
+    cluster.apply(sleeper("free"))  # the same template, which must not get the earlier job's answer
+    assert hosts_once_running(cluster, "free") != [HOSTS[2]]
+
 
 def test_a_gang_that_its_quota_cannot_hold_waits_and_evicts_nobody(cluster):
     only_high = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]}
