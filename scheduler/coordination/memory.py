@@ -128,11 +128,15 @@ class MemoryCopies:
         return tuple(sorted(undisputed or whole, key=lambda each: (each.step, each.attempt)))
 
     def disagreement(self) -> tuple[MemoryStep, tuple[str, ...]] | None:
-        """The newest step whose replicas differ, with the holders that a majority outvoted."""
+        """The newest step whose replicas differ, with the holders that a majority outvoted.
+
+        A step with a majority comes before a later tie, which may only lack the copy of a rank that was
+        stopped while it saved.
+        """
         differing = [step for step, copies in self._steps.items() if copies.odd or copies.tied]
         if not differing:
             return None
-        step = max(differing, key=lambda each: each.step)
+        step = max(differing, key=lambda each: (bool(self._steps[each].odd), each.step))
         return step, tuple(copy.holder for copy in self._steps[step].odd)
 
     def restore(self, step: MemoryStep, holder: str, rank: int, world: int, ranks_per_slice: int) -> Restore:

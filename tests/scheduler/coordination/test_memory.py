@@ -78,6 +78,12 @@ def test_what_an_outvoted_host_saved_later_is_not_used_although_nobody_can_outvo
     assert copies(one_save_ahead(held, 0)).whole_steps(3)[-1].step == 12
 
 
+def test_an_outvoted_host_is_named_although_a_later_save_lacks_the_copy_that_would_outvote_it():
+    held = gang(3, hosts=1, local=False)
+    held[1] = corrupt(held[1], 11)
+    assert copies(one_save_ahead(one_save_ahead(held, 1), 2)).disagreement() == (ELEVEN, ("r1",))
+
+
 def test_a_lone_copy_after_a_tie_is_as_doubtful_as_the_tie():
     held = gang(2, hosts=1, local=False)
     held[1] = corrupt(held[1], 11)
