@@ -132,12 +132,13 @@ class Attempt:
         if order.log_pattern and (order.reports or order.first_step_only):
             self._log_steps = LogSteps(order.log_pattern, self._children.spared, self._console.write_line)
             self.progress.logged = self._log_steps.timer
-        if standby := await self._container.standby.take(env, is_wanted=order.standby):
+        if standby := await self._container.standby.take(env, self._log_steps, is_wanted=order.standby):
             self._group = standby.group
             self._output = standby.output
-            self._output.show(self._log_steps)
+            self._output.show()
             return
-        self._output.show(self._log_steps)
+        self._output.read_steps(self._log_steps)
+        self._output.show()
         command = [expand(word, env) for word in self._container.settings.command]
         with self._output.pipes() as (stdout, stderr):
             try:

@@ -76,9 +76,12 @@ class Output:
             for sink in sinks:
                 os.close(sink)
 
-    def show(self, steps: LogSteps | None) -> None:
-        """Prints what was held back, and from now on passes everything on and reads steps from it."""
+    def read_steps(self, steps: LogSteps | None) -> None:
+        """Searches for steps in what is written from now on, whether or not it is shown yet."""
         self._steps = steps
+
+    def show(self) -> None:
+        """Prints what was held back, and from now on passes everything on."""
         self._showing.acquire()
         held = self._held or {}
         self._held = None

@@ -13,6 +13,7 @@ import psutil
 
 from sliceway.worker.agent.async_wait import in_thread, until
 from sliceway.worker.agent.expansion import expand
+from sliceway.worker.agent.output.log_pattern import LogSteps
 from sliceway.worker.agent.output.pipes import STDERR, Console, Output
 from sliceway.worker.agent.processes.children import Children, Group
 from sliceway.worker.agent.save_votes import private_folders
@@ -85,7 +86,7 @@ class StandbyKeeper:
         if reason:
             await self.say(f"there is no standby: {reason}")
 
-    async def take(self, env: Mapping[str, str], is_wanted: bool) -> Standby | None:
+    async def take(self, env: Mapping[str, str], steps: LogSteps | None, is_wanted: bool) -> Standby | None:
         """Releases the standby with this attempt's variables, or else kills it. Call it for every attempt."""
         self._generation += 1
         if self._released:
@@ -97,6 +98,7 @@ class StandbyKeeper:
         self._standby = None
         reason = await self._why_unusable(standby, env) if is_wanted else "the job no longer asks for one"
         if reason is None:
+            standby.output.read_steps(steps)  # first, because it may print a step as soon as it is released
             try:
                 standby.gate.release(env)
             except OSError as error:
