@@ -106,7 +106,8 @@ def test_stuck_job_is_explained_and_starts_once_the_job_in_its_way_is_suspended(
     cluster.apply(queue("small", limit={"v5e": 4}))
     progress = {"logPattern": r"step (\d+)"}
     submit(job("hog", STEPPING, "v5e-4", slices=2, timeLimit="3h", progress=progress))
-    cluster.wait_for(lambda: cluster.status("hog").get("goodput"))
+    cluster.wait_for_phase("hog", "Running")
+    cluster.wait_for(lambda: cluster.status("hog").get("step") == 2)
     cluster.fail("v5e-4-2-0")
     cluster.wait_for(lambda: sliceway("fleet", "-o", "json").json["unusableHosts"])
     submit(job("stuck", "true", "v5e-4"), job("capped", "true", "v5e-8", queue="small"))
