@@ -1,12 +1,14 @@
 """Finds etcd and the Kubernetes programs, fetching them from conda-forge the first time.
 
 `python -m sliceway.devcluster.binaries [PROGRAM...]` fetches them ahead of need and prints their folder.
+SLICEWAY_KUBE_VERSION chooses another minor version of Kubernetes, such as 1.30.
 """
 
 import asyncio
 import fcntl
 import os
 import platform
+import re
 import shutil
 import sys
 from collections.abc import Collection
@@ -17,10 +19,18 @@ from sliceway.api.errors import InputError, SlicewayError
 
 KUBERNETES = "1.34"
 VARIABLE = "SLICEWAY_KUBE_BINARIES"
+VERSION_VARIABLE = "SLICEWAY_KUBE_VERSION"
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kubectl")
 
 _PROGRAMS = (*CONTROL_PLANE, "kube-controller-manager", "kube-scheduler", "kubelet")
-_PACKAGES = ["etcd", *(f"kubernetes-{part} {KUBERNETES}.*" for part in ("client", "node", "server"))]
+
+
+def version() -> str:
+    """The minor version of Kubernetes to fetch."""
+    wanted = os.environ.get(VERSION_VARIABLE) or KUBERNETES
+    if not re.fullmatch(r"1\.[0-9]{1,3}", wanted):
+        raise InputError(f"{VERSION_VARIABLE} must be a minor version such as {KUBERNETES}, not {wanted!r}")
+    return wanted
 
 
 def find(*extra: str, folder: str | Path | None = None) -> Path:
@@ -38,7 +48,7 @@ def find(*extra: str, folder: str | Path | None = None) -> Path:
         return given
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sliceway"
-    prefix = cache / f"kubernetes-{KUBERNETES}"
+    prefix = cache / f"kubernetes-{version()}"
     complete = prefix / ".complete"
     try:
         if not complete.exists() or _missing(prefix / "bin", programs):
@@ -60,15 +70,18 @@ def _missing(folder: Path, programs: Collection[str]) -> list[str]:
 def _fetch(prefix: Path) -> None:
     import rattler
 
+    minor = version()
+    packages = ["etcd", *(f"kubernetes-{part} {minor}.*" for part in ("client", "node", "server"))]
+
     async def install() -> None:
         records = await rattler.solve(
-            ["conda-forge"], _PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
         )
         await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
         if missing := _missing(prefix / "bin", _PROGRAMS):
             raise FileNotFoundError(f"its packages have no {', '.join(missing)}")
 
-    print(f"Fetching etcd and Kubernetes {KUBERNETES} from conda-forge into {prefix} (once)", file=sys.stderr)
+    print(f"Fetching etcd and Kubernetes {minor} from conda-forge into {prefix} (once)", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
     try:
         # In a thread, because the caller may already be inside an event loop.
@@ -76,9 +89,9 @@ def _fetch(prefix: Path) -> None:
             thread.submit(asyncio.run, install()).result()
     except Exception as error:  # rattler's errors share no base class
         raise SlicewayError(
-            f"could not get etcd and Kubernetes {KUBERNETES} for {platform.system()} {platform.machine()} "
+            f"could not get etcd and Kubernetes {minor} for {platform.system()} {platform.machine()} "
             f"from conda-forge: {str(error).strip()}\n"
-            f"Put {', '.join(CONTROL_PLANE)} in one folder (`setup-envtest use {KUBERNETES}.x` makes such a "
+            f"Put {', '.join(CONTROL_PLANE)} in one folder (`setup-envtest use {minor}.x` makes such a "
             f"folder, also for Arm) and name it with --binaries or {VARIABLE}."
         ) from error
 
