@@ -100,7 +100,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         unpack(release := Path(scratch, "release"))
         fleet = f"{SHAPE.name}={DOMAINS}"
-        with DevCluster.up(Path(scratch, "cluster"), fleet, hollow=True, controller=False) as cluster:
+        with DevCluster.up(
+            Path(scratch, "cluster"), fleet, hollow=True, controller=False, controller_manager=False
+        ) as cluster:
             asyncio.run(add_jobs(cluster))
             for tree in (release, CHECKOUT):
                 run(cluster, tree, "fleet")  # writes the bytecode

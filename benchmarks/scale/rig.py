@@ -158,7 +158,9 @@ async def rig(fleet: str, **options: Any) -> AsyncIterator[Rig]:
     """A new cluster each time, so that nothing is measured on another's leftovers."""
     with (
         tempfile.TemporaryDirectory(prefix="sliceway-bench-") as folder,
-        DevCluster.up(folder, fleet, hollow=True, config=_CONFIG, **options) as cluster,
+        DevCluster.up(
+            folder, fleet, hollow=True, controller_manager=False, config=_CONFIG, **options
+        ) as cluster,
     ):
         async with await connect(cluster.kubeconfig) as client:
             yield Rig(cluster, client)

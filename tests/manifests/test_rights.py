@@ -12,7 +12,8 @@ from tests.support.cluster import job, queue
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=2"
-CLUSTER_OPTIONS = {"controller": False}
+# Without kube-controller-manager, the installed Deployments get no pods.
+CLUSTER_OPTIONS = {"controller": False, "controller_manager": False}
 ACCOUNT = "system:serviceaccount:sliceway-system:sliceway-controller"
 
 

@@ -176,6 +176,24 @@ class Cluster:
         path.write_text(yaml.safe_dump(config))
         return path
 
+    def set_quota(self, name: str, hard: dict[str, str], namespace: str = "default", **spec: Any) -> None:
+        """Returns when the limits are in its status, where admission reads them."""
+        metadata = {"name": name, "namespace": namespace}
+        self.apply(
+            {
+                "apiVersion": "v1",
+                "kind": "ResourceQuota",
+                "metadata": metadata,
+                "spec": {"hard": hard, **spec},
+            }
+        )
+
+        def counted() -> bool:
+            status = self.status(name, "quota", f"-n={namespace}")
+            return status.get("hard") == hard and status.get("used", {}).keys() == hard.keys()
+
+        self.wait_for(counted, what=f"the ResourceQuota {name} to be counted")
+
     def job_reader(self, name: str, folder: Path) -> Path:
         """The kubeconfig of somebody who may read the jobs of `default`, and nothing else."""
         path = self.kubeconfig_with(folder / name, {"token": self.token(name)})
@@ -228,11 +246,11 @@ class Cluster:
         self._first_nodes = self.items("nodes")
 
     def reset(self) -> None:
-        """Removes jobs, queues and pods, and puts the nodes and the controller back as they began."""
+        """Removes every workload, queue and quota, and puts the nodes and the controller back."""
         self.dev.start("apiserver")
         if self._had_controller:
             self.dev.start("controller")
-        self.kubectl("delete", "msj,queues", "--all", "-A", "--wait=false")
+        self.kubectl("delete", "msj,queues,deploy,rs,sts,ds,cj,jobs,pdb,quota", "--all", "-A", "--wait=false")
         self.kubectl("delete", "pods", "--all", "-A", "--force", "--wait=false")
 
         nodes = {node["metadata"]["name"]: node for node in self.items("nodes")}

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -29,7 +30,7 @@ _STOP_SECONDS = 20.0
 
 
 class DevCluster:
-    """A real etcd and kube-apiserver, with stand-in nodes. Leaving a `with` block takes it down."""
+    """A real control plane, with stand-in nodes. Leaving a `with` block takes it down."""
 
     def __init__(self, folder: Folder, supervisor: "subprocess.Popen[bytes] | None" = None) -> None:
         self._folder = folder
@@ -48,6 +49,7 @@ class DevCluster:
         controller: bool = True,
         gateway: bool = False,
         scheduler: bool = True,
+        controller_manager: bool = True,
         config: Mapping[str, Any] | None = None,
         binaries: str | Path | None = None,
         apiserver_flags: Sequence[str] = (),
@@ -65,12 +67,20 @@ class DevCluster:
             )
         if fleet:
             parse_fleet(fleet)
+        programs = find_binaries(folder=binaries)
+        if controller_manager and not shutil.which("kube-controller-manager", path=programs):
+            controller_manager = False
+            on_progress(
+                f"{programs} has no kube-controller-manager, so Deployments, ResourceQuotas, "
+                "garbage collection and deleting namespaces will not work"
+            )
         wanted = [name for name, on in (("controller", controller), ("gateway", gateway)) if on]
         settings = ClusterSettings(
             fleet=fleet,
-            binaries=str(find_binaries(folder=binaries)),
+            binaries=str(programs),
             hollow=hollow,
             scheduler=scheduler,
+            controller_manager=controller_manager,
             services=wanted,
             ports=services.free_ports(),
             token=secrets.token_hex(24),

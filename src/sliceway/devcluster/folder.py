@@ -21,6 +21,7 @@ class ClusterSettings(msgspec.Struct, frozen=True):
     binaries: str
     hollow: bool
     scheduler: bool
+    controller_manager: bool
     services: list[str]  # those to start, besides the control plane
     ports: dict[str, int]
     token: str

@@ -19,11 +19,18 @@ import yaml
 from sliceway.api.names import SYSTEM_NAMESPACE
 from sliceway.devcluster.folder import ClusterSettings, Folder, write_private
 
-PORTS = ("apiserver", "coordinator", "metrics", "gateway")
+PORTS = ("apiserver", "controller-manager", "coordinator", "metrics", "gateway")
 
 # etcd has no authentication, so it listens on a socket file in the private folder, its working directory.
 _ETCD_SOCKET = "etcd.sock:0"
 _GATEWAY_TEMPLATE = "gateway-template.yaml"
+# Not node-lifecycle, because stand-in nodes renew no leases, nor those of networks and storage.
+_CONTROLLERS = (
+    *("deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob", "ttl-after-finished"),
+    *("garbage-collector", "namespace", "resourcequota", "disruption", "taint-eviction"),
+    *("serviceaccount", "clusterrole-aggregation"),
+    *("persistentvolume-protection", "persistentvolumeclaim-protection"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,12 +111,29 @@ def apiserver(folder: Folder, settings: ClusterSettings) -> Service:
         f"--kubelet-client-key={pki}/kubelet-client.key",
         # All stand-in nodes share one endpoint, which is their ExternalIP.
         "--kubelet-preferred-address-types=ExternalIP,InternalIP",
-        # Both wait for work that only kube-controller-manager does.
+        # Stand-in pods mount no tokens, and no node-lifecycle controller would lift the taint.
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         "--allow-privileged",
         *settings.apiserver_flags,
     ]
     return Service("apiserver", argv, f"{_server(settings)}/readyz")
+
+
+def controller_manager(folder: Folder, settings: ClusterSettings) -> Service:
+    port = settings.ports["controller-manager"]
+    argv = [
+        f"{settings.binaries}/kube-controller-manager",
+        f"--kubeconfig={folder.kubeconfig}",
+        f"--controllers={','.join(f'{name}-controller' for name in _CONTROLLERS)}",
+        "--leader-elect=false",
+        "--kube-api-qps=200",
+        "--kube-api-burst=400",
+        "--bind-address=127.0.0.1",
+        f"--secure-port={port}",
+        f"--tls-cert-file={folder.pki}/server.crt",
+        f"--tls-private-key-file={folder.pki}/server.key",
+    ]
+    return Service("controller-manager", argv, f"https://127.0.0.1:{port}/healthz")
 
 
 def add_ons(folder: Folder, settings: ClusterSettings) -> list[Service]:

@@ -59,6 +59,10 @@ class Supervisor:
 
             _report(progress="Installing the resource types")
             await _install(client)
+            if settings.controller_manager:
+                # After the resource types, or its garbage collector would not know them for 30 s.
+                _report(progress="Starting kube-controller-manager")
+                await self._supervise(services.controller_manager(folder, settings)).launch()
             _report(progress="Creating the nodes")
             self._kubelets = await stack.enter_async_context(Kubelets(client, folder, settings))
             await self._kubelets.start()
@@ -67,6 +71,8 @@ class Supervisor:
                 if service.name in settings.services:
                     _report(progress=f"Starting the {service.name}")
                     await supervised.start()
+            if settings.controller_manager:
+                await self._service("controller-manager").start()
 
             path = stack.enter_context(folder.control_socket())
             server = await asyncio.start_unix_server(self._answer, path)

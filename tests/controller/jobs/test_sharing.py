@@ -123,16 +123,8 @@ def test_pods_that_need_kube_scheduler_are_pinned_by_name(cluster):
 
 
 def test_quota_with_room_for_five_of_eight_pods_leaves_no_half_gang(cluster):
-    # The dev cluster has no quota controller, so the test keeps the count that it would keep.
-    def set_quota(pods):
-        hard = {"pods": str(pods)}
-        cluster.apply(resource("v1", "ResourceQuota", "few", spec={"hard": hard}) | {"metadata": metadata})
-        status = {"status": {"hard": hard, "used": {"pods": "0"}}}
-        cluster.patch("quota", "few", status, "--subresource=status", "-n=thrifty")
-
-    metadata = {"name": "few", "namespace": "thrifty"}
     cluster.kubectl("create", "namespace", "thrifty")
-    set_quota(5)
+    cluster.set_quota("few", {"pods": "5"}, "thrifty")
     cluster.apply(job("gang", "train", slices=2) | {"metadata": {"name": "gang", "namespace": "thrifty"}})
 
     def status():
@@ -145,7 +137,7 @@ def test_quota_with_room_for_five_of_eight_pods_leaves_no_half_gang(cluster):
     cluster.wait_for_phase("other", "Running")
 
     cluster.kubectl("delete", "msj", "other")
-    set_quota(100)
+    cluster.set_quota("few", {"pods": "100"}, "thrifty")
     cluster.wait_for(lambda: status()["phase"] == "Running")
     assert (status()["attempt"], status()["countedRestarts"]) == (1, 0)
 

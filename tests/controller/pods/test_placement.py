@@ -26,7 +26,7 @@ def sleeper(name, **spec):
 @pytest.fixture(autouse=True)
 def tidy(cluster):
     yield
-    cluster.kubectl("delete", "quota,limitrange", "--all")
+    cluster.kubectl("delete", "limitrange", "--all")
 
 
 def hosts_once_running(cluster, name):
@@ -45,14 +45,6 @@ def wait_until_admitted_as(cluster, probe, holds):
         return done.returncode == 0 and holds(json.loads(done.stdout)["spec"])
 
     cluster.wait_for(admitted, what="admission to see the new object")
-
-
-def set_quota(cluster, hard, used, **spec):
-    """The dev cluster has no quota controller, so this writes the status too."""
-    cluster.apply(manifest("ResourceQuota", "chips", spec={"hard": {CHIPS: hard}, **spec}))
-    cluster.patch(
-        "quota", "chips", {"status": {"hard": {CHIPS: hard}, "used": {CHIPS: used}}}, "--subresource=status"
-    )
 
 
 def waits_because(cluster, name, words):
@@ -126,7 +118,7 @@ def test_a_namespaces_node_selector_counts_in_placement(cluster):
 
 def test_a_gang_that_its_quota_cannot_hold_waits_and_evicts_nobody(cluster):
     only_high = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]}
-    set_quota(cluster, "8", "0", scopeSelector=only_high)
+    cluster.set_quota("chips", {CHIPS: "8"}, scopeSelector=only_high)
     cluster.apply(priority_class("high", 100), sleeper("busy", slices=4))
     cluster.wait_for_phase("busy", "Running")
 
@@ -145,7 +137,7 @@ def test_a_job_that_fills_its_quota_keeps_its_admitted_pod_under_a_new_leader(cl
     scheduling = {"nodeSelector": {"boxed": "yes"}}
     cluster.apply(manifest("RuntimeClass", "plain", "node.k8s.io/v1", handler="plain", scheduling=scheduling))
     cluster.kubectl("label", "node", *HOSTS[2:], "boxed=yes")
-    set_quota(cluster, "4", "0")
+    cluster.set_quota("chips", {CHIPS: "4"})
     cluster.apply(sleeper("full", pod={"runtimeClassName": "plain"}))
     [first] = hosts_once_running(cluster, "full")
     uids = cluster.uids("full")

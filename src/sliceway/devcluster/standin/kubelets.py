@@ -14,7 +14,7 @@ from msgspec import field
 from sliceway.api.errors import InputError, quoted
 from sliceway.devcluster.binaries import KUBERNETES
 from sliceway.devcluster.folder import ClusterSettings, Folder
-from sliceway.devcluster.standin import fit, maintenance
+from sliceway.devcluster.standin import maintenance
 from sliceway.devcluster.standin.agents import Agents
 from sliceway.devcluster.standin.api import RetryingRequests, now
 from sliceway.devcluster.standin.binder import Binder
@@ -28,6 +28,7 @@ from sliceway.kube.objects import Node, NodeStatus, PartialObject, Pod
 from sliceway.kube.watch import Watch
 from sliceway.topology.facts import NodeInfo
 from sliceway.topology.synthetic import parse_fleet, synthetic_nodes
+from sliceway.worker.bundle.build import pack_helper
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,8 @@ class Kubelets:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
+        if not self._settings.hollow:
+            pack_helper(self._shared.state)
         await self._logs.start()
         return self
 
@@ -213,13 +216,7 @@ class Kubelets:
     def _node_changed(self, node: _Node) -> None:
         name = node.metadata.name
         if host := self._hosts.get(name):
-            before = host.node
             host.node = node
-            if node.spec.taints != before.spec.taints and any(
-                t.effect == "NoExecute" for t in node.spec.taints
-            ):
-                for worker in self._workers[name].values():
-                    self._spawn(self._evict_if_intolerant(worker.pod, node))
             return
         if node.status.node_info.kubelet_version not in ("", _VERSION):  # it has a real kubelet
             return
@@ -244,12 +241,12 @@ class Kubelets:
         await self._shared.requests.send(lambda: self._client.patch(path, {"status": status}, type=bytes))
 
     def _node_deleted(self, node: _Node) -> None:
-        """Its machine is gone, and its pods are collected as kube-controller-manager would collect them."""
+        """Its machine is gone. Its pods go at once; kube-controller-manager would always wait a minute."""
         name = node.metadata.name
         if host := self._hosts.pop(name, None):
             for worker in self._workers[name].values():
                 worker.forget()
-                self._spawn(self._delete(worker.pod, grace=0))
+                self._spawn(self._remove(worker.pod))
             host.alive.set()  # so that nothing waits for it any longer
             self._shared.addresses.give_back(host.ip)
 
@@ -273,7 +270,7 @@ class Kubelets:
         else:
             self._pods_of_unknown_nodes[name][uid] = pod
             if pod.metadata.deletion_grace_period_seconds and ("", name) not in self._nodes.objects:
-                self._spawn(self._delete(pod, grace=0))
+                self._spawn(self._remove(pod))
 
     def _pod_deleted(self, pod: Pod) -> None:
         self._binder.remove(pod)
@@ -286,15 +283,9 @@ class Kubelets:
         await worker.run()
         del self._workers[worker.pod.spec.node_name][worker.pod.metadata.uid]
 
-    async def _evict_if_intolerant(self, pod: Pod, node: Node) -> None:
+    async def _remove(self, pod: Pod) -> None:
         path = paths.pods(pod.metadata.namespace, pod.metadata.name)
-        whole = await self._shared.requests.send(lambda: self._client.get(path))
-        if whole and fit.untolerated(whole["spec"], node, ("NoExecute",)):
-            await self._delete(pod, grace=None)
-
-    async def _delete(self, pod: Pod, grace: int | None) -> None:
-        path = paths.pods(pod.metadata.namespace, pod.metadata.name)
-        await self._shared.requests.send(lambda: self._client.delete(path, pod.metadata.uid, grace))
+        await self._shared.requests.send(lambda: self._client.delete(path, pod.metadata.uid, 0))
 
     def _find_container(self, namespace: str, name: str, container: str) -> Logged | None:
         pod = self._pods.objects.get((namespace, name))

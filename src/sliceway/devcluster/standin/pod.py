@@ -243,7 +243,7 @@ class ProcessPod(PodWorker):
             self._ip,
             self._folder,
             self._ram,
-            shared.state / "claims",
+            shared.state,
         )
         policy = spec["restartPolicy"]
         init_policy = "Never" if policy == "Never" else "OnFailure"

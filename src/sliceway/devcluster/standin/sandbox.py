@@ -48,7 +48,7 @@ class Sandbox:
     """Resolves a pod's volumes and variables for each of its containers."""
 
     def __init__(
-        self, client: Client, pod: Json, host: StandInNode, ip: str, folder: Path, ram: Path, claims: Path
+        self, client: Client, pod: Json, host: StandInNode, ip: str, folder: Path, ram: Path, state: Path
     ) -> None:
         self._client = client
         self._pod = pod
@@ -56,7 +56,8 @@ class Sandbox:
         self._ip = ip
         self._folder = folder
         self._ram = ram
-        self._claims = claims
+        self._claims = state / "claims"
+        self._helper = state / "helper"
         self._home = make_home(folder / "home")
 
     async def prepare(self, container: Json) -> Launch:
@@ -74,9 +75,13 @@ class Sandbox:
                 worker = decode_command(own[ENV_COMMAND])
                 own[ENV_COMMAND] = encode_command([_moved(word, moves) for word in worker])
             own = {name: _moved(value, moves) for name, value in own.items()}
+        env = self._machine_environment() | self._device_environment(container) | own
+        # In a real pod, the agent and the compile pod's wrapper add their bundle's copy of the helper.
+        if ENV_COMMAND in own or own.get("SLICEWAY_MODE") == "compile":
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self._helper)]))
         return Launch(
             argv=[_moved(word, moves) for word in argv],
-            env=self._machine_environment() | self._device_environment(container) | own,
+            env=env,
             cwd=self._home / _moved(container.get("workingDir", ""), moves),
         )
 

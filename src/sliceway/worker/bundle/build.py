@@ -13,6 +13,9 @@ from pathlib import Path
 
 from sliceway.worker.bundle import MARKER
 
+_WORKER = Path(__file__).parents[1]
+_PACKAGE = _WORKER.parent
+_BACKOFF = _PACKAGE / "backoff.py"
 _DISTRIBUTIONS = ("grpcio", "protobuf", "psutil", "fsspec", "gcsfs", "s3fs")
 _UNUSED_IN_STANDARD_LIBRARY = re.compile(
     r"(site-packages|dist-packages|test|idlelib|tkinter|turtledemo|ensurepip|lib2to3|distutils|pydoc_data"
@@ -29,28 +32,35 @@ def pack(dest: Path) -> None:
     if sys.platform != "linux":
         raise OSError("a bundle can be made only on Linux")
     python = Path(sys.executable).resolve()
-    worker = Path(__file__).parents[1]
     files = {"bin/python": python}
     files |= {f"python/{name}": source for name, source in _standard_library()}
     files |= {f"python/{name}": source for name, source in _installed(_DISTRIBUTIONS)}
-    backoff = worker.parent / "backoff.py"
-    for source in [worker.parent / "__init__.py", backoff, *worker.rglob("*.py"), *worker.rglob("*.pyc")]:
-        files[f"python/{source.relative_to(worker.parent.parent)}"] = source
-    # Without sliceway/__init__.py, so that it does not hide a whole Sliceway that the image has.
-    for source in [worker / "__init__.py", backoff, *(worker / "helper").rglob("*.py")]:
-        files[f"helper/{source.relative_to(worker.parent.parent)}"] = source
+    for source in [_PACKAGE / "__init__.py", _BACKOFF, *_WORKER.rglob("*.py"), *_WORKER.rglob("*.pyc")]:
+        files[f"python/{source.relative_to(_PACKAGE.parent)}"] = source
     files |= _shared_libraries(python, [source for source in files.values() if source.suffix == ".so"])
     if launcher := shutil.which("sliceway-launcher"):
         files |= {"ld.so.real": files["ld.so"], "ld.so": Path(launcher)}
     if certificates := ssl.get_default_verify_paths().cafile:
         files["certificates.pem"] = Path(certificates)
 
+    _copy_all(files, dest)
+    pack_helper(dest)
+    (dest / "bin/python._pth").write_text("../python\n../python/lib-dynload\n")
+    (dest / "python" / MARKER).touch()
+
+
+def pack_helper(dest: Path) -> None:
+    """Writes DEST/helper, from which any Python can import `sliceway.worker`."""
+    # Without sliceway/__init__.py, so that it does not hide a whole Sliceway that the image has.
+    sources = [_WORKER / "__init__.py", _BACKOFF, *(_WORKER / "helper").rglob("*.py")]
+    _copy_all({f"helper/{source.relative_to(_PACKAGE.parent)}": source for source in sources}, dest)
+
+
+def _copy_all(files: dict[str, Path], dest: Path) -> None:
     for folder in {(dest / name).parent for name in files}:
         folder.mkdir(parents=True, exist_ok=True)
     for name, source in files.items():
         _copy(source, dest / name)
-    (dest / "bin/python._pth").write_text("../python\n../python/lib-dynload\n")
-    (dest / "python" / MARKER).touch()
 
 
 def _copy(source: Path, target: Path) -> None:
