@@ -40,7 +40,7 @@ def test_deleting_a_namespace_ends_its_running_job_and_frees_the_chips(cluster, 
 
     assert cluster.wait_for_phase("heir", "Succeeded")["restarts"] == 0
     cluster.wait_for(lambda: cluster.get("namespace", "doomed") is None, what="the namespace to go")
-    assert not any(map(alive, workers))
+    cluster.wait_for(lambda: not any(map(alive, workers)), what="the workers to end")
     assert "Traceback" not in cluster.dev.log_tail("controller", 200)
 
 

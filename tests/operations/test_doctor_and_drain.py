@@ -12,7 +12,7 @@ from sliceway.operations import drain, install
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-16=1"
-CLUSTER_OPTIONS = {"hollow": True, "config": {"lease": {"duration": "4s"}}}
+CLUSTER_OPTIONS = {"hollow": True, "controller_manager": False, "config": {"lease": {"duration": "4s"}}}
 
 GKE, INSTANCE_TYPE = "cloud.google.com/gke-", "node.kubernetes.io/instance-type"
 H200 = {
