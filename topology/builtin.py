@@ -4,6 +4,8 @@ from sliceway.topology.family import Family
 from sliceway.topology.host import BLOCK
 from sliceway.topology.shape import Carve, Vendor
 
+ARCHITECTURE = "kubernetes.io/arch"
+OPERATING_SYSTEM = "kubernetes.io/os"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 GKE_TPU_ACCELERATOR = "cloud.google.com/gke-tpu-accelerator"
 GKE_TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
@@ -11,6 +13,7 @@ GKE_NODE_POOL = "cloud.google.com/gke-nodepool"
 GKE_CHIP_COUNT = "cloud.google.com/gke-accelerator-count"
 GKE_GPU = "cloud.google.com/gke-accelerator"
 GKE_BLOCK = "cloud.google.com/gce-topology-block"
+GKE_SUBBLOCK = "cloud.google.com/gce-topology-subblock"
 AWS_BLOCK = "topology.k8s.aws/network-node-layer-2"
 AWS_ULTRASERVER = "topology.k8s.aws/ultraserver-id"
 NEURON_SERVER = "neuron.amazonaws.com/ultraserver-server-id-4"
@@ -55,15 +58,46 @@ def _aws(*instance_types: str) -> tuple[str, ...]:
     return (*instance_types, *(f"ml.{name}" for name in instance_types))
 
 
+def _nvl72(name: str, hbm_gb: int, *instance_types: str) -> Family:
+    """A rack of 18 Grace Blackwell hosts."""
+    return Family(
+        name=name,
+        vendor=Vendor.NVIDIA,
+        resource="nvidia.com/gpu",
+        chips_per_host=4,
+        peak_bf16_flops=2500e12,
+        hbm_bytes=hbm_gb * 10**9,
+        architecture="arm64",
+        max_hosts=18,
+        labels={
+            GKE_GPU: (f"nvidia-{name}",),
+            INSTANCE_TYPE: _aws(*instance_types),
+            NVIDIA_PRODUCT: (f"NVIDIA-{name.upper()}",),
+        },
+        domain_labels=(
+            NVIDIA_CLIQUE,
+            AWS_ULTRASERVER,
+            "accelerator.topograph.run/domain",
+            "network.topology.nvidia.com/accelerator",  # Topograph's earlier name for it
+            GKE_SUBBLOCK,
+        ),
+    )
+
+
 _2D = {"topologies": _FLAT, "one_host_topologies": ("2x4",)}
 _3D = {"topologies": _PARTS_OF_A_CUBE, "number_per_chip": 2}
+_3D_FROM_ONE_CHIP = _3D | {"topologies": ("1x1x1", *_PARTS_OF_A_CUBE)}
+# Pods select the first, unless their template selects the second, which only single hosts have.
+_V5E = ("tpu-v5-lite-podslice", "tpu-v5-lite-device")
 
 FAMILIES = (
     _tpu("v4", "tpu-v4-podslice", 275, 32, max_cubes=64, sorted_sides=False, **_3D),
-    _tpu("v5e", "tpu-v5-lite-podslice", 197, 16, aliases=("v5litepod",), **_2D),
+    _tpu("v5e", _V5E[0], 197, 16, aliases=("v5litepod",), labels={GKE_TPU_ACCELERATOR: _V5E}, **_2D),
     _tpu("v5p", "tpu-v5p-slice", 459, 95, max_cubes=140, **_3D),
     _tpu("v6e", "tpu-v6e-slice", 918, 32, **_2D),
-    _tpu("tpu7x", "tpu7x", 2307, 192, aliases=("v7x",), max_cubes=144, devices_per_chip=2, **_3D),
+    _tpu(
+        "tpu7x", "tpu7x", 2307, 192, aliases=("v7x",), max_cubes=144, devices_per_chip=2, **_3D_FROM_ONE_CHIP
+    ),
     Family(
         name="trn1",
         vendor=Vendor.NEURON,
@@ -103,20 +137,7 @@ FAMILIES = (
             NVIDIA_PRODUCT: ("NVIDIA-H100-80GB-HBM3",),
         },
     ),
-    Family(
-        name="gb200",
-        vendor=Vendor.NVIDIA,
-        resource="nvidia.com/gpu",
-        chips_per_host=4,
-        peak_bf16_flops=2500e12,
-        hbm_bytes=186 * 10**9,
-        max_hosts=18,
-        labels={
-            GKE_GPU: ("nvidia-gb200",),
-            INSTANCE_TYPE: _aws("p6e-gb200.36xlarge"),
-            NVIDIA_PRODUCT: ("NVIDIA-GB200",),
-        },
-        domain_labels=(NVIDIA_CLIQUE, AWS_ULTRASERVER, "accelerator.topograph.run/domain"),
-    ),
+    _nvl72("gb200", 186, "p6e-gb200.36xlarge"),
+    _nvl72("gb300", 279),
     Family(name=CPU, chips_per_host=1, max_hosts=5000),
 )

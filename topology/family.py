@@ -34,6 +34,7 @@ class Family(Model):
     peak_bf16_flops: float = Field(0, ge=0, description="Dense bf16 FLOP/s of one chip.")
     hbm_bytes: int = Field(0, ge=0, description="Memory of one chip.")
     devices_per_chip: int = Field(1, ge=1, description="JAX devices or NeuronCores that one chip shows.")
+    architecture: str = Field("", description="Its hosts' `kubernetes.io/arch`, if that is not amd64.")
 
     sizes: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(
         (), description="Legal slices, in chips."

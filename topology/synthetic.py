@@ -21,7 +21,6 @@ MAX_NODES = 100_000
 
 _RESOURCES = {"cpu": "192", "memory": "2048Gi", "ephemeral-storage": "4096Gi", "pods": "110"}
 _AWS_RESOURCES = {"vpc.amazonaws.com/efa": "32", "hugepages-2Mi": "40Gi"}
-_TPU_TAINT = Taint("google.com/tpu", "present", "NoSchedule")
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +99,8 @@ def synthetic_nodes(entries: Iterable[FleetEntry], catalogue: Catalogue = BUILTI
             resources[family.resource] = str(shape.chips_per_host)
         for domain, block, host_names in _domains(entry):
             for index, name in enumerate(host_names):
-                labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+                labels = {"kubernetes.io/hostname": name, builtin.OPERATING_SYSTEM: "linux"}
+                labels[builtin.ARCHITECTURE] = family.architecture or "amd64"
                 if family.name != builtin.CPU:
                     labels |= _model_labels(shape, family, catalogue)
                     labels |= _group_labels(shape, family, domain, index)
@@ -109,7 +109,7 @@ def synthetic_nodes(entries: Iterable[FleetEntry], catalogue: Catalogue = BUILTI
                     NodeInfo(
                         name,
                         labels,
-                        taints=(_TPU_TAINT,) if family.vendor is Vendor.TPU else (),
+                        taints=_taints(family),
                         conditions={"Ready": ("True", "KubeletReady")},
                         capacity=dict(resources),
                         allocatable=dict(resources),
@@ -129,6 +129,16 @@ def _domains(entry: FleetEntry) -> Iterator[tuple[str, str, list[str]]]:
         name = f"{shape.name}-{index:0{digits}}"
         block = f"{shape.name}-block-{index - offset % per_block:0{digits}}"
         yield name, block, [f"{name}-{suffix}" for suffix in suffixes]
+
+
+def _taints(family: Family) -> tuple[Taint, ...]:
+    """GKE taints the nodes that have accelerators, and those with Arm CPUs."""
+    taints = []
+    if family.vendor in (Vendor.TPU, Vendor.NVIDIA):
+        taints.append(Taint(family.resource, "present", "NoSchedule"))
+    if family.architecture == "arm64":
+        taints.append(Taint(builtin.ARCHITECTURE, "arm64", "NoSchedule"))
+    return tuple(taints)
 
 
 def _has_pairs(shape: Shape, family: Family) -> bool:
@@ -154,7 +164,9 @@ def _model_labels(shape: Shape, family: Family, catalogue: Catalogue) -> dict[st
 def _group_labels(shape: Shape, family: Family, domain: str, index: int) -> dict[str, str]:
     labels = {}
     if family.domain_labels and (shape.hosts > 1 or family.vendor is Vendor.TPU):
-        labels[family.domain_labels[0]] = domain
+        # Of the labels that can name a rack, a stock GKE cluster has only its own.
+        keys = family.domain_labels
+        labels[builtin.GKE_SUBBLOCK if builtin.GKE_SUBBLOCK in keys else keys[0]] = domain
         if family.carve is Carve.ALIGNED:
             labels[family.position_labels[0]] = str(index)
     if _has_pairs(shape, family):

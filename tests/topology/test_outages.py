@@ -8,7 +8,7 @@ from sliceway.topology.host import Health
 from sliceway.topology.labels import read_host
 from sliceway.topology.synthetic import parse_fleet, synthetic_nodes
 
-CLIQUE = "nvidia.com/gpu.clique"
+RACK = "cloud.google.com/gce-topology-subblock"
 GPU = "nvidia.com/gpu"
 
 
@@ -63,8 +63,8 @@ def test_no_chips_at_all_cordons_the_host_until_that_has_lasted_too_long(fleet):
 @pytest.mark.parametrize(
     ("fleet", "keys"),
     [
-        ("gb200-8=1", [CLIQUE]),
-        ("gb200-8=1", [CLIQUE, "cloud.google.com/gke-accelerator"]),
+        ("gb200-8=1", [RACK]),
+        ("gb200-8=1", [RACK, "cloud.google.com/gke-accelerator"]),
         ("v5e-16=1", ["cloud.google.com/gke-nodepool"]),
         ("trn2-64=1", ["neuron.amazonaws.com/ultraserver-server-id-4"]),  # its pair's label is left
         ("trn2-64=1", ["neuron.amazonaws.com/ultraserver-node-id-4"]),
@@ -88,6 +88,6 @@ def test_a_gpu_host_that_loses_its_labels_and_its_chips_is_not_taken_for_a_cpu_h
 
 def test_a_label_that_appears_or_changes_moves_the_host_at_once():
     node = last_node("gb200-8=1")
-    assert read(node, read_host(without(node, CLIQUE))) == read_host(node)
-    moved = replace(node, labels={**node.labels, CLIQUE: "rack-9"})
+    assert read(node, read_host(without(node, RACK))) == read_host(node)
+    moved = replace(node, labels={**node.labels, RACK: "rack-9"})
     assert read(moved, read_host(node)) == read_host(moved)

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 
 FLEET = "gb200-8=1,v5e-4=2,cpu-1=1"
 CLUSTER_OPTIONS = FORGETFUL
-CLIQUE = "nvidia.com/gpu.clique"
+RACK = "cloud.google.com/gce-topology-subblock"
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_gang_runs_on_while_chips_and_labels_vanish_even_under_a_new_leader(tr
 
     cluster.patch("node", second, {"status": {"capacity": none, "allocatable": none}}, "--subresource=status")
     probe_says("reports no chips")
-    cluster.kubectl("label", "node", first, second, f"{CLIQUE}-")
+    cluster.kubectl("label", "node", first, second, f"{RACK}-")
     probe_says("has lost a label")
 
     cluster.dev.stop("controller")
