@@ -10,10 +10,11 @@ from sliceway.controller.config import Config
 from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.pods import ray
 from sliceway.kube.client import Json
-from sliceway.render import memory_volume
+from sliceway.render import compile_pod, memory_volume, platforms
 from sliceway.render.admitted_pod import AdmittedPod, read_pod
 from sliceway.render.resolved_job import ResolvedJob
 from sliceway.scheduler.coordination import uses_relays
+from sliceway.topology.builtin import ARCHITECTURE
 from sliceway.worker import bundle, protocol
 from sliceway.worker.protocol import ray as ray_protocol
 
@@ -23,24 +24,6 @@ COMPILE_ANNOTATION = f"{names.GROUP}/compiles"
 
 AGENT_VOLUME = "sliceway-agent"
 AGENT_FOLDER = "/sliceway-agent"
-# What a compile pod does not take from the template, because it does not run where the workers do.
-_ONLY_FOR_WORKERS = (
-    "nodeSelector",
-    "affinity",
-    "topologySpreadConstraints",
-    "resourceClaims",
-    "hostNetwork",
-    "runtimeClassName",
-    "resources",
-)
-_ONLY_FOR_WORKER_CONTAINERS = (
-    "args",
-    "resources",
-    "ports",
-    "livenessProbe",
-    "readinessProbe",
-    "startupProbe",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,11 +84,8 @@ class PodFactory:
         self.checkpoint_folder = job.checkpoint_folder(on_host=config.coordinator.address.startswith("127."))
         spec = self._common_spec(with_agent=job.has_agent)
         spec["nodeSelector"] = {**job.selectors, **spec.get("nodeSelector", {})}
-        if job.family.resource:
-            spec["tolerations"] = [
-                *spec.get("tolerations", []),
-                {"key": job.family.resource, "operator": "Exists"},
-            ]
+        if tolerations := platforms.tolerations(job.family):
+            spec["tolerations"] = [*spec.get("tolerations", []), *tolerations]
         if spec.get("hostNetwork"):
             spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
         if job.has_agent:
@@ -219,7 +199,7 @@ class PodFactory:
 
     def _worker_pod(self, params: PodParams, spec: Json, priority_class: str | None) -> Json:
         labels = {names.SLICE_INDEX_LABEL: params.slice_label, names.HOST_INDEX_LABEL: str(params.host_index)}
-        annotations = {
+        annotations = self.job.template.metadata["annotations"] | {
             SLOT_ANNOTATION: f"{params.serial}/{params.host}",
             names.SLICE_HOSTS_ANNOTATION: str(self.job.shape.hosts),
         }
@@ -233,18 +213,20 @@ class PodFactory:
         wanted = job.spec.compile
         assert wanted is not None
         spec = self._common_spec(with_agent=True)
-        container = spec["containers"][job.template.workers[0]]
-        for key in _ONLY_FOR_WORKERS:
-            spec.pop(key, None)
-        for key in _ONLY_FOR_WORKER_CONTAINERS:
-            container.pop(key, None)
+        container = compile_pod.container(spec["containers"][job.template.workers[0]])
+        annotated = job.template.metadata["annotations"]
+        spec = compile_pod.spec(spec, annotated, wanted.node_selector or {}, job.family.architecture)
+        architecture = spec["nodeSelector"].get(ARCHITECTURE, job.family.architecture)
+        if tolerations := platforms.architecture_tolerations(architecture):
+            spec["tolerations"] = [*spec.get("tolerations", []), *tolerations]
         variables = {"SLICEWAY_MODE": "compile", **job.program.variables(slices, job.compile_dir(slices))}
         container["env"] = _env_under(variables, container.get("env", []))
         command = self._as_ray_driver(container, wanted.command, with_chips=False)
         container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *command]
         container["resources"] = wanted.resources or {}
-        spec |= {"containers": [container], "nodeSelector": wanted.node_selector or {}}
-        return self._pod(name, {}, {COMPILE_ANNOTATION: str(slices)}, spec, self._class_of_pods)
+        spec["containers"] = [container]
+        annotations = compile_pod.annotations(annotated) | {COMPILE_ANNOTATION: str(slices)}
+        return self._pod(name, {}, annotations, spec, self._class_of_pods)
 
     def _pod(
         self,
@@ -258,7 +240,7 @@ class PodFactory:
         metadata = {
             "name": name,
             "labels": self.labels | labels,
-            "annotations": job.template.metadata["annotations"] | annotations,
+            "annotations": platforms.KEEP_NODE | annotations,
             "ownerReferences": [job.owner],
         }
         if priority_class:
@@ -322,7 +304,12 @@ class PodFactory:
             {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()
         ]
         container["command"] = self._module("sliceway.worker.agent")
-        container["env"] = [*container.get("env", []), *_env(settings), *from_pod]
+        own = container.get("env", [])
+        stated = [each["name"] for each in own]
+        # What an envFrom holds is known only to the kubelet, so it is asked about each name in turn.
+        asked = sorted(self.job.variable_names().difference(stated)) if container.get("envFrom") else []
+        origins = [{"name": protocol.ENV_TEMPLATE, "value": protocol.encode_template(stated, asked)}]
+        container["env"] = [*own, *origins, *_env(settings), *from_pod]
 
 
 def _env(variables: Mapping[str, str]) -> list[Json]:

@@ -40,6 +40,8 @@ class Program:
                 env["JAX_COMPILATION_CACHE_DIR"] = f"{compile_dir}/jax"
             if self.vendor == "neuron":
                 env["NEURON_COMPILE_CACHE_URL"] = f"{compile_dir}/neuron"
+                if self.framework == "PyTorch" and "://" not in compile_dir:  # TorchNeuron takes only a path
+                    env["TORCH_NEURONX_NEFF_CACHE_DIR"] = f"{compile_dir}/neff"
         return env
 
     def worker_variables(
@@ -149,6 +151,9 @@ class Gang:
             if program.vendor == "nvidia":
                 # With a local rank alone, JAX would take one GPU.
                 env["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(program.devices_per_worker)))
+                # Without these and NODE_RANK, MaxText would train on each host alone, and say nothing.
+                env["JAX_COORDINATOR_IP"] = env["JAX_COORDINATOR_ADDRESS"].rpartition(":")[0]
+                env |= {"JAX_COORDINATOR_PORT": port, "NNODES": world}
         elif program.framework == "PyTorch":
             env = {"PET_NNODES": world, "WORLD_SIZE": world}
             env |= {"PET_MASTER_ADDR": self._first, "PET_MASTER_PORT": port}
@@ -192,7 +197,11 @@ class Gang:
         if program.framework == "JAX":
             if program.vendor != "tpu":
                 env["OMPI_COMM_WORLD_RANK"] = rank
-            if rank == "0" and self.by_ip:  # or it would listen on every interface of its host
+            if program.vendor == "nvidia":
+                env["NODE_RANK"] = rank
+            if rank == "0" and self.by_ip and self._first.startswith("127."):
+                # The dev cluster's pods share one machine, on all of whose interfaces JAX would listen.
+                # Real pods must not get this: it beats the port that a script gives JAX.
                 env["JAX_COORDINATOR_BIND_ADDRESS"] = _endpoint(self._first, self.port)
         elif program.framework == "PyTorch":
             env |= {"PET_NODE_RANK": rank, "RANK": rank}

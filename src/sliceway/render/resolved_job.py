@@ -72,6 +72,12 @@ class ResolvedJob:
         """What a worker can be told before its attempt and its rank are known."""
         return self.program.worker_variables(slices, self.compile_dir(slices), self.checkpoint_dir)
 
+    def variable_names(self) -> set[str]:
+        """Of the variables that an attempt can give a worker."""
+        peer = Peer("127.0.0.1", UltraServerPlace(1, "", ""))  # which gets every optional one
+        [[first, *_]] = self.gang(0, [[peer]], (0, "")).environments(0)
+        return set(first)
+
     def suffix(self, about: str = "") -> str:
         """A short hash for the names of pods and Services, so that a later job of this name gets others."""
         return hashlib.sha256(f"{self.uid}/{about}".encode()).hexdigest()[:5]

@@ -11,7 +11,7 @@ from functools import partial
 from sliceway.worker import protocol
 from sliceway.worker.agent.async_wait import happens, in_thread, until
 from sliceway.worker.agent.checkpoints.watch import CheckpointWatch
-from sliceway.worker.agent.expansion import expand, with_template
+from sliceway.worker.agent.expansion import expand
 from sliceway.worker.agent.memory import MemoryTier
 from sliceway.worker.agent.output.log_pattern import LogSteps
 from sliceway.worker.agent.output.pipes import Console, Output
@@ -120,7 +120,7 @@ class Attempt:
         given = dict(self._order.env)
         if self._container.memory:
             given = await self._container.memory.begin_attempt(self._order) | given
-        env = with_template(given, self._container.settings.worker_env)
+        env = self._container.settings.worker_env(given)
         if self.saves.folder:
             env[ENV_FOLDER] = self.saves.folder
         if self._order.log_pattern:

@@ -18,7 +18,6 @@ from sliceway.worker import bundle
 from sliceway.worker.agent.async_wait import in_thread, until
 from sliceway.worker.agent.attempt import Attempt, Container
 from sliceway.worker.agent.checkpoints import scan as checkpoints
-from sliceway.worker.agent.expansion import with_template
 from sliceway.worker.agent.memory import MemoryTier
 from sliceway.worker.agent.network import links
 from sliceway.worker.agent.network.connector import Connector, Routes
@@ -126,7 +125,7 @@ class Agent:
         if self._memory:
             self._memory.prepare_spare()
             given = self._memory.env | given
-        env = with_template(given, self._settings.worker_env)
+        env = self._settings.worker_env(given)
         self._launch(self._standby.keep(self._standby.with_hooks(env)))
 
     def finish(self, order: pb.Finish) -> None:

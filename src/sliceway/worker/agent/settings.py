@@ -4,7 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sliceway.worker import protocol
+from sliceway.worker.agent.expansion import with_template
 from sliceway.worker.protocol import coordinator_pb2 as pb
+
+# These describe the hardware, which a device plugin knows best.
+_KNOWN_TO_THE_NODE = ("TPU_ACCELERATOR_TYPE", "TPU_TOPOLOGY")
 
 
 @dataclass(frozen=True)
@@ -14,11 +18,16 @@ class Settings:
     ca: bytes
     identity: pb.Hello
     grace: float  # seconds, after the agent's own SIGTERM
-    worker_env: dict[str, str]  # the container's variables, less the agent's own
+    template_env: dict[str, str]  # the container's variables that win over an attempt's
+    inherited_env: dict[str, str]  # those from the image and from device plugins, which do not
     memory_folder: str  # empty without in-memory checkpoints
     memory_bytes: int
     peer_secret: str  # empty if the job's agents need not reach each other
     relay: str  # the address of a relay to try before the coordinator
+
+    def worker_env(self, given: Mapping[str, str]) -> dict[str, str]:
+        """All of a worker's variables, with those that the controller has given."""
+        return self.inherited_env | with_template(given, self.template_env)
 
 
 def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
@@ -40,6 +49,13 @@ def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
         raise ValueError(f"there is no command: give it after `--`, or in {protocol.ENV_COMMAND}")
     if "-----BEGIN CERTIFICATE-----" not in required(protocol.ENV_CA):
         raise ValueError(f"{protocol.ENV_CA} must be a certificate in PEM")
+    own = {name: value for name, value in env.items() if not name.startswith(protocol.ENV_PREFIX)}
+    origins = env.get(protocol.ENV_TEMPLATE)  # an earlier release's controller does not set it
+    template_env = {
+        name: value
+        for name, value in own.items()
+        if origins is None or name in _KNOWN_TO_THE_NODE or protocol.is_from_template(name, origins)
+    }
     return Settings(
         command=command or protocol.decode_command(env[protocol.ENV_COMMAND]),
         coordinator=required(protocol.ENV_COORDINATOR),
@@ -53,7 +69,8 @@ def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
             ip=env.get(protocol.ENV_IP, ""),
         ),
         grace=number(protocol.ENV_GRACE, 30),
-        worker_env={name: value for name, value in env.items() if not name.startswith(protocol.ENV_PREFIX)},
+        template_env=template_env,
+        inherited_env={name: value for name, value in own.items() if name not in template_env},
         memory_folder=env.get(protocol.ENV_MEMORY_DIR, ""),
         memory_bytes=int(number(protocol.ENV_MEMORY_BYTES, 0)),
         peer_secret=env.get(protocol.ENV_PEER_SECRET, ""),

@@ -40,6 +40,7 @@ ENV_PEER_SECRET = "SLICEWAY_AGENT_PEER_SECRET"  # one job's agents share it; wit
 ENV_RELAY = "SLICEWAY_AGENT_RELAY"  # ip:port of the group's relay, if it had one when the pod was made
 ENV_GRACE = "SLICEWAY_AGENT_GRACE"  # seconds, after the agent's own SIGTERM
 ENV_COMMAND = "SLICEWAY_AGENT_COMMAND"  # see encode_command
+ENV_TEMPLATE = "SLICEWAY_AGENT_TEMPLATE"  # see encode_template
 ENV_MEMORY_DIR = "SLICEWAY_AGENT_MEMORY_DIR"  # this worker's folder in the pod's RAM volume
 ENV_MEMORY_BYTES = "SLICEWAY_AGENT_MEMORY_BYTES"  # how much of that volume this worker may fill
 
@@ -105,3 +106,20 @@ def decode_command(text: str) -> list[str]:
     if not (isinstance(command, list) and command and all(isinstance(word, str) for word in command)):
         raise ValueError(f"{ENV_COMMAND} must be a JSON list of strings, in base64")
     return command
+
+
+def encode_template(stated: Iterable[str], asked: Iterable[str]) -> str:
+    """The value of ENV_TEMPLATE, which tells the agent the variables that come from the pod's spec.
+
+    The names in `stated` do. Each name in `asked` comes with a reference to itself. The kubelet expands that
+    if an `envFrom` sets the variable, but not if the image or a device plugin does.
+    """
+    return "\n".join(
+        [*(name.replace("$", "$$") for name in stated), *(f"{name}=$({name})" for name in asked)]
+    )
+
+
+def is_from_template(name: str, expanded: str) -> bool:
+    """Whether the pod's spec sets this variable, by ENV_TEMPLATE as the kubelet has expanded it."""
+    lines = f"\n{expanded}\n"
+    return f"\n{name}\n" in lines or (f"\n{name}=" in lines and f"\n{name}=$({name})\n" not in lines)

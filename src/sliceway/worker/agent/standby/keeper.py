@@ -63,7 +63,7 @@ class StandbyKeeper:
 
     async def keep(self, env: Mapping[str, str]) -> None:
         """Starts a standby for an attempt with variables like these, and watches it until it is taken."""
-        template = self._settings.worker_env
+        template = self._settings.template_env
         unknown = {*variables.SLICEWAY_PER_ATTEMPT, *filter(variables.is_per_attempt, env)} - template.keys()
         env = {**env, **dict.fromkeys(unknown, variables.PLACEHOLDER)}
         generation = self._generation

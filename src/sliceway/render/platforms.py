@@ -1,0 +1,24 @@
+"""What the clouds and their autoscalers need to see on a pod that runs on accelerator hosts."""
+
+from sliceway.kube.client import Json
+from sliceway.topology.builtin import ARCHITECTURE
+from sliceway.topology.family import Family
+
+# With these on a pod, neither the Cluster Autoscaler nor Karpenter removes its node to save money.
+KEEP_NODE = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+
+
+def tolerations(family: Family) -> list[Json]:
+    """For the taints that the clouds put on every host of the family."""
+    chips = [{"key": family.resource, "operator": "Exists"}] if family.resource else []
+    return [*chips, *architecture_tolerations(family.architecture)]
+
+
+def architecture_tolerations(architecture: str) -> list[Json]:
+    """GKE taints its Arm nodes."""
+    if architecture != "arm64":
+        return []
+    return [{"key": ARCHITECTURE, "operator": "Equal", "value": architecture, "effect": "NoSchedule"}]
