@@ -1,21 +1,19 @@
 """What the core tells drivers to do. Each names the event that answers it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from sliceway.scheduler.model.slices import SliceView
 from sliceway.scheduler.model.training.checkpoints import MemoryStep
 
 
-@dataclass(frozen=True, slots=True)
-class Compile:
+class Compile(Struct, frozen=True):
     """Compile the program for this many slices, without chips. Answer: Compiled."""
 
     job: str
     slices: int
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """Create these slices' missing pods; their chips are free now. Answer: SliceReady for each."""
 
     job: str
@@ -23,32 +21,28 @@ class Launch:
     attempt: int  # the one that these pods will run, which pods without an agent are told at birth
 
 
-@dataclass(frozen=True, slots=True)
-class Release:
+class Release(Struct, frozen=True):
     """End these slices' pods. Answer: SliceGone for each."""
 
     job: str
     slices: tuple[SliceView, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Abandon:
+class Abandon(Struct, frozen=True):
     """These slices' pods did not go in time. Report their chips as foreign, then SliceGone."""
 
     job: str
     slices: tuple[SliceView, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class ListCheckpoints:
+class ListCheckpoints(Struct, frozen=True):
     """List the committed checkpoints; `attempt` is the last one started. Answer: CheckpointsListed."""
 
     job: str
     attempt: int
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
+class Start(Struct, frozen=True):
     """Start the workers on these slices. Answers: Progressed, Saved, Crashed, Completed."""
 
     job: str
@@ -60,16 +54,14 @@ class Start:
     memory_step: MemoryStep | None = None  # resume from this; None discards every in-memory checkpoint
 
 
-@dataclass(frozen=True, slots=True)
-class Save:
+class Save(Struct, frozen=True):
     """Have the gang save at one agreed step and train no further. Answer: Saved."""
 
     job: str
     attempt: int
 
 
-@dataclass(frozen=True, slots=True)
-class Stop:
+class Stop(Struct, frozen=True):
     """Stop the workers and keep their pods. Answer: Stopped."""
 
     job: str
@@ -78,16 +70,14 @@ class Stop:
     dump_stacks: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class GiveUpStop:
+class GiveUpStop(Struct, frozen=True):
     """Workers did not stop in time. Answer: SliceLost for each slice that has one, then Stopped."""
 
     job: str
     attempt: int
 
 
-@dataclass(frozen=True, slots=True)
-class Evict:
+class Evict(Struct, frozen=True):
     """For the record: `job` loses its chips to `preemptor`. The Save, Stop and Release follow."""
 
     job: str
@@ -95,8 +85,7 @@ class Evict:
     preemptor_title: str  # as namespace/name
 
 
-@dataclass(frozen=True, slots=True)
-class Shrink:
+class Shrink(Struct, frozen=True):
     """For the record: `job` loses so many slices to `preemptor`, and goes on with the rest."""
 
     job: str
@@ -105,8 +94,7 @@ class Shrink:
     slices: int
 
 
-@dataclass(frozen=True, slots=True)
-class Move:
+class Move(Struct, frozen=True):
     """For the record: `job` moves to other hosts, which it has booked, to make room for `preemptor`."""
 
     job: str
@@ -114,46 +102,40 @@ class Move:
     preemptor_title: str
 
 
-@dataclass(frozen=True, slots=True)
-class Recheck:
+class Recheck(Struct, frozen=True):
     """The back-off after WriteRefused is over: try a dry run of the job's pods. Answer: AdmissionGated."""
 
     job: str
 
 
-@dataclass(frozen=True, slots=True)
-class Expire:
+class Expire(Struct, frozen=True):
     """The job's time to live is over: delete it. Answer: Deleted."""
 
     job: str
 
 
-@dataclass(frozen=True, slots=True)
-class Quarantine:
+class Quarantine(Struct, frozen=True):
     """For the record: the host takes no slices until then. None lifts it."""
 
     host: str
     until: float | None
 
 
-@dataclass(frozen=True, slots=True)
-class RecordStrikes:
+class RecordStrikes(Struct, frozen=True):
     """Store this text with the host, and report it back in `Host.strikes`. Empty text removes it."""
 
     host: str
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Bind:
+class Bind(Struct, frozen=True):
     """Bind the replica's pods to these hosts, in rank order, as they appear. The chips are empty now."""
 
     replica: str
     slice: SliceView
 
 
-@dataclass(frozen=True, slots=True)
-class EvictReplica:
+class EvictReplica(Struct, frozen=True):
     """Evict the replica's pods through the Eviction API. Answer: ReplicaTerminating or EvictionRefused."""
 
     replica: str

@@ -2,9 +2,11 @@
 
 An event about an earlier attempt, a slice that is gone or an unknown job is ignored, and any event
 but `Submitted` may be repeated.
+
+Events and actions are msgspec structs, which are several times quicker to make than frozen dataclasses.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from sliceway.scheduler.model.resource_quota import ResourceQuota
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec
@@ -15,36 +17,31 @@ from sliceway.scheduler.model.training.program import Straggler as Straggler
 from sliceway.topology.host import Host
 
 
-@dataclass(frozen=True, slots=True)
-class HostChanged:
+class HostChanged(Struct, frozen=True):
     """A host appeared, or something about it changed, its health included."""
 
     host: Host
 
 
-@dataclass(frozen=True, slots=True)
-class HostRemoved:
+class HostRemoved(Struct, frozen=True):
     """A host's Node was deleted."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class QueueChanged:
+class QueueChanged(Struct, frozen=True):
     """A queue was created or edited."""
 
     queue: QueueSpec
 
 
-@dataclass(frozen=True, slots=True)
-class QueueRemoved:
+class QueueRemoved(Struct, frozen=True):
     """A queue was deleted. Its running jobs go on, and its pending ones wait."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Submitted:
+class Submitted(Struct, frozen=True):
     """A new job. Send this once for each id."""
 
     job: str
@@ -53,23 +50,20 @@ class Submitted:
     created_at: float | None = None  # when it joined its queue, if that is not now
 
 
-@dataclass(frozen=True, slots=True)
-class Edited:
+class Edited(Struct, frozen=True):
     """The job's spec changed, or something that it is derived from did, such as its PriorityClass."""
 
     job: str
     spec: JobSpec
 
 
-@dataclass(frozen=True, slots=True)
-class Deleted:
+class Deleted(Struct, frozen=True):
     """The job was deleted. The core forgets it once its pods have gone."""
 
     job: str
 
 
-@dataclass(frozen=True, slots=True)
-class AdmissionGated:
+class AdmissionGated(Struct, frozen=True):
     """The job cannot have pods for now, for this reason: it gives up a gang that has not started.
 
     An empty reason lifts the hold.
@@ -79,8 +73,7 @@ class AdmissionGated:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class WriteRefused:
+class WriteRefused(Struct, frozen=True):
     """The API server has refused the job's pods or its status."""
 
     job: str
@@ -89,16 +82,14 @@ class WriteRefused:
     final: bool = False  # no status of this job can ever be stored
 
 
-@dataclass(frozen=True, slots=True)
-class Rejected:
+class Rejected(Struct, frozen=True):
     """The job can never run as it is written."""
 
     job: str
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Compiled:
+class Compiled(Struct, frozen=True):
     """The answer to Compile. An error means that it failed."""
 
     job: str
@@ -106,16 +97,14 @@ class Compiled:
     error: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class SliceReady:
+class SliceReady(Struct, frozen=True):
     """The answer to Launch: the slice's pods run, and their agents wait at the barrier."""
 
     job: str
     slice: int
 
 
-@dataclass(frozen=True, slots=True)
-class SliceLost:
+class SliceLost(Struct, frozen=True):
     """One of the slice's pods was deleted, evicted or rejected, though its host may be well."""
 
     job: str
@@ -126,16 +115,14 @@ class SliceLost:
     graceful: bool = False  # its workers still run, and may have time to save
 
 
-@dataclass(frozen=True, slots=True)
-class SliceGone:
+class SliceGone(Struct, frozen=True):
     """The answer to Release or Abandon: the slice's pods hold no chips any more."""
 
     job: str
     slice: int
 
 
-@dataclass(frozen=True, slots=True)
-class CheckpointsListed:
+class CheckpointsListed(Struct, frozen=True):
     """The answer to ListCheckpoints: the steps committed to storage, or None if they cannot be known.
 
     The core decides whether to start or to ask again later. While workers run this event may also
@@ -151,8 +138,7 @@ class CheckpointsListed:
     memory: tuple[MemoryStep, ...] = ()  # the in-memory checkpoints of which every part survives
 
 
-@dataclass(frozen=True, slots=True)
-class Progressed:
+class Progressed(Struct, frozen=True):
     """A step has ended. Without another within the hang timeout, the attempt has hung."""
 
     job: str
@@ -164,8 +150,7 @@ class Progressed:
     overheads: tuple[tuple[Activity, float], ...] = ()  # seconds since the last report that were not training
 
 
-@dataclass(frozen=True, slots=True)
-class Saved:
+class Saved(Struct, frozen=True):
     """A checkpoint was committed."""
 
     job: str
@@ -176,8 +161,7 @@ class Saved:
     final: bool = True  # false if it is known not to be the one that a pending Save asked for
 
 
-@dataclass(frozen=True, slots=True)
-class Crashed:
+class Crashed(Struct, frozen=True):
     """A worker exited unasked, with a code other than 0."""
 
     job: str
@@ -188,48 +172,42 @@ class Crashed:
     output: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Completed:
+class Completed(Struct, frozen=True):
     """Every worker exited 0 unasked."""
 
     job: str
     attempt: int
 
 
-@dataclass(frozen=True, slots=True)
-class Stopped:
+class Stopped(Struct, frozen=True):
     """The answer to Stop: no worker of the attempt runs on a host that can be reached."""
 
     job: str
     attempt: int
 
 
-@dataclass(frozen=True, slots=True)
-class AgentDisconnected:
+class AgentDisconnected(Struct, frozen=True):
     """An agent on this host lost its stream. `AgentReconnected` takes it back."""
 
     job: str
     host: str
 
 
-@dataclass(frozen=True, slots=True)
-class AgentReconnected:
+class AgentReconnected(Struct, frozen=True):
     """All of the job's agents on this host are connected again."""
 
     job: str
     host: str
 
 
-@dataclass(frozen=True, slots=True)
-class StartDelayed:
+class StartDelayed(Struct, frozen=True):
     """Why the job's pods are not starting, in the kubelet's or kube-scheduler's words. Empty clears it."""
 
     job: str
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Stalled:
+class Stalled(Struct, frozen=True):
     """The driver itself was frozen for this long, so it could not hear from any job.
 
     Send it before any other call at the new time.
@@ -238,8 +216,7 @@ class Stalled:
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class FolderInUse:
+class FolderInUse(Struct, frozen=True):
     """Pods of `holder`, a job that the core does not know, may still write to this checkpoint folder."""
 
     folder: str
@@ -247,8 +224,7 @@ class FolderInUse:
     in_use: bool
 
 
-@dataclass(frozen=True, slots=True)
-class SavedInMemory:
+class SavedInMemory(Struct, frozen=True):
     """Every rank has sealed an in-memory checkpoint of this step."""
 
     job: str
@@ -258,8 +234,7 @@ class SavedInMemory:
     blocked: float = 0  # how long one copy holds up training
 
 
-@dataclass(frozen=True, slots=True)
-class RestoreFailed:
+class RestoreFailed(Struct, frozen=True):
     """A worker could not fetch or verify the in-memory checkpoint that the attempt was to resume from."""
 
     job: str
@@ -267,8 +242,7 @@ class RestoreFailed:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicasDiffer:
+class ReplicasDiffer(Struct, frozen=True):
     """Copies of one shard have different checksums. `odd_hosts` are the minority, if there is one."""
 
     job: str
@@ -276,8 +250,7 @@ class ReplicasDiffer:
     odd_hosts: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Warned:
+class Warned(Struct, frozen=True):
     """Show a warning in the job's status. An empty message clears the warning with this reason."""
 
     job: str
@@ -285,8 +258,7 @@ class Warned:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class Straggling:
+class Straggling(Struct, frozen=True):
     """The hosts that are persistently slower than their peers. This replaces the last such list."""
 
     job: str
@@ -294,24 +266,21 @@ class Straggling:
     hosts: tuple[Straggler, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class ResourceQuotasChanged:
+class ResourceQuotasChanged(Struct, frozen=True):
     """These are now all of the namespace's ResourceQuotas."""
 
     namespace: str
     quotas: tuple[ResourceQuota, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class CompileRestarted:
+class CompileRestarted(Struct, frozen=True):
     """The compile pod was lost with its node and is made again, so its timeout starts afresh."""
 
     job: str
     slices: int
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicaChanged:
+class ReplicaChanged(Struct, frozen=True):
     """A serving replica appeared or was edited. An edit applies only until the replica is told to bind.
 
     With `hosts`, its pods are bound there already, and it takes those chips from whoever only claims them.
@@ -324,22 +293,19 @@ class ReplicaChanged:
     hosts: tuple[str, ...] = ()  # of its whole slice, in rank order
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicaTerminating:
+class ReplicaTerminating(Struct, frozen=True):
     """The replica's pods are being deleted. Its quota is free at once, and its chips once they have gone."""
 
     replica: str
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicaGone:
+class ReplicaGone(Struct, frozen=True):
     """None of the replica's pods holds or wants chips any more. The core forgets it."""
 
     replica: str
 
 
-@dataclass(frozen=True, slots=True)
-class EvictionRefused:
+class EvictionRefused(Struct, frozen=True):
     """The API server refused EvictReplica, as it does for a PodDisruptionBudget."""
 
     replica: str

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from operator import add
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from sliceway.scheduler.lifecycle import intervals
 from sliceway.scheduler.model.reasons import JobWarning
 from sliceway.scheduler.model.replica import ReplicaStage
@@ -71,7 +73,7 @@ class JobView:
         return self.stage in FINAL
 
 
-class JobSummary(NamedTuple):
+class JobSummary(Struct, frozen=True):
     """The part of a JobView that costs the same however large the gang is."""
 
     id: str

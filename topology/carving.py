@@ -10,8 +10,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
+
+from msgspec import Struct
 
 from sliceway.topology.family import CUBE_CHIPS
 from sliceway.topology.host import DomainInfo, Host
@@ -21,8 +22,7 @@ Unit = tuple[str, ...]
 RANK_ORDER = attrgetter("position", "name")
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """Where slices of one shape can lie in one domain."""
 
     units: tuple[Unit, ...] = ()  # each in rank order

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.workers import WorkerGroup
 from sliceway.controller.jobs import status as statuses
@@ -262,7 +264,7 @@ def _still_wanted(held_back: list[act.Action], later: list[act.Action]) -> list[
     for action in held_back:
         if isinstance(action, act.Launch):
             if slices := tuple(each for each in action.slices if each.id not in released):
-                wanted.append(replace(action, slices=slices))
+                wanted.append(structs.replace(action, slices=slices))
         elif isinstance(action, act.Start):
             if action.attempt not in stopped and not any(each.id in released for each in action.slices):
                 wanted.append(action)

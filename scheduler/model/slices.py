@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from msgspec import Struct
+
 
 class SlicePhase(StrEnum):
     """How far a slice's pods have come."""
@@ -14,8 +16,7 @@ class SlicePhase(StrEnum):
     RELEASED = "released"  # told to go; the chips stay occupied until they have
 
 
-@dataclass(frozen=True, slots=True)
-class SliceView:
+class SliceView(Struct, frozen=True):
     """A copy of a `Slice` at one moment, for drivers."""
 
     id: int

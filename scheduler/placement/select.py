@@ -109,22 +109,25 @@ def _block_sets(group: Group, count: int, used: set[str]) -> Iterator[list[str]]
         size += 1
     # With many blocks, all but the last few are simply the largest, which keeps the search shallow.
     fixed = size - 1 if size > 6 or not any(partial for _, partial in kinds) else 0
-
-    def extend(chosen: list[str], start: int, short: int) -> Iterator[list[str]]:
-        if len(chosen) == size:
-            yield chosen
-            return
-        for index in range(start, len(blocks)):
-            kind, name = blocks[index]
-            if kind[0] * (size - len(chosen)) < short or (len(chosen) + 1 == size and kind[0] < short):
-                return
-            if index == start or kind != blocks[index - 1][0]:
-                yield from extend([*chosen, name], index + 1, short - kind[0])
-
     short = count - sum(kind[0] for kind, _ in blocks[:fixed])
-    sets = extend([name for _, name in blocks[:fixed]], fixed, short)
+    sets = _extend(blocks, size, [name for _, name in blocks[:fixed]], fixed, short)
     # If all domains are intact, the set that ends in the smallest block leaves the least over.
     return iter([*sets][-1:]) if fixed == size - 1 and not any(partial for _, partial in kinds) else sets
+
+
+def _extend(
+    blocks: list[tuple[tuple[int, int], str]], size: int, chosen: list[str], start: int, short: int
+) -> Iterator[list[str]]:
+    """The ways to make `chosen` up to `size` blocks and `short` more slices, from `blocks[start:]`."""
+    if len(chosen) == size:
+        yield chosen
+        return
+    for index in range(start, len(blocks)):
+        kind, name = blocks[index]
+        if kind[0] * (size - len(chosen)) < short or (len(chosen) + 1 == size and kind[0] < short):
+            return
+        if index == start or kind != blocks[index - 1][0]:
+            yield from _extend(blocks, size, [*chosen, name], index + 1, short - kind[0])
 
 
 def _fill(fits: FitIndex, group: Group, blocks: list[str], count: int) -> dict[str, int]:

@@ -4,6 +4,7 @@ import gc
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from sliceway.api.durations import format_duration
@@ -26,8 +27,8 @@ from sliceway.topology.host import Health
 
 _INSTANTS_BETWEEN_REPORTS = 200
 _ROUNDS_TO_SETTLE = 10_000
-# A run keeps every job and makes almost no cyclic garbage, so frequent collections would only cost time.
-_GC_THRESHOLDS = (1_000_000, 100, 100)
+_OBJECTS_PER_JOB = 100  # at most, of those that the garbage collector counts
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000  # besides those
 
 
 def simulate(
@@ -39,10 +40,17 @@ def simulate(
     progress: Callable[[float], None] = lambda _: None,
 ) -> Result:
     """Runs the scenario to its end. `history`, if given, is filled in; `progress` gets the share done."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*_GC_THRESHOLDS)
-    try:
+    with rare_collections(scenario):
         return _Simulation(scenario, policy, check, history).run(progress)
+
+
+@contextmanager
+def rare_collections(scenario: ResolvedScenario) -> Iterator[None]:
+    """A run keeps every job and makes almost no cyclic garbage, so collecting would only cost time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS + _OBJECTS_PER_JOB * len(scenario.jobs), 100, 100)
+    try:
+        yield
     finally:
         gc.set_threshold(*thresholds)
 

@@ -156,7 +156,7 @@ def result_of(
 
 def _tidy(number: float) -> float:
     """Rounds away the noise of floating-point sums, and turns -0 into 0."""
-    return round(number, 6) + 0.0
+    return (round(number, 6) if number % 1 else number) + 0.0  # rounding is slow, and most times are whole
 
 
 def _maybe(number: float | None) -> float | None:

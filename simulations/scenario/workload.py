@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from functools import partial
+
+from msgspec import Struct
 
 from sliceway.api.errors import InputError
 from sliceway.scheduler import JobSpec
@@ -12,8 +15,7 @@ from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.shape import Carve, Shape
 
 
-@dataclass(frozen=True, slots=True)
-class SimulatedJob:
+class SimulatedJob(Struct, frozen=True):
     """A job of the scenario or of its trace."""
 
     spec: JobSpec  # its name is unique, and is the job's id in the core
@@ -91,6 +93,8 @@ def jobs_from_trace(
 ) -> tuple[list[SimulatedJob], TraceSummary]:
     """`queues` has the scenario's queues by their names in lower case; `taken`, its jobs' names."""
     sizes = {chips: _slices_for(chips, shapes) for chips in {row.chips for row in trace.jobs}}
+    # As `dataclasses.replace`, which would read every field again for each row.
+    spec_with = partial(JobSpec, **{each.name: getattr(shared, each.name) for each in fields(shared)})
     jobs = []
     for number, row in enumerate(trace.jobs, start=1):
         name = row.name
@@ -98,8 +102,7 @@ def jobs_from_trace(
             name = f"{name}-{number}"
         taken.add(name)
         shape, slices = sizes[row.chips]
-        spec = replace(
-            shared,
+        spec = spec_with(
             name=name,
             shape=shape,
             slices=slices,

@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from msgspec import Struct
+
 from sliceway.api.errors import InputError, quoted
 
 MAX_ROWS = 1_000_000
@@ -40,8 +42,7 @@ class Column:
     unit: float | None  # seconds, where the heading names a unit of time
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(Struct, frozen=True):
     line: int
     cells: Sequence[str]
 

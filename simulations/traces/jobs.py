@@ -3,8 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from sliceway.api.durations import MAX_DURATION
 from sliceway.api.errors import InputError, quoted
@@ -49,8 +52,7 @@ _SWF_HEADINGS = (
 _SWF_QUEUE = 14
 
 
-@dataclass(frozen=True, slots=True)
-class TracedJob:
+class TracedJob(Struct, frozen=True):
     name: str
     submit_at: float
     work: float

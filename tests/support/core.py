@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.core import Scheduler
@@ -152,7 +154,7 @@ class Bench:
                 return [ev.SliceGone(job, slice_.id) for slice_ in slices]
             case act.ListCheckpoints(job, attempt):
                 found = ev.CheckpointsListed(job, attempt, tuple(self.committed.get(job, ())))
-                return [replace(found, **self.listing.get(job, {}))]
+                return [structs.replace(found, **self.listing.get(job, {}))]
             case act.Start(job, attempt) if not self[job].spec.shows_progress:
                 return [ev.Progressed(job, attempt, 0, can_save=job in self.can_save, steady=True)]
             case act.RecordStrikes(host, text) if host in self.state.fleet.hosts:

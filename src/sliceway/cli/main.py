@@ -1,9 +1,6 @@
 """The entry point. A command's module is imported only when it runs, so `--help` stays quick."""
 
-import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
@@ -11,6 +8,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from sliceway.api.errors import InputError, SlicewayError
+from sliceway.cli import collector
 from sliceway.words import as_text
 
 # name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
@@ -61,21 +59,12 @@ class _LazyGroup(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in _READING_THE_FLEET:
-            ctx.with_resource(_without_garbage_collection())
+            # They are brief, and the collector would take a third of their time on a large fleet.
+            ctx.with_resource(collector.paused())
         if args[0] in COMMANDS:
-            self.add_command(_load(args[0]), args[0])
+            with collector.paused():  # importing makes nothing to collect
+                self.add_command(_load(args[0]), args[0])
         return super().resolve_command(ctx, args)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """These commands are brief, and the collector would take a third of their time on a large fleet."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()  # or the next collection, at the latest on exit, would go through it all
-        gc.enable()
 
 
 def _load(name: str) -> Any:

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from sliceway.api.errors import InputError, quoted
+from sliceway.cli import collector
 from sliceway.simulations.engine import driver
 from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.report import terminal
@@ -87,7 +88,9 @@ def simulate(
             )
         _show_sweep(swept, as_json, csv, report)
     else:
-        _run(load_scenario(scenario, overrides), policies, check, as_json, report)
+        with collector.paused():
+            loaded = load_scenario(scenario, overrides)
+        _run(loaded, policies, check, as_json, report)
 
 
 def _list_scenarios(as_json: bool) -> None:
@@ -113,11 +116,16 @@ def _run(
 ) -> None:
     results = []
     histories = [History() for _ in policies]
-    for policy, history in zip(policies, histories, strict=True):
-        with _progress_bar(policy) as progress:
-            kept = history if report else None
-            results.append(driver.simulate(scenario, policy, check=check, history=kept, progress=progress))
-    gc.freeze()  # or the next collection, at the latest on exit, would go through every job
+    with driver.rare_collections(scenario):
+        for policy, history in zip(policies, histories, strict=True):
+            if results:
+                gc.collect()  # frees the run before
+            with _progress_bar(policy) as progress:
+                kept = history if report else None
+                results.append(
+                    driver.simulate(scenario, policy, check=check, history=kept, progress=progress)
+                )
+        gc.freeze()  # or the next collection, at the latest on exit, would go through every job
     if as_json:
         _print_json(results[0] if len(results) == 1 else {"version": 1, "runs": results})
     else:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
@@ -53,7 +54,7 @@ def test_a_family_whose_cycle_keeps_starting_over_does_not_hold_up_another():
 
 def test_edits_to_a_held_job_do_not_start_a_cycle_over():
     bench = Bench(fleet("h100-8", 1))
-    handle(bench, replace(bench.submission("held", "h100-8"), hold="its pods are being checked"))
+    handle(bench, structs.replace(bench.submission("held", "h100-8"), hold="its pods are being checked"))
     handle(bench, *(bench.submission(f"large{size}", "h100-8", size) for size in (2, 3)))
     submit_small_jobs(bench, 1)
     for limit in range(100, 105):
