@@ -2,10 +2,13 @@
 
 from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler import actions, events
+from sliceway.scheduler.capacity.report import NodesWanted
+from sliceway.scheduler.capacity.sources import slices_per_domain
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.invariants import InvariantError
+from sliceway.scheduler.model.capacity import Answer, CapacitySource, Method, NodeRequest
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
 from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
 from sliceway.scheduler.model.replica import ReplicaStage
@@ -43,8 +46,10 @@ __all__ = [
     "FAULTS",
     "FINAL",
     "Activity",
+    "Answer",
     "Attempt",
     "Candidate",
+    "CapacitySource",
     "Cause",
     "ChipCounts",
     "ExitRule",
@@ -63,6 +68,9 @@ __all__ = [
     "JobWarning",
     "MemorySpec",
     "MemoryStep",
+    "Method",
+    "NodeRequest",
+    "NodesWanted",
     "Phase",
     "PodNeeds",
     "Policy",
@@ -99,6 +107,7 @@ __all__ = [
     "queue_spec",
     "quota_to_reclaim",
     "sites",
+    "slices_per_domain",
     "slices_that_fit",
     "view_record",
 ]

@@ -142,6 +142,12 @@ class EvictReplica(Struct, frozen=True):
     message: str  # why, such as "preempted by team/job"
 
 
+class ProvisionNodes(Struct, frozen=True):
+    """Make what exists for the job match `JobView.nodes`. Answers: ProviderAnswered, and HostChanged."""
+
+    job: str
+
+
 Action = (
     Compile
     | Launch
@@ -161,4 +167,5 @@ Action = (
     | Expire
     | Quarantine
     | RecordStrikes
+    | ProvisionNodes
 )

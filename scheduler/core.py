@@ -8,6 +8,7 @@ from sliceway.scheduler import dispatch, invariants
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.admission import cycle, queue_moves
+from sliceway.scheduler.capacity import orders, report
 from sliceway.scheduler.explain import Explanation, explain
 from sliceway.scheduler.lifecycle import (
     allocation,
@@ -91,6 +92,8 @@ class Scheduler:
         if state.to_start:
             for job in _drain(state.to_start):
                 dispatch.for_job(attempts.start_if_ready, state, job)
+        if state.fleet.emptied:
+            state.fleet.forget_empty_domains()
         return self._actions() if state.actions else []
 
     def has_work_left(self) -> bool:
@@ -121,6 +124,10 @@ class Scheduler:
 
     def summary(self, job: str, now: float) -> JobSummary | None:
         return job_summary(self._jobs[job], now) if job in self._jobs else None
+
+    def nodes_wanted(self, job: str) -> report.NodesWanted:
+        """The same as `JobView.nodes`, and nothing for a job that the core has forgotten."""
+        return report.wanted(self._state, self._jobs[job]) if job in self._jobs else report.NOTHING
 
     def stage(self, job: str) -> Stage | None:
         return self._jobs[job].stage if job in self._jobs else None
@@ -181,6 +188,7 @@ class Scheduler:
             family: (
                 state.fleet.family(family).version,
                 state.resource_quotas_version,
+                state.provisioning.version,
                 state.cycles.get(family),
                 family in state.admitting,  # a paused cycle has yet to make some of its reservations
             )
@@ -199,7 +207,7 @@ class Scheduler:
 
     def record(self, job: str, epoch: int) -> str:
         """What the leader of this epoch stores in the job's `status.placement`."""
-        return record.encode(self._jobs[job], epoch)
+        return record.encode(self._jobs[job], epoch, self._state.provisioning.order_of(self._jobs[job]))
 
     def is_written_off(self, job: str, slice_id: int, host: str) -> bool:
         """Whether a stop may count as confirmed without an answer from this host."""
@@ -273,6 +281,8 @@ def _give_out_chips(state: State, most_work: float) -> None:
 def _line_up(state: State, families: list[str]) -> None:
     """Give these families, which are due a cycle, the next turns."""
     for family in families:
+        if state.policy.capacity:
+            orders.review(state, family)
         del state.to_admit[family]
         state.admitting.append(family)
         if state.memory_room.waiting:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Expire, Recheck
 from sliceway.scheduler.admission import promises
+from sliceway.scheduler.capacity import orders
 from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.lifecycle import (
     allocation,
@@ -118,6 +119,8 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
             handlers.write_refused(state, job, event)
         case ev.Rejected():
             handlers.reject(state, job, event.reason)
+        case ev.ProviderAnswered():
+            orders.answered(state, job, event)
         case ev.AgentDisconnected():
             faults.agent_disconnected(state, job, event.host)
         case ev.AgentReconnected():
@@ -191,4 +194,5 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
 _HOST_TIMERS: dict[Timer, Callable[[State, str], None]] = {
     Timer.SUSPICION: suspicion.clear,
     Timer.QUARANTINE: quarantine.expire,
+    Timer.CAPACITY: orders.wake,
 }

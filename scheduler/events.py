@@ -8,6 +8,7 @@ Events and actions are msgspec structs, which are several times quicker to make 
 
 from msgspec import Struct
 
+from sliceway.scheduler.model.capacity import Answer
 from sliceway.scheduler.model.resource_quota import ResourceQuota
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec
 from sliceway.scheduler.model.training.checkpoints import FolderTrouble as FolderTrouble
@@ -312,6 +313,15 @@ class EvictionRefused(Struct, frozen=True):
     reason: str
 
 
+class ProviderAnswered(Struct, frozen=True):
+    """An autoscaler has said something about one of the job's requests for nodes, in these words."""
+
+    job: str
+    request: int
+    answer: Answer
+    reason: str = ""
+
+
 ReplicaEvent = ReplicaChanged | ReplicaTerminating | ReplicaGone | EvictionRefused
 FleetEvent = (
     HostChanged | HostRemoved | QueueChanged | QueueRemoved | Stalled | FolderInUse | ResourceQuotasChanged
@@ -332,6 +342,7 @@ JobEvent = (
     | StartDelayed
     | ReplicasDiffer
     | Warned
+    | ProviderAnswered
 )
 AttemptEvent = (
     Saved

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sliceway.scheduler.admission import backfill, reservations
+from sliceway.scheduler.capacity import report
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.slices import SlicePhase
@@ -32,6 +33,21 @@ class Explanation:
 
 
 def explain(state: State, job: Job) -> Explanation:
+    if not state.policy.capacity:
+        return _by_stage(state, job)
+    asking = report.progress(state, job)
+    if asking and job.stage is Stage.QUEUED:
+        holds = f" and holds {len(job.spares)}" if job.spares else ""
+        return Explanation(Reason.PROVISIONING, f"needs {_slices(job, job.spec.slices)}{holds}; {asking}")
+    why = _by_stage(state, job)
+    lacks_nodes = why.reason in (Reason.DOES_NOT_FIT, Reason.NO_ROOM) or (
+        why.reason is Reason.SHRUNK and len(job.spares) < job.missing_slices
+    )
+    more = asking or (report.obstacle(state, job) if lacks_nodes else "")
+    return replace(why, message=f"{why.message}; {more}") if more else why
+
+
+def _by_stage(state: State, job: Job) -> Explanation:
     size = _slices(job, len(job.slices))
     match job.stage:
         case Stage.QUEUED:

@@ -23,6 +23,7 @@ def check(state: State, now: float) -> None:
     live = [job for job in state.jobs.values() if job.owned or not job.finished or job.finished_at == now]
     _check_owners(state, live)
     _check_suspects(state)
+    _check_node_orders(state)
     for job in live:
         _check_no_silent_step_back(job)
         _check_edits(state, job)
@@ -69,7 +70,10 @@ def _check_gang(state: State, job: Job) -> None:
     held = {*job.slices, *job.spares, *job.leaving}
     _require(held == set(job.owned.values()), f"{job.title} has lost track of a slice")
     if job.stage not in WITH_WORKERS and job.stage is not Stage.LAUNCHING:
-        _require(not job.slices and not job.spares, f"{job.title} holds chips while {job.stage}")
+        _require(
+            not job.slices and (job.awaits_nodes or not job.spares),
+            f"{job.title} holds chips while {job.stage}",
+        )
     if job.stage not in (Stage.LAUNCHING, Stage.RUNNING):
         return
     _require(job.spec.fewest_slices <= len(job.slices) <= job.spec.slices, f"{job.title} has part of a gang")
@@ -156,3 +160,19 @@ def _check_edits(state: State, job: Job) -> None:
         checked = state.timers.get(Timer.PROMISE, job.id)
         is_watched = checked is not None and checked <= due + RECHECK_SECONDS + 1e-3
         _require(is_watched, f"{job.title} could run past the time that it promised")
+
+
+def _check_node_orders(state: State) -> None:
+    """Only a job that waits for slices asks for nodes, for no more than it lacks, and not for ever."""
+    asked = Counter[object]()
+    for family, orders in state.provisioning.orders.items():
+        for job, order in orders.items():
+            _require(job in state.pending and order.requests, f"{job.title} has an order for nothing")
+            has = len(job.slices) + len(job.spares)
+            _require(has + order.coming <= job.spec.slices, f"{job.title} asks for more than it lacks")
+            woken = state.timers.get(Timer.CAPACITY, family)
+            for request in order.requests.values():
+                asked[request.source] += job.spec.shape.chips
+                is_watched = woken is not None and woken <= order.deadlines[request.source]
+                _require(is_watched, f"{job.title} could wait for nodes for ever")
+    _require(asked == state.provisioning.chips_by_source, "the chips asked of the sources are miscounted")

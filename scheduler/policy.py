@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from sliceway.scheduler.model.capacity import CapacitySource
 from sliceway.scheduler.model.request import GroupKey
 from sliceway.scheduler.placement import select
 from sliceway.scheduler.placement.index import FitIndex
@@ -33,3 +34,4 @@ class Policy:
     shrinks: bool = True  # whether a preemptor takes single slices from an elastic job, or only whole jobs
     defragment: bool = False  # whether jobs that checkpoint may be moved to make room for a waiting one
     fair_share_half_life: float | None = None  # of past borrowing; with None it does not order the queues
+    capacity: tuple[CapacitySource, ...] = ()  # where more nodes can be had, in the order to ask

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.cluster import Cluster
+from sliceway.scheduler.model.capacity import Provisioning
 from sliceway.scheduler.model.hosts import HostRecords
 from sliceway.scheduler.model.spec import Settings
 from sliceway.scheduler.model.training.census import Census
@@ -43,6 +44,7 @@ class State(Cluster):
     folders: Folders = field(default_factory=Folders)
     memory_room: MemoryRoom = field(default_factory=MemoryRoom)
     host_records: HostRecords = field(default_factory=HostRecords)
+    provisioning: Provisioning = field(default_factory=Provisioning)
 
     # For `explain`: a count of changes to ResourceQuotas, and a cache of its surveys by family.
     resource_quotas_version: int = 0

@@ -27,6 +27,7 @@ class Timer(Enum):
     RECHECK = auto()
     SUSPICION = auto()  # this and the next belong to a host, the others to a job
     QUARANTINE = auto()
+    CAPACITY = auto()  # belongs to a family
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and these are hashed all the time
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from sliceway.scheduler.capacity import report
 from sliceway.scheduler.lifecycle import intervals
 from sliceway.scheduler.model.reasons import JobWarning
 from sliceway.scheduler.model.replica import ReplicaStage
@@ -58,6 +59,7 @@ class JobView:
     memory_interval: float | None  # the same for memory; None also if the spec counts steps
     memory_step: int | None  # the newest step that memory could give
     stragglers: tuple[Straggler, ...]
+    nodes: report.NodesWanted = report.NOTHING
     moves: int = 0  # how often it was moved to make room for another
 
     @property
@@ -216,4 +218,5 @@ def job_view(state: State, job: Job) -> JobView:
         memory_interval=intervals.memory_interval(job, state.settings, now),
         memory_step=job.memory.step,
         stragglers=job.progress.stragglers,
+        nodes=report.wanted(state, job),
     )

@@ -15,9 +15,12 @@ from sliceway.scheduler.queues.equivalence import EquivalenceClass, Member, Orde
 from sliceway.scheduler.queues.reservation import Reservation, Reservations
 
 
-def reserve(cluster: Cluster, workload: Workload, reservations: Reservations) -> None:
-    """Add a reservation for a workload that cannot start, if one would help it."""
-    if not could_reserve(cluster, workload, reservations):
+def reserve(cluster: Cluster, workload: Workload, reservations: Reservations, obtainable: int = 0) -> None:
+    """Add a reservation for a workload that cannot start, if one would help it.
+
+    `obtainable` is the number of its slices that could be rented, on top of those that the fleet has.
+    """
+    if not could_reserve(cluster, workload, reservations, obtainable):
         return
     usage = cluster.quotas.of(workload)
     borrows = not usage.is_within_quota(workload.chips_needed)
@@ -29,7 +32,9 @@ def reserve(cluster: Cluster, workload: Workload, reservations: Reservations) ->
         reservations.add(Reservation(workload, borrows, at_limit))
 
 
-def could_reserve(cluster: Cluster, workload: Workload, reservations: Reservations) -> bool:
+def could_reserve(
+    cluster: Cluster, workload: Workload, reservations: Reservations, obtainable: int = 0
+) -> bool:
     """Whether the workload could start on an empty fleet, apart from what those ahead have reserved."""
     usage = cluster.quotas.of(workload)
     if not usage.could_ever_hold(workload.chips_needed):
@@ -37,7 +42,7 @@ def could_reserve(cluster: Cluster, workload: Workload, reservations: Reservatio
     within_quota = usage.is_within_quota(workload.chips_needed)
     ahead = reservations.ahead_in(workload.queue)
     held = requests([each for each in ahead if each.concerns(workload, within_quota)])
-    size = workload.spec.fewest_slices
+    size = workload.spec.fewest_slices - obtainable
     if cluster.indexes.rules_out(workload.request, size, held, ever=True):
         return False
     return cluster.indexes.get(workload.request, excluding=held).capacity() >= size

@@ -3,8 +3,10 @@
 from sliceway.scheduler.admission import backfill, outlook
 from sliceway.scheduler.admission.apply import apply
 from sliceway.scheduler.admission.plan import plan_scale_up, plan_start, resource_quota_allows
+from sliceway.scheduler.capacity import demand, sources
 from sliceway.scheduler.cluster import Cycle
 from sliceway.scheduler.errors import JobError
+from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import STEP_WORK
 from sliceway.scheduler.queues.equivalence import EquivalenceClass, Member, Order
@@ -44,7 +46,8 @@ def admit(state: State, family: str, most_work: float) -> bool:
     while state.fleet.work.done < most_work:
         if cycle.tries == cycle.next_outlook:
             cycle.next_outlook *= 2
-            if outlook.is_hopeless(state, walk, cycle.reservations):
+            may_rent = state.policy.capacity and sources.is_in_play(state, family)
+            if not may_rent and outlook.is_hopeless(state, walk, cycle.reservations):
                 break
         # 2. Take the first workload of the queue whose turn it is.
         if (head := walk.take()) is None:
@@ -71,12 +74,19 @@ def _try(
         if workload.slices:
             _scale_up(state, workload, reservations)
             return None
+        ahead = reservations.ahead_in(workload.queue)
+        obtainable = 0
+        if state.policy.capacity and isinstance(workload, Job):
+            ahead = demand.still_ahead(workload, ahead)
+            binding, _ = backfill.split_reservations(state, workload, ahead)
+            if demand.waits_for_nodes(state, workload, resource_quota_allows(state, workload), binding):
+                return peers.after(place)
+            obtainable = demand.obtainable(state, workload, binding)
         allowed = resource_quota_allows(state, workload)
         if allowed < workload.spec.fewest_slices:
             return None  # free chips would not help it, so it reserves none
 
         # 3. Plan how it could start: on free chips, or by evicting others.
-        ahead = reservations.ahead_in(workload.queue)
         plan = plan_start(state, workload, allowed, ahead, state.policy.choose_victims)
 
         # 4. Apply the plan.
@@ -89,7 +99,7 @@ def _try(
         # 5. Without a plan, reserve the hosts that it could use against the workloads behind it.
         following = backfill.next_that_might_pass(state, workload, place, peers, ahead)
         if state.policy.reserves:
-            backfill.reserve(state, workload, reservations)
+            backfill.reserve(state, workload, reservations, obtainable)
         return following
     except Exception as error:
         raise JobError(workload.id) from error
@@ -97,8 +107,12 @@ def _try(
 
 def _scale_up(state: State, workload: Workload, reservations: Reservations) -> None:
     """Give a gang what it lacks as far as chips are free. It stays pending for the rest."""
-    if plan := plan_scale_up(state, workload, reservations.ahead_in(workload.queue)):
+    ahead = demand.still_ahead(workload, reservations.ahead_in(workload.queue))
+    if plan := plan_scale_up(state, workload, ahead):
         apply(state, plan)
+    if state.policy.capacity and isinstance(workload, Job):
+        binding, _ = backfill.split_reservations(state, workload, ahead)
+        demand.ask_to_grow(state, workload, resource_quota_allows(state, workload), binding)
     if workload.keeps_chips and workload.extra_slices_wanted > 0:
         state.pending.join(workload)
     else:

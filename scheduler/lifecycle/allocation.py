@@ -161,8 +161,9 @@ def clear_unreachable(state: State, job: Job, host: str) -> None:
 
 
 def request_scale_up(state: State, job: Job) -> None:
-    """Keep the job pending for as long as it has a gang and wants more slices."""
-    if job.keeps_chips and job.extra_slices_wanted > 0:
+    """Keep the job pending for as long as it has a gang and wants more slices, or awaits nodes."""
+    still_queued = job.awaits_nodes and job.stage is Stage.QUEUED and job in state.pending
+    if still_queued or (job.keeps_chips and job.extra_slices_wanted > 0):
         state.pending.join(job)
         state.to_admit[job.family] = None
     else:

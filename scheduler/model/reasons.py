@@ -16,6 +16,7 @@ class Reason(StrEnum):
     DOES_NOT_FIT = "DoesNotFit"
     RESERVED = "Reserved"
     NO_ROOM = "NoRoom"
+    PROVISIONING = "Provisioning"
     # Admitted, but not running yet.
     AWAITING_CHIPS = "AwaitingChips"
     BACKING_OFF = "BackingOff"

@@ -33,6 +33,7 @@ class Workload(ABC):
     owned: dict[int, Slice] = field(default_factory=dict)  # all three, by id
     next_slice: int = 0  # the id of the next slice that it takes
     scale_up_paused: bool = False  # it takes no further slices for now
+    awaits_nodes: bool = False  # it has an order for nodes; without a gang, its spares are those that came
 
     # Its time with chips, which `timeLimit` bounds.
     held_seconds: float = 0  # up to `held_since`
@@ -89,6 +90,8 @@ class Workload(ABC):
     def chips_needed(self) -> int:
         """The fewest chips that it could use next: a minimal gang, or one more slice."""
         spec = self.spec
+        if self.awaits_nodes and not self.slices:
+            return max(1, spec.fewest_slices - len(self.spares)) * spec.shape.chips
         return (1 if self.slices else spec.fewest_slices) * spec.shape.chips
 
     @property

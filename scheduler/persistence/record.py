@@ -12,11 +12,12 @@ from dataclasses import dataclass
 import msgspec
 
 from sliceway.api.errors import SlicewayError
-from sliceway.scheduler.model.slices import SliceView
+from sliceway.scheduler.model.capacity import NodeOrder
+from sliceway.scheduler.model.slices import SlicePhase, SliceView
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
-from sliceway.scheduler.persistence import convert
+from sliceway.scheduler.persistence import convert, node_orders
 from sliceway.scheduler.persistence.schema import Record, SliceRecord
 
 VERSION = "1"
@@ -51,8 +52,11 @@ class RecordView:
         return limit - self.held_seconds - (0 if self.held_since is None else now - self.held_since)
 
 
-def encode(job: Job, epoch: int) -> str:
-    data = msgspec.json.encode(convert.to_record(job, epoch))
+def encode(job: Job, epoch: int, order: NodeOrder | None = None) -> str:
+    record = convert.to_record(job, epoch)
+    if order and not job.finished:
+        node_orders.add_to(record, job, order)
+    data = msgspec.json.encode(record)
     return f"{VERSION}:{base64.b64encode(zlib.compress(data, 3)).decode()}"
 
 
@@ -78,7 +82,7 @@ def view_record(text: str) -> RecordView:
         first_in_line=stored.first_in_line,
         queue=stored.queue,
         slices=_views(record.slices),
-        spares=_views(record.spares),
+        spares=_views(record.spares + (record.nodes.held if record.nodes else [])),
         leaving=_views(record.leaving),
         held_seconds=stored.held_seconds,
         held_since=stored.held_since,
@@ -94,12 +98,15 @@ def _views(slices: list[SliceRecord]) -> tuple[SliceView, ...]:
 
 def _checked(record: Record) -> Record:
     stored = record.memory
-    slices = record.slices + record.spares + record.leaving
+    held = record.nodes.held if record.nodes else []
+    slices = record.slices + record.spares + record.leaving + held
     has_workers = stored.stage in WITH_WORKERS
     if not stored.attempts and (has_workers or stored.attempt or stored.recovering):
         raise ValueError("it lists no attempts")
     if (record.slices or record.spares) and not (has_workers or stored.stage is Stage.LAUNCHING):
         raise ValueError(f"it holds chips while {stored.stage}")
+    if any(stored.stage is not Stage.QUEUED or each.pods is not SlicePhase.NONE for each in held):
+        raise ValueError(f"it holds early slices that have pods, or while {stored.stage}")
     if not record.slices and stored.stage in (Stage.RUNNING, Stage.SAVING):
         raise ValueError("it runs on no slices")
     if len({slice_.id for slice_ in slices}) < len(slices) or not all(slice_.hosts for slice_ in slices):

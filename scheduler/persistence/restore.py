@@ -25,7 +25,7 @@ from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import Stage
-from sliceway.scheduler.persistence import convert
+from sliceway.scheduler.persistence import convert, node_orders
 from sliceway.scheduler.persistence.schema import Record, SliceRecord
 from sliceway.scheduler.recovery import faults
 from sliceway.scheduler.state import State
@@ -103,6 +103,9 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
         [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
     )
     allocation.terminate(state, job, leaving)
+    if saved.nodes and state.policy.capacity:
+        job.spares += [_rebook(state, job, each) for each in saved.nodes.held]
+        node_orders.restore(state, job, saved.nodes)
     job.pods.to_replace = {job.owned[each]: None for each in saved.doomed if each in job.owned}
     state.changed[job.id] = None
     if job.queue != spec.queue:

@@ -156,6 +156,24 @@ class JobRecord(Struct):
     memory_checkpoints: MemoryCheckpointsRecord | None = None
 
 
+class NodeRequestRecord(Struct):
+    id: Count
+    source: str  # the key of an entry of `capacity`
+    method: str
+    near: str = ""
+
+
+class NodeOrderRecord(Struct):
+    since: Seconds
+    requests: list[NodeRequestRecord] = []
+    held: list[SliceRecord] = []
+    deadlines: dict[str, Seconds] = {}
+    declined: list[str] = []
+    exhausted: list[str] = []
+    unmatched: Count = 0
+    refusal: str = ""
+
+
 class Record(Struct):
     """A decoded `status.placement`."""
 
@@ -166,3 +184,4 @@ class Record(Struct):
     leaving: list[SliceRecord]
     doomed: list[int] = []
     resume_path: str = ""
+    nodes: NodeOrderRecord | None = None

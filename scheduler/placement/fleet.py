@@ -14,6 +14,7 @@ from sliceway.topology.host import DomainInfo, Health, Host
 
 # The work of trying one workload or weighing one victim, where that of looking at one host is 1.
 STEP_WORK = 50
+KEPT_EMPTY_DOMAINS = 32
 
 
 @dataclass(slots=True)
@@ -96,17 +97,25 @@ class FamilyCache:
         self.installed = 0  # chips, whatever their health
         self.booked = 0  # slices
         self.leaving = 0  # slices that occupy chips that they no longer book
-        self._changed: OrderedDict[Domain, int] = OrderedDict()  # oldest first
+        self.log_starts_at = 0  # before this version, the log omits the domains that have been forgotten
+        self._changed: OrderedDict[str, tuple[int, Domain]] = OrderedDict()  # by name, oldest first
 
     def touch(self, domain: Domain) -> None:
         self.version += 1
-        self._changed[domain] = self.version
-        self._changed.move_to_end(domain)
+        self._changed[domain.name] = (self.version, domain)
+        self._changed.move_to_end(domain.name)
+
+    def forget(self, domain: Domain) -> None:
+        """An empty domain stays in the log for a while, so that indexes in use learn of it cheaply."""
+        del self.domains[domain.name]
+        if len(self._changed) > 2 * len(self.domains) + KEPT_EMPTY_DOMAINS:
+            self._changed = OrderedDict(each for each in self._changed.items() if each[0] in self.domains)
+            self.log_starts_at = self.version
 
     def changed_since(self, version: int) -> list[Domain]:
         """Newest first."""
         domains = []
-        for domain, changed in reversed(self._changed.items()):
+        for changed, domain in reversed(self._changed.values()):
             if changed <= version:
                 break
             domains.append(domain)
@@ -121,6 +130,7 @@ class Fleet:
         self.domains: dict[str, Domain] = {}
         self.set_aside: dict[str, dict[str, None]] = {}  # healthy hosts that take no slices, and why
         self.hosts_with_pods = 0
+        self.emptied: dict[str, None] = {}  # domains that have no hosts, and are not forgotten yet
         self.work = Work()
         self._families: dict[str, FamilyCache] = {}
 
@@ -132,6 +142,7 @@ class Fleet:
     def add_domain(self, info: DomainInfo) -> Domain:
         if info.name not in self.domains:
             self.domains[info.name] = self.family(info.family).domains[info.name] = Domain(info)
+            self.emptied[info.name] = None
         return self.domains[info.name]
 
     def put(self, host: Host) -> None:
@@ -141,6 +152,8 @@ class Fleet:
         self._families[domain.info.family].installed += added
         self.hosts[host.name] = host
         domain.put(host)
+        if self.emptied:
+            self.emptied.pop(domain.name, None)
         if domain.info is not host.domain and host.name == min(domain.hosts):
             # Hosts may disagree about their domain's labels; every driver must pick the same one.
             domain.info = host.domain
@@ -150,6 +163,15 @@ class Fleet:
         domain = self.domains[self.hosts.pop(name).domain.name]
         self._families[domain.info.family].installed -= domain.remove(name).domain.chips_per_host
         self._recount(domain, name)
+        if not domain.hosts:
+            self.emptied[domain.name] = None
+
+    def forget_empty_domains(self) -> None:
+        """Call this between decisions. A domain stays for as long as a slice in it has yet to be given up."""
+        for name in [each for each in self.emptied if not self.domains[each].slices]:
+            del self.emptied[name]
+            domain = self.domains.pop(name)
+            self._families[domain.info.family].forget(domain)
 
     def put_aside(self, name: str, why: str) -> None:
         self.set_aside.setdefault(name, {})[why] = None
@@ -226,10 +248,10 @@ class Fleet:
         if host := domain.hosts.get(name):
             usable = host.health is Health.HEALTHY and name not in self.set_aside
             domain.capacity[name] = max(0, host.domain.chips_per_host - host.foreign_chips) if usable else 0
-        domain.revision += 1
         domain.layouts.clear()
         domain.least_available = None
         cache.hosts_version += 1
+        domain.revision = cache.hosts_version  # so it differs from that of an earlier domain of this name
         cache.touch(domain)
 
 

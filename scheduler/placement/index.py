@@ -178,6 +178,9 @@ class FitIndex:
         cache = self.cache
         if self._version == cache.version:
             return
+        if self._version < cache.log_starts_at:
+            for name in [each for each in self.by_domain if each not in cache.domains]:
+                self._remove(name)
         if self.by_domain or self._hosts_version != cache.hosts_version:
             hosts = 0
             changed = cache.changed_since(self._version)
@@ -193,10 +196,7 @@ class FitIndex:
         fit = self.by_domain.get(domain.name)
         if fit is None or fit.revision != domain.revision:
             if fit:
-                if fit.available:
-                    self._index(fit, -1)
-                self.groups[fit.group].capacity -= fit.capacity
-                del self.by_domain[domain.name]
+                self._remove(domain.name)
             elif self._hosts_version == self.cache.hosts_version:
                 return
             if not (fit := self._survey(domain)):
@@ -212,6 +212,14 @@ class FitIndex:
         if available:
             fit.rank = DomainRank(chips == len(free) * domain.info.chips_per_host, chips, domain.name)
             self._index(fit, 1)
+
+    def _remove(self, name: str) -> None:
+        fit = self.by_domain.pop(name)
+        if fit.available:
+            self._index(fit, -1)
+        self.groups[fit.group].capacity -= fit.capacity
+        if not self.groups[fit.group].capacity:
+            del self.groups[fit.group]
 
     def _survey(self, domain: Domain) -> DomainFit | None:
         """Work out which of the domain's hosts the request can use. None if they make no slice."""

@@ -41,8 +41,8 @@ class PendingQueue:
             ordering.remove(peers, place)
 
     def _class_of(self, workload: Workload) -> Hashable:
-        if workload.slices:
-            return workload.id  # it has a gang and waits for more slices, which must be near its own
+        if workload.slices or workload.awaits_nodes:
+            return workload.id  # it waits for more slices, which must be near its own
         spec = workload.spec
         limits = (spec.namespace, spec.quota_usage) if self._resource_quotas.limits(spec.namespace) else None
         return workload.request, spec.slices, spec.fewest_slices, spec.preempts, limits

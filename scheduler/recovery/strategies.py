@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sliceway.scheduler.actions import Launch
+from sliceway.scheduler.capacity import sources
 from sliceway.scheduler.lifecycle import allocation, attempts, eviction
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.training.job import Job
@@ -96,6 +97,8 @@ def take_free(state: State, job: Job, gaps: list[int]) -> None:
 def evict_others(state: State, job: Job, gaps: list[int]) -> None:
     """Evict others to fill every gap, or failing that, the gaps that the job cannot run without."""
     _let_go(state, job, gaps)
+    if state.policy.capacity and sources.can_rent(state, job, len(gaps)):
+        return  # it asks for nodes instead, and evicts only if they do not come
     group, _ = topology_affinity(state.fleet, job)
     vital = job.spec.fewest_slices - (len(job.slices) - len(gaps))
     counts = [len(gaps)] + [vital] * (0 < vital < len(gaps))
