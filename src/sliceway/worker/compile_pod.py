@@ -21,8 +21,8 @@ from sliceway.worker import bundle
 from sliceway.worker.helper.compile_cache.publish import CompileFolder
 from sliceway.worker.helper.compile_cache.store import is_url, say
 
-# The path of JAX's own cache is part of its keys, so entries made in another folder would never match.
-_NEVER_STAGED = "JAX_COMPILATION_CACHE_DIR"
+# These caches hold their own paths, so entries made in another folder would never match.
+_NEVER_STAGED = ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 _ERROR = re.compile(rb"RESOURCE_EXHAUSTED|Ran out of memory|^[\w.]+(Error|Exception): ")
 _LONGEST_CAUSE = 1000
 _DRAIN_SECONDS = 10
@@ -96,7 +96,7 @@ def _run_staged(command: Sequence[str], environment: Mapping[str, str], compile_
             return mention.sub(lambda _: str(staging), text)
 
         variables = {
-            name: value if name == _NEVER_STAGED else staged(value) for name, value in environment.items()
+            name: value if name in _NEVER_STAGED else staged(value) for name, value in environment.items()
         }
         code = _run([staged(word) for word in command], variables)
         if code == 0:

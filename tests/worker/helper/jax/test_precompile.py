@@ -88,12 +88,12 @@ def test_outside_sliceway_it_just_compiles(tmp_path: Path) -> None:
 
 
 def test_a_target_that_needs_its_hardware_is_left_to_the_first_attempt(tmp_path: Path) -> None:
-    variables = {"SLICEWAY_MODE": "compile", "SLICEWAY_ACCELERATOR": "h100-8"}
+    variables = {"SLICEWAY_MODE": "compile", "SLICEWAY_ACCELERATOR": "trn2-16"}
     result = run(
         in_compile_pod(script(tmp_path, rate=1)), variables | {"SLICEWAY_COMPILE_DIR": f"{tmp_path}/key"}
     )
     assert result.code == 0
-    assert "cannot compile for h100-8 without its hardware" in result.output
+    assert "cannot compile for trn2-16 without its hardware" in result.output
 
 
 def test_a_program_that_jax_cannot_store_does_not_fail_the_job(tmp_path: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib.metadata
 import os
@@ -16,8 +17,8 @@ from jax.experimental import serialize_executable
 from jax.experimental.compilation_cache import compilation_cache
 
 from sliceway.worker.helper.compile_cache.store import Manifest, ProgramStore, UnusableEntry, say
-from sliceway.worker.helper.jax import verified
-from sliceway.worker.helper.jax.target import DEFAULT_TPU_FLAG, compiling, variable
+from sliceway.worker.helper.jax import gpu, verified
+from sliceway.worker.helper.jax.target import DEFAULT_TPU_FLAG, compiling
 from sliceway.worker.helper.standby.parking import park
 
 # These change what is logged or what the manifest's devices already cover, or only state a default.
@@ -37,13 +38,13 @@ def precompiled(jitted_fn: Any, *abstract_args: Any, last: bool = True) -> Any:
     park()
     name = getattr(jitted_fn, "__name__", "function")
 
+    compile_dir = os.environ.get("SLICEWAY_COMPILE_DIR")
     if compiling():
-        _compile_ahead(name, jitted_fn.lower(*abstract_args), variable("SLICEWAY_COMPILE_DIR"))
+        _compile_ahead(name, jitted_fn.lower(*abstract_args), compile_dir)
         if last:
             raise SystemExit(0)
         return _not_runnable
 
-    compile_dir = os.environ.get("SLICEWAY_COMPILE_DIR")
     if not compile_dir:
         return jitted_fn.lower(*abstract_args).compile()
 
@@ -89,14 +90,20 @@ def _not_runnable(*_: Any) -> Any:
     raise RuntimeError("The compile pod has no chips to run on: call precompiled() with last=True first")
 
 
-def _compile_ahead(name: str, lowered: Any, compile_dir: str) -> None:
+def _compile_ahead(name: str, lowered: Any, compile_dir: str | None) -> None:
+    """With nowhere to store it, compiling still finds a model that does not fit before it takes chips."""
     manifest = _describe(name, lowered)
     try:
+        if not compile_dir:
+            raise OSError("the job has no compile.cacheDir")
         store = ProgramStore(compile_dir)
     except OSError as error:
-        # Compiling still finds a model that does not fit, before the job takes chips.
-        lowered.compile()
+        _check(name, lowered)
         _say_unstorable(name, error)
+        return
+
+    if _devices(lowered)[0].platform == "gpu" and not gpu.workers_may_load():
+        _check_once(name, lowered, manifest, store)
         return
 
     try:
@@ -108,7 +115,7 @@ def _compile_ahead(name: str, lowered: Any, compile_dir: str) -> None:
         return
 
     started = time.monotonic()
-    compiled = _compile_afresh(lowered)
+    compiled = _check(name, lowered)
     try:
         executable, _, _ = serialize_executable.serialize(compiled)
     except Exception as error:  # For instance, the program calls back into Python.
@@ -116,6 +123,28 @@ def _compile_ahead(name: str, lowered: Any, compile_dir: str) -> None:
         return
     store.write(manifest, executable)
     say(f"compiled {name} in {time.monotonic() - started:.1f} s ({len(executable) / 1e6:.1f} MB)")
+
+
+def _check(name: str, lowered: Any) -> Any:
+    """Return the compiled program, or raise if it does not compile or does not fit."""
+    compiled = _compile_afresh(lowered)
+    device = _devices(lowered)[0]
+    if device.platform == "gpu":
+        gpu.check_memory(name, gpu.memory_needed(compiled), device.device_kind)
+    return compiled
+
+
+def _check_once(name: str, lowered: Any, manifest: Manifest, store: ProgramStore) -> None:
+    """Check a program that the workers will compile for themselves. An empty entry says that it passed."""
+    passed = dataclasses.replace(manifest, name=f"checked_{name}")
+    try:
+        store.read(passed)
+    except UnusableEntry:
+        _check(name, lowered)
+        store.write(passed, b"")
+        say(f"{name} compiles for {manifest.devices}. The first attempt will compile it again, with tuning")
+    else:
+        say(f"{name} has already been checked for {manifest.devices}")
 
 
 def _say_unstorable(name: str, error: Exception) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from sliceway.worker.helper.compile_cache.store import say
+from sliceway.worker.helper.jax import gpu
 
 # JAX adds this to LIBTPU_INIT_ARGS on any host with TPUs, unless it is set there already.
 DEFAULT_TPU_FLAG = "--xla_tpu_use_enhanced_launch_barrier=true"
@@ -42,6 +43,10 @@ def target_devices() -> list[Any]:
         return _cpu_devices(count("SLICEWAY_WORLD_SIZE"))
     if "TPU_TOPOLOGY" in os.environ:
         return _tpu_devices(accelerator, variable("TPU_TOPOLOGY"), count("SLICEWAY_NUM_SLICES"))
+    family, _, chips = accelerator.partition("-")
+    if family in gpu.GPUS:
+        slices, workers = count("SLICEWAY_NUM_SLICES"), count("SLICEWAY_WORLD_SIZE")
+        return gpu.devices(gpu.GPUS[family], slices, workers, int(chips))
     say(
         f"JAX cannot compile for {accelerator} without its hardware. "
         "The first attempt will compile, and store the program for later ones."
