@@ -81,6 +81,7 @@ class JobSpec(WorkloadSpec):
     ttl: float | None = None
     restarts_in_place: bool = True  # false without an agent: every restart recreates the pods
     precompiles: bool = False
+    caches_compiles: bool = False  # it has a compile cache but no compile pod, so its first attempt compiles
     compile_timeout: float = 3600
     needs_compile: bool = True  # whether a failed compile fails the job
     checkpoints: bool = False  # whether it saves to storage

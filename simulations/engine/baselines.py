@@ -103,6 +103,7 @@ class PolicyProfile:
             min_slices=None,
             spare_slices=0,
             precompiles=False,
+            caches_compiles=False,
             standby=False,
             restarts_in_place=self.restarts_in_place and spec.restarts_in_place,
         )

@@ -161,7 +161,7 @@ class WorkloadModel:
     def _start_up(self, stages: list[tuple[Activity, float]]) -> None:
         """Goes through the stages that take any time, and then trains."""
         if self._activity is Activity.COMPILING:
-            self._is_cached = self._profile.caches_compiles
+            self._is_cached = self._profile.caches_compiles or self.spec.caches_compiles
         while stages:
             activity, seconds = stages.pop(0)
             if seconds:

@@ -14,6 +14,7 @@ MINIMAL = {"accelerator": "v5e-16", "template": {"spec": {"containers": [{"name"
     [
         ({"slice": 2}, "spec.slice: unknown key; did you mean slices?"),
         ({"MINSLICES": 2}, "spec.MINSLICES: unknown key; did you mean minSlices?"),
+        ({"compile": {"timeout": "1h"}}, "spec.compile.command: is required, unless cacheDir is set"),
         ({"compile": {"comand": ["x"]}}, "spec.compile.comand: unknown key; did you mean command?"),
         (
             {"recovery": {"rules": [{"action": "Fail", "onExitCodes": {"value": [1]}}]}},

@@ -40,6 +40,10 @@ def job_crd() -> Schema:
             "agent",
         ),
     ]
+    fields["compile"][_RULES] = [
+        _rule("has(self.command) || has(self.cacheDir)", "set it, or cacheDir for a cache alone", "command")
+        | {"reason": "FieldValueRequired"}
+    ]
     fields["checkpoint"][_RULES] = [
         _rule("has(self.dir) || has(self.memory)", "is required, unless memory is set", "dir"),
         _rule(

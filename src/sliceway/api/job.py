@@ -76,9 +76,24 @@ class SchedulingCompile(Model):
         "Fail", description="Fail the job, or Continue and let the workers compile."
     )
 
+    @property
+    def has_pod(self) -> bool:
+        """False for a cache alone. A scenario has no commands, and asks for a pod with `compile: {}`."""
+        return self.command is not None or self.cache_dir is None
+
 
 class Compile(SchedulingCompile):
-    command: _Command = Field(description="What the compile pod runs. It sees SLICEWAY_MODE=compile.")
+    command: _Command | None = Field(
+        None,
+        description="What the compile pod runs. It sees SLICEWAY_MODE=compile. Without it there is no such "
+        "pod, and the workers fill cacheDir.",
+    )
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if self.command is None and self.cache_dir is None:
+            raise field_error("command", "is required, unless cacheDir is set")
+        return self
 
 
 class SchedulingMemoryCheckpoint(Model):

@@ -37,6 +37,12 @@ def test_a_job_compiles_on_its_chips_unless_it_compiles_ahead(tmp_path: Path) ->
     assert result.fleet.unproductive_chip_hours["compiling"] == pytest.approx(16 * 300 / 3600, abs=1e-3)
 
 
+def test_a_job_with_only_a_cache_starts_at_once_and_compiles_in_its_first_attempt(tmp_path: Path) -> None:
+    result = run(tmp_path, fleet=pools(2), jobs=[job(compile={"cacheDir": "/c"}, **SAVES)], events=[FAULT])
+
+    assert (result.jobs[0].started_at, result.jobs[0].restarts, spent(result)["compiling"]) == (0, 1, 300)
+
+
 def test_a_fault_loses_the_work_since_the_last_save_and_the_time_to_detect_it(tmp_path: Path) -> None:
     result = run(tmp_path, fleet=pools(2), jobs=[job(compile={}, **SAVES)], events=[FAULT])
 

@@ -159,7 +159,7 @@ def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
 
     spec = job.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=_NOT_MODELLED)
     if job.spec.compile:
-        spec["compile"] = {}
+        spec["compile"] = {} if job.spec.compile.has_pod else {"cacheDir": job.spec.compile.cache_dir}
     if job.queue != job.spec.queue:
         spec["queue"] = job.queue
         remarks.append(f"assumed: {job.key} stays in queue {job.queue}, which is charged for it now")
