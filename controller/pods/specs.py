@@ -211,7 +211,7 @@ class PodFactory:
         """A pod that runs `compile.command` on a CPU node, with the first worker's image and mounts."""
         job = self.job
         wanted = job.spec.compile
-        assert wanted is not None
+        assert wanted is not None and wanted.command is not None
         spec = self._common_spec(with_agent=True)
         container = compile_pod.container(spec["containers"][job.template.workers[0]])
         annotated = job.template.metadata["annotations"]
@@ -219,7 +219,7 @@ class PodFactory:
         architecture = spec["nodeSelector"].get(ARCHITECTURE, job.family.architecture)
         if tolerations := platforms.architecture_tolerations(architecture):
             spec["tolerations"] = [*spec.get("tolerations", []), *tolerations]
-        variables = {"SLICEWAY_MODE": "compile", **job.program.variables(slices, job.compile_dir(slices))}
+        variables = job.program.compile_pod_variables(slices, job.compile_dir(slices))
         container["env"] = _env_under(variables, container.get("env", []))
         command = self._as_ray_driver(container, wanted.command, with_chips=False)
         container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *command]

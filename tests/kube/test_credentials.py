@@ -31,6 +31,14 @@ def test_the_first_file_in_kubeconfig_chooses_the_context_unless_a_flag_does(tmp
     assert chosen(None, "b") == chosen(second, None) == ("https://b.invalid", "default", "Bearer b-token")
 
 
+def test_a_clusters_proxy_is_used(tmp_path):
+    path = kubeconfig(tmp_path / "config", "a")
+    assert load(path, None).proxy is None
+
+    path.write_text(path.read_text().replace("server:", "proxy-url: http://proxy.invalid\n    server:"))
+    assert load(path, None).proxy == "http://proxy.invalid"
+
+
 def test_a_missing_or_broken_kubeconfig_is_named(tmp_path):
     with pytest.raises(InputError, match="no cluster is configured"):
         load(None, None)

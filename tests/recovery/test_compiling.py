@@ -1,12 +1,15 @@
-"""Compiling while the job waits, with a shell script for a compiler."""
+"""Compiling while the job waits, mostly with a shell script for a compiler."""
+
+import sys
 
 import pytest
 
+from tests.support import cuda_plugin
 from tests.support.cluster import container, job
 
 pytestmark = pytest.mark.slow
 
-FLEET = "v5e-4=2"
+FLEET = "v5e-4=2,h100-8=2"
 
 
 def compiled_job(name, folder, compiler, command="true", env=None, slices=1, minSlices=None, **options):
@@ -86,3 +89,30 @@ def test_a_compiling_job_quotes_what_the_kubelet_says_only_in_an_event(cluster, 
     cluster.apply(event | {"type": "Warning", "reason": "FailedMount", "message": words})
     cluster.wait_for(lambda: words in cluster.status("stuck")["message"])
     assert cluster.status("stuck")["phase"] == "Compiling"
+
+
+def test_a_job_with_only_a_cache_has_no_compile_pod_and_finds_what_an_earlier_attempt_left(cluster, tmp_path):
+    worker = "ls $JAX_COMPILATION_CACHE_DIR || { mkdir -p $JAX_COMPILATION_CACHE_DIR; exit 1; }"
+    cluster.apply(job("cached", worker, "v5e-4", compile={"cacheDir": str(tmp_path)}))
+
+    assert cluster.wait_for_phase("cached", "Succeeded")["restarts"] == 1
+    assert len(list(tmp_path.glob("default/*/jax"))) == 1
+    assert not [pod for pod in cluster.pods("cached") if "-compile-" in pod["metadata"]["name"]]
+
+
+@cuda_plugin.needs_cuda_plugin
+def test_a_step_for_16_h100s_compiles_on_a_cpu_and_one_too_large_fails_before_it_takes_a_chip(
+    cluster, tmp_path
+):
+    options = {"command": [sys.executable, "-c", cuda_plugin.STEP], "cacheDir": str(tmp_path)}
+    for name, width in (("fits", 2**10), ("too-large", 2**20)):
+        env = cuda_plugin.VARIABLES | {"WIDTH": width}
+        cluster.apply(job(name, "true", "h100-8", slices=2, env=env, compile=options))
+
+    status = cluster.wait_for_phase("too-large", "Failed", timeout=180)
+    assert status["reason"] == "CompileFailed" and "startedAt" not in status
+    assert "GiB on each NVIDIA H100 80GB HBM3, which has 79.1 GiB" in status["message"]
+    assert [pod["spec"]["nodeName"] for pod in cluster.pods("too-large")] == ["dev-cpu"]
+
+    cluster.wait_for_phase("fits", "Succeeded", timeout=180)
+    assert "step compiles for 16 x NVIDIA H100" in cluster.logs(cluster.pods("fits")[0])

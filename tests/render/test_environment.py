@@ -62,3 +62,16 @@ def test_both_of_neurons_pytorch_stacks_get_the_compile_cache():
     assert (
         "TORCH_NEURONX_NEFF_CACHE_DIR" not in variables("10.0.0.1", program=trainium, compile_dir="s3://b")[0]
     )
+
+
+def test_torch_compile_gets_a_cache_only_on_a_file_system():
+    program = Program("h100-1", "nvidia", "PyTorch", hosts_per_slice=1)
+    assert program.worker_variables(1, "/cache/key", None)["TORCHINDUCTOR_CACHE_DIR"] == "/cache/key/inductor"
+    assert "TORCHINDUCTOR_CACHE_DIR" not in program.worker_variables(1, "gs://cache/key", None)
+
+
+def test_only_trainiums_compile_pod_is_told_its_target():
+    trainium = Program("trn2-64", "neuron", "PyTorch", hosts_per_slice=4)
+    assert trainium.compile_pod_variables(1, None)["NEURON_PLATFORM_TARGET_OVERRIDE"] == "trn2"
+    others = trainium.worker_variables(1, None, None) | GPUS.compile_pod_variables(1, None)
+    assert "NEURON_PLATFORM_TARGET_OVERRIDE" not in others

@@ -3,13 +3,12 @@
 Installed beside JAX, its 500 MB would be loaded by every other test's processes.
 """
 
-import os
 import sys
 from pathlib import Path
 
 import pytest
 
-FOLDER = Path(os.environ.get("CUDA_PLUGIN_FOLDER") or Path(sys.prefix, "cuda-plugin"))
+FOLDER = Path(sys.prefix, "cuda-plugin")
 # The dev cluster and the tests default to JAX_PLATFORMS=cpu, which would compile for CPUs.
 VARIABLES = {"PYTHONPATH": str(FOLDER), "JAX_PLATFORMS": "cuda"}
 

@@ -24,6 +24,10 @@ def test_generated_module_matches_the_proto(tmp_path):
     assert descriptor(fresh) == descriptor(Path(pb.__file__)), "run scripts/generate-proto"
 
 
+def test_generated_module_does_not_demand_the_protobuf_that_made_it():
+    assert "runtime_version" not in Path(pb.__file__).read_text(), "run scripts/generate-proto"
+
+
 def test_method_path_is_the_protos():
     method = pb.DESCRIPTOR.services_by_name["Coordinator"].methods[0]
     assert f"/{method.containing_service.full_name}/{method.name}" == protocol.METHOD_PATH

@@ -79,7 +79,8 @@ def load(kubeconfig: str | Path | None, context: str | None) -> Credentials:
     return Credentials(
         server=server,
         namespace=namespace,
-        authorization=settings.api_key.get("BearerToken", "").strip() or None,
+        # The only entry's key is "authorization" or "BearerToken", depending on the library's version.
+        authorization=next(iter(settings.api_key.values()), "").strip() or None,
         tls_files=(settings.ssl_ca_cert, settings.cert_file, settings.key_file),
         verify=settings.verify_ssl,
         server_name=settings.tls_server_name,
@@ -102,6 +103,9 @@ def _from_files(search: str, context: str | None, settings: Any) -> tuple[str, f
 
     loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
     loader.load_and_set(settings)
+    # Versions of the library up to 35 ignore proxy-url.
+    cluster = merged.config["clusters"].get_with_name(loader.current_context["context"]["cluster"])
+    settings.proxy = cluster["cluster"].safe_get("proxy-url")
     expiry = getattr(loader, "expiry", None)
     lifetime = max(5.0, expiry.timestamp() - time.time() - 30) if expiry else _REREAD_SECONDS
     return loader.current_context["context"].get("namespace") or "default", lifetime

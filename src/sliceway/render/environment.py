@@ -38,10 +38,19 @@ class Program:
             env["SLICEWAY_COMPILE_DIR"] = compile_dir
             if self.framework == "JAX":
                 env["JAX_COMPILATION_CACHE_DIR"] = f"{compile_dir}/jax"
+            if self.framework == "PyTorch" and "://" not in compile_dir:  # torch.compile takes only a path
+                env["TORCHINDUCTOR_CACHE_DIR"] = f"{compile_dir}/inductor"
             if self.vendor == "neuron":
                 env["NEURON_COMPILE_CACHE_URL"] = f"{compile_dir}/neuron"
                 if self.framework == "PyTorch" and "://" not in compile_dir:  # TorchNeuron takes only a path
                     env["TORCH_NEURONX_NEFF_CACHE_DIR"] = f"{compile_dir}/neff"
+        return env
+
+    def compile_pod_variables(self, slices: int, compile_dir: str | None) -> dict[str, str]:
+        env = {"SLICEWAY_MODE": "compile", **self.variables(slices, compile_dir)}
+        if self.vendor == "neuron":
+            # Neuron's tools otherwise ask the host which chip it has. Its names for them are the families'.
+            env["NEURON_PLATFORM_TARGET_OVERRIDE"] = self.accelerator.partition("-")[0]
         return env
 
     def worker_variables(

@@ -112,7 +112,8 @@ def core_spec(spec):
     """Renders everything that the controller would send for the job."""
     resolved = resolve("extreme", "default", "extreme", spec, BUILTIN)
     factory = PodFactory(resolved, CONFIG, CREDENTIALS)
-    msgspec.json.encode([factory.dry_run_pod(None), spec.compile and factory.compile_pod(1, "compile")])
+    compiles = spec.compile and spec.compile.has_pod
+    msgspec.json.encode([factory.dry_run_pod(None), compiles and factory.compile_pod(1, "compile")])
     admitted = factory.admitted
     return scheduler.job_spec(
         "extreme",

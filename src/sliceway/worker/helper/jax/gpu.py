@@ -81,7 +81,7 @@ def _all_features() -> str:
 
 
 def devices(gpu: Gpu, slices: int, workers: int, gpus_per_slice: int) -> list[Any]:
-    """The job's GPUs. Exits with 0 if the image cannot describe them, which says nothing about the program."""
+    """The job's GPUs. Exits with 0 if the image cannot describe them, since the program may be sound."""
     from jax.experimental import topologies
 
     jax.config.update("jax_platforms", "cpu")
