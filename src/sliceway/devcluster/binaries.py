@@ -47,7 +47,7 @@ def find(*extra: str, folder: str | Path | None = None) -> Path:
             )
         return given
 
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sliceway"
+    cache = cache_folder()
     prefix = cache / f"kubernetes-{version()}"
     complete = prefix / ".complete"
     try:
@@ -63,30 +63,38 @@ def find(*extra: str, folder: str | Path | None = None) -> Path:
     return prefix / "bin"
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sliceway"
+
+
+def install(packages: list[str], prefix: Path) -> None:
+    """Installs packages of conda-forge."""
+    import rattler
+
+    async def solve_and_install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+
+    # In a thread, because the caller may already be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, solve_and_install()).result()
+
+
 def _missing(folder: Path, programs: Collection[str]) -> list[str]:
     return [program for program in programs if not shutil.which(program, path=folder)]
 
 
 def _fetch(prefix: Path) -> None:
-    import rattler
-
     minor = version()
     packages = ["etcd", *(f"kubernetes-{part} {minor}.*" for part in ("client", "node", "server"))]
-
-    async def install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
-        )
-        await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
-        if missing := _missing(prefix / "bin", _PROGRAMS):
-            raise FileNotFoundError(f"its packages have no {', '.join(missing)}")
-
     print(f"Fetching etcd and Kubernetes {minor} from conda-forge into {prefix} (once)", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
     try:
-        # In a thread, because the caller may already be inside an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, install()).result()
+        install(packages, prefix)
+        if missing := _missing(prefix / "bin", _PROGRAMS):
+            raise FileNotFoundError(f"its packages have no {', '.join(missing)}")
     except Exception as error:  # rattler's errors share no base class
         raise SlicewayError(
             f"could not get etcd and Kubernetes {minor} for {platform.system()} {platform.machine()} "

@@ -15,6 +15,7 @@ ESTABLISH_SECONDS = 60
 CONFIG_ANNOTATION = f"{names.GROUP}/config-digest"
 # These are created once. After that the operator owns them, and an upgrade leaves them alone.
 _OPERATORS_KINDS = ("ConfigMap", "PersistentVolumeClaim")
+_HELM_RELEASE = "meta.helm.sh/release-name"
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}")
 
 
@@ -44,9 +45,13 @@ async def install(
 ) -> list[Json]:
     """An image or configuration that is not given stays as the cluster has it. Returns the objects."""
     objects = render(image, config)
-    if image is None and (
-        running := await shipped.installed(client, shipped.controller_object(objects, "Deployment"))
-    ):
+    running = await shipped.installed(client, shipped.controller_object(objects, "Deployment"))
+    if running and (release := running["metadata"].get("annotations", {}).get(_HELM_RELEASE)):
+        raise InputError(
+            f"Helm manages this installation, as the release {quoted(release)}; use `helm upgrade`, or "
+            "`helm uninstall` first, which leaves jobs running"
+        )
+    if image is None and running:
         image = shipped.main_container(running)["image"]
     objects = render(image, config or await _present_config(client, objects))
 

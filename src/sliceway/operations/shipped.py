@@ -9,16 +9,19 @@ from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 
 
-def objects() -> list[Json]:
-    """Returns the shipped objects, in an order in which they can be applied."""
+def files() -> dict[str, list[Json]]:
+    """Returns the objects of each file, in an order in which they can be applied."""
     folder = resources.files("sliceway.manifests")
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    files = yaml.safe_load((folder / "kustomization.yaml").read_text(encoding="utf-8"))["resources"]
-    return [
-        document
-        for file in files
-        for document in yaml.load_all(folder.joinpath(*file.split("/")).read_text(encoding="utf-8"), loader)
-    ]
+    listed = yaml.safe_load((folder / "kustomization.yaml").read_text(encoding="utf-8"))["resources"]
+    return {
+        file: list(yaml.load_all(folder.joinpath(*file.split("/")).read_text(encoding="utf-8"), loader))
+        for file in listed
+    }
+
+
+def objects() -> list[Json]:
+    return [obj for in_file in files().values() for obj in in_file]
 
 
 def of_kind(objects: list[Json], kind: str) -> list[Json]:
