@@ -53,3 +53,10 @@ $(BIN)/pip:
 .venv/installed-dev: $(INPUTS) | $(BIN)/pip
 	$(PIP) --editable '.[jax,ray,dev]'
 	@touch .venv/installed $@
+
+# JAX's GPU compiler. It has a folder of its own, or every process that imports JAX would load it.
+.venv/cuda-plugin: constraints.txt | $(BIN)/pip
+	rm -rf $@
+	$(PIP) --no-deps --target $@ jax-cuda12-plugin jax-cuda12-pjrt nvidia-cuda-nvcc-cu12
+
+include tests/compatibility/targets.mk
