@@ -12,6 +12,7 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.api.model import Model
 from sliceway.topology.builtin import FAMILIES, LEVELS
 from sliceway.topology.family import Family, sides
+from sliceway.topology.health import HealthRules
 from sliceway.topology.shape import Shape
 
 __all__ = ["BUILTIN", "Catalogue", "CatalogueExtension", "Family", "google_name"]
@@ -20,9 +21,15 @@ _LONGEST_NAME = 63
 
 
 class Catalogue:
-    """The known accelerator families and network levels."""
+    """The known accelerator families, network levels and health signals."""
 
-    def __init__(self, families: Iterable[Family], levels: Mapping[str, Iterable[str]]) -> None:
+    def __init__(
+        self,
+        families: Iterable[Family],
+        levels: Mapping[str, Iterable[str]],
+        health: HealthRules | None = None,
+    ) -> None:
+        self.health = health or HealthRules()
         self.families: tuple[Family, ...] = tuple(families)
         # Network level -> node label keys, widest level first.
         self.levels: Mapping[str, tuple[str, ...]] = {name: tuple(keys) for name, keys in levels.items()}
@@ -35,7 +42,10 @@ class Catalogue:
                     raise InputError(f"accelerators: the name {name} is used twice")
 
     def extended(
-        self, accelerators: Iterable[Family] = (), levels: Mapping[str, Iterable[str]] | None = None
+        self,
+        accelerators: Iterable[Family] = (),
+        levels: Mapping[str, Iterable[str]] | None = None,
+        health: HealthRules | None = None,
     ) -> "Catalogue":
         """With more families and levels. One that has a known name replaces it.
 
@@ -47,7 +57,7 @@ class Catalogue:
         kept = [family for family in self.families if family.name not in replaced]
         levels = levels or {}
         kept_levels = {name: keys for name, keys in self.levels.items() if name not in levels}
-        return Catalogue([*added, *kept], {**kept_levels, **levels})
+        return Catalogue([*added, *kept], {**kept_levels, **levels}, health or self.health)
 
     def family(self, name: str) -> Family:
         family = self._by_name.get(name.strip().lower())
@@ -118,6 +128,7 @@ class CatalogueExtension(Model):
     levels: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = Field(
         {}, description="Network levels, widest first, each with the node labels that may give it."
     )
+    health: HealthRules = Field(default_factory=HealthRules, description="What nodes' signals mean.")
 
     def catalogue(self) -> Catalogue:
-        return BUILTIN.extended(self.accelerators, self.levels)
+        return BUILTIN.extended(self.accelerators, self.levels, self.health)

@@ -1,7 +1,7 @@
 """Hosts and their domains, as the scheduler sees them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from sliceway.api.names import format_time
@@ -75,6 +75,14 @@ class Unavailability:
 
 
 @dataclass(frozen=True, slots=True)
+class End:
+    """When a node will be taken away, as at the end of a reservation."""
+
+    at: float
+    drains_at: float  # from then on it is under a maintenance notice
+
+
+@dataclass(frozen=True, slots=True)
 class Host:
     """A node as the scheduler sees it: its place in a domain, its health, and what is free on it."""
 
@@ -95,10 +103,18 @@ class Host:
     # The label that its domain was read from; empty if there is none.
     domain_label: str = field(default="", compare=False)
     strikes: str = ""  # the node's strikes annotation, which the core writes and parses
+    end: End | None = None
+
+    def as_of(self, now: float) -> "Host":
+        """The host with the health that it has at this time: it drains once its end is near or past."""
+        if self.end is None or now < self.end.drains_at or self.health in (Health.FAILED, Health.DRAINING):
+            return self
+        return replace(self, health=Health.DRAINING, reason=f"it ends at {format_time(self.end.at)}")
 
     def trouble(self, now: float) -> Unavailability | None:
-        if self.health is not Health.HEALTHY:
-            return Unavailability(self.health.value, self.reason)
+        host = self.as_of(now)
+        if host.health is not Health.HEALTHY:
+            return Unavailability(host.health.value, host.reason)
         if self.quarantined_until is not None and self.quarantined_until > now:
             return Unavailability(QUARANTINED, f"until {format_time(self.quarantined_until)}")
         return None

@@ -11,7 +11,6 @@ from sliceway.api.quantities import parse_quantity
 from sliceway.topology import builtin
 from sliceway.topology.catalogue import BUILTIN, Catalogue, Family
 from sliceway.topology.facts import NodeInfo
-from sliceway.topology.health import read_health
 from sliceway.topology.host import DomainInfo, Health, Host, Resources
 from sliceway.topology.shape import Carve, Shape, Vendor
 
@@ -48,14 +47,14 @@ def read_host(facts: NodeInfo, catalogue: Catalogue = BUILTIN) -> Host:
     """Raises UnknownNode, and nothing else, whatever the node says."""
     family = _family(facts, catalogue)
     if family is None:
-        return read_host_in(facts, CPU_DOMAIN, "", *read_health(facts, missing_chips=0))
+        return read_host_in(facts, catalogue, CPU_DOMAIN, *catalogue.health.read(facts, missing_chips=0))
     domain, position = _place(facts, family, catalogue)
     missing_chips = domain.chips_per_host - _chips(facts.allocatable.get(family.resource, "0"))
     return read_host_in(
         facts,
+        catalogue,
         domain,
-        family.resource,
-        *read_health(facts, missing_chips),
+        *catalogue.health.read(facts, missing_chips),
         position=position,
         pair=_pair(facts) if domain.carve is Carve.ALIGNED else None,
         label=domain_label(facts.labels, family) or "",
@@ -64,8 +63,8 @@ def read_host(facts: NodeInfo, catalogue: Catalogue = BUILTIN) -> Host:
 
 def read_host_in(
     facts: NodeInfo,
+    catalogue: Catalogue,
     domain: DomainInfo,
-    chip_resource: str,
     health: Health,
     reason: str,
     *,
@@ -85,8 +84,9 @@ def read_host_in(
         quarantined_until=_quarantined_until(facts),
         labels=facts.labels,
         taints=facts.taints,
-        available=_available(tuple(facts.allocatable.items()), chip_resource),
+        available=_available(tuple(facts.allocatable.items()), catalogue.family(domain.family).resource),
         strikes=facts.annotations.get(STRIKES_ANNOTATION, ""),
+        end=catalogue.health.end_of(facts),
     )
 
 

@@ -131,7 +131,10 @@ class Nodes:
 
     def _read(self, name: str, before: Host | None) -> None:
         overdue = name in self._outages and self._outages[name] is None
-        reading = outages.read(self._nodes[name], self._catalogue, before, overdue=overdue)
+        node = self._nodes[name]
+        relabelled = before is not None and (name in self._outages or node.labels != before.labels)
+        in_use = relabelled and bool(self._driver.core.gangs_on(name))
+        reading = outages.read(node, self._catalogue, before, overdue=overdue, in_use=in_use)
         if not reading.problem:
             self.not_understood.pop(name, None)
         elif self.not_understood.get(name) != reading.problem:

@@ -3,6 +3,7 @@
 from sliceway.kube import paths
 from sliceway.kube.client import Client
 from sliceway.kube.objects import Pod, Terminated
+from sliceway.render.platforms import gate_advice
 from sliceway.scheduler.coordination.reports import ContainerExit, Disruption, PodStatus
 
 _REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TopologyAffinityError")
@@ -15,6 +16,7 @@ _OVER_OWN_LIMIT = (
     "exceeds the limit",
 )
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
+_KUEUE_LABEL = "kueue.x-k8s.io/managed"  # Kueue's webhook adds it with its gate
 _LONGEST_REASON = 500
 
 
@@ -89,6 +91,12 @@ def pending_reason(pod: Pod) -> str | None:
             return f"pod {pod.metadata.name}: {waiting.reason}: {waiting.message}"[:_LONGEST_REASON]
     for condition in pod.status.conditions:
         if condition.type == "PodScheduled" and condition.status == "False":
+            if condition.reason == "SchedulingGated":
+                advice = gate_advice(by_kueue=_KUEUE_LABEL in pod.metadata.labels)
+                return (
+                    f"pod {pod.metadata.name} waits for a scheduling gate to be lifted; "
+                    f"if the template has none, {advice}"
+                )
             return f"pod {pod.metadata.name} cannot be scheduled: {condition.message}"[:_LONGEST_REASON]
     return None
 

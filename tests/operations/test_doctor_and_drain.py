@@ -137,6 +137,46 @@ def test_doctor_reads_the_nodes_with_the_clusters_own_configuration(cluster):
     assert unknown["name"] == "strange" and "p9.48xlarge" in unknown["reason"]
 
 
+def test_doctor_warns_of_lone_rack_hosts_chips_without_a_plugin_and_unreadable_ends(cluster):
+    grace, hopper = ({GKE + "accelerator": name} for name in ("nvidia-gb200", "nvidia-h100-80gb"))
+    end = {"node.gke.io/machine-termination-datetime": "tomorrow"}
+    made = [
+        node("rackless", grace, "nvidia.com/gpu", 4, **end),
+        node("racked", grace | {"cloud.google.com/gce-topology-subblock": "a"}, "nvidia.com/gpu", 4),
+        node("ultra", {INSTANCE_TYPE: "trn2u.48xlarge"}, "aws.amazon.com/neuron", 16),
+        node("plain", {INSTANCE_TYPE: "trn2.48xlarge"}, "aws.amazon.com/neuron", 16),
+        node("claimed", hopper, "cpu", 8),
+    ]
+    chips = "no chips are allocatable on 1 node (claimed)"
+    if "resource.k8s.io/v1" in cluster.kubectl("api-versions").stdout.split():  # from Kubernetes 1.34
+        pool = {"name": "claimed", "generation": 1, "resourceSliceCount": 1}
+        spec = {
+            "driver": "gpu.nvidia.com",
+            "nodeName": "claimed",
+            "pool": pool,
+            "devices": [{"name": "gpu-0"}],
+        }
+        kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"}
+        made.append({**kind, "metadata": {"name": "claimed"}, "spec": spec})
+        chips = "gpu.nvidia.com offers the chips of 1 node (claimed) only through DRA"
+    try:
+        cluster.apply(*made)
+        report = json.loads(cluster.sliceway("doctor", "-o", "json").stdout)
+    finally:
+        cluster.kubectl(
+            "delete", "--ignore-not-found", *(f"{o['kind']}/{o['metadata']['name']}" for o in made)
+        )
+    expected = [
+        ("domains", "no domain label on 1 gb200 host (rackless)"),
+        ("domains", "no domain label on 1 trn2 host (ultra)"),
+        ("chips", chips),
+        ("end times", "node.gke.io/machine-termination-datetime is ignored on 1 node (rackless)"),
+    ]
+    assert report["ok"]
+    for check, (name, start) in zip(report["checks"][-4:], expected, strict=True):
+        assert (check["name"], check["result"], check["message"][: len(start)]) == (name, "warning", start)
+
+
 def test_doctor_fails_when_a_dead_leader_still_holds_the_lease_and_a_crd_is_missing(cluster):
     cluster.kubectl(
         "annotate", "node", "v5e-16-0-1", "--overwrite", f"{names.DRAIN_ANNOTATION}=\x1b[2Jnew fan"

@@ -96,11 +96,32 @@ def test_a_trainium_host_belongs_to_the_largest_group_that_it_supports():
     [
         {GKE + "gke-accelerator": "nvidia-gb200", "nvidia.com/gpu.clique": "pool-7"},
         {TYPE: "ml.p6e-gb200.36xlarge", "topology.k8s.aws/ultraserver-id": "pool-7"},
+        {GKE + "gke-accelerator": "nvidia-gb200", GKE + "gce-topology-subblock": "pool-7"},
+        {"nvidia.com/gpu.product": "NVIDIA-GB200", "network.topology.nvidia.com/accelerator": "pool-7"},
     ],
 )
 def test_an_nvl72_rack_is_a_domain_apart_from_another_familys_with_the_same_id(labels):
     domain = read_host(node(labels, "nvidia.com/gpu", 4)).domain
     assert domain == DomainInfo("gb200/pool-7", "gb200", Carve.ANY, 4)
+
+
+def test_gb300_and_the_smaller_tpu_machines_are_known():
+    ironwood = {GKE + "gke-tpu-accelerator": "tpu7x"}
+    device = {GKE + "gke-tpu-accelerator": "tpu-v5-lite-device"}
+    nodes = [
+        node(
+            {GKE + "gke-accelerator": "nvidia-gb300", GKE + "gce-topology-subblock": "a"}, "nvidia.com/gpu", 4
+        ),
+        tpu("1x1x1", 1, ironwood),
+        tpu("2x4", 8, device),
+    ]
+    hosts = list(map(read_host, nodes))
+    assert [(host.domain.name, host.domain.chips_per_host, host.health) for host in hosts] == [
+        ("gb300/a", 4, Health.HEALTHY),
+        ("tpu7x/node-a", 1, Health.HEALTHY),
+        ("v5e/node-a", 8, Health.HEALTHY),
+    ]
+    assert BUILTIN.shape("tpu7x-2").topology == "1x1x1"
 
 
 def test_ordinary_nodes_share_one_domain_whatever_their_block():

@@ -91,3 +91,14 @@ def test_a_label_that_appears_or_changes_moves_the_host_at_once():
     assert read(node, read_host(without(node, RACK))) == read_host(node)
     moved = replace(node, labels={**node.labels, RACK: "rack-9"})
     assert read(moved, read_host(node)) == read_host(moved)
+
+
+def test_a_host_under_a_gang_keeps_its_domain_when_gpu_feature_discovery_names_its_rack_anew():
+    node = last_node("gb200-8=1")
+    before = read_host(node)
+    labelled = replace(node, labels={**node.labels, "nvidia.com/gpu.clique": "uuid.1"})
+    kept = outages.read(labelled, BUILTIN, before, overdue=False, in_use=True).host
+    assert (kept.domain, kept.health, kept.reason) == (before.domain, Health.CORDONED, outages.NEW_LABEL)
+    assert outages.read(labelled, BUILTIN, kept, overdue=True, in_use=True).host == kept
+    idle = read(labelled, kept)
+    assert (idle.domain.name, idle.health) == ("gb200/uuid.1", Health.HEALTHY)

@@ -37,6 +37,7 @@ CHECKPOINT_FOLDER_ANNOTATION = f"{GROUP}/checkpoint-folder"
 
 # Annotations on nodes.
 DRAIN_ANNOTATION = f"{GROUP}/drain"  # its value is the reason
+END_ANNOTATION = f"{GROUP}/ends-at"  # an RFC 3339 time at which the node will be taken away
 QUARANTINE_ANNOTATION = f"{GROUP}/quarantined-until"  # its value is an RFC 3339 time
 STRIKES_ANNOTATION = f"{GROUP}/strikes"  # private: the faults held against the node, kept across leaders
 

@@ -15,7 +15,7 @@ from sliceway.controller.main import LEASE
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.objects import PartialObject, Pod
-from sliceway.operations import configuration, shipped
+from sliceway.operations import configuration, forewarnings, shipped
 from sliceway.operations.survey import Survey, survey
 from sliceway.topology.catalogue import BUILTIN, Catalogue
 from sliceway.topology.host import QUARANTINED, Health, Host
@@ -132,6 +132,10 @@ async def examine(client: Client) -> Report:
         await _check("leader", _leader(client)),
         await _check("nodes", nodes()),
     ]
+    checks += _warnings("domains", forewarnings.without_domain(found, catalogue))
+    checks += await _ask("chips", forewarnings.without_chips(client, found, catalogue))
+    checks += _warnings("end times", forewarnings.unreadable_ends(found))
+    checks += await _ask("webhooks", forewarnings.gating_webhooks(client))
     hosts = list(found.hosts.values())
     now = time.time()
     return Report(
@@ -151,9 +155,24 @@ async def _check(name: str, finding: Awaitable[Finding]) -> Check:
     try:
         return Check(name, *await finding)
     except ApiError as error:
-        if error.status == 401 or error.reason == "Unreachable":
-            raise
-        return Check(name, Result.WARNING, f"not checked: {error.message}")
+        return _not_checked(name, error)
+
+
+async def _ask(name: str, warnings: Awaitable[list[str]]) -> list[Check]:
+    try:
+        return _warnings(name, await warnings)
+    except ApiError as error:
+        return [_not_checked(name, error)]
+
+
+def _warnings(name: str, messages: list[str]) -> list[Check]:
+    return [Check(name, Result.WARNING, message) for message in messages]
+
+
+def _not_checked(name: str, error: ApiError) -> Check:
+    if error.status == 401 or error.reason == "Unreachable":
+        raise error
+    return Check(name, Result.WARNING, f"not checked: {error.message}")
 
 
 def _kubernetes(info: Json, server: str) -> Finding:

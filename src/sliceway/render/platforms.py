@@ -1,5 +1,6 @@
 """What the clouds and their autoscalers need to see on a pod that runs on accelerator hosts."""
 
+from sliceway.api.names import JOB_LABEL
 from sliceway.kube.client import Json
 from sliceway.topology.builtin import ARCHITECTURE
 from sliceway.topology.family import Family
@@ -22,3 +23,10 @@ def architecture_tolerations(architecture: str) -> list[Json]:
     if architecture != "arm64":
         return []
     return [{"key": ARCHITECTURE, "operator": "Equal", "value": architecture, "effect": "NoSchedule"}]
+
+
+def gate_advice(*, by_kueue: bool) -> str:
+    """How to keep a webhook from giving a job's pods a scheduling gate."""
+    if by_kueue:
+        return "leave the namespace out of Kueue's managedJobsNamespaceSelector"
+    return f"exempt pods that have the label {JOB_LABEL} from the webhook"

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from sliceway.devcluster.folder import Folder
+from sliceway.operations import forewarnings
 from tests.support.cluster import container, job, pod
 from tests.support.training import live_pods
 
@@ -20,6 +21,12 @@ PATCHES = {
     "probe": {"op": "add", "path": "/spec/containers/-", "value": SIDECAR},
     "meshed": {"op": "add", "path": "/spec/containers/-", "value": SIDECAR},
     "gated": {"op": "add", "path": "/spec/schedulingGates", "value": [{"name": "example.com/wait"}]},
+    # Doctor's pod, which gets the gate that Kueue's webhook adds.
+    "sliceway": {
+        "op": "add",
+        "path": "/spec/schedulingGates",
+        "value": [{"name": "kueue.x-k8s.io/admission"}],
+    },
 }
 
 
@@ -83,5 +90,14 @@ def test_a_pod_that_a_webhook_gates_waits_for_its_gate(cluster):
     cluster.apply(job("gated", "true", "v5e-4"))
     [gated] = cluster.wait_for(lambda: cluster.pods("gated"))
     assert "nodeName" not in gated["spec"]
+    cluster.wait_for(lambda: "waits for a scheduling gate" in cluster.status("gated").get("message", ""))
     cluster.patch("pod", gated["metadata"]["name"], {"spec": {"schedulingGates": None}})
     cluster.wait_for_phase("gated", "Succeeded")
+
+
+def test_doctor_finds_the_gate_and_names_kueues_remedy_without_making_a_pod(cluster):
+    [warning] = cluster.with_client(forewarnings.gating_webhooks)
+    assert "kueue.x-k8s.io/admission" in warning
+    assert "default" in warning and "kube-system" not in warning
+    assert "managedJobsNamespaceSelector" in warning
+    assert cluster.get("pod", "sliceway-doctor") is None
