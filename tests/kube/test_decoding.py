@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sliceway.kube.decoding import KEPT_DEPTH, decode
+from sliceway.kube.decoding import KEPT_DEPTH, decode, unwrap
 from sliceway.kube.errors import ApiError
 from sliceway.kube.objects import Node, Pod
 
@@ -49,6 +49,22 @@ def test_fields_around_the_deepest_list_that_the_server_takes_are_read():
     deep = b"[" * 10_000 + b"]" * 10_000
     pod = decode(b'{"metadata":{"managedFields":%s,"name":"a"},"spec":{"nodeName":"n"}}' % deep, Pod)
     assert (pod.metadata.name, pod.spec.node_name) == ("a", "n")
+
+
+class Envelope(msgspec.Struct):
+    contents: msgspec.Raw
+
+
+class Loose(msgspec.Struct):
+    parts: tuple[dict[str, list] | None, ...]
+
+
+@pytest.mark.parametrize("depth", [KEPT_DEPTH + 5, 900, 10_000])
+def test_an_untyped_part_is_cut_wherever_it_lies_and_whatever_envelope_it_came_in(depth):
+    deep = b"[" * depth + b"]" * depth
+    envelope = unwrap(b'{"contents":{"parts":[{"a":%s}]}}' % deep, Envelope)
+    [part] = decode(envelope.contents, Loose).parts
+    assert KEPT_DEPTH - 5 < repr(part).count("[") < KEPT_DEPTH
 
 
 @pytest.mark.parametrize(("year", "read"), [("0000", 1970), ("-0001", 1970), ("10000", 9999), ("0001", 1)])

@@ -5,9 +5,12 @@ any object's managedFields, and times outside the years 1 to 9999. Both are repl
 """
 
 import re
-from typing import TypeVar
+from collections.abc import Hashable
+from functools import cache
+from typing import TypeVar, cast
 
 import msgspec
+from msgspec import inspect
 
 from sliceway.api.limits import MAX_DEPTH
 
@@ -16,6 +19,14 @@ T = TypeVar("T")
 # Deeper than a valid spec, so that one that has been cut still fails validation for its depth.
 KEPT_DEPTH = 2 * MAX_DEPTH
 
+_SCALARS = (
+    inspect.StrType,
+    inspect.IntType,
+    inspect.FloatType,
+    inspect.BoolType,
+    inspect.NoneType,
+    inspect.DateTimeType,
+)
 _AS_PARENTHESES = bytes.maketrans(b"[{]}", b"(())")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _BARE_STRING = re.compile(rb'"[^"]*"')
@@ -27,7 +38,15 @@ _IMPOSSIBLE_TIME = re.compile(
 
 def decode(raw: bytes | msgspec.Raw, type: type[T]) -> T:
     """`raw` as `type`. Raises only msgspec.DecodeError, when it is not JSON or not of that type."""
-    data = _shallow(bytes(raw))
+    return unwrap(_shallow(bytes(raw)) if _has_untyped_parts(cast(Hashable, type)) else raw, type)
+
+
+def unwrap(raw: bytes | msgspec.Raw, type: type[T]) -> T:
+    """Like `decode`, for an envelope whose contents are decoded later. Those may be left too deep."""
+    try:
+        return msgspec.json.decode(raw, type=type)
+    except (msgspec.ValidationError, RecursionError, UnicodeDecodeError):
+        data = _shallow(bytes(raw))
     try:
         return _decode(data, type)
     except msgspec.ValidationError:
@@ -39,6 +58,25 @@ def _decode(data: bytes, type: type[T]) -> T:
         return msgspec.json.decode(data, type=type)
     except (RecursionError, UnicodeDecodeError) as error:  # what a broken proxy might send
         raise msgspec.DecodeError(f"JSON is malformed: {error}") from None
+
+
+@cache
+def _has_untyped_parts(type: Hashable) -> bool:
+    """Only those can hand a deep value on. Looking for one costs about as much as decoding a pod."""
+    return _is_untyped(inspect.type_info(type))
+
+
+def _is_untyped(info: inspect.Type) -> bool:
+    match info:
+        case inspect.StructType():
+            return any(_is_untyped(field.type) for field in info.fields)
+        case inspect.UnionType():
+            return any(map(_is_untyped, info.types))
+        case inspect.CollectionType():
+            return _is_untyped(info.item_type)
+        case inspect.DictType():
+            return _is_untyped(info.value_type)
+    return not isinstance(info, _SCALARS)
 
 
 def _nearest_time(found: re.Match[bytes]) -> bytes:
@@ -68,7 +106,7 @@ def _shallow(data: bytes) -> bytes:
 
 
 def _is_too_deep(data: bytes) -> bool:
-    """Every reply passes through here, so it uses only bulk operations on bytes.
+    """Most replies pass through here, so it uses only bulk operations on bytes.
 
     It reduces the JSON to its brackets, and then removes the innermost pairs once for each level allowed.
     """

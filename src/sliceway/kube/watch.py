@@ -5,7 +5,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from typing import Generic, TypeVar
 
@@ -13,7 +13,7 @@ import msgspec
 
 from sliceway import backoff
 from sliceway.kube.client import Client, Param
-from sliceway.kube.decoding import decode
+from sliceway.kube.decoding import decode, unwrap
 from sliceway.kube.errors import ApiError, from_reply
 
 T = TypeVar("T")
@@ -51,10 +51,6 @@ class _Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-# An event or a page has been through `decode`, so the objects inside it are not too deep.
-_decode_identity = msgspec.json.Decoder(_Identified).decode
-
-
 class Watch(Generic[T]):
     """Calls `on_change` for every new or changed object, and `on_delete` with the last state of one gone.
 
@@ -90,7 +86,6 @@ class Watch(Generic[T]):
         self._page_size = page_size
         self._silence = silence
         self._type = type
-        self._decoder = msgspec.json.Decoder(type)
         self._turn_ends = 0.0
         self._seen: dict[Key, _Metadata] = {}
         self._version: str | None = None  # where to resume; None means list first
@@ -129,9 +124,9 @@ class Watch(Generic[T]):
         vanished = set(self._seen)
         params = {**self._params, "limit": self._page_size}
         while True:
-            page = await self._client.get(self._path, _Page, **params)
+            page = await self._get_page(params)
             for raw in page.items or ():
-                metadata = _decode_identity(raw).metadata
+                metadata = decode(raw, _Identified).metadata
                 vanished.discard((metadata.namespace, metadata.name))
                 self._changed(metadata, raw)
                 await self._share_time()
@@ -145,6 +140,15 @@ class Watch(Generic[T]):
         self._version = page.metadata.resource_version
         self.error = None
         self.synced.set()
+
+    async def _get_page(self, params: Mapping[str, Param]) -> _Page:
+        reply = await self._client.get(self._path, bytes, **params)
+        try:
+            return unwrap(reply, _Page)
+        except msgspec.DecodeError as error:
+            raise ApiError(
+                0, "BadReply", f"cannot understand the reply to get {self._path}: {error}"
+            ) from error
 
     async def _follow(self) -> None:
         chunks = self._client.stream(
@@ -177,10 +181,10 @@ class Watch(Generic[T]):
 
     def _handle(self, line: bytes) -> None:
         try:
-            event = decode(line, _Event)
+            event = unwrap(line, _Event)
             if event.type == "ERROR":
                 raise from_reply(0, bytes(event.object))
-            metadata = _decode_identity(event.object).metadata
+            metadata = decode(event.object, _Identified).metadata
         except msgspec.DecodeError as error:
             self._version = None
             raise ApiError(0, "BadReply", f"cannot understand a watch event: {error}") from error
@@ -201,7 +205,7 @@ class Watch(Generic[T]):
                 return
         self._seen[key] = metadata
         try:
-            self.objects[key] = decoded = self._decode(raw)
+            self.objects[key] = decoded = decode(raw, self._type)
         except msgspec.DecodeError as error:
             log.warning("skipping %s in %s: %s", "/".join(filter(None, key)), self._path, error)
             if self._on_undecodable:
@@ -215,16 +219,10 @@ class Watch(Generic[T]):
             return
         known = self.objects.pop(key)
         try:
-            last = known if raw is None else self._decode(raw)
+            last = known if raw is None else decode(raw, self._type)
         except msgspec.DecodeError:
             last = known
         self._call(self._on_delete, last)
-
-    def _decode(self, raw: msgspec.Raw) -> T:
-        try:
-            return self._decoder.decode(raw)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return decode(raw, self._type)  # slower, but it repairs what can be repaired
 
     def _call(self, callback: Callable[..., object], *arguments: object) -> None:
         try:
