@@ -52,6 +52,7 @@ _REASONS = {
     Reason.DOES_NOT_FIT: "It would not fit even if no other job were running.",
     Reason.RESERVED: "The free chips are reserved for a job ahead of it.",
     Reason.NO_ROOM: "Too few slices are free, and it cannot preempt enough.",
+    Reason.PROVISIONING: "It has asked an autoscaler for nodes, and holds those that have come.",
     Reason.AWAITING_CHIPS: "It is admitted, and waits for other jobs' pods to leave its chips.",
     Reason.BACKING_OFF: "It has failed repeatedly, and waits before the next attempt.",
     Reason.STARTING: "Its pods are starting.",

@@ -160,7 +160,8 @@ spec:
                 type: object
                 properties:
                   command:
-                    description: What the compile pod runs. It sees SLICEWAY_MODE=compile.
+                    description: What the compile pod runs. It sees SLICEWAY_MODE=compile. Without it there is no
+                      such pod, and the workers fill cacheDir.
                     type: array
                     items:
                       type: string
@@ -197,8 +198,11 @@ spec:
                     enum:
                     - Fail
                     - Continue
-                required:
-                - command
+                x-kubernetes-validations:
+                - rule: has(self.command) || has(self.cacheDir)
+                  message: set it, or cacheDir for a cache alone
+                  fieldPath: .command
+                  reason: FieldValueRequired
               checkpoint:
                 description: Where the program saves, so that every rank resumes from the same committed step.
                 type: object
