@@ -54,6 +54,8 @@ class Timings(Model):
     suspicion: PositiveDuration | None = None
     fault_grace: Duration | None = None
     save_timeout: PositiveDuration | None = None
+    serving_save_timeout: PositiveDuration | None = None
+    grow_delay: Duration | None = None
     stop_timeout: PositiveDuration | None = None
     backoff: PositiveDuration | None = None
     max_backoff: PositiveDuration | None = None

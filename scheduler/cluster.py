@@ -1,8 +1,11 @@
 """The part of the core's state that admission and preemption read. It holds workloads of any kind."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import Fleet
+from sliceway.scheduler.placement.headroom import Headroom
 from sliceway.scheduler.placement.index import FitIndexCache
 from sliceway.scheduler.queues.pending import PendingQueue
 from sliceway.scheduler.queues.quota import Quotas
@@ -34,6 +37,10 @@ class Cluster:
     resource_quotas: ResourceQuotas = field(default_factory=ResourceQuotas)
     pending: PendingQueue = field(init=False)
     cycles: dict[str, Cycle] = field(default_factory=dict)  # the newest of each family
+    # By family: the gangs that may be shrunk, and the chips that are kept free for serving.
+    elastic: defaultdict[str, dict[Workload, None]] = field(default_factory=lambda: defaultdict(dict))
+    headroom: defaultdict[str, Headroom] = field(default_factory=lambda: defaultdict(Headroom))
+    served: Counter[tuple[str, str]] = field(default_factory=Counter)  # replicas' chips, by queue and family
 
     def __post_init__(self) -> None:
         self.indexes = FitIndexCache(self.fleet)

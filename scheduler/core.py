@@ -1,7 +1,6 @@
 """The core's interface: events and the time go in, actions come out."""
 
 import math
-from collections import deque
 from collections.abc import Iterable
 
 from sliceway.scheduler import dispatch, invariants
@@ -9,13 +8,14 @@ from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.admission import cycle, queue_moves
 from sliceway.scheduler.capacity import orders, report
-from sliceway.scheduler.explain import Explanation, explain
+from sliceway.scheduler.explain import Explanation, explain, explain_replica
 from sliceway.scheduler.lifecycle import (
     allocation,
     attempts,
     folders,
     intervals,
     memory_room,
+    replicas,
 )
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
@@ -27,16 +27,19 @@ from sliceway.scheduler.placement.fleet import STEP_WORK
 from sliceway.scheduler.policy import Policy
 from sliceway.scheduler.queues.equivalence import order
 from sliceway.scheduler.recovery import strategies, suspicion
+from sliceway.scheduler.reexplain import Reexplainer, queued_jobs, queued_replicas
 from sliceway.scheduler.state import State
 from sliceway.scheduler.views import (
     FleetView,
     JobSummary,
     JobView,
     QueueView,
+    ReplicaView,
     fleet_view,
     job_summary,
     job_view,
     queue_views,
+    replica_view,
 )
 from sliceway.topology.host import Health
 
@@ -47,8 +50,8 @@ class Scheduler:
     def __init__(self, settings: Settings | None = None, policy: Policy | None = None) -> None:
         self._state = State(settings=settings or Settings(), policy=policy or Policy())
         self._jobs = self._state.jobs
-        self._explained: dict[str, tuple[object, ...]] = {}  # by family
-        self._to_explain: deque[str] = deque()
+        self._jobs_to_explain = Reexplainer(self._state, queued_jobs)
+        self._replicas_to_explain = Reexplainer(self._state, queued_replicas)
 
     def handle(self, event: ev.Event, now: float) -> list[Action]:
         """Take note of one event. No chips are given out here."""
@@ -89,6 +92,10 @@ class Scheduler:
         if state.to_launch:
             for job in _drain(state.to_launch):
                 dispatch.for_job(allocation.launch, state, job)
+        if to_bind := state.serving.to_bind:
+            state.serving.to_bind = {}
+            for replica in to_bind:
+                replicas.bind_if_free(state, replica)
         if state.to_start:
             for job in _drain(state.to_start):
                 dispatch.for_job(attempts.start_if_ready, state, job)
@@ -171,35 +178,36 @@ class Scheduler:
     def gangs_on(self, host: str) -> list[str]:
         """The jobs that have a ready pod of their gang on this host. Spares do not count."""
         slices = (each for each in self._state.fleet.slices_on(host) if each.phase is SlicePhase.READY)
-        return [each.owner for each in slices if each not in self._jobs[each.owner].spares]
+        jobs = self._jobs
+        return [each.owner for each in slices if each.owner in jobs and each not in jobs[each.owner].spares]
 
     def take_reexplained(self, most: int) -> list[str]:
         """Up to so many queued jobs whose explanation may have changed through others' doing.
 
         The rest come in later calls, and each job has its turn before any has a second.
         """
-        if not self._to_explain:
-            self._to_explain.extend(self._reexplained())
-        return [self._to_explain.popleft() for _ in range(min(most, len(self._to_explain)))]
+        return self._jobs_to_explain.take(most)
 
-    def _reexplained(self) -> list[str]:
-        state = self._state
-        versions: dict[str, tuple[object, ...]] = {
-            family: (
-                state.fleet.family(family).version,
-                state.resource_quotas_version,
-                state.provisioning.version,
-                state.cycles.get(family),
-                family in state.admitting,  # a paused cycle has yet to make some of its reservations
-            )
-            for family in state.pending.families()
-        }
-        moved = {family for family, version in versions.items() if self._explained.get(family) != version}
-        self._explained = versions
-        if not moved:
-            return []
-        waiting = (job for jobs in state.census().waiting.values() for job in jobs.values())
-        return [job.id for job in waiting if job.stage is Stage.QUEUED and job.family in moved]
+    def replica(self, replica: str) -> ReplicaView | None:
+        """None if the core does not know the replica, or would not adopt it."""
+        known = self._state.serving.replicas.get(replica)
+        return replica_view(known) if known else None
+
+    def list_replicas(self) -> list[ReplicaView]:
+        return [replica_view(each) for each in self._state.serving.replicas.values()]
+
+    def explain_replica(self, replica: str, now: float) -> Explanation:
+        return explain_replica(self._at(now), self._state.serving.replicas[replica])
+
+    def take_changed_replicas(self) -> list[str]:
+        """The replicas that may have changed since the last call, forgotten ones included."""
+        changed = self._state.serving.changed
+        self._state.serving.changed = {}
+        return list(changed)
+
+    def take_reexplained_replicas(self, most: int) -> list[str]:
+        """As `take_reexplained`, for replicas."""
+        return self._replicas_to_explain.take(most)
 
     def check_invariants(self, now: float) -> None:
         """Raise InvariantError if the state is inconsistent. Call it only after `decide`; it is slow."""

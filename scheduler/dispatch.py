@@ -15,6 +15,7 @@ from sliceway.scheduler.lifecycle import (
     memory_room,
     pending,
     progress,
+    replicas,
     resume,
 )
 from sliceway.scheduler.model.reasons import WarningReason
@@ -37,8 +38,23 @@ def handle(state: State, event: ev.Event) -> None:
         if job := state.jobs.get(event.job):
             state.changed[job.id] = None
             _job_event(state, job, event)
+    elif isinstance(event, ev.ReplicaEvent):
+        _replica_event(state, event)
     else:
         _cluster_event(state, event)
+
+
+def _replica_event(state: State, event: ev.ReplicaEvent) -> None:
+    replica = state.serving.replicas.get(event.replica)
+    match event:
+        case ev.ReplicaChanged():
+            replicas.changed(state, event)
+        case ev.ReplicaTerminating() if replica:
+            replicas.terminating(state, replica)
+        case ev.ReplicaGone() if replica:
+            replicas.gone(state, replica)
+        case ev.EvictionRefused() if replica:
+            replicas.eviction_refused(state, replica, event.reason[:LONGEST_WARNING])
 
 
 def _cluster_event(state: State, event: ev.FleetEvent | ev.Submitted) -> None:
@@ -64,8 +80,8 @@ def _cluster_event(state: State, event: ev.FleetEvent | ev.Submitted) -> None:
 def fire_due_timers(state: State) -> None:
     while due := state.timers.pop_due(state.now):
         timer, owner = due
-        if timer in _HOST_TIMERS:
-            _HOST_TIMERS[timer](state, owner)
+        if timer in _OTHER_TIMERS:
+            _OTHER_TIMERS[timer](state, owner)
         else:
             state.changed[owner] = None
             for_job(_JOB_TIMERS[timer], state, state.jobs[owner])
@@ -191,8 +207,11 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.RECHECK: lambda state, job: state.actions.append(Recheck(job.id)),
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),
 }
-_HOST_TIMERS: dict[Timer, Callable[[State, str], None]] = {
+_OTHER_TIMERS: dict[Timer, Callable[[State, str], None]] = {
     Timer.SUSPICION: suspicion.clear,
     Timer.QUARANTINE: quarantine.expire,
+    Timer.REPLICA: replicas.overdue,
+    Timer.REPRIEVE: replicas.end_reprieve,
+    Timer.HEADROOM: replicas.release_headroom,
     Timer.CAPACITY: orders.wake,
 }

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from sliceway.scheduler.admission import backfill, reservations
 from sliceway.scheduler.capacity import report
 from sliceway.scheduler.model.reasons import Reason
+from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.training.job import Job
@@ -83,7 +84,53 @@ def _by_stage(state: State, job: Job) -> Explanation:
     return Explanation(Reason.CANCELLED, "cancelled")
 
 
-def _slices(job: Job, count: int) -> str:
+def explain_replica(state: State, replica: Replica) -> Explanation:
+    match replica.stage:
+        case ReplicaStage.QUEUED:
+            why = _waiting(state, replica)
+            if why.reason in (Reason.NO_ROOM, Reason.AT_LIMIT, Reason.RESERVED):
+                return replace(why, message=why.message + _serving_advice(state, replica, why.reason))
+            return why
+        case ReplicaStage.CLAIMED:
+            [claim] = replica.slices
+            leaving = (each for each in state.fleet.domains[claim.domain].slices if not each.booked)
+            others = _titles(state, {each.owner: None for each in leaving if {*each.hosts} & {*claim.hosts}})
+            message = f"waiting for the pods of {', '.join(others) or 'others'} to end"
+            return Explanation(Reason.AWAITING_CHIPS, message, others)
+        case ReplicaStage.BOUND:
+            return Explanation(
+                Reason.RUNNING, f"bound to {_slices(replica, 1)}{_host_trouble(state, replica)}"
+            )
+    cause = f"preempted by {replica.evicted_by}" if replica.evicted_by else "its pods are being deleted"
+    return Explanation(Reason.STOPPING, cause)
+
+
+def _serving_advice(state: State, replica: Replica, reason: Reason) -> str:
+    usage = state.quotas.of(replica)
+    advice = ""
+    if reason is not Reason.AT_LIMIT and not state.quotas.is_within_quota(replica):
+        advice = (
+            f"; queue {replica.queue} uses {usage.used} {replica.family} chips of a quota of {usage.quota}, "
+            "so this replica would have to borrow"
+        )
+    if len(replica.service.revisions) > 1:
+        advice += (
+            "; it is part of a rolling update, and the old replicas keep their chips until it is ready: "
+            "set maxUnavailable to 1 or more, or make room for one more replica"
+        )
+    return advice
+
+
+def _host_trouble(state: State, replica: Replica) -> str:
+    for name in replica.slices[0].hosts:
+        host = state.fleet.hosts.get(name)
+        if host is None or host.health in (Health.FAILED, Health.DRAINING):
+            trouble = f"is {host.health}" if host else "was removed"
+            return f"; host {name} {trouble}, and the replica keeps its quota until its pods are deleted"
+    return ""
+
+
+def _slices(job: Workload, count: int) -> str:
     return f"{count} x {job.spec.shape.name}"
 
 
@@ -123,10 +170,10 @@ def _launching(state: State, job: Job, size: str) -> Explanation:
 
 
 def _titles(state: State, jobs: dict[str, None]) -> tuple[str, ...]:
-    return tuple(sorted(state.jobs[each].title for each in jobs)[:NAMED_JOBS])
+    return tuple(sorted(state.workload(each).title for each in jobs)[:NAMED_JOBS])
 
 
-def _waiting(state: State, job: Job) -> Explanation:
+def _waiting(state: State, job: Workload) -> Explanation:
     """The first thing that keeps a queued job from starting, most lasting first."""
     if job.hold:
         return Explanation(Reason.HELD, job.hold)
@@ -155,13 +202,14 @@ def _waiting(state: State, job: Job) -> Explanation:
         )
     if fits.available() >= count and (ahead := _reserved_for(state, job)):
         advice = "a timeLimit that ends before that job can start would let this one pass"
-        message = f"{needs}; the free chips are reserved for {ahead.title}, which is ahead in line; {advice}"
+        message = f"{needs}; the free chips are reserved for {ahead.title}, which is ahead in line"
+        message += "" if job.serves else f"; {advice}"
         return Explanation(Reason.RESERVED, message, (ahead.title,))
     shortfall, holders = _shortfall(state, job)
     return Explanation(Reason.NO_ROOM, f"{needs}; {shortfall}", holders, expected)
 
 
-def _reserved_for(state: State, job: Job) -> Workload | None:
+def _reserved_for(state: State, job: Workload) -> Workload | None:
     """The first workload whose reservation binds this job, and covers free chips that the job could use."""
 
     def free_slices(*excluding: Request) -> int:
@@ -178,7 +226,7 @@ def _reserved_for(state: State, job: Job) -> Workload | None:
     return None
 
 
-def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
+def _shortfall(state: State, job: Workload) -> tuple[str, tuple[str, ...]]:
     """The survey's message, and the jobs in the way. It is cached, because it takes a pass over the fleet."""
     version = state.fleet.family(job.family).version
     key = (job.request, job.queue, job.spec.priority, job.spec.preempts)
@@ -194,7 +242,7 @@ def _shortfall(state: State, job: Job) -> tuple[str, tuple[str, ...]]:
     return known[key]
 
 
-def _survey(state: State, job: Job) -> str:
+def _survey(state: State, job: Workload) -> str:
     """How many slices are free, and what keeps each of the others from the job."""
     fits = state.indexes.get(job.request, include_releasing=True)
     tally = Counter[str]()
@@ -230,7 +278,7 @@ def _survey(state: State, job: Job) -> str:
     return ", ".join(parts)
 
 
-def _absent(state: State, job: Job) -> str:
+def _absent(state: State, job: Workload) -> str:
     domains = [each for each in state.fleet.family(job.family).domains.values() if each.hosts]
     sizes = sorted({len(each.hosts) * each.info.chips_per_host for each in domains})
     if not sizes:
@@ -240,7 +288,7 @@ def _absent(state: State, job: Job) -> str:
     )
 
 
-def _why_unusable(state: State, job: Job, domain: Domain) -> tuple[str, str]:
+def _why_unusable(state: State, job: Workload, domain: Domain) -> tuple[str, str]:
     for name, host in sorted(domain.hosts.items()):
         if host.health is not Health.HEALTHY:
             return f"with a {host.health} host", f"{name}: {host.reason}" if host.reason else name
@@ -253,10 +301,14 @@ def _why_unusable(state: State, job: Job, domain: Domain) -> tuple[str, str]:
     return f"with no label for the network level {job.spec.within}", domain.name
 
 
-def _holder(state: State, job: Job, domain: Domain) -> str:
-    others = [state.jobs[slice_.owner] for slice_ in domain.slices if slice_.booked]
+def _holder(state: State, job: Workload, domain: Domain) -> str:
+    others = [state.workload(slice_.owner) for slice_ in domain.slices if slice_.booked]
+    if any(other.resists_eviction for other in others):
+        return "in use by serving replicas whose eviction was refused"
     if any(other.queue != job.queue for other in others):
         return "in use by other queues"
+    if any(other.serves for other in others):
+        return "in use by serving replicas"
     highest = max((other.spec.priority for other in others), default=job.spec.priority)
     if highest < job.spec.priority and not job.spec.preempts:
         return "in use by lower priorities, which its PriorityClass does not preempt"

@@ -5,8 +5,9 @@ from collections import Counter
 
 from sliceway.scheduler.admission.promises import RECHECK_SECONDS
 from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import Slice, SlicePhase
-from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.job import MOST_MOVES, Job
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.recovery.suspicion import SUSPECT
 from sliceway.scheduler.state import State
@@ -21,7 +22,9 @@ class InvariantError(AssertionError):
 
 def check(state: State, now: float) -> None:
     live = [job for job in state.jobs.values() if job.owned or not job.finished or job.finished_at == now]
-    _check_owners(state, live)
+    replicas = list(state.serving.replicas.values())
+    _check_owners(state, [*live, *replicas])
+    _check_replicas(state, replicas)
     _check_suspects(state)
     _check_node_orders(state)
     for job in live:
@@ -42,7 +45,7 @@ def _require(holds: object, otherwise: str) -> None:
         raise InvariantError(otherwise)
 
 
-def _check_owners(state: State, jobs: list[Job]) -> None:
+def _check_owners(state: State, jobs: list[Job | Replica]) -> None:
     booked = Counter[str]()
     occupied = Counter[str]()
     used = Counter[tuple[str, str]]()
@@ -51,7 +54,8 @@ def _check_owners(state: State, jobs: list[Job]) -> None:
             chips = dict.fromkeys(slice_.hosts, slice_.chips_per_host)
             if slice_.booked:
                 booked.update(chips)
-                used[job.queue, job.family] += job.spec.shape.chips
+                if job.stage is not ReplicaStage.TERMINATING:
+                    used[job.queue, job.family] += job.spec.shape.chips
             if slice_.phase is not SlicePhase.NONE:
                 occupied.update(chips)
     for what, counted in (("booked", booked), ("occupied", occupied)):
@@ -66,7 +70,34 @@ def _check_owners(state: State, jobs: list[Job]) -> None:
         _require(state.quotas.get(queue, family).used == total, f"queue {queue}'s use of {family} is wrong")
 
 
+def _check_replicas(state: State, replicas: list[Replica]) -> None:
+    """Each holds what its stage says, and none waits without a deadline or a reason."""
+    served = Counter[tuple[str, str]]()
+    for replica in replicas:
+        title, stage, slice_ = replica.title, replica.stage, replica.slice
+        if slice_ is None:
+            _require(stage in (ReplicaStage.QUEUED, ReplicaStage.TERMINATING), f"{title} has no slice")
+            may_wait = not replica.hold and state.quotas.refusal(replica, replica.queue) is None
+            should_wait = stage is ReplicaStage.QUEUED and may_wait
+            _require((replica in state.pending) == should_wait, f"{title} is wrongly in or out of its queue")
+        elif replica.is_stopping:
+            has_deadline = state.timers.get(Timer.REPLICA, replica.id) is not None
+            _require(slice_.booked != has_deadline, f"others could wait for {title} for ever")
+        else:
+            _require(slice_.booked, f"{title} is {stage} on chips that it has not booked")
+            served[replica.queue, replica.family] += replica.spec.shape.chips
+        if slice_ and stage is ReplicaStage.CLAIMED:
+            _require(_is_legal(state, replica, slice_), f"{title} has an illegal slice: {slice_}")
+            leaving = any(not other.booked for other in state.fleet.domains[slice_.domain].slices)
+            _require(leaving, f"{title} waits for chips that nobody is leaving")
+    _require(served == +state.served, "the chips that serving holds are miscounted")
+
+
 def _check_gang(state: State, job: Job) -> None:
+    if job.yielding:
+        is_stopping = job.stage in (Stage.SAVING, Stage.STOPPING) and not job.attempts.stopped
+        _require(is_stopping, f"{job.title} is {job.stage} on slices that it has given up")
+    _require(job.moves <= MOST_MOVES, f"{job.title} was moved {job.moves} times")
     held = {*job.slices, *job.spares, *job.leaving}
     _require(held == set(job.owned.values()), f"{job.title} has lost track of a slice")
     if job.stage not in WITH_WORKERS and job.stage is not Stage.LAUNCHING:
@@ -88,7 +119,7 @@ def _check_gang(state: State, job: Job) -> None:
         )
 
 
-def _is_legal(state: State, job: Job, slice_: Slice) -> bool:
+def _is_legal(state: State, job: Job | Replica, slice_: Slice) -> bool:
     domain = state.fleet.domains[slice_.domain]
     hosts = set(slice_.hosts)
     if any(host not in domain.hosts or domain.hosts[host].health is Health.FAILED for host in hosts):

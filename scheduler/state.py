@@ -6,6 +6,7 @@ from sliceway.scheduler.actions import Action
 from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.capacity import Provisioning
 from sliceway.scheduler.model.hosts import HostRecords
+from sliceway.scheduler.model.replica import Replica, Serving
 from sliceway.scheduler.model.spec import Settings
 from sliceway.scheduler.model.training.census import Census
 from sliceway.scheduler.model.training.job import Job
@@ -34,11 +35,12 @@ class MemoryRoom:
 
 @dataclass(slots=True, kw_only=True)
 class State(Cluster):
-    """The cluster, with the training jobs, the timers, and the work that is left for the next decision."""
+    """The cluster, with its jobs, replicas and timers, and the work that is left for the next decision."""
 
     settings: Settings
     policy: Policy
     jobs: dict[str, Job] = field(default_factory=dict)
+    serving: Serving = field(default_factory=Serving)
     arrivals: int = 0
     timers: Timers = field(default_factory=Timers)
     folders: Folders = field(default_factory=Folders)
@@ -67,6 +69,9 @@ class State(Cluster):
     _uncounted: dict[str, None] = field(default_factory=dict)
     _census: Census = field(default_factory=Census)
 
+    def workload(self, workload_id: str) -> Job | Replica:
+        return self.jobs.get(workload_id) or self.serving.replicas[workload_id]
+
     def take_changed(self) -> list[str]:
         changed = self.changed
         self.changed = {}
@@ -90,6 +95,6 @@ class State(Cluster):
         job.stage = TRANSITIONS[job.stage][transition]
         self.changed[job.id] = None
 
-    def after(self, seconds: float, timer: Timer, job: Job) -> None:
-        """Set one of the job's timers, or move it."""
-        self.timers.set(timer, job.id, self.now + seconds)
+    def after(self, seconds: float, timer: Timer, owner: Job | Replica) -> None:
+        """Set one of the workload's timers, or move it."""
+        self.timers.set(timer, owner.id, self.now + seconds)

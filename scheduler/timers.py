@@ -25,8 +25,11 @@ class Timer(Enum):
     PROMISE = auto()
     SPARES = auto()
     RECHECK = auto()
-    SUSPICION = auto()  # this and the next belong to a host, the others to a job
+    SUSPICION = auto()  # this and the next belong to a host, those above to a job
     QUARANTINE = auto()
+    REPLICA = auto()
+    REPRIEVE = auto()  # of a service
+    HEADROOM = auto()  # of a family
     CAPACITY = auto()  # belongs to a family
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and these are hashed all the time

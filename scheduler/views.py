@@ -10,7 +10,7 @@ from msgspec import Struct
 from sliceway.scheduler.capacity import report
 from sliceway.scheduler.lifecycle import intervals
 from sliceway.scheduler.model.reasons import JobWarning
-from sliceway.scheduler.model.replica import ReplicaStage
+from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import SliceView, views_of
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec
 from sliceway.scheduler.model.training.attempts import Attempt
@@ -60,7 +60,7 @@ class JobView:
     memory_step: int | None  # the newest step that memory could give
     stragglers: tuple[Straggler, ...]
     nodes: report.NodesWanted = report.NOTHING
-    moves: int = 0  # how often it was moved to make room for another
+    moves: int  # how often it was moved to make room for another
 
     @property
     def family(self) -> str:
@@ -92,7 +92,7 @@ class JobSummary(Struct, frozen=True):
     goodput: float | None  # also if its steps and saves cannot be seen
     kept_work: float  # seconds at full size
     seconds: Mapping[Activity, float]
-    moves: int = 0
+    moves: int
 
 
 def job_summary(job: Job, now: float) -> JobSummary:
@@ -111,6 +111,7 @@ def job_summary(job: Job, now: float) -> JobSummary:
         goodput=job.goodput(now),
         kept_work=job.ledger.kept_work(now),
         seconds=job.ledger.totals(now),
+        moves=job.moves,
     )
 
 
@@ -163,8 +164,17 @@ def queue_views(state: State) -> dict[str, QueueView]:
         usage = state.quotas.of_queue(name)
         used = {family: each.used for family, each in usage.items() if each.used}
         borrowed = {family: each.borrowed for family, each in usage.items() if each.borrowed}
-        views[name] = QueueView(spec, used, borrowed, census.running[name], len(census.waiting.get(name, ())))
+        jobs = census.running[name], len(census.waiting.get(name, ()))
+        replicas = state.serving.placed[name], len(state.serving.waiting.get(name, ()))
+        views[name] = QueueView(spec, used, borrowed, *jobs, *replicas)
     return views
+
+
+def replica_view(replica: Replica) -> ReplicaView:
+    slice_ = views_of(replica.slices)[0] if replica.slices else None
+    return ReplicaView(
+        replica.id, replica.spec, replica.stage, slice_, replica.submitted_at, replica.held_since
+    )
 
 
 def fleet_view(state: State) -> FleetView:
@@ -218,5 +228,6 @@ def job_view(state: State, job: Job) -> JobView:
         memory_interval=intervals.memory_interval(job, state.settings, now),
         memory_step=job.memory.step,
         stragglers=job.progress.stragglers,
+        moves=job.moves,
         nodes=report.wanted(state, job),
     )

@@ -219,7 +219,9 @@ class JobController:
                 reconciler.take(action)
                 self._to_resync.add(action.job)
                 changed.append(action.job)
-                if isinstance(action, act.Evict) and (preemptor := self._reconcilers.get(action.preemptor)):
+                if isinstance(action, act.Evict | act.Shrink) and (
+                    preemptor := self._reconcilers.get(action.preemptor)
+                ):
                     reconciler.follow(preemptor)
         for uid in changed:
             if reconciler := self._reconcilers.get(uid):

@@ -183,6 +183,12 @@ class JobReconciler:
             elif isinstance(action, act.Evict):
                 message = f"preempted by {action.preemptor_title}"
                 self._context.recorder.record(self.status.reference, "Preempted", message, warning=True)
+            elif isinstance(action, act.Shrink):
+                message = f"gives {action.slices} of its slices to {action.preemptor_title}"
+                self._context.recorder.record(self.status.reference, "Shrunk", message)
+            elif isinstance(action, act.Move):
+                message = f"moves to other hosts to make room for {action.preemptor_title}"
+                self._context.recorder.record(self.status.reference, "Moved", message)
 
     def _with_unrecorded(self, actions: list[act.Action]) -> list[act.Action]:
         earlier, self._unrecorded = _still_wanted(self._unrecorded, actions), []

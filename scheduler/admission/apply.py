@@ -3,18 +3,22 @@
 from sliceway.scheduler.admission import promises
 from sliceway.scheduler.admission.backfill import expected_start
 from sliceway.scheduler.admission.plan import Plan
-from sliceway.scheduler.lifecycle import allocation, attempts, eviction
+from sliceway.scheduler.lifecycle import allocation, attempts, eviction, replicas
+from sliceway.scheduler.model.replica import Replica
 from sliceway.scheduler.state import State
 
 
 def apply(state: State, plan: Plan) -> None:
     """Evict the plan's victims, choose the exact hosts among the chips that are then free, and book them."""
-    job = state.jobs[plan.workload.id]
+    job = state.workload(plan.workload.id)
     passed = {each.workload: expected_start(state, each) for each in plan.passed} if plan.passed else {}
     if plan.victims:
         eviction.evict_all(state, plan.victims, job)
         plan.fits.refresh()
     sites = state.policy.place(plan.fits, plan.slices, plan.group, plan.near)
+    if isinstance(job, Replica):
+        eviction.hurry_those_in_the_way(state, replicas.claim(state, job, sites[0]))
+        return
     taken = allocation.take(state, job, sites)
     if job.slices:
         job.spares += taken

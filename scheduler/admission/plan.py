@@ -89,6 +89,8 @@ def plan_scale_up(cluster: Cluster, workload: Workload, ahead: list[Reservation]
     group, near = topology_affinity(cluster.fleet, workload)
     headroom = cluster.quotas.headroom(workload, workload.extra_slices_wanted)
     count = int(min(fits.available(group), headroom, resource_quota_allows(cluster, workload)))
+    if kept := cluster.headroom[workload.family]:
+        count = min(count, kept.slices_beyond(fits))
     return Plan(workload, count, fits, passed, group=group, near=near) if count else None
 
 

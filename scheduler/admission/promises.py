@@ -7,6 +7,7 @@ time that it was promised, the backfilled job is evicted for it.
 from sliceway.scheduler.admission import reservations
 from sliceway.scheduler.admission.plan import resource_quota_allows
 from sliceway.scheduler.lifecycle import allocation, eviction
+from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Stage
@@ -36,7 +37,7 @@ def fall_due(state: State, job: Job) -> None:
     held = job.time_held(state.now)
     due = max(held, min(job.promises.values()))
     for blocked_id in [each for each, limit in job.promises.items() if limit <= due]:
-        blocked = state.jobs.get(blocked_id)
+        blocked = state.jobs.get(blocked_id) or state.serving.replicas.get(blocked_id)
         if blocked is None or not _still_waits_behind(job, blocked):
             del job.promises[blocked_id]
             if blocked := _next_in_line(state, job):
@@ -44,7 +45,8 @@ def fall_due(state: State, job: Job) -> None:
         if blocked and _could_use_chips(state, blocked):
             del job.promises[blocked.id]
             job.first_in_line = False
-            state.changed[blocked.id] = None
+            if isinstance(blocked, Job):
+                state.changed[blocked.id] = None
             eviction.evict(state, job, blocked)
             return
     if any(limit <= due for limit in job.promises.values()):
@@ -54,11 +56,11 @@ def fall_due(state: State, job: Job) -> None:
         allocation.watch_time_limit(state, job)
 
 
-def _next_in_line(state: State, job: Job) -> Job | None:
+def _next_in_line(state: State, job: Job) -> Job | Replica | None:
     """An earlier job that this one passed too, but that had no reservation then: another held it."""
     within_quota = not state.quotas.of(job).borrowed
     for each in reservations.in_order(state, job.family):
-        other = state.jobs.get(each.workload.id)
+        other = state.jobs.get(each.workload.id) or state.serving.replicas.get(each.workload.id)
         if other and other.arrival < job.arrival and _still_waits_behind(job, other):
             usable = state.indexes.get(other.request, include_releasing=True).by_domain
             if each.concerns(job, within_quota) and any(slice_.domain in usable for slice_ in job.slices):
@@ -66,14 +68,14 @@ def _next_in_line(state: State, job: Job) -> Job | None:
     return None
 
 
-def _still_waits_behind(job: Job, blocked: Job) -> bool:
-    if blocked.stage not in (Stage.QUEUED, Stage.COMPILING):
+def _still_waits_behind(job: Job, blocked: Job | Replica) -> bool:
+    if blocked.stage not in (Stage.QUEUED, Stage.COMPILING, ReplicaStage.QUEUED):
         return False
     # If the job now ranks ahead in their queue, a new submission would go first too.
     return job.queue != blocked.queue or order(blocked) < order(job)
 
 
-def _could_use_chips(state: State, blocked: Job) -> bool:
+def _could_use_chips(state: State, blocked: Workload) -> bool:
     size = blocked.spec.fewest_slices
     if blocked not in state.pending or resource_quota_allows(state, blocked) < size:
         return False

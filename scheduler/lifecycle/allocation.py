@@ -40,6 +40,8 @@ def book(state: State, job: Job, slices: list[Slice]) -> None:
         job.owned[slice_.id] = slice_
         state.fleet.book(slice_)
     state.quotas.charge(job, len(slices) * job.spec.shape.chips)
+    if job.spec.fewest_slices < job.spec.slices and state.policy.shrinks:
+        state.elastic[job.family][job] = None
     state.changed[job.id] = None
     count_against_resource_quotas(state, job)
 
@@ -107,6 +109,9 @@ def release_all(state: State, job: Job) -> None:
     slices = job.slices + job.spares
     job.slices = []
     job.spares = []
+    job.yielding = {}
+    job.yield_by = None
+    state.elastic[job.family].pop(job, None)
     release(state, job, slices)
     job.held_seconds = job.time_held(state.now)
     job.held_since = None
@@ -138,13 +143,21 @@ def gone(state: State, job: Job, slice_: Slice) -> None:
     if not job.owned:
         folders.note_pods_gone(state, job)
     state.to_admit[job.family] = None
-    for other in state.fleet.domains[slice_.domain].slices:
-        if other.phase is SlicePhase.NONE:
-            state.to_launch[state.jobs[other.owner]] = None
+    wake_claims(state, slice_.domain)
     if not job.leaving:
         state.timers.clear(job.id, Timer.RELEASE)
         if not job.spec.restarts_in_place:
             state.to_launch[job] = None
+
+
+def wake_claims(state: State, domain: str) -> None:
+    """Have those who wait for chips in the domain look again."""
+    for slice_ in state.fleet.domains[domain].slices:
+        if slice_.phase is SlicePhase.NONE:
+            if job := state.jobs.get(slice_.owner):
+                state.to_launch[job] = None
+            else:
+                state.serving.to_bind[state.serving.replicas[slice_.owner]] = None
 
 
 def abandon_overdue(state: State, job: Job) -> None:

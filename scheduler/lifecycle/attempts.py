@@ -3,7 +3,7 @@
 from sliceway import backoff
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import GiveUpStop, Save, Start, Stop
-from sliceway.scheduler.lifecycle import allocation, endings, folders, memory, pending, resume
+from sliceway.scheduler.lifecycle import allocation, endings, folders, memory, pending, resume, yielding
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.training.attempts import FAULTS, KEPT_ATTEMPTS, OWN_FAULTS, Attempt, Cause
@@ -64,6 +64,7 @@ def _start(state: State, job: Job) -> None:
     job.attempts.stopped = False
     job.progress.can_save = False
     job.first_in_line = False
+    job.yield_by = None
     job.checkpoints.listing = Listing.NEEDED
     # Until a first step shows otherwise, a program whose progress cannot be seen is taken to be working.
     job.ledger.switch(preparing(job) if job.progress.visible else Activity.PRODUCTIVE, state.now)
@@ -129,10 +130,10 @@ def stop_as_planned(state: State, job: Job, cause: Cause, message: str) -> None:
     if job.stage is not Stage.RUNNING:
         return
     _end_attempt(job, cause, message)
-    if job.progress.can_save and job.spec.checkpoints and job.ledger.at_risk(state.now) > 0:
+    if job.saves_on_request and job.ledger.at_risk(state.now) > 0:
         state.move(job, Transition.SAVE)
         state.timers.clear(job.id, Timer.PROGRESS)
-        state.after(state.settings.save_timeout, Timer.SAVE, job)
+        state.after(_time_allowed(state, job, state.settings.save_timeout), Timer.SAVE, job)
         state.actions.append(Save(job.id, job.attempt))
     else:
         stop(state, job)
@@ -150,7 +151,22 @@ def stop(state: State, job: Job, hurry: bool = False) -> None:
     """Stop the workers. After a fault nothing can be saved, so `hurry` cuts their grace period short."""
     state.move(job, Transition.STOP)
     job.ledger.switch(Activity.LOST if hurry else Activity.SAVING, state.now)
-    order_stop(state, job, min(job.spec.grace, state.settings.fault_grace) if hurry else job.spec.grace)
+    grace = min(job.spec.grace, state.settings.fault_grace) if hurry else job.spec.grace
+    order_stop(state, job, _time_allowed(state, job, grace))
+
+
+def hurry_for_serving(state: State, job: Job) -> None:
+    """A replica waits for the job's chips, so its save and its grace period together have a deadline."""
+    if job.yield_by is None:
+        job.yield_by = state.now + state.settings.serving_save_timeout
+        if (due := state.timers.get(Timer.SAVE, job.id)) is not None:
+            state.timers.set(Timer.SAVE, job.id, min(due, job.yield_by))
+
+
+def _time_allowed(state: State, job: Job, seconds: float) -> float:
+    if job.yield_by is None:
+        return seconds
+    return min(seconds, max(state.settings.fault_grace, job.yield_by - state.now))
 
 
 def order_stop(state: State, job: Job, grace: float) -> None:
@@ -222,6 +238,8 @@ def reconcile_stage(state: State, job: Job) -> None:
     """
     if job.finished or (job.stage in WITH_WORKERS and not job.attempts.stopped):
         return
+    if job.yielding:
+        yielding.finish(state, job)
     if job.spec.cancel:
         endings.finish(state, job, Transition.CANCEL)
     elif job.ending:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sliceway import backoff
 from sliceway.scheduler.events import ResourceQuotasChanged, Submitted, WriteRefused
-from sliceway.scheduler.lifecycle import allocation, attempts, endings, folders, pending
+from sliceway.scheduler.lifecycle import allocation, attempts, endings, folders, pending, replicas
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.request import request_for
 from sliceway.scheduler.model.slices import SlicePhase
@@ -177,6 +177,8 @@ def define_queue(state: State, name: str, queue: QueueSpec | None) -> None:
     for job in sorted(state.census().waiting.get(name, {}).values(), key=lambda each: each.arrival):
         if job.stage is Stage.QUEUED:
             pending.wait(state, job)
+    for replica in list(state.serving.waiting.get(name, ())):
+        replicas.wait(state, replica)
 
 
 def define_resource_quotas(state: State, event: ResourceQuotasChanged) -> None:

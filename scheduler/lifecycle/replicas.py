@@ -188,7 +188,7 @@ def terminating(state: State, replica: Replica) -> None:
 
 
 def overdue(state: State, replica_id: str) -> None:
-    """An eviction got no answer, or pods have outlasted their grace. Nobody waits for these chips any more."""
+    """An eviction got no answer, or pods have outlasted their grace. Nobody may wait for the chips."""
     replica = state.serving.replicas[replica_id]
     if replica.stage is ReplicaStage.EVICTING:
         eviction_refused(state, replica, "the API server did not answer")

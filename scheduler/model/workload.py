@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.slices import Slice
@@ -13,8 +14,10 @@ from sliceway.scheduler.model.spec import WorkloadSpec
 class Workload(ABC):
     """Something that waits in a queue for slices, holds them, and can be evicted at a cost.
 
-    Each kind of workload is a subclass. A training `Job` is the only one so far.
+    Each kind of workload is a subclass: a training `Job`, or a serving `Replica`.
     """
+
+    serves: ClassVar[bool] = False  # if so it is evicted only while it borrows, and its victims must hurry
 
     id: str
     spec: WorkloadSpec
@@ -24,6 +27,7 @@ class Workload(ABC):
     queue: str  # the queue that is charged for its chips, which can lag behind an edit of the spec
     submitted_at: float
     arrival: int  # breaks ties between workloads that were submitted at one instant
+    hold: str = ""  # why admission is gated, or empty
     first_in_line: bool = False  # it lost its gang to a fault, and goes before others of its priority
 
     # Its allocation.
@@ -31,6 +35,7 @@ class Workload(ABC):
     spares: list[Slice] = field(default_factory=list)  # those that it will grow onto come first
     leaving: dict[Slice, float] = field(default_factory=dict)  # whose pods are terminating, with deadlines
     owned: dict[int, Slice] = field(default_factory=dict)  # all three, by id
+    yielding: dict[Slice, None] = field(default_factory=dict)  # of the gang, to go once its workers stop
     next_slice: int = 0  # the id of the next slice that it takes
     scale_up_paused: bool = False  # it takes no further slices for now
     awaits_nodes: bool = False  # it has an order for nodes; without a gang, its spares are those that came
@@ -56,6 +61,24 @@ class Workload(ABC):
     def is_stopping(self) -> bool:
         """Whether it is going to give up its chips of its own accord."""
 
+    def seconds_to_restart(self) -> float:
+        """How much longer it would stand still if it had to restart now, on fewer or other slices."""
+        return 0
+
+    def seconds_lost_in_restart(self, now: float) -> float:
+        """The work that each chip would lose in such a restart, which is none if it can save first."""
+        return self.seconds_at_risk(now)
+
+    @property
+    def can_move(self) -> bool:
+        """Whether it may be moved to other hosts now, to make room for another."""
+        return False
+
+    @property
+    def resists_eviction(self) -> bool:
+        """Whether evicting it has been refused lately."""
+        return False
+
     @property
     def family(self) -> str:
         return self.spec.shape.family
@@ -67,7 +90,13 @@ class Workload(ABC):
     @property
     def has_gang(self) -> bool:
         """Whether it holds enough slices to run."""
-        return len(self.slices) >= self.spec.fewest_slices
+        return self.slices_to_spare >= 0
+
+    @property
+    def slices_to_spare(self) -> int:
+        """How many slices its gang could lose and go on. Spares make up for those that it is yielding."""
+        beyond = len(self.slices) - self.spec.fewest_slices
+        return beyond - max(0, len(self.yielding) - len(self.spares)) if self.yielding else beyond
 
     @property
     def keeps_chips(self) -> bool:

@@ -46,6 +46,7 @@ def to_record(job: Job, epoch: int) -> schema.Record:
         counted_restarts=job.failures.counted_restarts,
         crashes_in_a_row=job.failures.in_a_row,
         preemptions=job.preemptions,
+        moves=job.moves,
         charge=_store_pending(job.failures.pending) if job.failures.pending else None,
         first_failure=_store_failure(job.failures.first) if job.failures.first else None,
         last_failure=_store_failure(job.failures.last) if job.failures.last else None,
@@ -95,6 +96,7 @@ def load_into(job: Job, record: schema.Record) -> None:
     job.evicted_by = stored.evicted_by
     job.victims = stored.victims
     job.preemptions = stored.preemptions
+    job.moves = stored.moves
     job.next_slice = stored.next_slice
     job.held_seconds = stored.held_seconds
     job.held_since = stored.held_since
@@ -170,6 +172,7 @@ def _load_ledger(stored: schema.LedgerRecord) -> Ledger:
 
 def _store_attempt(attempt: Attempt) -> schema.AttemptRecord:
     restore_failed = attempt.cause is Cause.RESTORE_FAILED
+    gave_way = attempt.cause if attempt.cause in (Cause.SHRUNK, Cause.MOVED) else None
     return schema.AttemptRecord(
         number=attempt.number,
         slices=attempt.slices,
@@ -177,7 +180,8 @@ def _store_attempt(attempt: Attempt) -> schema.AttemptRecord:
         resume_step=attempt.resume_step,
         progressed=attempt.progressed,
         ended_at=attempt.ended_at,
-        cause=Cause.POD_LOST if restore_failed else attempt.cause,
+        cause=Cause.POD_LOST if restore_failed else Cause.PREEMPTED if gave_way else attempt.cause,
+        gave_way=gave_way,
         message=attempt.message,
         lost_seconds=attempt.lost_seconds,
         from_memory=attempt.resume_source is ResumeSource.MEMORY,
@@ -198,7 +202,7 @@ def _load_attempt(stored: schema.AttemptRecord) -> Attempt:
         resume_step=stored.resume_step,
         progressed=stored.progressed,
         ended_at=stored.ended_at,
-        cause=Cause.RESTORE_FAILED if stored.restore_failed else stored.cause,
+        cause=Cause.RESTORE_FAILED if stored.restore_failed else stored.gave_way or stored.cause,
         message=stored.message,
         lost_seconds=stored.lost_seconds,
         resume_source=None if stored.resume_step is None else source,

@@ -103,6 +103,8 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
         [_rebook(state, job, each) for each in group] for group in (saved.slices, saved.spares, saved.leaving)
     )
     allocation.terminate(state, job, leaving)
+    if not job.evicted_by:
+        job.yielding = {each: None for each in job.slices if not each.booked}
     if saved.nodes and state.policy.capacity:
         job.spares += [_rebook(state, job, each) for each in saved.nodes.held]
         node_orders.restore(state, job, saved.nodes)
@@ -161,10 +163,29 @@ def _finish_evictions(state: State, job: Job) -> None:
     named = job.victims
     claims = [slice_ for slice_ in job.slices if slice_.phase is SlicePhase.NONE]
     for victim in (state.jobs[each] for each in named if each in state.jobs):
-        hosts = {host for slice_ in victim.slices if slice_.booked for host in slice_.hosts}
-        if any(not hosts.isdisjoint(slice_.hosts) for slice_ in claims):
+        in_the_way = _in_the_way(state, victim, claims)
+        if len(in_the_way) > (max(0, victim.slices_to_spare) if state.policy.shrinks else 0):
             eviction.evict(state, victim, job)
+        elif in_the_way:
+            eviction.shrink(state, victim, in_the_way, job)
     job.victims = named
+
+
+def _in_the_way(state: State, victim: Job, claims: list[Slice]) -> list[Slice]:
+    """The victim's slices that must go for the claimed hosts not to be booked twice."""
+    excess = {
+        host: state.fleet.domains[claim.domain].booked.get(host, 0)
+        - state.fleet.domains[claim.domain].info.chips_per_host
+        for claim in claims
+        for host in claim.hosts
+    }
+    found = []
+    for slice_ in reversed(victim.slices):
+        if slice_.booked and any(excess.get(host, 0) > 0 for host in slice_.hosts):
+            found.append(slice_)
+            for host in excess.keys() & slice_.hosts:
+                excess[host] -= slice_.chips_per_host
+    return found
 
 
 def _catch_up(state: State, job: Job) -> None:

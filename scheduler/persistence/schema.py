@@ -57,6 +57,7 @@ class AttemptRecord(Struct):
     saved_step: int | None = None
     reused_pods: bool = False
     failed_early: bool = False
+    gave_way: Cause | None = None  # Shrunk or Moved; `cause` is then Preempted, for the same reason
 
 
 class FailureRecord(Struct):
@@ -154,6 +155,7 @@ class JobRecord(Struct):
     doubts: DoubtsRecord | None = None
     resumed: ResumedMemoryRecord | None = None
     memory_checkpoints: MemoryCheckpointsRecord | None = None
+    moves: Count = 0
 
 
 class NodeRequestRecord(Struct):

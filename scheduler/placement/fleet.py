@@ -207,6 +207,14 @@ class Fleet:
         else:
             cache.leaving += 1
 
+    def book_again(self, slice_: Slice) -> None:
+        """The pods of a slice that was unbooked are not leaving after all."""
+        slice_.booked = True
+        self.book(slice_)
+        cache = self._change(slice_)[1]
+        cache.leaving -= 1
+        cache.releases += 1  # expected starts counted on these chips
+
     def can_occupy(self, slice_: Slice) -> bool:
         domain = self.domains[slice_.domain]
         occupied = domain.occupied

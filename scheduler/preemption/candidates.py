@@ -9,11 +9,9 @@ from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import STEP_WORK
 from sliceway.scheduler.placement.index import FitIndex
-from sliceway.scheduler.preemption.victims import Candidate, ChooseVictims, Search, total_cost
+from sliceway.scheduler.preemption import shrinking
+from sliceway.scheduler.preemption.victims import TIE_BREAK, Candidate, ChooseVictims, Search, total_cost
 from sliceway.scheduler.queues.quota import PreemptionConstraints
-
-# Added to a victim's cost, per chip: between equals, evict less, and a spare before a gang.
-TIE_BREAK = 1e-6
 
 
 def find_victims(
@@ -27,8 +25,10 @@ def find_victims(
     """What to evict so that `count` more slices fit, or None if all that may be evicted is not enough.
 
     1. Ask the quotas for the sets of rules under which it may evict, and try them in order.
-    2. List the gangs and spares that those rules allow, each with the work that it would lose.
-    3. In each group of domains where the gang could go, have `choose` search them. Take the cheapest.
+    2. If shrinking elastic gangs is enough and loses no work, do that.
+    3. List the workloads and spares that the rules allow, each with the work that it would lose.
+    4. In each group of domains where the gang could go, have `choose` search them. Take the cheapest.
+       A victim that can spare what is needed of it is only shrunk.
     """
     chips = count * workload.spec.shape.chips
     for constraints in cluster.quotas.preemption_constraints(workload, chips):
@@ -37,10 +37,53 @@ def find_victims(
         # While no slice is leaving, the index of free chips says the same, and is likelier to be up to date.
         any_leaving = cluster.fleet.family(workload.family).leaving > 0
         fits = cluster.indexes.get(workload.request, any_leaving, excluding)
-        searches = _searches(cluster, workload, fits, count, group, constraints)
-        if found := [victims for search in searches if (victims := choose(search))]:
+        groups = [key for key in ([group] if group else sorted(fits.groups)) if key in fits.groups]
+        groups = [key for key in groups if fits.groups[key].capacity >= count]
+        found = []
+        if gangs := _shrinkable(cluster, workload, constraints):
+            for key in groups:
+                spares = _spares_only(cluster, workload, constraints)
+                search = Search(fits, key, count, spares, workload.queue, constraints)
+                if victims := shrinking.shrink(cluster, search, gangs):
+                    found.append(victims)
+            lossless = [victims for victims in found if all(_loses_nothing(each) for each in victims)]
+            if lossless:
+                return min(lossless, key=total_cost)
+        for search in _searches(cluster, workload, fits, count, groups, constraints):
+            if victims := choose(search):
+                found.append(shrinking.trim(search, victims) if gangs else victims)
+        if found:
             return min(found, key=total_cost)
     return None
+
+
+def _loses_nothing(victim: Candidate) -> bool:
+    return victim.cost <= TIE_BREAK * victim.chips
+
+
+def _may_take_from(other: Workload, workload: Workload, constraints: PreemptionConstraints) -> bool:
+    if other.queue == workload.queue:
+        return constraints.evicts_own and other.spec.priority < workload.spec.priority
+    return other.queue in constraints.caps
+
+
+def _shrinkable(cluster: Cluster, workload: Workload, constraints: PreemptionConstraints) -> list[Workload]:
+    gangs = cluster.elastic[workload.family]
+    cluster.fleet.work.done += len(gangs)
+    return [
+        each for each in gangs if each.slices_to_spare > 0 and _may_take_from(each, workload, constraints)
+    ]
+
+
+def _spares_only(cluster: Cluster, workload: Workload, constraints: PreemptionConstraints) -> list[Candidate]:
+    """The spares that may be taken, with the slices that elastic gangs have yet to grow onto."""
+    usages = [cluster.quotas.get(queue, workload.family) for queue in (workload.queue, *constraints.caps)]
+    owners = dict.fromkeys(cluster.elastic[workload.family])
+    for usage in usages:
+        owners |= usage.with_spares
+    owners_allowed = [each for each in owners if each.spares and _may_take_from(each, workload, constraints)]
+    taken = [spare for each in owners_allowed for spare in _spares(each, each.spares[len(each.yielding) :])]
+    return taken + _lent_spares(cluster, workload, constraints)
 
 
 def has_prospects(cluster: Cluster, workload: Workload, count: int) -> bool:
@@ -77,23 +120,33 @@ def _searches(
     workload: Workload,
     fits: FitIndex,
     count: int,
-    only: GroupKey | None,
+    groups: list[GroupKey],
     constraints: PreemptionConstraints,
 ) -> Iterator[Search]:
     """One search for each group that could hold the slices, over the candidates that matter there."""
     in_group: defaultdict[GroupKey, list[Candidate]] = defaultdict(list)
-    groups = [key for key in ([only] if only else sorted(fits.groups)) if key in fits.groups]
-    groups = [key for key in groups if fits.groups[key].capacity >= count]
     if not groups:
         return
+    serving_caps = {}
     for candidate in _candidates(cluster, workload, constraints):
+        if candidate.workload.serves and cluster.quotas.of(candidate.workload).quota:
+            serving_caps[candidate.queue] = _borrowed_by_serving(cluster, candidate.workload)
         touched = {fit.group for p in candidate.slices if (fit := fits.by_domain.get(p.domain))}
         # To get under its limit a workload may evict work of its own queue that is nowhere near it.
         for key in groups if constraints.own_chips and candidate.queue == workload.queue else touched:
             in_group[key].append(candidate)
     for key in groups:
         if in_group[key]:
-            yield Search(fits, key, count, in_group[key], workload.queue, constraints)
+            yield Search(fits, key, count, in_group[key], workload.queue, constraints, serving_caps)
+
+
+def _borrowed_by_serving(cluster: Cluster, replica: Workload) -> int:
+    """A queue's quota covers its replicas before its jobs."""
+    return cluster.served[replica.queue, replica.family] - cluster.quotas.of(replica).quota
+
+
+def _is_safe(cluster: Cluster, replica: Workload) -> bool:
+    return replica.resists_eviction or _borrowed_by_serving(cluster, replica) <= 0
 
 
 def _candidates(cluster: Cluster, workload: Workload, constraints: PreemptionConstraints) -> list[Candidate]:
@@ -104,21 +157,32 @@ def _candidates(cluster: Cluster, workload: Workload, constraints: PreemptionCon
     evictable = [other for usage in lenders for other in usage.holders]
     if constraints.evicts_own:
         evictable += [other for other in own.holders if other.spec.priority < priority]
+    evictable = [other for other in evictable if not (other.serves and _is_safe(cluster, other))]
     cluster.fleet.work.done += len(own.holders) + STEP_WORK * len(evictable)
     candidates = []
     for other in sorted(evictable, key=lambda each: (each.spec.priority, -each.arrival)):
-        spares = _spares(other, other.spares) if other.spares else ()
-        slices = tuple([slice_ for slice_ in other.slices if slice_.booked])
+        moving = len(other.yielding)  # the spares that it is moving onto are part of its gang
+        spares = _spares(other, other.spares[moving:]) if other.spares else ()
+        slices = tuple([slice_ for slice_ in other.slices + other.spares[:moving] if slice_.booked])
         chips = len(slices) * other.spec.shape.chips
         lost = other.seconds_at_risk(cluster.now) * len(other.slices) * other.spec.shape.chips
         candidates += [*spares, Candidate(other, slices, chips, lost + 2 * TIE_BREAK * chips, spares=spares)]
-    for other in own.with_spares:
+    candidates += _lent_spares(cluster, workload, constraints)
+    return [candidate for candidate in candidates if candidate.slices]
+
+
+def _lent_spares(cluster: Cluster, workload: Workload, constraints: PreemptionConstraints) -> list[Candidate]:
+    """The spares of its own queue that it may take although it may not evict their gangs."""
+    priority = workload.spec.priority
+    candidates: list[Candidate] = []
+    for other in cluster.quotas.of(workload).with_spares:
+        spares = other.spares[len(other.yielding) :]
         # A spare is lent to lower priorities, which its workload can evict again, and yields to higher ones.
         if other.spec.priority > priority and other.spec.preempts:
-            candidates += _spares(other, other.spares[other.missing_slices :])  # not those it will grow onto
+            candidates += _spares(other, spares[other.missing_slices :])  # not those it will grow onto
         elif other.spec.priority < priority and not constraints.evicts_own:
-            candidates += _spares(other, other.spares)
-    return [candidate for candidate in candidates if candidate.slices]
+            candidates += _spares(other, spares)
+    return candidates
 
 
 def _spares(workload: Workload, slices: list[Slice]) -> tuple[Candidate, ...]:

@@ -6,7 +6,7 @@ domain; with few candidates an exhaustive pass then finds the true optimum.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sliceway.scheduler.model.request import GroupKey
@@ -17,11 +17,13 @@ from sliceway.scheduler.placement.what_if import PreemptionSimulation
 from sliceway.scheduler.queues.quota import PreemptionConstraints
 
 EXACT_UP_TO = 12
+# Added to a victim's cost, per chip: between equals, evict less, and a spare before a gang.
+TIE_BREAK = 1e-6
 
 
 @dataclass(slots=True, eq=False)
 class Candidate:
-    """A gang, or one spare slice."""
+    """A gang, one slice of an elastic gang, or one spare slice."""
 
     workload: Workload
     slices: tuple[Slice, ...]
@@ -29,6 +31,7 @@ class Candidate:
     cost: float  # chip-seconds of unsaved work; never quite 0, so that fewer victims are better
     is_spare: bool = False
     spares: tuple["Candidate", ...] = ()  # these go when the gang does
+    is_part: bool = False  # its gang goes on without it
 
     @property
     def queue(self) -> str:
@@ -58,7 +61,10 @@ class Search:
         candidates: list[Candidate],
         queue: str,
         constraints: PreemptionConstraints,
+        serving_caps: Mapping[str, int] | None = None,
     ) -> None:
+        self.serving_caps = serving_caps or {}  # what each queue's replicas borrow, if only some of them do
+        self._taken_from_serving: defaultdict[str, int] = defaultdict(int)
         self.fits = fits
         self.group = group
         self.count = count
@@ -71,6 +77,15 @@ class Search:
         self._taken: defaultdict[str, int] = defaultdict(int)
 
     @property
+    def available(self) -> int:
+        """How many slices would fit without the chosen victims."""
+        return self._simulation.available(self.group)
+
+    @property
+    def has_slices(self) -> bool:
+        return self.available >= self.count
+
+    @property
     def satisfied(self) -> bool:
         enough = self._simulation.available(self.group) >= self.count
         return enough and self._taken[self.queue] >= self._constraints.own_chips
@@ -78,6 +93,10 @@ class Search:
     def allows(self, candidate: Candidate) -> bool:
         """Whether adding the candidate keeps within what may be taken from its queue."""
         queue = candidate.workload.queue
+        if candidate.workload.serves and self._taken_from_serving[queue] >= self.serving_caps.get(
+            queue, math.inf
+        ):
+            return False
         if queue == self.queue:
             return True
         total = self._taken[queue] + candidate.chips
@@ -116,6 +135,8 @@ class Search:
             self.remove(candidate)
 
     def _change(self, candidate: Candidate, sign: int) -> None:
+        if candidate.workload.serves:
+            self._taken_from_serving[candidate.workload.queue] += sign * candidate.chips
         for each in (candidate, *candidate.spares):
             was_leaving = self._times_chosen[each] > 0
             self._times_chosen[each] += sign
@@ -135,7 +156,7 @@ def cheapest(search: Search) -> list[Candidate] | None:
     3. If there are few candidates, try every cheaper set.
     """
     by_cost = sorted(search.candidates, key=lambda each: each.cost)
-    if _needs_all(search):
+    if not search.serving_caps and _needs_all(search):
         return by_cost if _empties_the_family(search) or search.add_until_satisfied(by_cost) else None
     best = None
     if search.add_until_satisfied(_by_price(search)) or search.add_until_satisfied(by_cost):

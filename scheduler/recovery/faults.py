@@ -2,8 +2,9 @@
 
 from sliceway import backoff
 from sliceway.scheduler.events import ReplicasDiffer, SliceLost
-from sliceway.scheduler.lifecycle import allocation, attempts
+from sliceway.scheduler.lifecycle import allocation, attempts, replicas
 from sliceway.scheduler.model.reasons import WarningReason
+from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.model.training.job import Job
@@ -25,6 +26,7 @@ _AWAITING_NEWS = frozenset(
         Timer.STOP,
         Timer.SETTLE,
         Timer.RELEASE,
+        Timer.REPLICA,
     }
 )
 
@@ -59,8 +61,10 @@ def host_changed(state: State, host: Host) -> None:
 
 def check_host(state: State, slice_: Slice, host: Host, check_constraints: bool = True) -> None:
     """Act on the state of one of the slice's hosts."""
-    job = state.jobs[slice_.owner]
-    if host.health is Health.FAILED:
+    job = state.workload(slice_.owner)
+    if isinstance(job, Replica):
+        _check_replica(state, job, host)
+    elif host.health is Health.FAILED:
         if _is_saving_to_leave(job, slice_) and host.name not in job.pods.silent:
             return  # a node that shuts down turns NotReady first, and its workers may still finish the save
         _host_failed(state, slice_, host)
@@ -78,6 +82,20 @@ def check_host(state: State, slice_: Slice, host: Host, check_constraints: bool 
             state.to_launch[job] = None
 
 
+def _check_replica(state: State, replica: Replica, host: Host) -> None:
+    """Only a claim is given up. Kubernetes itself evicts the pods of a failed or drained node."""
+    state.serving.changed[replica.id] = None
+    if replica.stage is ReplicaStage.CLAIMED:
+        domain = state.fleet.domains[host.domain.name]
+        constraints = replica.spec.constraints
+        if domain.booked[host.name] > domain.capacity[host.name] or (
+            constraints and constraints.unschedulable_reason(host)
+        ):
+            replicas.give_up_claim(state, replica)
+        else:
+            state.serving.to_bind[replica] = None
+
+
 def _host_failed(state: State, slice_: Slice, host: Host) -> None:
     message = f"host {host.name} failed: {host.reason or 'no reason given'}"
     slice_failed(state, slice_, Cause.HOST_FAULT, message)
@@ -91,7 +109,12 @@ def host_removed(state: State, name: str) -> None:
         suspicion.confirm(state, name)
         quarantine.lift(state, name)
         for slice_ in slices:
-            slice_failed(state, slice_, Cause.HOST_FAULT, f"host {name} was removed")
+            if slice_.owner in state.jobs:
+                slice_failed(state, slice_, Cause.HOST_FAULT, f"host {name} was removed")
+            elif slice_.phase is SlicePhase.NONE:
+                replicas.drop_claim(state, slice_)
+            else:
+                replicas.keep_host_aside(state, state.serving.replicas[slice_.owner], name)
 
 
 def slice_lost(state: State, job: Job, slice_: Slice, event: SliceLost) -> None:

@@ -8,8 +8,9 @@ At most 2% of the fleet is quarantined at a time.
 from collections import Counter
 
 from sliceway.scheduler.actions import Quarantine, RecordStrikes
-from sliceway.scheduler.lifecycle import allocation, attempts
+from sliceway.scheduler.lifecycle import allocation, attempts, replicas
 from sliceway.scheduler.model.hosts import Strike
+from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.placement.select import topology_affinity
@@ -47,8 +48,11 @@ def strike(state: State, host: str, job: Job | None) -> None:
     impose(state, host, until)
     state.actions.append(Quarantine(host, until))
     for slice_ in state.fleet.slices_on(host):
-        owner = state.jobs[slice_.owner]
-        if slice_.booked and slice_ in owner.spares:
+        owner = state.jobs.get(slice_.owner)
+        if owner is None:
+            if slice_.phase is SlicePhase.NONE:
+                replicas.drop_claim(state, slice_)
+        elif slice_.booked and slice_ in owner.spares:
             allocation.release_spare(state, owner, slice_)
         elif slice_.booked and owner.stage is Stage.LAUNCHING:
             attempts.lose(state, owner, slice_)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from sliceway.scheduler.actions import Launch
 from sliceway.scheduler.capacity import sources
-from sliceway.scheduler.lifecycle import allocation, attempts, eviction
+from sliceway.scheduler.lifecycle import allocation, attempts, eviction, yielding
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.placement.index import usable_layout
@@ -24,6 +24,8 @@ def repair(state: State, job: Job) -> None:
     """Try each strategy in turn. If gaps remain, the job goes back to the front of its queue."""
     if not job.pods.failed or not job.keeps_chips or (job.failures.pending and job.failures.pending.ending):
         return
+    if job.yielding:
+        yielding.finish(state, job)
     if not job.spec.restarts_in_place:
         job.pods.failed |= {slice_: None for slice_ in job.slices if slice_.phase is not SlicePhase.NONE}
     gaps = [index for index, slice_ in enumerate(job.slices) if slice_ in job.pods.failed]
@@ -114,12 +116,7 @@ def shrink(state: State, job: Job, gaps: list[int]) -> None:
     if len(job.slices) - len(gaps) < job.spec.fewest_slices:
         return
     _let_go(state, job, gaps)
-    while gaps:
-        # The last slice moves into the gap, so that no other changes its index.
-        index = gaps.pop()
-        last = job.slices.pop()
-        if index < len(job.slices):
-            job.slices[index] = last
+    yielding.close_gaps(job, gaps)
 
 
 _STRATEGIES: dict[RecoveryStrategy, Callable[[State, Job, list[int]], None]] = {

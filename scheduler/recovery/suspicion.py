@@ -10,7 +10,7 @@ In either case a job can set aside only a few hosts, and they return when it fai
 from enum import Enum, auto
 
 from sliceway import backoff
-from sliceway.scheduler.lifecycle import attempts
+from sliceway.scheduler.lifecycle import replicas
 from sliceway.scheduler.model.hosts import Accusation
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.training.attempts import STEADY_SECONDS
@@ -71,7 +71,7 @@ def accuse(state: State, job: Job, host: str) -> None:
     state.timers.set(Timer.SUSPICION, host, state.now + seconds)
     for slice_ in state.fleet.slices_on(host):
         if slice_.phase is SlicePhase.NONE:
-            attempts.give_up(state, state.jobs[slice_.owner], slice_)
+            replicas.drop_claim(state, slice_)
 
 
 def confirm(state: State, host: str) -> str | None:

@@ -7,7 +7,7 @@ from msgspec import structs
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.core import Scheduler
-from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec, Settings
 from sliceway.scheduler.persistence import record
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.host import Health
@@ -29,6 +29,7 @@ class Bench:
         self.ignored = set()
         self.committed = {}
         self.can_save = set()
+        self.protected = set()  # replicas that a PodDisruptionBudget covers
         self.listing = {}  # by job: the fields of CheckpointsListed that differ from a healthy folder's
         self.tell(*map(ev.HostChanged, hosts), *map(ev.QueueChanged, queues))
 
@@ -102,7 +103,13 @@ class Bench:
             self.core.handle(event, self.now)
         texts = {name: record.encode(job, 1) for name, job in old.jobs.items()} | (records or {})
         known = [(name, old.jobs[name].spec, record.decode(text)) for name, text in texts.items()]
-        self._settle(self.core.take_over(known, self.now))
+        actions = self.core.take_over(known, self.now)
+        for name, replica in old.serving.replicas.items():
+            hosts = replica.slice.hosts if replica.held_since is not None and replica.slice else ()
+            pods = [ev.ReplicaChanged(name, replica.spec, replica.hold, replica.submitted_at, hosts)]
+            for event in pods + [ev.ReplicaTerminating(name)] * (replica.stage == "Terminating"):
+                actions += self.core.handle(event, self.now)
+        self._settle(actions)
 
     def view(self, name):
         return self.core.job(name, self.now)
@@ -130,6 +137,20 @@ class Bench:
 
     def evicted(self):
         return [action.job for action in self.actions(act.Evict)]
+
+    def shrunk(self):
+        return [action.job for action in self.actions(act.Shrink)]
+
+    def moved(self):
+        return [action.job for action in self.actions(act.Move)]
+
+    def serve(self, accelerator, *names, **spec):
+        """Serving replicas appear, all at one instant."""
+        shape = BUILTIN.shape(accelerator)
+        self.tell(*(ev.ReplicaChanged(name, ReplicaSpec(name, shape, **spec)) for name in names))
+
+    def replicas(self):
+        return {each.id: each.stage.value for each in self.core.list_replicas()}
 
     def _settle(self, actions):
         for _ in range(1000):
@@ -163,6 +184,10 @@ class Bench:
                 return [self._saved(job)]
             case act.Stop(job, attempt):
                 return [ev.Stopped(job, attempt)]
+            case act.EvictReplica(replica) if replica in self.protected:
+                return [ev.EvictionRefused(replica, "it would violate the pod's disruption budget")]
+            case act.EvictReplica(replica):
+                return [ev.ReplicaTerminating(replica), ev.ReplicaGone(replica)]
             case act.Expire(job):
                 return [ev.Deleted(job)]
         return []

@@ -19,6 +19,8 @@ class Cause(StrEnum):
     POD_LOST = "PodLost"
     RESTORE_FAILED = "RestoreFailed"
     PREEMPTED = "Preempted"
+    SHRUNK = "Shrunk"
+    MOVED = "Moved"
     MAINTENANCE = "Maintenance"
     GROWTH = "Growth"
     SUSPENDED = "Suspended"

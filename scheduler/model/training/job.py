@@ -7,7 +7,7 @@ from sliceway.scheduler.model.training import stages
 from sliceway.scheduler.model.training.attempts import Attempt, Attempts
 from sliceway.scheduler.model.training.checkpoints import Checkpoints, MemoryCheckpoints
 from sliceway.scheduler.model.training.failures import FailureReason, Failures
-from sliceway.scheduler.model.training.ledger import Ledger
+from sliceway.scheduler.model.training.ledger import Activity, Ledger
 from sliceway.scheduler.model.training.pods import PodTroubles
 from sliceway.scheduler.model.training.program import Compilation, Progress
 from sliceway.scheduler.model.training.stages import Phase, Stage
@@ -17,6 +17,7 @@ KEPT_WARNINGS = 16
 LONGEST_WARNING = 1000
 # A job whose checkpoints cannot be listed is assumed to save this often.
 ASSUMED_SAVE_INTERVAL = 1800
+MOST_MOVES = 3
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -28,9 +29,10 @@ class Job(Workload):
     stage: Stage = Stage.QUEUED
     started_at: float | None = None
     finished_at: float | None = None
-    hold: str = ""  # why admission is gated, or empty
     ending: FailureReason | None = None
     deleted: bool = False
+    moves: int = 0  # how often it was moved to make room for another
+    yield_by: float | None = None  # when its workers must have stopped, because serving waits for them
     warnings: dict[str, str] = field(default_factory=dict)  # messages by reason
 
     ledger: Ledger
@@ -46,6 +48,28 @@ class Job(Workload):
         """The work since its last save to storage, in case it gets no chance to save again."""
         unsaved = self.ledger.at_risk(now)
         return unsaved if self.checkpoints.known else min(unsaved, ASSUMED_SAVE_INTERVAL / 2)
+
+    def seconds_to_restart(self) -> float:
+        """A save, and what starting has taken its attempts on average."""
+        if self.stage is not Stage.RUNNING:
+            return 0
+        seconds = self.ledger.seconds
+        starting = sum(seconds.get(each, 0) for each in (Activity.STARTING, Activity.RESTORING))
+        return max(1, (self.checkpoints.save_seconds or 0) + starting / self.attempt)
+
+    def seconds_lost_in_restart(self, now: float) -> float:
+        if self.stage is not Stage.RUNNING or self.saves_on_request:
+            return 0
+        return self.seconds_at_risk(now) if self.memory.step is None else self.ledger.uncovered(now)
+
+    @property
+    def saves_on_request(self) -> bool:
+        return self.progress.can_save and self.spec.checkpoints
+
+    @property
+    def can_move(self) -> bool:
+        is_well = not (self.pods.silent or self.pods.to_replace) and self.checkpoints.known
+        return self.stage is Stage.RUNNING and self.saves_on_request and is_well and self.moves < MOST_MOVES
 
     @property
     def is_stopping(self) -> bool:

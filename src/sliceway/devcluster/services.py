@@ -182,7 +182,13 @@ def controller_config(settings: ClusterSettings) -> dict[str, Any]:
         "metrics": {"listen": f"127.0.0.1:{settings.ports['metrics']}"},
         "agent": {"python": sys.executable},
         "lease": {"duration": "8s"},
-        "timings": {"settle": "2s", "reconnectGrace": "5s", "saveTimeout": "60s", "stopTimeout": "15s"},
+        "timings": {
+            "settle": "2s",
+            "reconnectGrace": "5s",
+            "saveTimeout": "60s",
+            "stopTimeout": "15s",
+            "growDelay": "5s",
+        },
     }
     return _merged(defaults, settings.config)
 

@@ -157,4 +157,5 @@ def test_elastic_jobs_of_two_queues_do_not_reclaim_each_other_for_ever():
     bench = Bench(fleet(HOST, 2), [queue("a", 1), queue("b", 1)])
     bench.submit("first", HOST, 2, min_slices=1, queue="a")
     bench.submit("second", HOST, 2, min_slices=1, queue="b")
-    assert (bench.evicted(), len(bench["first"].slices), len(bench["second"].slices)) == (["first"], 1, 1)
+    assert (bench.shrunk(), len(bench["first"].slices), len(bench["second"].slices)) == (["first"], 1, 1)
+    assert bench.evicted() == []
