@@ -229,7 +229,10 @@ class Fleet:
     def occupy(self, slice_: Slice) -> None:
         domain, _ = self._change(slice_)
         slice_.phase = SlicePhase.LAUNCHED
-        _add(domain.occupied, slice_, 1)
+        if slice_.booked and not domain.occupied and len(domain.slices) == 1:
+            domain.occupied.update(domain.booked)  # the same chips, and a copy is quicker than a count
+        else:
+            _add(domain.occupied, slice_, 1)
         self.hosts_with_pods += len(slice_.hosts)
 
     def vacate(self, slice_: Slice) -> None:

@@ -83,7 +83,10 @@ def _usable_layout(domain: Domain, request: Request) -> Layout:
 
 def slots(unit: Unit, layout: Layout, free: dict[str, int]) -> int:
     """How often a unit can be taken: more than once only for slices smaller than a host."""
-    least = free[unit[0]] if len(unit) == 1 else min(map(free.__getitem__, unit))
+    if len(unit) == 1:
+        least = free[unit[0]]
+    else:  # a unit of all the domain's hosts needs no look-ups
+        least = min(free.values() if len(unit) == len(free) else map(free.__getitem__, unit))
     if least < layout.chips_per_host:
         return 0
     return least // layout.chips_per_host if layout.units_per_slice == 1 else 1
