@@ -42,6 +42,7 @@ spec:
             - >-
               exec python3 -m maxtext.trainers.pre_train.train $SETTINGS
               compiled_trainstep_file=$SLICEWAY_COMPILE_DIR/step.pickle
+              jax_cache_dir=$JAX_COMPILATION_CACHE_DIR
           env:
             # One list for both commands: the learning rate and the number of steps are compiled in.
             - name: SETTINGS

@@ -4,6 +4,9 @@
 # Bring: an image with the Neuron SDK and your train.py, a ReadWriteMany claim called `training`, and
 # the Neuron and EFA device plugins. Sliceway sets NEURON_RT_ROOT_COMM_ID, the UltraServer variables,
 # and torchrun's PET_*: one process for each logical core, so it needs no flags.
+#
+# This is for PyTorch/XLA, which AWS supports for training up to Neuron SDK 2.29. Its successor,
+# TorchNeuron, is a private beta. jax-trn2.yaml needs neither.
 apiVersion: sliceway.dev/v1
 kind: MultisliceJob
 metadata:
@@ -13,9 +16,8 @@ spec:
   slices: 2
   framework: PyTorch
   compile:
-    # Nothing is compiled ahead: this only gives the job a NEURON_COMPILE_CACHE_URL. The first attempt
-    # fills that cache, and restarts and identical jobs read it.
-    command: ["true"]
+    # Nothing is compiled ahead. The first attempt fills this cache, and restarts and identical jobs read
+    # it. The volume must be able to rename files: EFS or FSx, not Mountpoint for S3.
     cacheDir: /mnt/training/compiled
   checkpoint:
     dir: /mnt/training/pytorch-trn2/checkpoints

@@ -1,12 +1,16 @@
 """Where the API server is and who we are, by kubectl's rules."""
 
+import ipaddress
 import os
+import shutil
 import ssl
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import urlsplit
 
 from sliceway.api.errors import InputError
 
@@ -84,9 +88,29 @@ def load(kubeconfig: str | Path | None, context: str | None) -> Credentials:
         tls_files=(settings.ssl_ca_cert, settings.cert_file, settings.key_file),
         verify=settings.verify_ssl,
         server_name=settings.tls_server_name,
-        proxy=settings.proxy,
+        # Inside a pod the server is the cluster's own, and a proxy that a webhook injects is not for that.
+        proxy=settings.proxy or (_proxy_from_environment(server) if found else None),
         good_until=time.monotonic() + lifetime,
     )
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """HTTPS_PROXY as kubectl reads it: never for loopback, and NO_PROXY may hold networks."""
+    url = urlsplit(server)
+    if not any(name.lower() == f"{url.scheme}_proxy" for name in os.environ):
+        return None
+    from urllib import request  # slow to import, and seldom needed
+
+    proxy = request.getproxies().get(url.scheme)
+    if not proxy or url.hostname == "localhost" or request.proxy_bypass(url.netloc):
+        return None
+    for network in ("127.0.0.0/8", "::1", *request.getproxies().get("no", "").split(",")):
+        with suppress(ValueError):  # a name, which proxy_bypass has dealt with
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(
+                network.strip(), strict=False
+            ):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _from_files(search: str, context: str | None, settings: Any) -> tuple[str, float]:
@@ -102,7 +126,24 @@ def _from_files(search: str, context: str | None, settings: Any) -> tuple[str, f
         raise InputError(f"kubeconfig {search} {problem}; pass --context with one of: {', '.join(names)}")
 
     loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
+    user = (
+        merged.config["users"].get_with_name(loader.current_context["context"].get("user"), safe=True)
+        if "users" in merged.config
+        else None
+    )
+    plugin = ((user and user.value.get("user")) or {}).get("exec")
+    if plugin and os.sep not in plugin["command"] and not shutil.which(plugin["command"]):
+        hint = " ".join(str(plugin.get("installHint") or "").split())
+        raise InputError(
+            f"kubeconfig {search} needs the credential plugin {plugin['command']}, which is not on the PATH"
+            + (hint and f". {hint}")
+        )
     loader.load_and_set(settings)
+    # The library logs why a plugin failed, and would go on with no credentials.
+    if plugin and not settings.api_key and not settings.cert_file:
+        raise InputError(
+            f"kubeconfig {search}: the credential plugin {plugin['command']} gave no credentials"
+        )
     # Versions of the library up to 35 ignore proxy-url.
     cluster = merged.config["clusters"].get_with_name(loader.current_context["context"]["cluster"])
     settings.proxy = cluster["cluster"].safe_get("proxy-url")

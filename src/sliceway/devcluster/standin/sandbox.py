@@ -115,6 +115,8 @@ class Sandbox:
             hosts = [max(1, size // per_host) for size, per_host in zip(shape, chips, strict=True)]
             env["TPU_CHIPS_PER_HOST_BOUNDS"] = env["CHIPS_PER_HOST_BOUNDS"] = ",".join(map(str, chips))
             env["TPU_HOST_BOUNDS"] = env["HOST_BOUNDS"] = ",".join(map(str, hosts))
+            if max(hosts) == 1:  # for every container of the pod, whichever chips it has
+                env |= {"TPU_WORKER_ID": "0", "TPU_WORKER_HOSTNAMES": "localhost"}
         return env
 
     async def _own_environment(self, container: Json) -> dict[str, str]:

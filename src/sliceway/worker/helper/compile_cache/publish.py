@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sliceway.worker.helper.compile_cache.store import PROGRAMS, STAGING_PREFIX, write_atomically
+from sliceway.worker.helper.compile_cache.store import PROGRAMS, STAGING_PREFIX, move, write_atomically
 
 RECEIPT = ".compiled.json"
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
@@ -66,7 +66,7 @@ class CompileFolder:
             name = file.relative_to(staging)
             outputs[str(name)] = _checksum(file)
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            file.replace(self.path / name)
+            move(file, self.path / name)
         # A program that uses the helper gets no receipt. It runs every time, since it can tell
         # exactly whether its entry is stale, and stops early if it is not.
         if not (self.path / PROGRAMS).is_dir():

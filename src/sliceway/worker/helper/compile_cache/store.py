@@ -11,6 +11,7 @@ import contextlib
 import hashlib
 import json
 import re
+import shutil
 import sys
 import uuid
 from dataclasses import asdict, dataclass
@@ -33,13 +34,18 @@ def is_url(folder: str) -> bool:
     return "://" in folder
 
 
+def move(source: Path, target: Path) -> None:
+    """Renames, or copies on a mount that cannot, such as Mountpoint for S3. There a file appears whole."""
+    shutil.move(str(source), str(target), copy_function=shutil.copyfile)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, whenever the writer dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")
     try:
         partial.write_bytes(content)
-        partial.replace(path)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

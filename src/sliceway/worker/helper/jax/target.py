@@ -73,6 +73,10 @@ def _tpu_devices(accelerator: str, topology: str, slices: int) -> list[Any]:
         options["chip_config_name"] = "megacore"
     if len(sides) == 3 and min(sides) >= 4:
         options["wrap"] = (True, True, True)
+    if len(sides) == 2 and 16 in sides:  # a side as long as the TPU pod's is a ring
+        options["wrap"] = (sides[0] == 16, sides[1] == 16, False)
+    if sides == [1, 1, 1]:
+        options["chips_per_host_bounds"] = (1, 1, 1)
     if len(sides) == 2 and math.prod(sides) <= 8 and count("SLICEWAY_WORLD_SIZE") == slices:
         # libtpu assumes hosts of 2x2 chips, but here one host holds the whole slice.
         options["chips_per_host_bounds"] = (*sides, 1)
