@@ -10,6 +10,7 @@ from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.lifecycle import (
     allocation,
     attempts,
+    ending_hosts,
     folders,
     handlers,
     memory_room,
@@ -204,11 +205,13 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.FOLDER: _try_again,
     Timer.PROMISE: promises.fall_due,
     Timer.SPARES: _resume_scale_up,
+    Timer.OUTLAST: ending_hosts.restrict,
     Timer.RECHECK: lambda state, job: state.actions.append(Recheck(job.id)),
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),
 }
 _OTHER_TIMERS: dict[Timer, Callable[[State, str], None]] = {
     Timer.SUSPICION: suspicion.clear,
+    Timer.HOST_END: lambda state, name: faults.host_changed(state, state.host_records.ending[name]),
     Timer.QUARANTINE: quarantine.expire,
     Timer.REPLICA: replicas.overdue,
     Timer.REPRIEVE: replicas.end_reprieve,

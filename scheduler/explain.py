@@ -294,6 +294,8 @@ def _why_unusable(state: State, job: Workload, domain: Domain) -> tuple[str, str
             return f"with a {host.health} host", f"{name}: {host.reason}" if host.reason else name
         if aside := state.fleet.set_aside.get(name):
             return f"with a host that is {next(iter(aside))}", name
+        if host.end and job.request.outlasts is not None and host.end.drains_at <= job.request.outlasts:
+            return "with a host that ends before the timeLimit of this job, which has no checkpoint.dir", name
         if host.foreign_chips:
             return "with chips held by other pods", name
         if job.spec.constraints and (unschedulable_reason := job.spec.constraints.unschedulable_reason(host)):

@@ -25,8 +25,10 @@ class Timer(Enum):
     PROMISE = auto()
     SPARES = auto()
     RECHECK = auto()
-    SUSPICION = auto()  # this and the next belong to a host, those above to a job
+    OUTLAST = auto()
+    SUSPICION = auto()  # this and the next two belong to a host, those above to a job
     QUARANTINE = auto()
+    HOST_END = auto()
     REPLICA = auto()
     REPRIEVE = auto()  # of a service
     HEADROOM = auto()  # of a family

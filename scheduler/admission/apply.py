@@ -5,6 +5,7 @@ from sliceway.scheduler.admission.backfill import expected_start
 from sliceway.scheduler.admission.plan import Plan
 from sliceway.scheduler.lifecycle import allocation, attempts, eviction, replicas
 from sliceway.scheduler.model.replica import Replica
+from sliceway.scheduler.placement.lasting import longest_lasting
 from sliceway.scheduler.state import State
 
 
@@ -15,7 +16,9 @@ def apply(state: State, plan: Plan) -> None:
     if plan.victims:
         eviction.evict_all(state, plan.victims, job)
         plan.fits.refresh()
-    sites = state.policy.place(plan.fits, plan.slices, plan.group, plan.near)
+    left = plan.workload.time_left(state.now)
+    fits = longest_lasting(state.indexes, plan.fits, plan.slices, plan.group, state.now, left)
+    sites = state.policy.place(fits, plan.slices, plan.group, plan.near)
     if isinstance(job, Replica):
         eviction.hurry_those_in_the_way(state, replicas.claim(state, job, sites[0]))
         return

@@ -89,11 +89,22 @@ def expected_start(cluster: Cluster, reservation: Reservation) -> float:
     # Workloads that pass it do not move its start, so only departures and changes to hosts make that stale.
     version = (family.releases, family.hosts_version)
     if reservation.cached_start is None or reservation.cached_start[0] != version:
-        reservation.cached_start = (version, _earliest_start(cluster, reservation.workload))
+        reservation.cached_start = (version, _start_on_lasting_hosts(cluster, reservation.workload))
     return reservation.cached_start[1]
 
 
-def _earliest_start(cluster: Cluster, blocked: Workload) -> float:
+def _start_on_lasting_hosts(cluster: Cluster, blocked: Workload) -> float:
+    """Hosts that will have ended by the start do not count, and without them it may be later still."""
+    request = blocked.request
+    ends = cluster.indexes.ends.get(blocked.family)
+    while (start := _earliest_start(cluster, blocked, request)) < math.inf and ends:
+        if (lasting := ends.lasting_until(request, start)) is request:
+            break
+        request = lasting
+    return start
+
+
+def _earliest_start(cluster: Cluster, blocked: Workload, request: Request) -> float:
     """Remove the running workloads in the order in which they must end, until the blocked one fits."""
     now = cluster.now
     own = cluster.quotas.of(blocked)
@@ -111,7 +122,7 @@ def _earliest_start(cluster: Cluster, blocked: Workload) -> float:
     if not endings:
         return math.inf
     cluster.fleet.work.done += DOMAIN_WORK * len(endings)
-    simulation = PreemptionSimulation(cluster.indexes.get(blocked.request, include_releasing=True))
+    simulation = PreemptionSimulation(cluster.indexes.get(request, include_releasing=True))
     over_limit = own.over_limit(blocked.spec.fewest_slices * blocked.spec.shape.chips)
     for when, other in sorted(endings, key=lambda ending: (ending[0], ending[1].arrival)):
         simulation.change([slice_ for slice_ in other.slices + other.spares if slice_.booked], 1)

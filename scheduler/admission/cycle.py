@@ -6,6 +6,7 @@ from sliceway.scheduler.admission.plan import plan_scale_up, plan_start, resourc
 from sliceway.scheduler.capacity import demand, sources
 from sliceway.scheduler.cluster import Cycle
 from sliceway.scheduler.errors import JobError
+from sliceway.scheduler.lifecycle import ending_hosts
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import STEP_WORK
@@ -23,6 +24,8 @@ def admit(state: State, family: str, most_work: float) -> bool:
 
     Returns False if the fleet's count of work reached `most_work` first. The next call goes on from there.
     """
+    if state.indexes.ends:
+        ending_hosts.follow(state, family)
     cycle = state.cycles.get(family)
     ordering = state.pending.orderings.get(family)
     # A paused cycle knows nothing of a gang that was requeued since, and would give its hosts to others.

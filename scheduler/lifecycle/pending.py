@@ -2,7 +2,7 @@
 
 from sliceway.api.durations import format_duration
 from sliceway.scheduler.actions import Compile
-from sliceway.scheduler.lifecycle import endings, memory_room
+from sliceway.scheduler.lifecycle import ending_hosts, endings, memory_room
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.training.failures import FailureReason
 from sliceway.scheduler.model.training.job import Job
@@ -25,6 +25,7 @@ def wait(state: State, job: Job) -> None:
         state.move(job, Transition.COMPILE if compiling else Transition.COMPILED)
     job.ledger.switch(Activity.COMPILING if compiling else Activity.QUEUED, state.now)
     if not compiling and not job.hold and state.quotas.refusal(job, job.queue) is None:
+        ending_hosts.restrict(state, job)
         state.pending.join(job)
 
 

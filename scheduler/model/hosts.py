@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sliceway.topology.host import Host
+
 
 class Strike(NamedTuple):
     """One failure that counts toward a quarantine."""
@@ -26,5 +28,7 @@ class HostRecords:
     quarantined: dict[str, float] = field(default_factory=dict)  # until when
     accused: dict[str, Accusation] = field(default_factory=dict)  # the last unexplained fault there
     suspects: dict[str, str] = field(default_factory=dict)  # set aside, with the id of the accusing job
+    ending: dict[str, Host] = field(default_factory=dict)  # with a known end, as the driver described them
+    ends_followed: dict[str, int] = field(default_factory=dict)  # the version of `HostEnds`, by family
     silent_hosts: int = 0  # that have a disconnected agent
     distrust_silence_until: float = 0  # until then, a disconnected agent says nothing about its host

@@ -26,6 +26,7 @@ class Request:
     # A request that fits wherever this one does: the same without CPU and memory, or else the bare shape.
     # Many requests have one in common, so what is worked out for it can rule them all out.
     wider: "Request | None" = None
+    outlasts: float | None = None  # if set, it is `wider` without the hosts that start to drain by then
 
     @property
     def anywhere(self) -> "Request":
@@ -49,6 +50,20 @@ def request_for(shape: Shape, constraints: Constraints | None, within: str | Non
     else:
         return _bare(shape)
     return Request(shape, constraints, within, wider)
+
+
+def outlasting(request: Request, time: float | None) -> Request:
+    """The request, without the hosts whose ends make them drain by this time. None lifts that again."""
+    if request.outlasts is None or request.wider is None:
+        return request if time is None else _outlasting(request, time)
+    if time is None:
+        return request.wider
+    return request if time <= request.outlasts else _outlasting(request.wider, time)
+
+
+@lru_cache(maxsize=4096)
+def _outlasting(request: Request, time: float) -> Request:
+    return Request(request.shape, request.constraints, request.within, request, time)
 
 
 @cache

@@ -2,13 +2,14 @@
 
 import math
 from bisect import bisect_left, insort
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sliceway.scheduler.model.request import GroupKey, Request
 from sliceway.scheduler.placement.fleet import Domain, FamilyCache, Fleet
+from sliceway.scheduler.placement.host_ends import HostEnds
 from sliceway.topology import carving
 from sliceway.topology.carving import Layout, Unit
 from sliceway.topology.host import BLOCK, DomainInfo, Host
@@ -36,12 +37,24 @@ def usable_layout(domain: Domain, request: Request) -> Layout:
     """The units on which the request could run if no other slice were there."""
     layout = domain.layouts.get(request)
     if layout is None:
+        if request.wider and request.outlasts is not None:
+            return _without_ending(domain, usable_layout(domain, request.wider), request.outlasts)
         if request.wider and _has_resources_to_spare(domain, request):
             return usable_layout(domain, request.wider)
         if len(domain.layouts) >= KEPT_LAYOUTS:
             domain.layouts.clear()
         layout = domain.layouts[request] = _usable_layout(domain, request)
     return layout
+
+
+def _without_ending(domain: Domain, layout: Layout, by: float) -> Layout:
+    ending = {host.name for host in domain.ranked if host.end and host.end.drains_at <= by}
+    if not ending:
+        return layout
+    units = tuple(unit for unit in layout.units if ending.isdisjoint(unit))
+    if len(units) < layout.units_per_slice:
+        return Layout()
+    return Layout(units, layout.units_per_slice, layout.chips_per_host)
 
 
 def _has_resources_to_spare(domain: Domain, request: Request) -> bool:
@@ -274,6 +287,7 @@ class FitIndexCache:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self.ends = defaultdict[str, HostEnds](HostEnds)  # by family, once one of its hosts has had an end
         self._indexes: OrderedDict[tuple[Request, bool, tuple[Request, ...]], FitIndex] = OrderedDict()
 
     def get(

@@ -78,6 +78,9 @@ class EquivalenceClass:
                 del chunk[index]
                 self._replace(at, chunk)
 
+    def with_time_limits(self) -> list[Workload]:
+        return [workload for chunk in self._chunks for _, _, workload in chunk]
+
     def after(self, place: Order) -> Member | None:
         """The first member behind this place."""
         index = bisect_right(self.members, place, key=itemgetter(0))

@@ -2,7 +2,7 @@
 
 from sliceway import backoff
 from sliceway.scheduler.events import ReplicasDiffer, SliceLost
-from sliceway.scheduler.lifecycle import allocation, attempts, replicas
+from sliceway.scheduler.lifecycle import allocation, attempts, ending_hosts, replicas
 from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import Slice, SlicePhase
@@ -38,6 +38,7 @@ def host_changed(state: State, host: Host) -> None:
     if before and before.domain.name != host.domain.name:
         host_removed(state, host.name)
         before = None
+    host = ending_hosts.note(state, host)
     fleet.put(host)
     state.to_admit[host.domain.family] = None
     if before is None and host.strikes:
@@ -106,6 +107,7 @@ def host_removed(state: State, name: str) -> None:
         slices = state.fleet.slices_on(name)
         state.to_admit[state.fleet.hosts[name].domain.family] = None
         state.fleet.remove(name)
+        ending_hosts.forget(state, name)
         suspicion.confirm(state, name)
         quarantine.lift(state, name)
         for slice_ in slices:

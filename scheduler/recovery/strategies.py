@@ -4,15 +4,17 @@ A *gap* is the index of a failed slice in the gang. Each strategy fills the gaps
 them out of the list.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from sliceway.scheduler.actions import Launch
 from sliceway.scheduler.capacity import sources
-from sliceway.scheduler.lifecycle import allocation, attempts, eviction, yielding
+from sliceway.scheduler.lifecycle import allocation, attempts, ending_hosts, eviction, yielding
 from sliceway.scheduler.model.slices import Slice, SlicePhase, views_of
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.placement.index import usable_layout
+from sliceway.scheduler.placement.lasting import longest_lasting
 from sliceway.scheduler.placement.select import Site, topology_affinity
 from sliceway.scheduler.policy import RecoveryStrategy
 from sliceway.scheduler.preemption import candidates
@@ -28,6 +30,7 @@ def repair(state: State, job: Job) -> None:
         yielding.finish(state, job)
     if not job.spec.restarts_in_place:
         job.pods.failed |= {slice_: None for slice_ in job.slices if slice_.phase is not SlicePhase.NONE}
+    ending_hosts.restrict(state, job)
     gaps = [index for index, slice_ in enumerate(job.slices) if slice_ in job.pods.failed]
     for strategy in state.policy.recovery_order:
         if gaps:
@@ -80,6 +83,7 @@ def swap_hosts(state: State, job: Job, gaps: list[int]) -> None:
         others = [
             host for (host,) in units if free[host] >= slice_.chips_per_host and host not in slice_.hosts
         ]
+        others.sort(key=lambda name: -end.at if (end := domain.hosts[name].end) else -math.inf)
         if bad and len(bad) < len(slice_.hosts) and len(others) >= len(bad):
             job.slices[index] = _swap(state, job, slice_, dict(zip(bad, others, strict=False)))
             gaps.remove(index)
@@ -92,6 +96,7 @@ def take_free(state: State, job: Job, gaps: list[int]) -> None:
         group, blocks = topology_affinity(state.fleet, job)
         fits = state.indexes.get(job.request, include_releasing)
         if count := min(len(gaps), fits.available(group)):
+            fits = longest_lasting(state.indexes, fits, count, group, state.now, job.time_left(state.now))
             for slice_ in allocation.take(state, job, state.policy.place(fits, count, group, blocks)):
                 _fill(state, job, gaps, gaps[0], slice_)
 

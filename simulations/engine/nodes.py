@@ -32,6 +32,9 @@ class NodeModel:
         self._down_until: dict[str, float] = {}
         self._down_seconds = 0.0
         self._deaths: list[tuple[float, str]] = []  # in time order
+        for host in hosts:
+            if host.end:
+                clock.last_at(host.end.at, self._end, host.name)
 
     def fail(self, host: str, repair: float) -> None:
         now = self._clock.now
@@ -61,6 +64,13 @@ class NodeModel:
         now = self._clock.now
         down = self._down_seconds - sum(max(0, until - now) for until in self._down_until.values())
         return 1 - down / (now * len(self._hosts)) if now else 1
+
+    def _end(self, host: str) -> None:
+        """It dies and is never repaired. That was planned, so it does not lower the availability."""
+        self.undetected[host] += 1
+        self._deaths.append((self._clock.now, host))
+        self._on_death(host)
+        self._clock.after(self._detect, self._detected, host)
 
     def _detected(self, host: str) -> None:
         self.undetected[host] -= 1

@@ -209,9 +209,13 @@ class _Resolver:
         hosts = []
         numbered = Counter[str]()
         for (shape, carve), entry in zip(domains, self._scenario.fleet, strict=True):
-            hosts += synthetic_hosts(
+            made = synthetic_hosts(
                 shape, entry.count, entry.per_block, carve, self._catalogue, numbered[shape.name]
             )
+            if entry.ends_at is not None:
+                end = self._catalogue.health.end_at(entry.ends_at)
+                made = [replace(host, end=end) for host in made]
+            hosts += made
             numbered[shape.name] += entry.count
         return hosts
 

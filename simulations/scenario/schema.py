@@ -55,6 +55,7 @@ class Domains(Model):
     count: int = Field(1, ge=1, le=MAX_HOSTS)
     per_block: int | None = Field(None, ge=1)
     carve: Carve | None = None
+    ends_at: Seconds | None = None  # when its hosts are taken away, which is known from the start
 
 
 class Queue(QueueSpec):
