@@ -1,29 +1,28 @@
-"""Container images as tar files, assembled from this machine's own files."""
+"""Container images as tar files: Sliceway's from its Dockerfile, and small ones to train in."""
 
 import hashlib
 import io
 import json
 import os
 import platform
-import re
 import shutil
 import subprocess
-import sys
-import sysconfig
 import tarfile
 from pathlib import Path, PurePosixPath
 
-import sliceway
-from sliceway.worker.bundle import build
+from tests.kubelets import base_image
 
-SLICEWAY, TRAINING = "localhost/sliceway:test", "localhost/training:test"
+SLICEWAY, TRAINING, MUSL = "localhost/sliceway:test", "localhost/training:test", "localhost/musl:test"
+PYTHON = base_image.NAME  # it has no Sliceway
 
-# What the controller, the gateway and the agent import. The rest would only slow the test.
-_DISTRIBUTIONS = (
-    *("aiohttp", "cryptography", "kubernetes", "msgspec", "prometheus-client", "pydantic", "pyyaml", "typer"),
-    *("fsspec", "beautifulsoup4", "grpcio", "protobuf", "psutil", "python-dateutil"),
-)
-_NEVER_IMPORTED = re.compile(r"kubernetes/(aio|client/(api|models))/(?!(__pycache__/)?__init__)")
+_MUSL_PROGRAM = r"""
+#include <stdio.h>
+#include <stdlib.h>
+int main(void) {
+    printf("completed step: 5, with %s from %s\n", getenv("LD_PRELOAD"), getenv("LD_LIBRARY_PATH"));
+    return 0;
+}
+"""
 
 # As tcmalloc often is, it is preloaded and needs a library that the agent's bundle does not have.
 PRELOAD = "/usr/lib/preload.so"
@@ -42,31 +41,34 @@ def training(folder: Path) -> Path:
     )
 
 
+def musl(folder: Path) -> Path:
+    """As Alpine with libc6-compat, where musl answers to glibc's names. It has one program, and no shell."""
+    loader = f"/lib/ld-musl-{platform.machine()}.so.1"
+    (folder / "train.c").write_text(_MUSL_PROGRAM)
+    files = {
+        loader: Path(loader),
+        "/bin/train": _compile(folder / "train", folder / "train.c", compiler="musl-gcc"),
+        PRELOAD: _compile(folder / "musl-preload.so", "-shared", "-xc", os.devnull, compiler="musl-gcc"),
+    }
+    links = {f"/lib/{name}": loader for name in ("libc.so.6", "libm.so.6", "libpthread.so.0")}
+    config = {"User": "1000", "Env": ["PATH=/bin", "LD_LIBRARY_PATH=/lib", f"LD_PRELOAD={PRELOAD}"]}
+    return _write(folder / "musl.tar", MUSL, files, links, config)
+
+
+def python(folder: Path) -> Path:
+    (folder / "python.tar").symlink_to(base_image.fetch() / "base.tar")
+    return folder / "python.tar"
+
+
 def sliceway_itself(folder: Path) -> Path:
-    """What the Dockerfile promises: Sliceway, with `python` and `ldd` on PATH, for user 65532."""
-    python, library = Path(sys.executable).resolve(), sysconfig.get_path("stdlib")
-    files = {str(python): python, "/usr/bin/ldd": Path(shutil.which("ldd")), "/bin/bash": Path("/bin/bash")}
-    files |= {f"{library}/{name}": source for name, source in build._standard_library()}
-    installed = build._installed(_DISTRIBUTIONS)
-    files |= {f"/app/{name}": source for name, source in installed if not _NEVER_IMPORTED.match(name)}
-    files["/opt/bin/sliceway-launcher"] = _compile(
-        folder / "launcher", Path(build.__file__).with_name("launcher.c"), "-static"
-    )
-    for part in Path(sliceway.__file__).parent.iterdir():
-        sources = [source for source in (part, *part.rglob("*")) if source.is_file()]
-        files |= {f"/app/sliceway/{source.relative_to(part.parent)}": source for source in sources}
-
-    programs = [python, "/bin/bash", *(source for source in files.values() if source.suffix == ".so")]
-    listing = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    for path in re.findall(r"(/\S+) \(0x", listing):
-        files[path] = Path(path)
-    links = {"/opt/bin/python": str(python)}
-    config = {"User": "65532:65532", "Env": ["PATH=/opt/bin:/usr/bin", "PYTHONPATH=/app"]}
-    return _write(folder / "sliceway.tar", SLICEWAY, files, links, config)
+    downloads = base_image.fetch()
+    flags = [f"--build-arg=BASE=docker-archive:{downloads}/base.tar", f"--volume={downloads}:/downloads:ro"]
+    base_image.build(base_image.CHECKOUT, folder / "sliceway.tar", SLICEWAY, *flags)
+    return folder / "sliceway.tar"
 
 
-def _compile(output: Path, *arguments: object) -> Path:
-    subprocess.run(["gcc", "-o", output, *arguments], check=True)
+def _compile(output: Path, *arguments: object, compiler: str = "gcc") -> Path:
+    subprocess.run([compiler, "-o", output, *arguments], check=True)
     return output
 
 

@@ -4,11 +4,14 @@ import json
 import os
 import secrets
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sliceway.devcluster import binaries, pki
 from tests.kubelets import images
 from tests.kubelets.sandbox import ADDRESS, Sandbox
+from tests.support import helm
 from tests.support.cluster import Cluster, Json, wait_for
 
 _CONTAINERD = """
@@ -43,10 +46,10 @@ class RealCluster(Cluster):
         }
         self._programs = binaries.find("kubelet", "kube-scheduler", "kube-controller-manager")
 
+        self._load_images()
         self._start_api_server()
-        self._load_images(nodes)
         for number, name in enumerate(nodes, 10):
-            self._start_containerd(name, number)
+            self._start_runtime(name, number)
         self._until(
             lambda: self.kubectl("get", "--raw=/readyz", check=False).returncode == 0, "the API server"
         )
@@ -58,6 +61,29 @@ class RealCluster(Cluster):
 
     def kubectl(self, *args: object, input: str | None = None, check: bool = True):
         return self._run([self._programs / "kubectl", *args], input, check)
+
+    def helm(self, *args: object):
+        return self._run([helm.find(helm.HELM_4), *args, "--namespace=sliceway-system"], None, True)
+
+    @contextmanager
+    def extra_node(self, name: str, number: int) -> Iterator[None]:
+        """A node for one test, which may `power_off` it. `number` gives its addresses."""
+        self._start_runtime(name, number)
+        self._start_kubelet(name, number)
+        try:
+            self._until(lambda: self.get("node", name), f"{name} to register")
+            self._until(lambda: not self.get("node", name)["spec"].get("taints"), f"{name} to be ready")
+            yield
+        finally:
+            self.power_off(name)
+            self.kubectl("delete", "node", name, "--ignore-not-found")
+            self.kubectl("delete", "pods", "-A", f"--field-selector=spec.nodeName={name}", "--force")
+
+    def power_off(self, name: str) -> None:
+        """Nothing tells the API server."""
+        self.sandbox.kill(f"kubelet-{name}")
+        self.sandbox.kill(f"containerd-{name}")
+        self.sandbox.kill_cgroup(name)
 
     def publish_services(self) -> None:
         """Gives the Services that exist now their DNS names."""
@@ -131,6 +157,7 @@ class RealCluster(Cluster):
             access,
             *alone,
             f"--root-ca-file={self.folder}/pki/apiserver.crt",
+            "--node-monitor-grace-period=20s",
             "--flex-volume-plugin-dir=/run/flex",
         )
         self._start(
@@ -145,18 +172,19 @@ class RealCluster(Cluster):
             "--oom-score-adj=0",
         )
 
-    def _load_images(self, nodes: list[str]) -> None:
+    def _load_images(self) -> None:
         self._start_containerd("loader", 9)
-        for archive in (images.training(self.folder), images.sliceway_itself(self.folder)):
-            socket = "--address=/run/nodes/loader/containerd.sock"
+        for make in (images.sliceway_itself, images.python, images.training, images.musl):
+            archive, socket = make(self.folder), "--address=/run/nodes/loader/containerd.sock"
             self.sandbox.run("ctr", socket, "--namespace=k8s.io", "images", "import", archive)
             archive.unlink()
         self.sandbox.kill("containerd-loader")
-        for name in nodes:
-            self.sandbox.run("mkdir", f"/run/nodes/{name}")
-            self.sandbox.run(
-                "sh", "-c", _CLONE, "sh", "/run/nodes/loader/containerd", f"/run/nodes/{name}/containerd"
-            )
+
+    def _start_runtime(self, name: str, number: int) -> None:
+        home = f"/run/nodes/{name}"
+        self.sandbox.run("mkdir", home)
+        self.sandbox.run("sh", "-c", _CLONE, "sh", "/run/nodes/loader/containerd", f"{home}/containerd")
+        self._start_containerd(name, number)
 
     def _start_containerd(self, name: str, number: int) -> None:
         addresses = {
@@ -177,6 +205,7 @@ class RealCluster(Cluster):
             "kind": "KubeletConfiguration",
             "address": address,
             "healthzPort": 0,
+            "nodeLeaseDurationSeconds": 8,  # renewed every 2 s
             "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
             "authorization": {"mode": "AlwaysAllow"},
             "containerRuntimeEndpoint": f"unix://{home}/containerd.sock",

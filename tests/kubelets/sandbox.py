@@ -8,8 +8,10 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,6 +20,16 @@ import psutil
 ADDRESS = "10.200.0.1"
 CGROUPS = Path("/sys/fs/cgroup")
 _NAMESPACES = ["--net", "--mount", "--pid"]
+# Debian's package for each program that runs the nodes or builds their images.
+_PACKAGES = {
+    **{name: name for name in ("buildah", "containerd", "gcc", "iptables", "mmdebstrap", "runc")},
+    "/usr/lib/cni/ptp": "containernetworking-plugins",
+    "busybox": "busybox-static",
+    "dpkg-scanpackages": "dpkg-dev",
+    "ip": "iproute2",
+    "musl-gcc": "musl-tools",
+    "nsenter": "util-linux",
+}
 
 _OUTSIDE = """
 cgroup=$1; shift
@@ -56,22 +68,8 @@ exec "$@"
 def what_is_missing() -> str | None:
     if sys.platform != "linux" or os.geteuid() != 0:
         return "real kubelets need root on Linux"
-    programs = (
-        "containerd",
-        "ctr",
-        "runc",
-        "busybox",
-        "iptables",
-        "ip",
-        "nsenter",
-        "gcc",
-        "/usr/lib/cni/ptp",
-    )
-    if absent := [program for program in programs if not shutil.which(program)]:
-        return (
-            f"real kubelets need {', '.join(absent)}: "
-            "apt-get install containerd runc containernetworking-plugins busybox-static iproute2 gcc"
-        )
+    if absent := sorted({package for program, package in _PACKAGES.items() if not shutil.which(program)}):
+        return f"real kubelets need: apt-get install {' '.join(absent)}"
     if subprocess.run(
         ["unshare", *_NAMESPACES, "--fork", "--mount-proc", "true"], capture_output=True
     ).returncode:
@@ -127,6 +125,13 @@ class Sandbox:
             )
         return f"/{self.cgroup}/{name}"
 
+    def kill_cgroup(self, name: str) -> None:
+        """Kills every process in one that `make_cgroup` made."""
+        for root in [*CGROUPS.glob(f"{self.cgroup}/{name}"), *CGROUPS.glob(f"pids/{self.cgroup}/{name}")]:
+            for pid in [pid for file in root.rglob("cgroup.procs") for pid in file.read_text().split()]:
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+
     def publish(self, addresses: dict[str, str]) -> None:
         """Sets the DNS records."""
         (self.folder / "dns.new").write_text(json.dumps(addresses))
@@ -144,9 +149,10 @@ class Sandbox:
             )
 
     def kill(self, name: str) -> None:
-        for process in psutil.Process(self._started[name].pid).children():
-            process.kill()
-        self._started.pop(name).wait(60)
+        if started := self._started.pop(name, None):
+            for process in psutil.Process(started.pid).children():
+                process.kill()
+            started.wait(60)
 
     def last_words(self) -> str:
         """Of the programs that have ended by themselves."""

@@ -1,10 +1,11 @@
 """Sliceway as it is shipped, in a cluster where nothing stands in but the chips.
 
-The controller runs from its Deployment, with its ServiceAccount's token. Agents come from its image, and
-reach it by DNS through its Service. Jobs run in a namespace that enforces the restricted Pod Security level.
+The image is built from the Dockerfile, and Helm installs the chart. Agents come from that image, and reach
+the controller by DNS through its Service. Both namespaces enforce the restricted Pod Security level.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,16 @@ from tests.kubelets import images
 from tests.kubelets.real_cluster import RealCluster
 from tests.kubelets.sandbox import CGROUPS, Sandbox, what_is_missing
 from tests.support.cluster import alive, container, job
+from tests.support.helm import CHART
+from tests.support.training import TRAINER, Training, causes
 
-pytestmark = pytest.mark.slow
+# The first test also waits for the image to be built.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 PLAIN, TPU = ["plain-0", "plain-1"], ["tpu-0", "tpu-1", "tpu-2"]
 SYSTEM = "-n=sliceway-system"
 CONTROLLERS = "-l=app.kubernetes.io/component=controller"
+IMAGE = ["--set=image.repository={},image.tag={}".format(*images.SLICEWAY.split(":"))]
 RESTRICTED = {
     "runAsNonRoot": True,
     "allowPrivilegeEscalation": False,
@@ -58,7 +63,6 @@ def real(tmp_path_factory):
         cluster = RealCluster(sandbox, [*PLAIN, *TPU])
         for name in TPU:
             make_tpu_host(cluster, name)
-        cluster.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
         cluster.apply(
             volume(cluster, "shared", "default"), volume(cluster, "sliceway-gateway", "sliceway-system")
         )
@@ -72,9 +76,12 @@ def real(tmp_path_factory):
             }
         )
 
-        cluster.sliceway("install", "--image", images.SLICEWAY)
+        cluster.helm("install", "sliceway", CHART, "--create-namespace", *IMAGE)
         cluster.publish_services()
         wait_for_rollout(cluster, "sliceway-controller")
+        # It warns of any pod that is already there and would be refused.
+        enforce = ("pod-security.kubernetes.io/enforce=restricted", "--warnings-as-errors")
+        cluster.kubectl("label", "namespace", "default", "sliceway-system", *enforce)
         yield cluster
 
 
@@ -148,7 +155,7 @@ def wait_until_all_say(cluster, name, count, words):
     return cluster.wait_for(said, 180, f"the workers of {name} to say {words!r}")
 
 
-def test_gang_is_compiled_for_restarts_in_place_and_then_moves_a_slice(real):
+def test_gang_is_compiled_for_restarts_in_place_and_then_moves_a_slice(real, request):
     compiling = {
         "command": [
             "sh",
@@ -170,6 +177,7 @@ def test_gang_is_compiled_for_restarts_in_place_and_then_moves_a_slice(real):
     assert identities(second) == identities(first)
 
     left = second[1]["spec"]["nodeName"]
+    request.addfinalizer(lambda: real.sliceway("drain", left, "--undo"))
     real.sliceway("drain", left)
     third = wait_until_all_say(real, "gang", 2, "attempt 3 of slice")
     assert identities(third)[0] == identities(first)[0]
@@ -183,15 +191,15 @@ def test_gang_is_compiled_for_restarts_in_place_and_then_moves_a_slice(real):
     real.wait_for(lambda: {pod["status"]["phase"] for pod in real.pods("gang")} == {"Succeeded"})
 
 
-def test_cpu_job_runs_on_unlabelled_nodes_and_is_not_disturbed_when_the_controllers_are_replaced(real):
+def test_cpu_job_on_unlabelled_nodes_goes_on_through_helm_upgrade_uninstall_and_install(real, request):
+    request.addfinalizer(lambda: real.helm("upgrade", "--install", "sliceway", CHART, *IMAGE))
     real.apply(training_job("greeters", GREET, "cpu-2", framework="PyTorch"))
     before = wait_until_all_say(real, "greeters", 2, f"greeted with {images.PRELOAD}")
     assert sorted(pod["spec"]["nodeName"] for pod in before) == PLAIN
     assert "hello from rank 0" in real.logs(before[1])
 
     old = {pod["metadata"]["name"] for pod in real.items("pods", SYSTEM, CONTROLLERS)}
-    (real.folder / "config.yaml").write_text(json.dumps({"agent": {"image": images.SLICEWAY}}))
-    real.sliceway("install", "--config", real.folder / "config.yaml")
+    real.helm("upgrade", "sliceway", CHART, "--reuse-values", f"--set=config.agent.image={images.SLICEWAY}")
     real.wait_for(
         lambda: not old & {pod["metadata"]["name"] for pod in real.items("pods", SYSTEM, CONTROLLERS)},
         180,
@@ -199,8 +207,63 @@ def test_cpu_job_runs_on_unlabelled_nodes_and_is_not_disturbed_when_the_controll
     )
     assert identities(workers(real, "greeters")) == identities(before)
 
+    real.helm("uninstall", "sliceway")
+    real.wait_for(lambda: not real.items("pods", SYSTEM), 180, "Sliceway's own pods to go")
+    assert identities(workers(real, "greeters")) == identities(before)
+
+    real.helm("install", "sliceway", CHART, *IMAGE)
     (real.folder / "shared/greeters-may-end").touch()
-    assert real.wait_for_phase("greeters", "Succeeded")["attempt"] == 1
+    assert real.wait_for_phase("greeters", "Succeeded", 180)["attempt"] == 1
+
+
+def test_job_loses_a_host_resumes_from_its_checkpoint_and_finishes(real, request):
+    shared = real.folder / "shared"
+    train = Training(real, shared)
+    for folder in (train.folder, train.checkpoints):
+        folder.chmod(0o777)
+    # It imports the helper, which this image does not have. It can write nowhere but in `shared`.
+    command = ["python", shutil.copy(TRAINER, shared), str(train.folder), "--save-every=20"]
+    worker = container(
+        command,
+        image=images.PYTHON,
+        securityContext=RESTRICTED | {"runAsUser": 1000},
+        volumeMounts=[{"name": "shared", "mountPath": str(shared)}],
+    )
+    volumes = [{"name": "shared", "persistentVolumeClaim": {"claimName": "shared"}}]
+    request.addfinalizer(lambda: real.kubectl("delete", "msj", train.name, "--ignore-not-found"))
+
+    with real.extra_node("tpu-doomed", 30):
+        make_tpu_host(real, "tpu-doomed")
+        real.kubectl("cordon", *TPU[1:])
+        try:
+            train.start(slices=2, pod={"containers": [worker], "volumes": volumes})
+        finally:
+            real.kubectl("uncordon", *TPU[1:])
+        before = train.pods()
+        assert before.keys() == {TPU[0], "tpu-doomed"}
+        real.wait_for((train.checkpoints / "step_20/done").exists)
+
+        real.power_off("tpu-doomed")
+
+        resumed = real.wait_for(
+            lambda: [each for each in train.journal("start") if each["host"] in TPU[1:]], 180, "another host"
+        )[0]
+        assert resumed["step"] >= 20
+        train.training(resumed["attempt"])
+        assert train.pods()[TPU[0]] == before[TPU[0]]
+        status = train.finish()
+    assert (status["restarts"], status["countedRestarts"]) == (1, 0), causes(status)
+
+
+def test_agent_runs_in_an_image_on_musl_with_no_shell_and_nowhere_to_write(real):
+    worker = container(["train"], image=images.MUSL, securityContext=RESTRICTED)
+    progress = {"logPattern": r"completed step: (\d+)"}
+    real.apply(job("musl", "", "v5e-4", pod={"containers": [worker]}, progress=progress))
+
+    status = real.wait_for_phase("musl", "Succeeded", 180)
+
+    assert (status["attempt"], status["step"]) == (1, 5)
+    assert f"with {images.PRELOAD} from /lib" in real.logs(real.pods("musl")[0])
 
 
 def test_doctor_finds_everything_well(real):
@@ -227,7 +290,9 @@ def test_those_who_may_edit_a_namespace_may_run_jobs_but_not_write_their_status(
 
 
 def test_containers_are_inside_the_cgroup_that_is_removed_afterwards(real):
+    wait_for_rollout(real, "sliceway-controller")
     pods = real.items("pods", SYSTEM, CONTROLLERS)
+    pods = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
     assert pods
     for pod in pods:
         identity = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
