@@ -13,9 +13,9 @@ demo: install  ## Train a model on a throw-away cluster, and lose a host
 check: lint  ## Linters and the quick tests
 	$(BIN)/pytest --quiet -m "not slow" --numprocesses 2
 
-# The binaries are fetched first, because the tests run with no network but loopback.
+# All is fetched first, because the tests run with no network but loopback.
 test: lint  ## Linters and every test
-	$(BIN)/python -m sliceway.devcluster.binaries
+	$(BIN)/python -m tests.downloads
 	scripts/isolated $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile --durations 10 $(TEST_FLAGS)
 
 lint: .venv/installed-dev
