@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from sliceway.scheduler import JobSpec, QueueSpec, Scheduler, actions, events
+from sliceway.scheduler import JobSpec, QueueSpec, ReplicaSpec, Scheduler, actions, events
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.constraints import Constraints
 from sliceway.topology.host import Resources
@@ -60,6 +60,9 @@ class Driver:
         core.next_deadline()
         for name in core.take_changed():
             core.explain(name, self.now)
+        for name in core.take_changed_replicas():
+            if core.replica(name):
+                core.explain_replica(name, self.now)
         core.unfinished_count(holding_chips=True)
 
     def _answers(self, action: actions.Action) -> list[events.Event]:
@@ -156,6 +159,20 @@ def compiled_sizes(n: int) -> Driver:
     return driver
 
 
+def serving_replicas(n: int) -> Driver:
+    """n replicas fill the fleet, four more shrink an elastic job, and then they all leave."""
+    driver = Driver(n + 8)
+    driver.tell(events.QueueChanged(QueueSpec("serving", quota={POOL.family: (n + 8) * POOL.chips})))
+    driver.submit("elastic", slices=8, min_slices=1)
+    for index in range(n + 4):
+        driver.tell(events.ReplicaChanged(f"r{index}", ReplicaSpec(f"r{index}", POOL, queue="serving")))
+        driver.core.queues()
+    assert driver.running == {"elastic": 5}
+    for index in range(n + 4):
+        driver.tell(events.ReplicaGone(f"r{index}"))
+    return driver
+
+
 CASES: dict[Callable[[int], Driver], int] = {
     queues: 100,
     queues_with_quotas: 100,
@@ -165,6 +182,7 @@ CASES: dict[Callable[[int], Driver], int] = {
     finished_jobs: 300,
     slices: 300,
     compiled_sizes: 2000,
+    serving_replicas: 300,
 }
 
 

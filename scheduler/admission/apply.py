@@ -18,7 +18,9 @@ def apply(state: State, plan: Plan) -> None:
         plan.fits.refresh()
     left = plan.workload.time_left(state.now)
     fits = longest_lasting(state.indexes, plan.fits, plan.slices, plan.group, state.now, left)
-    sites = state.policy.place(fits, plan.slices, plan.group, plan.near)
+    for mover, destinations in plan.moves.items() if plan.moves else ():
+        eviction.move(state, state.jobs[mover.id], destinations, job)
+    sites = plan.sites or state.policy.place(fits, plan.slices, plan.group, plan.near)
     if isinstance(job, Replica):
         eviction.hurry_those_in_the_way(state, replicas.claim(state, job, sites[0]))
         return

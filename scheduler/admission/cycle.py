@@ -1,6 +1,6 @@
 """The admission cycle: one pass over a family's pending workloads, in their order."""
 
-from sliceway.scheduler.admission import backfill, outlook
+from sliceway.scheduler.admission import backfill, defragment, outlook
 from sliceway.scheduler.admission.apply import apply
 from sliceway.scheduler.admission.plan import plan_scale_up, plan_start, resource_quota_allows
 from sliceway.scheduler.capacity import demand, sources
@@ -50,7 +50,9 @@ def admit(state: State, family: str, most_work: float) -> bool:
         if cycle.tries == cycle.next_outlook:
             cycle.next_outlook *= 2
             may_rent = state.policy.capacity and sources.is_in_play(state, family)
-            if not may_rent and outlook.is_hopeless(state, walk, cycle.reservations):
+            if not (may_rent or _may_move(state, cycle.reservations)) and outlook.is_hopeless(
+                state, walk, cycle.reservations
+            ):
                 break
         # 2. Take the first workload of the queue whose turn it is.
         if (head := walk.take()) is None:
@@ -89,8 +91,11 @@ def _try(
         if allowed < workload.spec.fewest_slices:
             return None  # free chips would not help it, so it reserves none
 
-        # 3. Plan how it could start: on free chips, or by evicting others.
+        # 3. Plan how it could start: on free chips, or by moving, shrinking or evicting others.
         plan = plan_start(state, workload, allowed, ahead, state.policy.choose_victims)
+        takes_only_its_minimum = plan is None or (plan.victims and plan.slices == workload.spec.fewest_slices)
+        if takes_only_its_minimum and _may_move(state, reservations):
+            plan = defragment.plan_moves(state, workload, ahead) or plan
 
         # 4. Apply the plan.
         if plan:
@@ -106,6 +111,10 @@ def _try(
         return following
     except Exception as error:
         raise JobError(workload.id) from error
+
+
+def _may_move(state: State, reservations: Reservations) -> bool:
+    return state.policy.defragment and len(reservations.in_order) < defragment.FIRST_IN_LINE
 
 
 def _scale_up(state: State, workload: Workload, reservations: Reservations) -> None:

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from sliceway.scheduler.admission import backfill
 from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.request import GroupKey, Request
+from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.index import FitIndex
-from sliceway.scheduler.placement.select import topology_affinity
+from sliceway.scheduler.placement.select import Site, topology_affinity
 from sliceway.scheduler.preemption import candidates
 from sliceway.scheduler.preemption.victims import Candidate, ChooseVictims
 from sliceway.scheduler.queues.reservation import Reservation
+
+Moves = dict[Workload, dict[Slice, Site]]  # the destination of each slice that moves
 
 
 class Plan(NamedTuple):
@@ -29,6 +32,9 @@ class Plan(NamedTuple):
     # Where the rest of its gang is, if it has one.
     group: GroupKey | None = None
     near: Collection[str] = ()
+    # With `defragment`: the gangs that move first, and the sites that this leaves for the workload.
+    moves: Moves | None = None
+    sites: list[Site] | None = None
 
 
 def resource_quota_allows(cluster: Cluster, workload: Workload) -> float:

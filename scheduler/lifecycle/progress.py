@@ -26,6 +26,8 @@ def progressed(state: State, job: Job, event: Progressed) -> None:
             was_steady,
         ):
             return
+    if state.policy.defragment and event.can_save and not job.progress.can_save:
+        state.to_admit[job.family] = None  # it can now be moved for a job that waits
     job.progress.step = event.step
     job.progress.can_save = event.can_save
     job.progress.visible = True

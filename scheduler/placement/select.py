@@ -152,8 +152,13 @@ def _cut(fits: FitIndex, domain: Domain, count: int) -> list[Site]:
     layout = fits.by_domain[domain.name].layout
     if len(layout.units) == 1:
         return [Site(domain.name, layout.units[0], layout.chips_per_host)] * count
+    return cut(domain, layout, domain.free(fits.include_releasing), count)
+
+
+def cut(domain: Domain, layout: Layout, free: dict[str, int], count: int) -> list[Site]:
+    """So many slices out of these free chips of one domain. They must fit."""
     size = layout.units_per_slice
-    units = _tightest_units(domain, layout, domain.free(fits.include_releasing), count * size)
+    units = _tightest_units(domain, layout, free, count * size)
     return [
         Site(domain.name, tuple(h for unit in units[at : at + size] for h in unit), layout.chips_per_host)
         for at in range(0, len(units), size)

@@ -7,7 +7,7 @@ from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import STEP_WORK
-from sliceway.scheduler.preemption.victims import TIE_BREAK, Candidate, Search
+from sliceway.scheduler.preemption.victims import TIE_BREAK, Candidate, Search, cheapest, total_cost
 
 
 def shrink(cluster: Cluster, search: Search, gangs: list[Workload]) -> list[Candidate] | None:
@@ -46,7 +46,25 @@ def trim(search: Search, victims: list[Candidate]) -> list[Candidate]:
             search.add(gang)
         elif needed:
             needed[0].cost = gang.cost
-    return list(search.chosen)
+    trimmed = list(search.chosen)
+    if any(gang in search.chosen for gang in gangs) and (others := _sparing_elastic_gangs(search)):
+        return min(trimmed, others, key=total_cost)
+    return trimmed
+
+
+def _sparing_elastic_gangs(search: Search) -> list[Candidate] | None:
+    """The cheapest victims if elastic gangs give only the last slices that they can spare."""
+    search.clear()
+    candidates = []
+    for each in search.candidates:
+        if each.is_spare or (to_spare := each.workload.slices_to_spare) <= 0:
+            candidates.append(each)
+            continue
+        for slice_ in [slice_ for slice_ in each.workload.slices if slice_.booked][-to_spare:]:
+            candidates.append(part := _part(each.workload, slice_))
+            part.cost = each.cost / len(each.slices)
+    search.candidates = candidates
+    return cheapest(search)
 
 
 def _part(workload: Workload, slice_: Slice) -> Candidate:

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from sliceway.scheduler import FolderTrouble, MemorySpec, MemoryStep, QueueSpec
+from sliceway.scheduler import FolderTrouble, MemorySpec, MemoryStep, Policy, QueueSpec, ReplicaSpec
 from sliceway.scheduler import actions as act
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.model.training.stages import Stage
+from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.host import Health
 from tests.support.core import Bench, fleet
 
@@ -28,7 +29,7 @@ class SlowBench(Bench):
             action = act.Stop(action.job, action.attempt, 0)
         if isinstance(action, act.RecordStrikes):
             return super()._answers(action)
-        if isinstance(action, act.Quarantine) or action.job in self.jobs:
+        if isinstance(action, act.Quarantine | act.Bind | act.EvictReplica) or action.job in self.jobs:
             self.pending += super()._answers(action)
         return []
 
@@ -112,7 +113,29 @@ def disturb_host(bench, rng, host):
     bench.tell(ev.HostRemoved(host.name) if rng.random() < 0.1 else change)
 
 
-def run(seed):
+def disturb_serving(bench, rng, name):
+    """A replica appears, is edited or ends, or the tree of queues changes. Some trees are invalid."""
+    known = bench.core.list_replicas()
+    roll = rng.random()
+    if roll < 0.1:
+        parent = rng.choice([None, "top", "top", "a", "missing"])
+        lending = rng.choice([{}, {family: chips // 2 for family, chips in FAMILIES.items()}])
+        bench.define(rng.choice("ab"), quota=FAMILIES, parent=parent, lending_limit=lending)
+    elif roll < 0.5 and known:
+        replica = rng.choice(known)
+        edit = ev.ReplicaChanged(replica.id, replace(replica.spec, queue=rng.choice("ab")))
+        bench.tell(rng.choice([ev.ReplicaTerminating(replica.id), edit, *[ev.ReplicaGone(replica.id)] * 3]))
+    else:
+        if rng.random() < 0.3:
+            bench.protected.add(name)
+        shape = BUILTIN.shape(rng.choice(SHAPES))
+        queue = rng.choice(["default", "a", "b"])
+        spec = ReplicaSpec(name, shape, queue=queue, priority=rng.randint(0, 2), service=rng.choice("xyz"))
+        bench.tell(ev.ReplicaChanged(name, spec))
+
+
+def run(seed, mixed=False):
+    """A `mixed` run also has serving replicas, a tree of queues, and moves."""
     rng = random.Random(seed)
     hosts = (
         fleet("v5e-16", 4, per_block=2)
@@ -121,8 +144,11 @@ def run(seed):
         + fleet("h100-8", 3, per_block=2)
     )
     limits = {family: 3 * chips for family, chips in FAMILIES.items()}
-    bench = SlowBench(hosts, [QueueSpec("a", FAMILIES, limits), QueueSpec("b", FAMILIES, weight=2)])
+    queues = [QueueSpec("a", FAMILIES, limits), QueueSpec("b", FAMILIES, weight=2), QueueSpec("top")]
+    bench = SlowBench(hosts, queues, policy=Policy(defragment=True) if mixed else None)
     for turn in range(300):
+        if mixed and rng.random() < 0.15:
+            disturb_serving(bench, rng, f"replica{turn}")
         roll, live = rng.random(), [job for job in bench.jobs.values() if not job.finished]
         if roll < 0.1:
             submit(bench, rng, f"job{turn}")
@@ -144,6 +170,7 @@ def run(seed):
 def let_every_job_end(bench, hosts):
     bench.tell(*map(ev.HostChanged, hosts), *(ev.QueueChanged(QueueSpec(name)) for name in "ab"))
     bench.listing.clear()
+    bench.tell(*map(ev.ReplicaGone, bench.replicas()))
     for job in list(bench.jobs.values()):
         bench.tell(
             ev.AdmissionGated(job.id, ""),
@@ -161,10 +188,11 @@ def let_every_job_end(bench, hosts):
         bench.wait(200)
 
 
+@pytest.mark.parametrize("mixed", [False, True])
 @pytest.mark.parametrize("first_seed", [0, 10, 20])
-def test_the_invariants_hold_and_every_job_that_fits_ends(first_seed):
+def test_the_invariants_hold_and_every_job_that_fits_ends(first_seed, mixed):
     for seed in range(first_seed, first_seed + 10):
-        bench, hosts = run(seed)
+        bench, hosts = run(seed, mixed)
         let_every_job_end(bench, hosts)
         left = {name: bench.why(name).reason for name, job in bench.jobs.items() if not job.finished}
         assert set(left.values()) <= {"DoesNotFit"}, f"seed {seed}: {left}"

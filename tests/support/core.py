@@ -21,9 +21,10 @@ def fleet(accelerator, count, **options):
 class Bench:
     """`ignored` holds kinds of action, or (kind, job) pairs, that go unanswered."""
 
-    def __init__(self, hosts, queues=(), **settings):
+    def __init__(self, hosts, queues=(), policy=None, **settings):
+        self.policy = policy
         self.settings = Settings(**settings)
-        self.core = Scheduler(self.settings)
+        self.core = Scheduler(self.settings, self.policy)
         self.now = 0.0
         self.log = []
         self.ignored = set()
@@ -95,7 +96,7 @@ class Bench:
     def change_leader(self, records=None):
         """A new core that knows only the fleet, the queues and the records."""
         old = self.state
-        self.core = Scheduler(self.settings)
+        self.core = Scheduler(self.settings, self.policy)
         for event in (
             *map(ev.HostChanged, old.fleet.hosts.values()),
             *map(ev.QueueChanged, old.quotas.queues.values()),
