@@ -14,6 +14,7 @@ from sliceway.scheduler.coordination.relays import GROUP_HOSTS
 from sliceway.scheduler.coordination.reports import Listing, Progress, Timing, Vote
 from sliceway.scheduler.coordination.save_plan import SavePlanner, Voters, settle_open_proposals
 from sliceway.scheduler.coordination.stragglers import StragglerDetector
+from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.views import JobView
 
 # The first and the last few ranks report every step, because most programs log from one end. The others
@@ -131,6 +132,18 @@ class AttemptTracker:
             self.storage_saves.save_every(job.save_interval, job.checkpoint_step or 0, now)
         if report.memory_step is not None and job.memory_interval is not None:
             self._memory_saves.save_every(job.memory_interval, report.memory_step, now)
+
+    def save_last(self, now: float) -> None:
+        """A gang that shrinks or moves copies its last step to memory too, so that it can go on from there.
+
+        Storage gets the step in any case, because the slices that leave may hold the only copy of a shard.
+        """
+        job = self.job
+        memory = job.spec.memory
+        goes_on = job.attempts[-1].cause in (Cause.SHRUNK, Cause.MOVED)
+        if goes_on and memory and memory.steps != 1 and self.progress.memory_step is not None:
+            self._memory_saves.save_every_step(now)
+        self.storage_saves.save_last(job.unrestorable, now)
 
     def saved_in_memory(self, step: int) -> None:
         blocked = max(0, self.progress.memory_seconds)

@@ -104,7 +104,7 @@ class Coordinator:
                 case act.Start():
                     self._start(action)
                 case act.Save() if self._attempt and self._attempt.number == action.attempt:
-                    self._attempt.storage_saves.save_last(job.unrestorable, now)
+                    self._attempt.save_last(now)
                 case act.Stop():
                     self._order_stop(action)
                 case act.GiveUpStop():

@@ -89,6 +89,13 @@ class SavePlanner:
             self._wanted = _Wanted(every, earliest=since_step + every)
             self._propose(now)
 
+    def save_every_step(self, now: float) -> None:
+        """Agrees a save at each step from now on, whatever interval is asked for later."""
+        self._withdraw()
+        self._replan_at = math.inf
+        self._wanted = _Wanted(every=1)
+        self._propose(now)
+
     def save_last(self, avoid: Collection[int], now: float) -> None:
         """Agrees one more save, after which the workers wait to be stopped.
 

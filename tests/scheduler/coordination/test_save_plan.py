@@ -1,6 +1,7 @@
 import pytest
 
-from sliceway.scheduler import Phase
+from sliceway.scheduler import JobSpec, MemorySpec, Phase
+from sliceway.scheduler import events as ev
 from sliceway.scheduler.coordination import orders, reports
 from sliceway.scheduler.coordination.save_plan import VOTING_SECONDS
 from tests.support.coordinated import Coordinated
@@ -104,3 +105,13 @@ def test_the_last_save_is_proposed_until_it_is_agreed_each_time_further_ahead():
         run.wait(1)
     steps = [order.plan.step for order in run.got(first, orders.Propose) if order.plan.last]
     assert len(steps) == 7 and steps == sorted(steps) and steps[-1] > steps[0] + 10
+
+
+def test_a_gang_that_shrinks_copies_the_step_of_its_last_save_to_memory_too():
+    run = Coordinated(domains=2, min_slices=1, checkpoints=True, memory=MemorySpec(1, None, steps=50))
+    run.step(60, can_save=True, memory_step=50)
+    run.wait(5)
+    run.tell(ev.Submitted("urgent", JobSpec("urgent", run.spec.shape, priority=1)))
+    in_memory, in_storage = run.got(run.gang[0], orders.Propose)
+    assert (in_memory.memory, in_storage.memory, in_storage.plan.last) == (True, False, True)
+    assert in_memory.plan == orders.SavePlan(in_storage.plan.step, every=1)
