@@ -76,6 +76,10 @@ class Driver:
         if self._undecided:
             self._tick()
 
+    def has_decided(self) -> bool:
+        """Whether the core has decided on every event that it was told of."""
+        return self._started and not self._undecided
+
     def _handle(self, event: ev.Event, now: float) -> None:
         try:
             self._actions += self._core.handle(event, now)

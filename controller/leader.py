@@ -21,18 +21,20 @@ from sliceway.controller.runtime.error_guard import ErrorGuard, ErrorHistory
 from sliceway.controller.runtime.event_recorder import EventRecorder
 from sliceway.controller.runtime.metrics import Metrics
 from sliceway.controller.runtime.work_queue import FairWorkQueue
+from sliceway.controller.serving.controller import ReplicaAction, ServingController
 from sliceway.kube import paths
 from sliceway.kube.client import Client
 from sliceway.kube.objects import Node, Pod
 from sliceway.kube.priority_classes import Priorities, PriorityClass
+from sliceway.kube.serving import FIELD_SELECTOR, ServingPod, is_own_pod
 from sliceway.kube.watch import Watch
 from sliceway.scheduler import JobError, Scheduler
 from sliceway.scheduler import actions as act
 
 log = logging.getLogger(__name__)
 
-Watched = JobObject | Pod | Node | QueueObject | QuotaObject | PriorityClass
-T = TypeVar("T", JobObject, Pod, Node, QueueObject, QuotaObject, PriorityClass)
+Watched = JobObject | Pod | ServingPod | Node | QueueObject | QuotaObject | PriorityClass
+T = TypeVar("T", JobObject, Pod, ServingPod, Node, QueueObject, QuotaObject, PriorityClass)
 CONCURRENT_STATUS_WRITES = 16
 
 
@@ -45,7 +47,8 @@ async def lead(
     guard = ErrorGuard(errors)
 
     def deliver(actions: list[act.Action], changed: list[str]) -> None:
-        term.jobs.deliver(actions, changed)
+        term.jobs.deliver([each for each in actions if not isinstance(each, ReplicaAction)], changed)
+        term.replicas.deliver([each for each in actions if isinstance(each, ReplicaAction)])
 
     driver = Driver(Scheduler(config.settings(), config.policy()), deliver, guard, metrics.decisions.observe)
     try:
@@ -82,6 +85,7 @@ class _Term:
         self._priorities = Priorities()
         self._queues = Queues(context)
         self.jobs = JobController(context, self._priorities)
+        self.replicas = ServingController(context)
         self._rebuilt = False
 
     async def start(self, serving: asyncio.Event) -> None:
@@ -91,10 +95,14 @@ class _Term:
 
         # 1. List everything. All but jobs and pods reach the core as they arrive.
         job_watch = self._watch(paths.jobs(), JobObject, jobs.changed, jobs.removed)
-        pod_watch = self._watch(paths.pods(), Pod, jobs.pod_changed, jobs.pod_removed)
+        pod_watch = self._watch(paths.pods(), Pod, self._pod_changed, self._pod_removed)
+        serving_watch = self._watch(
+            paths.pods(), ServingPod, self.replicas.changed, self.replicas.removed, FIELD_SELECTOR
+        )
         watches: list[Watch[Any]] = [
             job_watch,
             pod_watch,
+            serving_watch,
             self._watch(paths.nodes(), Node, context.nodes.changed, context.nodes.removed),
             self._watch(resource_quotas.PATH, QuotaObject, quotas.changed, quotas.removed),
             self._watch(paths.queues(), QueueObject, self._queues.changed, self._queues.removed),
@@ -108,9 +116,12 @@ class _Term:
         # 2. Rebuild the jobs from their records and their pods.
         await jobs.read_ahead(self._trusted(job_watch))
         try:
-            jobs.take_over(self._trusted(job_watch), self._trusted(pod_watch))
+            jobs.take_over(
+                self._trusted(job_watch), [pod for pod in self._trusted(pod_watch) if not _serves(pod)]
+            )
         except JobError as error:
             context.guard.fail(error, error.job)
+        self.replicas.take_over(self._trusted(serving_watch))
         context.guard.check()
         self._rebuilt = True
         await jobs.start()
@@ -121,6 +132,7 @@ class _Term:
         context.spawn(service.serve(context.config.coordinator.listen, context.identity, peers, serving))
         for work in (context.writer.run(), context.recorder.run(), jobs.sweep(), self._queues.report_use()):
             context.spawn(work)
+        context.spawn(self.replicas.sweep())
         log.info(
             "leading, in epoch %d, with %d hosts and %d jobs",
             context.epoch,
@@ -129,10 +141,15 @@ class _Term:
         )
 
     def _watch(
-        self, path: str, kind: type[T], changed: Callable[[T], None], removed: Callable[[T], None]
+        self,
+        path: str,
+        kind: type[T],
+        changed: Callable[[T], None],
+        removed: Callable[[T], None],
+        fields: str | None = None,
     ) -> Watch[T]:
         """A watch whose callbacks are guarded. Jobs and pods are passed on only after the rebuilding."""
-        needs_rebuilding = kind in (JobObject, Pod)
+        needs_rebuilding = kind in (JobObject, Pod, ServingPod)
 
         def guarded(callback: Callable[[T], None]) -> Callable[[T], None]:
             def call(thing: T) -> None:
@@ -142,7 +159,19 @@ class _Term:
 
             return call
 
-        return Watch(self._context.client, path, kind, guarded(changed), guarded(removed))
+        return Watch(
+            self._context.client, path, kind, guarded(changed), guarded(removed), fieldSelector=fields
+        )
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if not _serves(pod):
+            self.jobs.pod_changed(pod)
+
+    def _pod_removed(self, pod: Pod) -> None:
+        if not _serves(pod):
+            self.jobs.pod_removed(pod)
+        else:  # it may have been counted under earlier labels
+            self._context.nodes.forget_pod(pod)
 
     def _trusted(self, watch: Watch[T]) -> list[T]:
         return [thing for thing in watch.objects.values() if self._is_trusted(thing)]
@@ -165,6 +194,11 @@ class _Term:
     def _class_removed(self, priority: PriorityClass) -> None:
         self._priorities.removed(priority)
         self.jobs.priorities_changed()
+
+
+def _serves(pod: Pod) -> bool:
+    """Such pods have a watch of their own, which reads more of them."""
+    return pod.spec.scheduler_name == names.SCHEDULER_NAME and not is_own_pod(pod.metadata)
 
 
 def _subject(thing: Watched) -> str:

@@ -29,6 +29,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
+  # It binds and evicts serving pods, and says in their conditions why they wait.
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   # A patch sets or clears the quarantine annotation.
   - apiGroups: [""]
     resources: [nodes]
@@ -37,16 +44,17 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, create, deletecollection]
-  # A pod whose claim is unbound must go through kube-scheduler.
+  # A pod whose claim is unbound must go through kube-scheduler. For a serving pod, a patch names
+  # the node that the claim's volume is to be made for.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get]
+    verbs: [get, patch]
   # A bound volume restricts the nodes that its pods can run on.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get]
   - apiGroups: [storage.k8s.io]
-    resources: [csidrivers]
+    resources: [csidrivers, storageclasses]
     verbs: [get]
   # A gang that its namespace cannot hold waits, and evicts nobody.
   - apiGroups: [""]

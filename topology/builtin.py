@@ -84,6 +84,13 @@ def _nvl72(name: str, hbm_gb: int, *instance_types: str) -> Family:
     )
 
 
+# Inferentia2 chips by instance type.
+INF2_CHIPS = {
+    name: chips
+    for size, chips in (("48xlarge", 12), ("24xlarge", 6), ("8xlarge", 1), ("xlarge", 1))
+    for name in _aws(f"inf2.{size}")
+}
+
 _2D = {"topologies": _FLAT, "one_host_topologies": ("2x4",)}
 _3D = {"topologies": _PARTS_OF_A_CUBE, "number_per_chip": 2}
 _3D_FROM_ONE_CHIP = _3D | {"topologies": ("1x1x1", *_PARTS_OF_A_CUBE)}
@@ -122,6 +129,17 @@ FAMILIES = (
         labels={INSTANCE_TYPE: _aws("trn2.48xlarge", "trn2u.48xlarge")},
         domain_labels=(NEURON_SERVER, NEURON_PAIR),
         position_labels=(NEURON_SERVER_POSITION, NEURON_PAIR_POSITION),
+    ),
+    Family(
+        name="inf2",
+        vendor=Vendor.NEURON,
+        resource="aws.amazon.com/neuron",
+        chips_per_host=12,
+        peak_bf16_flops=190e12,
+        hbm_bytes=32 * _GIB,
+        devices_per_chip=2,
+        sizes=(1, 6, 12),
+        labels={INSTANCE_TYPE: tuple(INF2_CHIPS)},
     ),
     Family(
         name="h100",

@@ -75,9 +75,12 @@ class Constraints:
     requests: Resources = Resources()  # noqa: RUF009 (frozen)
     ports: frozenset[HostPort] = frozenset()
     volumes: tuple[Terms, ...] = ()  # where each of its bound volumes can be reached
+    host_chips: int = 0  # the only size of host that suits it; 0 for any
 
     def unschedulable_reason(self, host: Host) -> str | None:
         """Why the pod cannot run on this host, as the end of "the host …", or None if it can."""
+        if self.host_chips and self.host_chips != host.domain.chips_per_host:
+            return f"does not have {self.host_chips} chips"
         for requirement in self.selector:
             if not requirement.holds_for(host):
                 return f"does not match the node selector {requirement.key}"

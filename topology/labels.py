@@ -202,6 +202,8 @@ def _tpu_shape(facts: NodeInfo, family: Family, capacity: int) -> Shape:
 
 def _chips_of_lone_host(facts: NodeInfo, family: Family, capacity: int) -> int:
     """How many chips the host was built with. Only families with slices smaller than a host vary."""
+    if chips := builtin.INF2_CHIPS.get(facts.labels.get(builtin.INSTANCE_TYPE, "")):
+        return chips
     if capacity == 0 or family.shapes[0].chips >= family.chips_per_host:
         return family.chips_per_host
     # Machines come with 1, 2, 4 or 8 GPUs, so one that shows 7 has lost one.

@@ -152,6 +152,8 @@ def _pair(domain: str, index: int) -> tuple[str, int]:
 def _model_labels(shape: Shape, family: Family, catalogue: Catalogue) -> dict[str, str]:
     key, values = next((key, values) for key, values in family.labels.items() if values)
     labels = {key: values[0], **selectors(shape, catalogue)}
+    if sized := [name for name in values if builtin.INF2_CHIPS.get(name) == shape.chips]:
+        labels[key] = sized[0]
     if _has_pairs(shape, family) and "trn2u.48xlarge" in values:
         labels[key] = "trn2u.48xlarge"
     if family.vendor is Vendor.TPU:

@@ -27,12 +27,14 @@ class AntiAffinities:
             for term in pod.spec.affinity.pod_anti_affinity.required:
                 namespaces = term.namespaces or (pod.metadata.namespace,)
                 in_scope = term.namespace_selector is not None or namespace in namespaces
-                if in_scope and term.label_selector is not None and _selects(term.label_selector, labels):
+                if in_scope and selects(term.label_selector, labels):
                     return True
         return False
 
 
-def _selects(selector: LabelSelector, labels: Mapping[str, str]) -> bool:
+def selects(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
+    if selector is None:
+        return False
     return selector.match_labels.items() <= labels.items() and all(
         Requirement(each.key, each.operator, each.values).accepts(labels.get(each.key))
         for each in selector.match_expressions

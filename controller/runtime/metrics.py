@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -10,7 +11,7 @@ from prometheus_client.registry import Collector
 from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.driver import Driver
 from sliceway.kube.client import Json
-from sliceway.scheduler import FleetView, JobView, Phase
+from sliceway.scheduler import FleetView, JobView, Phase, ReplicaView
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
 _DECISION_SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
@@ -43,6 +44,19 @@ class Metrics(Collector):
             "From submission to the first chips.",
             ["queue"],
             buckets=_SECONDS,
+            registry=registry,
+        )
+        self.replica_waits = Histogram(
+            "sliceway_replica_wait_seconds",
+            "From the creation of a serving replica's first pod to its binding.",
+            ["queue"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.evictions = Counter(
+            "sliceway_replica_evictions",
+            "Evictions of serving replicas, by result: evicted or refused.",
+            ["result"],
             registry=registry,
         )
         self.recoveries = Histogram(
@@ -100,6 +114,7 @@ class Metrics(Collector):
             core = self.driver.core
             yield from _fleet(core.fleet())
             yield _jobs_by_phase(core.jobs_by_phase())
+            yield from _replicas(core.list_replicas())
             yield from _each_job(core.started_jobs(time.time()))
 
 
@@ -123,6 +138,15 @@ def _jobs_by_phase(counts: Mapping[tuple[str, Phase], int]) -> Metric:
     for (queue, phase), count in sorted(counts.items()):
         gauge.add_metric([queue, phase.value], count)
     return gauge
+
+
+def _replicas(replicas: list[ReplicaView]) -> Iterator[Metric]:
+    labels = ["namespace", "service", "queue", "stage"]
+    counts = GaugeMetricFamily("sliceway_replicas", "Serving replicas by stage.", labels=labels)
+    keys = sorted((r.spec.namespace, r.spec.service, r.spec.queue, r.stage.value) for r in replicas)
+    for key, same in groupby(keys):
+        counts.add_metric(key, len(list(same)))
+    yield counts
 
 
 def _each_job(jobs: list[JobView]) -> Iterator[Metric]:

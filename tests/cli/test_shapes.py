@@ -25,7 +25,7 @@ def test_no_name_lists_the_families_and_a_family_lists_its_slices():
     def first_column(*args):
         return " ".join(line.split()[0] for line in sliceway("shapes", *args).out.splitlines()[1:])
 
-    assert first_column() == "v4 v5e v5p v6e tpu7x trn1 trn2 h100 gb200 gb300 cpu"
+    assert first_column() == "v4 v5e v5p v6e tpu7x trn1 trn2 inf2 h100 gb200 gb300 cpu"
     assert first_column("trn2") == "trn2-16 trn2-32 trn2-64"
     assert [shape["hosts"] for shape in sliceway("shapes", "trn2", "--json").json] == [1, 2, 4]
 

@@ -254,3 +254,19 @@ def test_nodes_with_the_same_labels_share_a_domain_only_if_a_label_names_it():
     for facts, domains in ((tpu(), 1), (tpu("2x2"), 2), (h100(8), 2)):
         hosts = [read_host(replace(facts, name=name)) for name in ("node-a", "node-b")]
         assert len({host.domain.name for host in hosts}) == domains
+
+
+@pytest.mark.parametrize(
+    ("size", "shown", "built_with", "health"),
+    [
+        ("inf2.xlarge", 1, 1, Health.HEALTHY),
+        ("inf2.8xlarge", 1, 1, Health.HEALTHY),
+        ("ml.inf2.24xlarge", 6, 6, Health.HEALTHY),
+        ("inf2.48xlarge", 12, 12, Health.HEALTHY),
+        ("inf2.48xlarge", 6, 12, Health.FAILED),
+    ],
+)
+def test_an_inferentia_host_has_the_chips_of_its_instance_type(size, shown, built_with, health):
+    host = read_host(node({TYPE: size}, "aws.amazon.com/neuron", shown))
+
+    assert (host.domain.family, host.domain.chips_per_host, host.health) == ("inf2", built_with, health)

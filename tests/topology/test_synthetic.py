@@ -10,7 +10,7 @@ from sliceway.topology.shape import Carve
 from sliceway.topology.synthetic import FleetEntry, parse_fleet, synthetic_hosts, synthetic_nodes
 
 NAMES = "v4-4x4x8 v5e-1 v5e-8 v5e-8t v5p-8 v6e-16 tpu7x-2x2x2 trn1-16 trn2-16 trn2-32 trn2-64"
-NAMES += " h100-1 h100-3 h100-8 gb200-4 gb200-72 cpu-3"
+NAMES += " inf2-1 inf2-6 inf2-12 h100-1 h100-3 h100-8 gb200-4 gb200-72 cpu-3"
 
 
 @pytest.mark.parametrize("name", NAMES.split())

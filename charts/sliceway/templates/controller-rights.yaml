@@ -56,6 +56,19 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods/binding
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - ''
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
   - nodes
   verbs:
   - list
@@ -75,6 +88,7 @@ rules:
   - persistentvolumeclaims
   verbs:
   - get
+  - patch
 - apiGroups:
   - ''
   resources:
@@ -85,6 +99,7 @@ rules:
   - storage.k8s.io
   resources:
   - csidrivers
+  - storageclasses
   verbs:
   - get
 - apiGroups:

@@ -29,6 +29,13 @@ JOB_LABEL = f"{GROUP}/job"
 JOB_UID_LABEL = f"{GROUP}/job-uid"
 SLICE_INDEX_LABEL = f"{GROUP}/slice-index"
 HOST_INDEX_LABEL = f"{GROUP}/host-index"
+PLACEHOLDER_LABEL = f"{GROUP}/placeholder"  # on a pod that only asks an autoscaler for a node
+
+# What a serving pod's template says, and the private annotation that its Binding adds.
+SCHEDULER_NAME = "sliceway"
+QUEUE_LABEL = f"{GROUP}/queue"
+ACCELERATOR_LABEL = f"{GROUP}/accelerator"
+PLACEMENT_ANNOTATION = f"{GROUP}/placement"
 
 # On worker pods, and private: the hosts in a slice, which with the labels gives a pod's ranks.
 SLICE_HOSTS_ANNOTATION = f"{GROUP}/slice-hosts"

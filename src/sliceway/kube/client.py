@@ -269,7 +269,9 @@ class Client:
                 return response
 
             refusal = from_reply(response.status, await self._read(response))
-            if response.status == 429 and throttled < _THROTTLE_RETRIES:
+            # An eviction that a PodDisruptionBudget forbids has the status of throttling, but is an answer.
+            is_throttled = response.status == 429 and "disruption budget" not in refusal.message
+            if is_throttled and throttled < _THROTTLE_RETRIES:
                 throttled += 1
                 await asyncio.sleep(_retry_after(response))
             elif response.status == 401 and own and not reauthenticated:

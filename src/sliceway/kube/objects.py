@@ -94,6 +94,7 @@ class PodAffinityTerm(PartialObject, frozen=True):
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
+    topology_key: str = ""
 
 
 class WeightedTerm(PartialObject, frozen=True):
@@ -116,6 +117,7 @@ class Affinity(PartialObject, frozen=True):
 
 class PodSpec(PartialObject, frozen=True):
     node_name: str = ""
+    scheduler_name: str = ""
     host_network: bool = False
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()

@@ -92,7 +92,7 @@ class AdmittedPod:
 
     def with_volumes(self, volumes: Sequence[Json]) -> "AdmittedPod":
         """Adds where the PersistentVolumes that its claims are bound to can be reached."""
-        terms = tuple(each for volume in volumes for each in _volume_terms(volume))
+        terms = tuple(each for volume in volumes for each in volume_terms(volume))
         plain = self.without_memory and self.without_memory.with_volumes(volumes)
         return replace(self, constraints=replace(self.constraints, volumes=terms), without_memory=plain)
 
@@ -146,7 +146,7 @@ def _needs_scheduler(spec: PodSpec, rules: _Scheduling) -> bool:
     )
 
 
-def _volume_terms(volume: Json) -> Iterable[Terms]:
+def volume_terms(volume: Json) -> Iterable[Terms]:
     affinity = msgspec.convert(volume["spec"].get("nodeAffinity", {}), _VolumeAffinity)
     if terms := affinity.required.terms():
         yield terms

@@ -10,6 +10,7 @@ from sliceway.api.errors import SlicewayError
 from sliceway.devcluster.process import Process, StartError
 from sliceway.devcluster.standin import logs
 from sliceway.devcluster.standin.api import now
+from sliceway.devcluster.standin.probes import Prober
 from sliceway.devcluster.standin.sandbox import Sandbox
 from sliceway.kube.client import Json
 
@@ -34,6 +35,9 @@ class Container:
         self._process: Process | None = None
         self._stopping = asyncio.Event()
         self._killed = False
+        self._ready = False
+        self._prober: Prober | None = None
+        self._tasks: list[asyncio.Task[None]] = []  # the probes and hooks of this run
 
     @property
     def running(self) -> bool:
@@ -55,7 +59,7 @@ class Container:
             "name": self.name,
             "image": self._spec.get("image", ""),
             "imageID": "",
-            "ready": self.running,
+            "ready": self.running and self._ready,
             "started": self.running,
             "restartCount": self.restarts,
             "state": self._state,
@@ -88,7 +92,10 @@ class Container:
 
     def terminate(self) -> None:
         if self._process and not self._stopping.is_set():
-            self._process.terminate()
+            if self._prober and (hook := self._spec.get("lifecycle", {}).get("preStop")):
+                self._tasks.append(asyncio.create_task(_stop_after(self._prober, hook, self._process)))
+            else:
+                self._process.terminate()
         self._stopping.set()
 
     def kill(self) -> None:
@@ -115,15 +122,45 @@ class Container:
 
         if self._stopping.is_set():  # while it was starting
             self._process.kill() if self._killed else self._process.terminate()
+        self._prober = Prober(self._spec, launch, sandbox.ip)
+        self._ready = not self._spec.keys() & {"startupProbe", "readinessProbe"}
         self._set("running", **times)
         self.started.set()
-        code = await self._process.wait()
+        self._tasks = [asyncio.create_task(self._probe(self._prober, self._process))]
+        try:
+            code = await self._process.wait()
+        finally:
+            for task in self._tasks:
+                task.cancel()
         self._process = None
 
         ended = {"exitCode": code, "reason": "Error" if code else "Completed", "finishedAt": now(), **times}
         if code and self._spec.get("terminationMessagePolicy") == "FallbackToLogsOnError":
             ended["message"] = logs.last_words(log)
         return ended
+
+    async def _probe(self, prober: Prober, process: Process) -> None:
+        """The startup probe goes first. If it or the liveness probe fails, the container is killed."""
+        if (startup := self._spec.get("startupProbe")) and not await anext(prober.verdicts(startup)):
+            process.kill()
+            return
+
+        async def stay_alive(probe: Json) -> None:
+            async for passed in prober.verdicts(probe):
+                if not passed and not self._stopping.is_set():
+                    process.kill()
+
+        if liveness := self._spec.get("livenessProbe"):
+            self._tasks.append(asyncio.create_task(stay_alive(liveness)))
+        if readiness := self._spec.get("readinessProbe"):
+            async for passed in prober.verdicts(readiness):
+                self._set_ready(passed)
+        self._set_ready(True)
+
+    def _set_ready(self, ready: bool) -> None:
+        if ready != self._ready:
+            self._ready = ready
+            self._on_change()
 
     def _set(self, state: str, **details: object) -> None:
         if self._state != {state: details}:
@@ -133,3 +170,9 @@ class Container:
     async def _pause(self, seconds: float) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), seconds)
+
+
+async def _stop_after(prober: Prober, hook: Json, process: Process) -> None:
+    """The hook's time counts against the grace period, and its failure changes nothing."""
+    await prober.perform(hook)
+    process.terminate()

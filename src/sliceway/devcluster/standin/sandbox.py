@@ -60,6 +60,10 @@ class Sandbox:
         self._helper = state / "helper"
         self._home = make_home(folder / "home")
 
+    @property
+    def ip(self) -> str:
+        return self._ip
+
     async def prepare(self, container: Json) -> Launch:
         if not container.get("command"):
             raise ConfigError("the container has no `command`, and the dev cluster cannot run an image's own")

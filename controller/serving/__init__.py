@@ -1,0 +1,1 @@
+"""Serving pods: placing them with the core, binding them and evicting them."""

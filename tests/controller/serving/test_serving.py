@@ -1,0 +1,105 @@
+"""Serving pods in a cluster, with the real kube-controller-manager. The fixture resets it after each test."""
+
+from urllib.request import urlopen
+
+import pytest
+
+from tests.support.cluster import job, queue
+from tests.support.serving import condition, deployment, group_pod, is_ready, lone_pod, template
+
+pytestmark = pytest.mark.slow
+
+FLEET = "v5e-4=3,v5e-16=1"
+
+
+def pods_of(cluster, name):
+    return cluster.items("pods", f"-l=app={name}")
+
+
+def wait_until_ready(cluster, name, count):
+    def ready():
+        pods = pods_of(cluster, name)
+        return len(pods) == count and all(map(is_ready, pods)) and pods
+
+    return cluster.wait_for(ready, what=f"{count} ready pods of {name}")
+
+
+def wait_until_told(cluster, name, words):
+    def told():
+        pods = pods_of(cluster, name)
+        return next((pod for pod in pods if words in condition(pod, "PodScheduled").get("message", "")), None)
+
+    return cluster.wait_for(told, what=f"a pod of {name} to be told {words!r}")
+
+
+def test_rollout_at_full_quota_says_why_it_waits_and_finishes_once_a_replica_may_go(cluster):
+    surge = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    probed = template("chat", main={"readinessProbe": {"exec": {"command": ["true"]}, "periodSeconds": 1}})
+    cluster.apply(queue("serving", quota={"v5e": 8}, limit={"v5e": 8}))
+    cluster.apply(deployment("chat", 2, probed, strategy=surge))
+    old = {pod["metadata"]["uid"] for pod in wait_until_ready(cluster, "chat", 2)}
+
+    cluster.kubectl("set", "env", "deployment/chat", "MODEL=newer")
+    waiting = wait_until_told(cluster, "chat", "maxUnavailable")
+    assert condition(waiting, "PodScheduled")["reason"] == "AtLimit"
+
+    cluster.patch("deployment", "chat", {"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": 1}}}})
+    cluster.wait_for(lambda: not old & {pod["metadata"]["uid"] for pod in pods_of(cluster, "chat")})
+    wait_until_ready(cluster, "chat", 2)
+
+
+def test_group_keeps_the_slice_of_its_leader_through_a_change_of_leader(cluster):
+    cluster.apply(queue("serving", quota={"v5e": 16}), group_pod("big", 0, 4, "v5e-16"))
+    wait_until_ready(cluster, "big", 1)
+    cluster.dev.kill("controller")
+    cluster.kubectl("label", "pod", "big-0", "--overwrite", "sliceway.dev/queue=elsewhere")
+    cluster.apply(job("rival", "exec sleep 1000", "v5e-16"))
+    cluster.dev.start("controller")
+    cluster.wait_for(lambda: cluster.status("rival").get("blockedBy") == ["default/big-0"])
+
+    cluster.apply(*(group_pod("big", rank, 4, "v5e-16") for rank in (3, 1, 2)))
+    pods = wait_until_ready(cluster, "big", 4)
+    assert [pod["spec"]["nodeName"] for pod in pods] == [f"v5e-16-0-{rank}" for rank in range(4)]
+    cluster.wait_for(lambda: cluster.status("serving", "queue").get("used") == {"v5e": 16})
+
+    cluster.kubectl("delete", "pods", "-l=app=big", "--wait=false")
+    cluster.wait_for_phase("rival", "Running")
+
+
+def test_borrowing_replica_is_evicted_only_when_its_disruption_budget_allows(cluster):
+    cluster.apply(queue("serving"), queue("owner", quota={"v5e": 12}), deployment("guest", 3))
+    wait_until_ready(cluster, "guest", 3)
+    cluster.kubectl("create", "pdb", "guest", "--selector=app=guest", "--min-available=3")
+    cluster.wait_for(lambda: cluster.status("guest", "pdb").get("currentHealthy") == 3)
+
+    def refused():
+        with urlopen(cluster.dev.endpoints["metrics"]) as reply:
+            return 'sliceway_replica_evictions_total{result="refused"}' in reply.read().decode()
+
+    cluster.apply(job("landlord", "exec sleep 1000", "v5e-4", queue="owner"))
+    cluster.wait_for(refused, what="a refused eviction")
+    assert sum(map(is_ready, pods_of(cluster, "guest"))) == 3
+
+    cluster.kubectl("delete", "pdb", "guest")
+    cluster.wait_for_phase("landlord", "Running")
+    cluster.wait_for(lambda: sum(map(is_ready, pods_of(cluster, "guest"))) == 2)
+
+
+def test_each_pod_that_cannot_be_placed_says_why_and_hurts_no_other(cluster):
+    claim = [{"name": "weights", "persistentVolumeClaim": {"claimName": "absent"}}]
+    cases = {
+        "v5e-5": lone_pod("illegal", accelerator="v5e-5"),
+        "needs a LeaderWorkerSet with size: 4": lone_pod("lonely", accelerator="v5e-16"),
+        "namespace": lone_pod("intruder", queue="private"),
+        "not tolerated": lone_pod("intolerant", tolerations=[]),
+        "its claim absent": lone_pod("claimant", volumes=claim),
+    }
+    chosen = lone_pod("choosy", nodeSelector={"kubernetes.io/hostname": "v5e-4-2-0"})
+    cluster.apply(queue("serving"), queue("private", namespaces=["other"]), *cases.values(), chosen)
+
+    assert wait_until_ready(cluster, "choosy", 1)[0]["spec"]["nodeName"] == "v5e-4-2-0"
+    for words, pod in cases.items():
+        assert "nodeName" not in wait_until_told(cluster, pod["metadata"]["name"], words)["spec"]
+
+    cluster.kubectl("label", "pod", "illegal", "--overwrite", "sliceway.dev/accelerator=v5e-4")
+    wait_until_ready(cluster, "illegal", 1)
