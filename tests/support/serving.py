@@ -1,7 +1,10 @@
 """Manifests of serving workloads, and what their pods say."""
 
+import re
+import sys
+
 from sliceway.api import names
-from tests.support.cluster import container
+from tests.support.cluster import container, job
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 TPU = "google.com/tpu"
@@ -46,3 +49,41 @@ def condition(pod, kind):
 
 def is_ready(pod):
     return condition(pod, "Ready").get("status") == "True" and "deletionTimestamp" not in pod["metadata"]
+
+
+class ElasticJax:
+    """The demo's trainer as an elastic job. Its output goes to files, which outlast its pods."""
+
+    name = "elastic"
+
+    def __init__(self, cluster, folder, slices):
+        self._cluster = cluster
+        self._folder = folder
+        train = f"{sys.executable} -m sliceway.demo.train --steps=1000000 --layers=1 --min-step-seconds=0.2"
+        command = f"exec {train} > {folder}/log-$SLICEWAY_ATTEMPT-$SLICEWAY_RANK 2>&1"
+        saves = {"dir": f"{folder}/checkpoints"}
+        cluster.apply(job(self.name, command, "v5e-4", slices=slices, minSlices=1, checkpoint=saves))
+
+    def steps(self, attempt):
+        log = self._folder / f"log-{attempt}-0"
+        return (
+            [int(n) for n in re.findall(r"^step (\d+) loss", log.read_text(), re.M)] if log.exists() else []
+        )
+
+    def wait_for_steps(self, slices, after_attempt=0):
+        """Returns a later attempt, once it has this size and the controller has seen it take steps."""
+
+        def training():
+            status = self._cluster.status(self.name)
+            attempt = (status.get("attempts") or [{"number": 0}])[-1]
+            steps = self.steps(attempt["number"])
+            is_new = attempt["number"] > after_attempt and attempt["slices"] == slices
+            return is_new and len(steps) > 2 and status.get("step", 0) >= steps[2] and attempt["number"]
+
+        return self._cluster.wait_for(training, 300, f"steps on {slices} slices")
+
+    def lost_no_steps(self):
+        """Whether, over all its attempts, it has taken each step once."""
+        attempts = range(1, self._cluster.status(self.name)["attempt"] + 1)
+        steps = [step for attempt in attempts for step in self.steps(attempt)]
+        return steps == list(range(steps[0], steps[0] + len(steps)))

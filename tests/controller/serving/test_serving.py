@@ -5,11 +5,11 @@ from urllib.request import urlopen
 import pytest
 
 from tests.support.cluster import job, queue
-from tests.support.serving import condition, deployment, group_pod, is_ready, lone_pod, template
+from tests.support.serving import ElasticJax, condition, deployment, group_pod, is_ready, lone_pod, template
 
 pytestmark = pytest.mark.slow
 
-FLEET = "v5e-4=3,v5e-16=1"
+FLEET = "v5e-4=4,v5e-16=1"
 
 
 def pods_of(cluster, name):
@@ -51,7 +51,7 @@ def test_rollout_at_full_quota_says_why_it_waits_and_finishes_once_a_replica_may
 def test_group_keeps_the_slice_of_its_leader_through_a_change_of_leader(cluster):
     cluster.apply(queue("serving", quota={"v5e": 16}), group_pod("big", 0, 4, "v5e-16"))
     wait_until_ready(cluster, "big", 1)
-    cluster.dev.kill("controller")
+    cluster.dev.stop("controller", kill=True)
     cluster.kubectl("label", "pod", "big-0", "--overwrite", "sliceway.dev/queue=elsewhere")
     cluster.apply(job("rival", "exec sleep 1000", "v5e-16"))
     cluster.dev.start("controller")
@@ -67,10 +67,10 @@ def test_group_keeps_the_slice_of_its_leader_through_a_change_of_leader(cluster)
 
 
 def test_borrowing_replica_is_evicted_only_when_its_disruption_budget_allows(cluster):
-    cluster.apply(queue("serving"), queue("owner", quota={"v5e": 12}), deployment("guest", 3))
-    wait_until_ready(cluster, "guest", 3)
-    cluster.kubectl("create", "pdb", "guest", "--selector=app=guest", "--min-available=3")
-    cluster.wait_for(lambda: cluster.status("guest", "pdb").get("currentHealthy") == 3)
+    cluster.apply(queue("serving"), queue("owner", quota={"v5e": 16}), deployment("guest", 4))
+    wait_until_ready(cluster, "guest", 4)
+    cluster.kubectl("create", "pdb", "guest", "--selector=app=guest", "--min-available=4")
+    cluster.wait_for(lambda: cluster.status("guest", "pdb").get("currentHealthy") == 4)
 
     def refused():
         with urlopen(cluster.dev.endpoints["metrics"]) as reply:
@@ -78,11 +78,11 @@ def test_borrowing_replica_is_evicted_only_when_its_disruption_budget_allows(clu
 
     cluster.apply(job("landlord", "exec sleep 1000", "v5e-4", queue="owner"))
     cluster.wait_for(refused, what="a refused eviction")
-    assert sum(map(is_ready, pods_of(cluster, "guest"))) == 3
+    assert sum(map(is_ready, pods_of(cluster, "guest"))) == 4
 
     cluster.kubectl("delete", "pdb", "guest")
     cluster.wait_for_phase("landlord", "Running")
-    cluster.wait_for(lambda: sum(map(is_ready, pods_of(cluster, "guest"))) == 2)
+    cluster.wait_for(lambda: sum(map(is_ready, pods_of(cluster, "guest"))) == 3)
 
 
 def test_each_pod_that_cannot_be_placed_says_why_and_hurts_no_other(cluster):
@@ -103,3 +103,19 @@ def test_each_pod_that_cannot_be_placed_says_why_and_hurts_no_other(cluster):
 
     cluster.kubectl("label", "pod", "illegal", "--overwrite", "sliceway.dev/accelerator=v5e-4")
     wait_until_ready(cluster, "illegal", 1)
+
+
+def test_jax_job_shrinks_for_a_deployment_with_no_step_lost_and_grows_back(cluster, tmp_path):
+    cluster.apply(queue("serving", quota={"v5e": 12}), deployment("peak", 1))
+    wait_until_ready(cluster, "peak", 1)
+    training = ElasticJax(cluster, tmp_path, slices=3)
+    full = training.wait_for_steps(slices=3)
+
+    cluster.kubectl("scale", "deployment/peak", "--replicas=3")
+    wait_until_ready(cluster, "peak", 3)
+    shrunk = training.wait_for_steps(slices=1, after_attempt=full)
+
+    cluster.kubectl("scale", "deployment/peak", "--replicas=1")
+    training.wait_for_steps(slices=3, after_attempt=shrunk)
+    assert training.lost_no_steps()
+    assert cluster.status(training.name)["attempts"][0]["cause"] == "Shrunk"

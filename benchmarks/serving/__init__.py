@@ -1,0 +1,1 @@
+"""A real LLM server answers a burst of requests while training yields its chips."""
