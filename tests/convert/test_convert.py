@@ -93,6 +93,14 @@ def test_slices_follow_from_what_the_pods_ask_for(jobset, selector, limits, repl
     assert (spec["accelerator"], spec["slices"]) == expected
 
 
+def test_googles_subblock_is_a_gb200_jobs_domain(jobset):
+    jobset.resize({GKE + "gke-accelerator": "nvidia-gb200"}, {"nvidia.com/gpu": 4}, 1, 18)
+    required = {"kueue.x-k8s.io/podset-required-topology": GKE + "gce-topology-subblock"}
+    jobset.job["template"]["metadata"] = {"annotations": required}
+    spec = jobset.run().json["spec"]
+    assert (spec["accelerator"], spec["within"]) == ("gb200-72", "domain")
+
+
 def test_pods_on_lone_hosts_still_get_distinct_completion_indexes(jobset):
     jobset.resize(H100, {"nvidia.com/gpu": 8}, 2, 4)
     done = jobset.run()
