@@ -19,6 +19,7 @@ TINY = """
     run_name=tiny dataset_type=synthetic steps=100000 dtype=float32 attention=dot_product vocab_size=128
     base_emb_dim=32 base_mlp_dim=32 base_num_decoder_layers=1 base_num_query_heads=2 base_num_kv_heads=2
     head_dim=16 max_target_length=16 max_prefill_predict_length=8 per_device_batch_size=1
+    learning_rate=0.001 warmup_steps_fraction=0
     enable_autocheckpoint=true enable_tensorboard=false enable_goodput_recording=false monitor_goodput=false
 """
 
@@ -71,6 +72,7 @@ def test_it_resumes_from_storage_after_a_host_fails_and_repeats_the_same_losses(
     assert status["restarts"] == 1 and status["resumeStep"] >= 50
     assert min(after) == status["resumeStep"] + 1
     repeated = before.keys() & after.keys()
+    assert len(set(before.values())) > 1, "the loss must move, or equal losses would show nothing"
     assert repeated and all(before[step] == after[step] for step in repeated)
 
 
@@ -80,6 +82,8 @@ def test_with_the_examples_flags_it_resumes_from_the_other_slices_memory(cluster
     flags = [
         flag for flag in command if flag.startswith(("enable_emergency", "local_checkpoint", "mesh_axes"))
     ]
+    # CPU devices carry no slice index, so MaxText does not make the slices replicas by itself, as on TPUs.
+    flags += ["ici_data_parallelism=2", "ici_fsdp_parallelism=1"]
     cluster.apply(maxtext("memory", tmp_path, "checkpoint_period=100000", *flags, memory={"size": "64Mi"}))
 
     before, after = fail_first_host(cluster, "memory", lambda status: status.get("step", 0) >= 65)
