@@ -175,6 +175,11 @@ class Scheduler:
         """This takes a pass over all hosts."""
         return fleet_view(self._state)
 
+    def chips_in_use(self, domain: str) -> int | None:
+        """The domain's chips that have pods on them. None if no slice is even booked there."""
+        known = self._state.fleet.domains.get(domain)
+        return sum(known.occupied.values()) if known and known.slices else None
+
     def gangs_on(self, host: str) -> list[str]:
         """The jobs that have a ready pod of their gang on this host. Spares do not count."""
         slices = (each for each in self._state.fleet.slices_on(host) if each.phase is SlicePhase.READY)

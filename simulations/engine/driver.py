@@ -5,12 +5,14 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from sliceway.api.durations import format_duration
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler import FINAL, InvariantError, ResumeSource, Scheduler, Settings, actions, events
 from sliceway.scheduler.coordination import FirstCrash, StopBarrier
+from sliceway.simulations.engine.autoscaler import AutoscalerModel
 from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.simulations.engine.nodes import NodeModel
@@ -23,7 +25,7 @@ from sliceway.simulations.scenario.faults import Fault, RandomFaults
 from sliceway.simulations.scenario.load import ResolvedScenario
 from sliceway.simulations.scenario.schema import ScriptedEvent
 from sliceway.simulations.scenario.workload import SimulatedJob
-from sliceway.topology.host import Health
+from sliceway.topology.host import Health, Host
 
 _INSTANTS_BETWEEN_REPORTS = 200
 _ROUNDS_TO_SETTLE = 10_000
@@ -66,13 +68,22 @@ class _Simulation:
         self._profile = PROFILES[policy]
         self._scheduler = Scheduler(
             self._profile.configure(_settings(scenario)),
-            self._profile.policy_with(scenario.defragment, scenario.fair_share_half_life),
+            replace(
+                self._profile.policy_with(scenario.defragment, scenario.fair_share_half_life),
+                capacity=tuple(each.source for each in scenario.rentals),
+            ),
         )
         self._clock = EventQueue()
+        rentable = (host.name for each in scenario.rentals for hosts in each.domains for host in hosts)
         self._nodes = NodeModel(
-            scenario.hosts, scenario.costs.detect, self._clock, self._host_changed, self._host_died
+            scenario.hosts, scenario.costs.detect, self._clock, self._host_changed, self._host_died, rentable
         )
         self._meter = Meter()
+        self._autoscaler = None
+        if rentals := scenario.rentals:
+            self._autoscaler = AutoscalerModel(
+                rentals, self._scheduler, self._clock, self._meter, self._set_present
+            )
         self._stop_condition = StopCondition(scenario, self._scheduler, self._meter)
         self._workloads: dict[str, WorkloadModel] = {}  # of the jobs that have not finished
         self._stops: dict[actions.Stop, StopBarrier[tuple[int, str]]] = {}  # those not confirmed yet
@@ -115,7 +126,8 @@ class _Simulation:
     def _set_up(self) -> None:
         scenario = self._scenario
         for host in scenario.hosts:
-            self._tell(events.HostChanged(host))
+            if host.name not in self._nodes.absent:
+                self._tell(events.HostChanged(host))
         for queue in scenario.queues:
             self._tell(events.QueueChanged(queue))
         self._clock.at(0, self._submit_due, deque(sorted(scenario.jobs, key=lambda job: job.submit_at)))
@@ -139,6 +151,8 @@ class _Simulation:
                 continue
             if decided := scheduler.decide(now):
                 self._carry_out(decided)
+            elif self._autoscaler and self._autoscaler.scan():
+                continue
             elif (deadline := scheduler.next_deadline()) != now:
                 break
         else:
@@ -204,6 +218,8 @@ class _Simulation:
             case actions.Compile():
                 compiled = events.Compiled(action.job, action.slices)
                 clock.after(self._scenario.costs.compile, self._tell, compiled)
+            case actions.ProvisionNodes():
+                self._provision(action.job)
             case actions.Evict() if self._history:
                 self._history.decisions.append(Evicted(clock.now, action.job, action.preemptor))
 
@@ -217,6 +233,21 @@ class _Simulation:
             self._tell(events.Submitted(workload.spec.name, workload.spec))
         if jobs:
             self._clock.at(jobs[0].submit_at, self._submit_due, jobs)
+
+    def _provision(self, name: str) -> None:
+        job = summary_of(self._scheduler, name, self._clock.now)
+        if job.started_at is not None and name not in self._meter.started:
+            self._meter.note_start(job)  # it holds a slice that came early
+        assert self._autoscaler is not None
+        self._autoscaler.follow(name, job.spec.shape, job.spec.within)
+
+    def _set_present(self, hosts: Sequence[Host], present: bool) -> None:
+        for host in hosts:
+            if present:
+                self._nodes.rent(host.name)
+            else:
+                self._nodes.give_back(host.name)
+                self._tell(events.HostRemoved(host.name))
 
     def _launch(self, order: actions.Launch) -> None:
         now = self._clock.now
@@ -304,9 +335,10 @@ class _Simulation:
             self._clock.last_at(fault.at, self._inject_fault, fault, faults)
 
     def _inject_fault(self, fault: Fault, later: Iterator[Fault]) -> None:
-        self._meter.drawn_faults += 1
-        self._note_incident("fault", fault.host)
-        self._nodes.fail(fault.host, fault.repair)
+        if fault.host not in self._nodes.absent:
+            self._meter.drawn_faults += 1
+            self._note_incident("fault", fault.host)
+            self._nodes.fail(fault.host, fault.repair)
         self._schedule_fault(later)
 
     def _inject_scripted(self, event: ScriptedEvent) -> None:

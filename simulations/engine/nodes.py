@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from sliceway.scheduler import events
@@ -20,8 +20,12 @@ class NodeModel:
         clock: EventQueue,
         tell: Callable[[events.HostChanged], None],
         on_death: Callable[[str], None],
+        absent: Iterable[str] = (),
     ) -> None:
         self.undetected = Counter[str]()  # the dead hosts that the core does not know of yet
+        self.absent = dict.fromkeys(absent, 0.0)  # hosts that can be rented and are not, and since when
+        self._absent_seconds = 0.0  # of the absences that have ended
+        self._machines = Counter[str]()  # how many machines have had each name before the present one
         self._hosts = {host.name: host for host in hosts}
         self._detect = detect
         self._clock = clock
@@ -44,16 +48,29 @@ class NodeModel:
         self.undetected[host] += 1
         self._deaths.append((now, host))
         self._on_death(host)
-        self._clock.after(self._detect, self._detected, host)
+        self._clock.after(self._detect, self._on_this_machine(host, self._detected))
         # However short the fault, it killed the host's pods, and the core has to hear of that.
-        self._clock.after(max(repair, self._detect), self._count, self._known_faults, host, -1)
+        repaired = self._on_this_machine(host, self._count, self._known_faults, -1)
+        self._clock.after(max(repair, self._detect), repaired)
 
     def give_notice(self, host: str, warning: float, repair: float) -> None:
         """Marks the host as draining now, and fails it after the warning."""
-        self._count(self._notices, host, 1)
-        self._clock.last_at(self._clock.now + warning, self.fail, host, repair)
+        self._count(host, self._notices, 1)
+        self._clock.last_at(self._clock.now + warning, self._on_this_machine(host, self.fail, repair))
         back_at = self._clock.now + warning + max(repair, self._detect)
-        self._clock.last_at(back_at, self._count, self._notices, host, -1)
+        self._clock.last_at(back_at, self._on_this_machine(host, self._count, self._notices, -1))
+
+    def rent(self, host: str) -> None:
+        self._absent_seconds += self._clock.now - self.absent.pop(host)
+        self._tell(events.HostChanged(self._hosts[host]))
+
+    def give_back(self, host: str) -> None:
+        """Its faults go with it: the next machine of this name is a sound one."""
+        now = self.absent[host] = self._clock.now
+        self._machines[host] += 1
+        self._down_seconds -= max(0, self._down_until.pop(host, 0) - now)
+        for counts in (self.undetected, self._known_faults, self._notices):
+            del counts[host]
 
     def failed_since(self, time: float) -> list[str]:
         """The hosts that have died at or after this time, whether or not they are back."""
@@ -63,7 +80,14 @@ class NodeModel:
         """The share of host time so far without a fault."""
         now = self._clock.now
         down = self._down_seconds - sum(max(0, until - now) for until in self._down_until.values())
-        return 1 - down / (now * len(self._hosts)) if now else 1
+        absent = self._absent_seconds + sum(now - since for since in self.absent.values())
+        present = now * len(self._hosts) - absent
+        return 1 - down / present if present > 0 else 1
+
+    def _on_this_machine(self, host: str, call: Callable[..., None], *more: object) -> Callable[[], None]:
+        """A call for later, which is dropped if the host has been given back by then."""
+        machine = self._machines[host]
+        return lambda: call(host, *more) if self._machines[host] == machine else None
 
     def _end(self, host: str) -> None:
         """It dies and is never repaired. That was planned, so it does not lower the availability."""
@@ -76,9 +100,9 @@ class NodeModel:
         self.undetected[host] -= 1
         if not self.undetected[host]:
             del self.undetected[host]
-        self._count(self._known_faults, host, 1)
+        self._count(host, self._known_faults, 1)
 
-    def _count(self, counts: Counter[str], name: str, change: int) -> None:
+    def _count(self, name: str, counts: Counter[str], change: int) -> None:
         counts[name] += change
         host = self._hosts[name]
         if self._known_faults[name]:

@@ -69,6 +69,9 @@ def outcome_table(results: Sequence[Result]) -> Table:
         "restarts": lambda each: f"{sum(job.restarts for job in each.jobs):,}",
         "preemptions": lambda each: f"{sum(job.preemptions for job in each.jobs):,}",
     }
+    if isinstance(results[0].fleet.rented_chip_hours, float):
+        figures["chip-hours rented"] = lambda each: amount(each.fleet.rented_chip_hours or 0)
+        figures["of those, used"] = lambda each: amount(each.fleet.used_chip_hours or 0)
     rows = [[name, *map(figure, results)] for name, figure in figures.items()]
     for source, name in (
         ("memory", "resumed from memory"),

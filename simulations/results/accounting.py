@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec import UNSET
+
 from sliceway.scheduler import Activity, JobSpec, JobSummary, ResumeSource, Scheduler, Stage
 from sliceway.simulations.results.schema import (
     FaultTraceResult,
@@ -44,12 +46,26 @@ class _QueueUse:
 
 
 @dataclass(slots=True)
+class Rent:
+    """The chips that are rented, and those of them that pods hold."""
+
+    most_chips: int
+    rented: _QueueUse = field(default_factory=_QueueUse)
+    used: _QueueUse = field(default_factory=_QueueUse)
+
+    def change(self, rented: int, used: int, now: float) -> None:
+        self.rented = _QueueUse(rented, now, self.rented.until(now))
+        self.used = _QueueUse(used, now, self.used.until(now))
+
+
+@dataclass(slots=True)
 class Meter:
     """Counts what the core's ledgers do not: the chips that pods hold, faults and resumes."""
 
     held: int = 0
     drawn_faults: int = 0
     scripted_faults: int = 0
+    rent: Rent | None = None
     started: set[str] = field(default_factory=set)  # the jobs that have had chips
     # Chip-seconds that jobs spent in each activity before they first had chips.
     before_start: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
@@ -198,14 +214,18 @@ def _fleet_result(
     unproductive["shrunk"] = spent[Activity.PRODUCTIVE] - kept
     since_start = kept + sum(unproductive.values())
     chips = sum(host.domain.chips_per_host for host in scenario.hosts)
+    rent = meter.rent
+    paid_for = (chips - rent.most_chips) * end + rent.rented.until(end) if rent else chips * end
     return FleetResult(
+        rented_chip_hours=_tidy(rent.rented.until(end) / HOUR) if rent else UNSET,
+        used_chip_hours=_tidy(rent.used.until(end) / HOUR) if rent else UNSET,
         chips=chips,
         hosts=len(scenario.hosts),
         peak_bf16_flops=scenario.peak_flops,
         hbm_bytes=scenario.hbm_bytes,
         faults=meter.drawn_faults + meter.scripted_faults,
         availability=_tidy(availability),
-        utilization=_tidy(sum(meter.chip_seconds(end).values()) / (chips * end) if end else 0),
+        utilization=_tidy(sum(meter.chip_seconds(end).values()) / paid_for if paid_for else 0),
         goodput=_tidy(kept / since_start) if since_start else None,
         productive_chip_hours=_tidy(kept / HOUR),
         unproductive_chip_hours={

@@ -61,6 +61,9 @@ class FleetResult(JsonObject):
     productive_chip_hours: float
     # What else became of jobs' time since they started, counted at their full size.
     unproductive_chip_hours: dict[str, float]
+    # With `onDemand`: the time of rented chips, and the part of it in which pods held them.
+    rented_chip_hours: float | msgspec.UnsetType = msgspec.UNSET
+    used_chip_hours: float | msgspec.UnsetType = msgspec.UNSET
 
 
 class TraceChipHours(JsonObject):

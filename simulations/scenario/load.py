@@ -16,6 +16,7 @@ from sliceway.inputs.document import Document, read_documents
 from sliceway.scheduler import JobSpec, MemorySpec, QueueSpec, job_spec, queue_spec
 from sliceway.simulations.scenario.bundled import find_scenario
 from sliceway.simulations.scenario.faults import RandomFaults, ReplayedFaults
+from sliceway.simulations.scenario.rentals import Rentals, rentals_of
 from sliceway.simulations.scenario.schema import (
     DEFAULT_REPAIR,
     MAX_HOSTS,
@@ -66,6 +67,7 @@ class ResolvedScenario:
     notes: Sequence[str]
     defragment: bool = False
     fair_share_half_life: float | None = None
+    rentals: Sequence[Rentals] = ()  # their hosts are among `hosts`
 
     @property
     def repair(self) -> float:
@@ -148,6 +150,7 @@ class _Resolver:
         self._path = path
         self._scenario = document.validate(ScenarioFile)
         self._notes: list[str] = []
+        self._rentals: list[Rentals] = []
         with _errors_at(document, ("accelerators",)):
             self._catalogue: Catalogue = self._scenario.catalogue()
 
@@ -166,7 +169,7 @@ class _Resolver:
         if not jobs and scenario.duration is None:
             raise InputError(f"{self._path}: has nothing to simulate; give it jobs, a trace or a duration")
         chips = [
-            (self._catalogue.family(shape.family), shape.chips * entry.count)
+            (self._catalogue.family(shape.family), shape.chips * entry.most)
             for (shape, _), entry in zip(domains, scenario.fleet, strict=True)
         ]
         self._check_saves(jobs, sum(count for _, count in chips))
@@ -184,6 +187,7 @@ class _Resolver:
             events=scenario.events,
             costs=scenario.costs,
             notes=self._notes,
+            rentals=self._rentals,
             defragment=scenario.defragment,
             fair_share_half_life=parse_duration(share.half_life) if (share := scenario.fair_share) else None,
         )
@@ -198,7 +202,9 @@ class _Resolver:
             if entry.carve is Carve.CUBES and (not family.max_cubes or shape.chips % CUBE_CHIPS):
                 problem = "cubes needs a domain made of 4x4x4 cubes, such as v4-16x16x16"
                 raise self._document.error(("fleet", index, "carve"), problem)
-            hosts += entry.count * shape.hosts
+            if entry.on_demand and not family.resource:
+                raise self._document.error(("fleet", index, "onDemand"), "only accelerators can be rented")
+            hosts += entry.most * shape.hosts
             if hosts > MAX_HOSTS:
                 problem = f"brings the fleet to {hosts:,} hosts; the limit is {MAX_HOSTS:,}"
                 raise self._document.error(("fleet", index, "count"), problem)
@@ -208,15 +214,19 @@ class _Resolver:
     def _hosts(self, domains: Sequence[tuple[Shape, Carve]]) -> list[Host]:
         hosts = []
         numbered = Counter[str]()
-        for (shape, carve), entry in zip(domains, self._scenario.fleet, strict=True):
+        for index, ((shape, carve), entry) in enumerate(zip(domains, self._scenario.fleet, strict=True)):
             made = synthetic_hosts(
-                shape, entry.count, entry.per_block, carve, self._catalogue, numbered[shape.name]
+                shape, entry.most, entry.per_block, carve, self._catalogue, numbered[shape.name]
             )
+            if entry.on_demand:
+                owned = entry.count * shape.hosts
+                self._rentals.append(rentals_of(index, entry.on_demand, shape, carve, made[owned:]))
+                made[owned:] = [host for domain in self._rentals[-1].domains for host in domain]
             if entry.ends_at is not None:
                 end = self._catalogue.health.end_at(entry.ends_at)
                 made = [replace(host, end=end) for host in made]
             hosts += made
-            numbered[shape.name] += entry.count
+            numbered[shape.name] += entry.most
         return hosts
 
     def _queues(self) -> list[QueueSpec]:

@@ -48,14 +48,35 @@ _Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
 _Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
 
+class OnDemand(Model):
+    """Further domains that an autoscaler adds when a job asks for them."""
+
+    max: int = Field(ge=1, le=MAX_HOSTS)
+    delay: Seconds = 600  # from the request until the hosts are ready
+    idle: Seconds = 600  # how long an unused domain stays, and is paid for
+
+
 class Domains(Model):
     """One entry of `fleet`: a number of like domains."""
 
     domain: str
-    count: int = Field(1, ge=1, le=MAX_HOSTS)
+    count: int = Field(1, ge=0, le=MAX_HOSTS)
     per_block: int | None = Field(None, ge=1)
     carve: Carve | None = None
     ends_at: Seconds | None = None  # when its hosts are taken away, which is known from the start
+    on_demand: OnDemand | None = None
+
+    @model_validator(mode="after")
+    def _has_domains(self) -> Self:
+        if not self.most:
+            raise ValueError("count must be at least 1, unless there is onDemand")
+        if self.on_demand and self.ends_at is not None:
+            raise ValueError("takes endsAt or onDemand, not both")
+        return self
+
+    @property
+    def most(self) -> int:
+        return self.count + (self.on_demand.max if self.on_demand else 0)
 
 
 class Queue(QueueSpec):
