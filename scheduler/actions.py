@@ -102,6 +102,13 @@ class Move(Struct, frozen=True):
     preemptor_title: str
 
 
+class PredecessorEnded(Struct, frozen=True):
+    """For the record: a job that `job` waited for has ended. Store `job`'s record before the other's."""
+
+    job: str
+    predecessor: str
+
+
 class Recheck(Struct, frozen=True):
     """The back-off after WriteRefused is over: try a dry run of the job's pods. Answer: AdmissionGated."""
 
@@ -163,6 +170,7 @@ Action = (
     | Move
     | Bind
     | EvictReplica
+    | PredecessorEnded
     | Recheck
     | Expire
     | Quarantine

@@ -205,6 +205,7 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.FOLDER: _try_again,
     Timer.PROMISE: promises.fall_due,
     Timer.SPARES: _resume_scale_up,
+    Timer.AFTER: attempts.reconcile_stage,
     Timer.OUTLAST: ending_hosts.restrict,
     Timer.RECHECK: lambda state, job: state.actions.append(Recheck(job.id)),
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),

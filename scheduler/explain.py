@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sliceway.scheduler.admission import backfill, reservations
 from sliceway.scheduler.capacity import report
+from sliceway.scheduler.lifecycle import chains
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.request import Request
@@ -34,6 +36,8 @@ class Explanation:
 
 
 def explain(state: State, job: Job) -> Explanation:
+    if job.awaited and job.stage is Stage.QUEUED:
+        return _awaiting(state, job)
     if not state.policy.capacity:
         return _by_stage(state, job)
     asking = report.progress(state, job)
@@ -46,6 +50,22 @@ def explain(state: State, job: Job) -> Explanation:
     )
     more = asking or (report.obstacle(state, job) if lacks_nodes else "")
     return replace(why, message=f"{why.message}; {more}") if more else why
+
+
+def _awaiting(state: State, job: Job) -> Explanation:
+    absent = [name for name in job.awaited if chains.predecessor(state, job, name) is None]
+    message = f"waiting for {_some(job.awaited)} to succeed"
+    if absent:
+        message += f"; {_some(absent)} {'does' if len(absent) == 1 else 'do'} not exist yet"
+    if job.hold:
+        message += f"; also, {job.hold}"
+    titles = tuple(f"{job.spec.namespace}/{name}" for name in job.awaited[:NAMED_JOBS])
+    return Explanation(Reason.AWAITING_JOBS, message, titles)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - NAMED_JOBS
+    return ", ".join(names[:NAMED_JOBS]) + (f" and {more} more" if more > 0 else "")
 
 
 def _by_stage(state: State, job: Job) -> Explanation:

@@ -26,6 +26,14 @@ class Folders:
 
 
 @dataclass(slots=True)
+class Chains:
+    """What `spec.after` refers to, by namespace/name."""
+
+    by_title: dict[str, Job] = field(default_factory=dict)  # without deleted jobs
+    followers: dict[str, dict[Job, None]] = field(default_factory=dict)  # the jobs that wait for that name
+
+
+@dataclass(slots=True)
 class MemoryRoom:
     """By family: the jobs that wait and ask for RAM volumes, and the hosts that they were last tried on."""
 
@@ -44,6 +52,7 @@ class State(Cluster):
     arrivals: int = 0
     timers: Timers = field(default_factory=Timers)
     folders: Folders = field(default_factory=Folders)
+    chains: Chains = field(default_factory=Chains)
     memory_room: MemoryRoom = field(default_factory=MemoryRoom)
     host_records: HostRecords = field(default_factory=HostRecords)
     provisioning: Provisioning = field(default_factory=Provisioning)

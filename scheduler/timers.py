@@ -26,6 +26,7 @@ class Timer(Enum):
     SPARES = auto()
     RECHECK = auto()
     OUTLAST = auto()
+    AFTER = auto()
     SUSPICION = auto()  # this and the next two belong to a host, those above to a job
     QUARANTINE = auto()
     HOST_END = auto()

@@ -44,6 +44,7 @@ An edit that breaks a limit is ignored, with an `EditIgnored` Event. The job's o
 
 _REASONS = {
     Reason.COMPILING: "Its compile pod is running. It holds no chips.",
+    Reason.AWAITING_JOBS: "Jobs in `spec.after` have not succeeded yet.",
     Reason.HELD: "Its pods would be refused: a PriorityClass, claim or ServiceAccount is missing, "
     "a ResourceQuota is full, or an admission policy objects.",
     Reason.QUEUE_UNAVAILABLE: "Its queue is missing, invalid, or closed to its namespace.",
@@ -68,7 +69,9 @@ _REASONS = {
     Reason.SUSPENDED: "`spec.suspend` is true.",
     Reason.SUCCEEDED: "Every worker exited 0.",
     Reason.CANCELLED: "`spec.cancel` is true.",
-    Reason.INVALID: "Its spec or its pods are invalid, or its status cannot be stored or read.",
+    Reason.INVALID: "Its spec or its pods are invalid, `spec.after` makes a cycle, or its status cannot be "
+    "stored or read.",
+    Reason.PREDECESSOR_FAILED: "A job in `spec.after` failed, or was cancelled or deleted.",
     Reason.COMPILE_FAILED: "Its compile pod failed or timed out.",
     Reason.TIME_LIMIT_EXCEEDED: "It reached `spec.timeLimit`.",
     Reason.FAILED_BY_RULE: "A worker's exit code matched a `Fail` rule.",

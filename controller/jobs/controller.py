@@ -10,6 +10,7 @@ from sliceway.api import names
 from sliceway.controller.cluster.node_annotations import annotate_node
 from sliceway.controller.context import Context
 from sliceway.controller.coordinator.workers import WorkerGroup
+from sliceway.controller.jobs.arrivals import Arrivals
 from sliceway.controller.jobs.dry_run import DryRunValidator
 from sliceway.controller.jobs.reconciler import JobReconciler, JobRuntime
 from sliceway.controller.jobs.spec_handler import JobSpecHandler
@@ -38,6 +39,7 @@ class JobController:
         self._context = context
         self._priorities = priorities
         self._validator = DryRunValidator(context.client, context.nodes)
+        self._arrivals = Arrivals()
         self._handlers: dict[str, JobSpecHandler] = {}
         self._reconcilers: dict[str, JobReconciler] = {}  # also of deleted jobs, until their pods have gone
         self._to_resync: set[str] = set()  # jobs that have had actions, until they end and have no pods
@@ -72,6 +74,7 @@ class JobController:
             (uid, each.core_spec(), each.record) for uid, each in self._handlers.items() if each.record
         ]
         for uid, spec, record in recorded:
+            self._arrivals.recall(spec.namespace, record.memory.submitted_at)
             with working_for(uid):
                 self._context.nodes.recall(spec.shape, [*record.slices, *record.spares])
         self._reissued = driver.core.take_over(recorded, time.time())
@@ -135,7 +138,9 @@ class JobController:
                 handler.follow_priority()
 
     def _new_handler(self, job: JobObject) -> JobSpecHandler:
-        return JobSpecHandler(self._context, self._validator, self._priorities, job, self._entered)
+        return JobSpecHandler(
+            self._context, self._validator, self._arrivals, self._priorities, job, self._entered
+        )
 
     def _entered(self, uid: str) -> None:
         """The core has been told of the job."""
@@ -223,6 +228,11 @@ class JobController:
                     preemptor := self._reconcilers.get(action.preemptor)
                 ):
                     reconciler.follow(preemptor)
+                elif isinstance(action, act.PredecessorEnded) and (
+                    predecessor := self._reconcilers.get(action.predecessor)
+                ):
+                    # Once its status shows that it has ended it may be deleted, and its outcome with it.
+                    predecessor.follow(reconciler)
         for uid in changed:
             if reconciler := self._reconcilers.get(uid):
                 reconciler.wake()

@@ -12,6 +12,7 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.context import Context
 from sliceway.controller.jobs import parsing
+from sliceway.controller.jobs.arrivals import Arrival, Arrivals
 from sliceway.controller.jobs.dry_run import DryRunValidator
 from sliceway.controller.jobs.reconciler import JobReconciler
 from sliceway.controller.jobs.status_writer import JobObject, StatusWriter
@@ -47,6 +48,7 @@ class JobSpecHandler:
         self,
         context: Context,
         validator: DryRunValidator,
+        arrivals: Arrivals,
         priorities: Priorities,
         job: JobObject,
         on_entered: Callable[[str], None],
@@ -57,6 +59,8 @@ class JobSpecHandler:
         self.reconciler: JobReconciler | None = None
         self._context = context
         self._validator = validator
+        self._arrivals = arrivals
+        self._arrival: Arrival | None = None  # until it has entered the core
         self._priorities = priorities
         self._on_entered = on_entered
         self._latest = job
@@ -113,6 +117,7 @@ class JobSpecHandler:
         if self._unmanaged:
             self._task = self._context.spawn(self._unmanaged.run(self._give_up), job=self.uid)
         elif self._factory:
+            self._arrival = self._arrivals.join(self._latest.metadata)
             self._start_checks()
         elif not self._already_over:
             self._enter(hold=self._invalid)
@@ -176,6 +181,8 @@ class JobSpecHandler:
         """The job has been deleted."""
         if self._task:
             self._task.cancel()
+        if self._arrival:
+            self._arrivals.leave(self._arrival)
         if self.reconciler:
             self._context.driver.tell(ev.Deleted(self.uid))
             self.reconciler.remove_services()
@@ -242,9 +249,8 @@ class JobSpecHandler:
         self.submit()
 
     def _enter(self, hold: str) -> None:
-        # Timestamps are whole seconds. Within one, the order of arrival is the better guide.
-        created = self._latest.metadata.creation_timestamp
-        created_at = created.timestamp() if created and created.timestamp() < time.time() - 2 else None
+        created_at = self._arrivals.leave(self._arrival or self._arrivals.join(self._latest.metadata))
+        self._arrival = None
         self._context.driver.tell(ev.Submitted(self.uid, self.core_spec(), hold, created_at))
         self._context.guard.check()
         self.attach_reconciler()
@@ -309,6 +315,8 @@ class JobSpecHandler:
         tell = self._context.driver.tell
         job = self._view()
         result = await self._validator.validate(factory, len(job.slices) + len(job.spares) if job else 0)
+        if self._arrival:
+            await self._arrivals.wait_for_turn(self._arrival)
         problem = self._missing_class() or result.problem
         self._send_spec()
         job = self._view()

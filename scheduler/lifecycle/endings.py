@@ -1,6 +1,6 @@
 """Suspending and finishing a job whose workers do not run."""
 
-from sliceway.scheduler.lifecycle import allocation, folders, memory
+from sliceway.scheduler.lifecycle import allocation, chains, folders, memory
 from sliceway.scheduler.model.training.failures import FailureReason
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
@@ -28,6 +28,7 @@ def finish(state: State, job: Job, move: Transition, ending: FailureReason | Non
     memory.write_off(state, job)
     state.memory_room.waiting.get(job.family, {}).pop(job, None)
     folders.leave(state, job)
+    chains.note_finished(state, job)
     job.ledger.switch(None, state.now)
     state.timers.clear(job.id, Timer.COMPILE, Timer.PROGRESS, Timer.SAVE, Timer.STOP, Timer.SETTLE)
     watch_ttl(state, job)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sliceway import backoff
 from sliceway.scheduler.events import ResourceQuotasChanged, Submitted, WriteRefused
-from sliceway.scheduler.lifecycle import allocation, attempts, endings, folders, pending, replicas
+from sliceway.scheduler.lifecycle import allocation, attempts, chains, endings, folders, pending, replicas
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.request import request_for
 from sliceway.scheduler.model.slices import SlicePhase
@@ -42,6 +42,11 @@ def submit(state: State, event: Submitted) -> None:
     submitted_at = state.now if event.created_at is None else min(event.created_at, state.now)
     job = add_job(state, event.job, event.spec, submitted_at)
     job.hold = event.hold
+    job.awaited = event.spec.after
+    chains.join(state, job)
+    if job.awaited:
+        chains.catch_up(state, job)
+        chains.refuse_cycle(state, job)
     folders.join(state, job)
     attempts.reconcile_stage(state, job)
 
@@ -161,6 +166,7 @@ def delete(state: State, job: Job) -> None:
     state.timers.clear(job.id, Timer.TTL)
     if not job.finished:
         endings.finish(state, job, Transition.DELETE)
+    chains.note_deleted(state, job)
     forget_if_gone(state, job)
 
 

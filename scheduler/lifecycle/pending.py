@@ -13,18 +13,22 @@ from sliceway.scheduler.timers import Timer
 
 
 def wait(state: State, job: Job) -> None:
-    """Start the job's compile if it needs one. Otherwise add it to the pending queue, unless it is held."""
+    """Start the job's compile if it needs one. Otherwise add it to the pending queue.
+
+    Neither happens while it is held, or waits for other jobs.
+    """
     state.pending.leave(job)
     state.to_admit[job.family] = None
     state.changed[job.id] = None
-    if not job.hold:
+    is_gated = job.hold or job.awaited
+    if not is_gated:
         memory_room.choose(state, job)
         compile_next(state, job)
     compiling = job.compilation.size is not None and job.compilation.down_to is None
     if compiling != (job.stage is Stage.COMPILING):
         state.move(job, Transition.COMPILE if compiling else Transition.COMPILED)
     job.ledger.switch(Activity.COMPILING if compiling else Activity.QUEUED, state.now)
-    if not compiling and not job.hold and state.quotas.refusal(job, job.queue) is None:
+    if not compiling and not is_gated and state.quotas.refusal(job, job.queue) is None:
         ending_hosts.restrict(state, job)
         state.pending.join(job)
 

@@ -53,6 +53,7 @@ def job_spec(
         priority=priority,
         preempts=preempts,
         time_limit=parse_duration(spec.time_limit) if spec.time_limit else None,
+        after=tuple(dict.fromkeys(spec.after or ())),
         suspend=spec.suspend,
         cancel=spec.cancel,
         ttl=spec.ttl_seconds_after_finished,

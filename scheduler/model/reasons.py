@@ -9,6 +9,7 @@ class Reason(StrEnum):
 
     # Waiting for chips.
     COMPILING = "Compiling"
+    AWAITING_JOBS = "AwaitingJobs"
     HELD = "Held"
     QUEUE_UNAVAILABLE = "QueueUnavailable"
     OVER_LIMIT = "OverLimit"
@@ -36,6 +37,7 @@ class Reason(StrEnum):
     SUCCEEDED = "Succeeded"
     CANCELLED = "Cancelled"
     INVALID = "Invalid"
+    PREDECESSOR_FAILED = "PredecessorFailed"
     COMPILE_FAILED = "CompileFailed"
     TIME_LIMIT_EXCEEDED = "TimeLimitExceeded"
     FAILED_BY_RULE = "FailedByRule"

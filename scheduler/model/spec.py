@@ -76,6 +76,7 @@ class WorkloadSpec:
 class JobSpec(WorkloadSpec):
     """All that the core needs to know of a MultisliceJob's spec."""
 
+    after: tuple[str, ...] = ()  # the names of the jobs of its namespace that must succeed first
     suspend: bool = False
     cancel: bool = False
     ttl: float | None = None

@@ -47,6 +47,7 @@ def to_record(job: Job, epoch: int) -> schema.Record:
         crashes_in_a_row=job.failures.in_a_row,
         preemptions=job.preemptions,
         moves=job.moves,
+        awaited=job.awaited,
         charge=_store_pending(job.failures.pending) if job.failures.pending else None,
         first_failure=_store_failure(job.failures.first) if job.failures.first else None,
         last_failure=_store_failure(job.failures.last) if job.failures.last else None,
@@ -97,6 +98,7 @@ def load_into(job: Job, record: schema.Record) -> None:
     job.victims = stored.victims
     job.preemptions = stored.preemptions
     job.moves = stored.moves
+    job.awaited = stored.awaited
     job.next_slice = stored.next_slice
     job.held_seconds = stored.held_seconds
     job.held_since = stored.held_since

@@ -10,6 +10,7 @@ from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.lifecycle import (
     allocation,
     attempts,
+    chains,
     endings,
     eviction,
     folders,
@@ -114,6 +115,7 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
         state.to_move[job] = None
     else:
         job.warn(WarningReason.EDIT_DEFERRED, "")
+    chains.join(state, job)
     folders.join(state, job)
     if job.attempt and job.owned:
         folders.note_workers(state, job)
@@ -190,6 +192,7 @@ def _in_the_way(state: State, victim: Job, claims: list[Slice]) -> list[Slice]:
 
 def _catch_up(state: State, job: Job) -> None:
     _check_hosts(state, job)
+    chains.catch_up(state, job)
     if not job.finished:
         handlers.apply_spec(state, job)
 

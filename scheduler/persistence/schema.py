@@ -156,6 +156,7 @@ class JobRecord(Struct):
     resumed: ResumedMemoryRecord | None = None
     memory_checkpoints: MemoryCheckpointsRecord | None = None
     moves: Count = 0
+    awaited: tuple[str, ...] = ()
 
 
 class NodeRequestRecord(Struct):

@@ -68,10 +68,15 @@ class StopCondition:
         stage = self._scheduler.stage(name)
         if stage is not Stage.QUEUED:
             return stage is Stage.SUSPENDED
+        if summary_of(self._scheduler, name, now).spec.after and self._awaits_jobs(name, now):
+            return True  # unless one of those can start, and they are asked too
         if not self._without_faults.knows(name):
-            spec = replace(summary_of(self._scheduler, name, now).spec, precompiles=False)
+            spec = replace(summary_of(self._scheduler, name, now).spec, precompiles=False, after=())
             self._without_faults.handle(events.Submitted(name, spec), now)
         return self._without_faults.explain(name, now).reason in _PERMANENT_REASONS
+
+    def _awaits_jobs(self, name: str, now: float) -> bool:
+        return self._scheduler.explain(name, now).reason is Reason.AWAITING_JOBS
 
     @cached_property
     def _without_faults(self) -> Scheduler:

@@ -255,7 +255,15 @@ class _Resolver:
                 self._notes.append(f"{entry.name} has priority 0: a scenario gives `priority`, not a class.")
             training = entry.work if isinstance(entry.work, Training) else None
             jobs[entry.name] = SimulatedJob(spec, entry.submit_at, work, training)
+        self._check_predecessors(jobs)
         return list(jobs.values())
+
+    def _check_predecessors(self, jobs: dict[str, SimulatedJob]) -> None:
+        for index, job in enumerate(jobs.values()):
+            for name in job.spec.after:
+                if name not in jobs or jobs[name].spec.namespace != job.spec.namespace:
+                    problem = f"{quoted(name)} is not one of the `jobs` of namespace {job.spec.namespace}"
+                    raise self._document.error(("jobs", index, "spec", "after"), problem)
 
     def _spec(self, name: str, written: SchedulingSpec, priority: int) -> JobSpec:
         """A modelled program reports its steps and saves when it is told to. Its job is never deleted."""
@@ -319,6 +327,8 @@ class _Resolver:
         with _errors_at(self._document, ("trace", "spec")):
             if own := sorted({"accelerator", "slices", "minSlices"} & trace.spec.keys()):
                 raise InputError(f"cannot give {own[0]}: each row of the trace gives its job's size")
+            if "after" in trace.spec:
+                raise InputError("cannot give after: only the scenario's own `jobs` can wait for others")
             written = validate(SchedulingSpec, {**trace.spec, "accelerator": shapes[0].name})
             shared = self._spec("", written, 0)
         read = read_job_trace(_beside(self._path.parent, trace.file), trace.columns.to_json(), trace.unit)

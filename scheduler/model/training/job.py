@@ -31,6 +31,7 @@ class Job(Workload):
     finished_at: float | None = None
     ending: FailureReason | None = None
     deleted: bool = False
+    awaited: tuple[str, ...] = ()  # the names in `spec.after` that have not succeeded yet
     moves: int = 0  # how often it was moved to make room for another
     yield_by: float | None = None  # when its workers must have stopped, because serving waits for them
     warnings: dict[str, str] = field(default_factory=dict)  # messages by reason

@@ -29,6 +29,7 @@ MAX_RESTARTS = 1_000_000
 MAX_STEPS_BETWEEN_SAVES = 10**9
 MAX_COMMAND_WORDS = 10_000
 MAX_SELECTOR_LABELS = 1000
+MAX_PREDECESSORS = 1000
 
 # The API server refuses a change to any other field of the spec.
 MUTABLE_FIELDS = (
@@ -48,6 +49,7 @@ JOB_NAME_RULE = (
 
 _Path = Annotated[str, Field(min_length=1, max_length=1024)]
 _Command = Annotated[list[str], Field(min_length=1, max_length=MAX_COMMAND_WORDS)]
+_JobName = Annotated[str, Field(max_length=MAX_JOB_NAME, pattern=JOB_NAME_PATTERN)]
 _Untyped = Annotated[dict[str, Any], AfterValidator(check_depth)]
 
 
@@ -233,6 +235,10 @@ class Recovery(Model):
 
 _COMPILE = "Compile in one CPU pod, with the worker's image, variables and mounts, while the job waits."
 _CHECKPOINT = "Where the program saves, so that every rank resumes from the same committed step."
+_AFTER = (
+    "Jobs of this namespace that must succeed first. The job waits for them, also for those that do not "
+    "exist yet, and fails if one of them fails, or is cancelled or deleted before it succeeds."
+)
 
 
 class SchedulingSpec(Model):
@@ -268,6 +274,7 @@ class SchedulingSpec(Model):
         description="The longest that the job may hold chips, starting and recovering included. It is "
         "enforced, and lets the job backfill.",
     )
+    after: list[ObjectName] | None = Field(None, max_length=MAX_PREDECESSORS, description=_AFTER)
     suspend: bool = Field(False, description="Save, give up the chips, and wait until this is false again.")
     cancel: bool = Field(False, description="End the job for good, and keep its record.")
     ttl_seconds_after_finished: int | None = Field(
@@ -306,6 +313,7 @@ class SchedulingSpec(Model):
 
 
 class MultisliceJobSpec(SchedulingSpec):
+    after: list[_JobName] | None = Field(None, max_length=MAX_PREDECESSORS, description=_AFTER)
     compile: Compile | None = Field(None, description=_COMPILE)
     checkpoint: Checkpoint | None = Field(None, description=_CHECKPOINT)
     template: _Untyped = Field(

@@ -113,6 +113,15 @@ spec:
                 - message: must be a duration longer than zero, such as 90s, 1h30m or 30d
                   rule: self.matches(r'^(?i:0|([0-9]+(\.[0-9]+)? *(ms|millisecond|milliseconds|s|sec|secs|second|seconds|m|min|mins|minute|minutes|h|hr|hrs|hour|hours|d|day|days|w|week|weeks)
                     *)+)$') && self.matches('[1-9]')
+              after:
+                description: Jobs of this namespace that must succeed first. The job waits for them, also for those
+                  that do not exist yet, and fails if one of them fails, or is cancelled or deleted before it succeeds.
+                type: array
+                items:
+                  type: string
+                  maxLength: 40
+                  pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                maxItems: 1000
               suspend:
                 description: Save, give up the chips, and wait until this is false again. Can change while the job
                   runs.
@@ -411,6 +420,9 @@ spec:
             - rule: 'has(self.within) ? has(oldSelf.within) && self.within == oldSelf.within : !has(oldSelf.within)'
               message: cannot be changed; submit a new job instead
               fieldPath: .within
+            - rule: 'has(self.after) ? has(oldSelf.after) && self.after == oldSelf.after : !has(oldSelf.after)'
+              message: cannot be changed; submit a new job instead
+              fieldPath: .after
             - rule: 'has(self.framework) ? has(oldSelf.framework) && self.framework == oldSelf.framework : !has(oldSelf.framework)'
               message: cannot be changed; submit a new job instead
               fieldPath: .framework

@@ -125,6 +125,12 @@ class _Adviser:
                 yield from self._change_queue()
             case Reason.RESERVED:
                 yield self._backfill()
+            case Reason.AWAITING_JOBS:
+                yield Remedy("Wait for those jobs to succeed, and submit any that does not exist.")
+            case Reason.PREDECESSOR_FAILED:
+                yield Remedy(
+                    "Correct the job that the message names, then delete both and submit them again."
+                )
             case Reason.HELD:
                 yield self._lift_hold()
             case Reason.CHECKPOINTS_UNAVAILABLE:
