@@ -23,6 +23,7 @@ FULL = MINIMAL | {
     "minSlices": 2,
     "spareSlices": 1,
     "within": "block",
+    "after": ["prepare"],
     "queue": "research",
     "priorityClassName": "high",
     "timeLimit": "1 Day 12h",
@@ -149,6 +150,7 @@ def test_fixed_fields_cannot_be_changed(kubectl):
         "minSlices": 1,
         "spareSlices": 0,
         "within": "zone",
+        "after": ["other"],
         "framework": "JAX",
         "ray": {"runtimeEnv": {"env_vars": {"A": "2"}}},
         "agent": "Disabled",
@@ -161,7 +163,7 @@ def test_fixed_fields_cannot_be_changed(kubectl):
 
 
 def test_optional_fixed_fields_cannot_be_added_or_removed(kubectl):
-    optional = {"minSlices", "within", "ray", "compile", "checkpoint", "progress"}
+    optional = {"minSlices", "within", "after", "ray", "compile", "checkpoint", "progress"}
     added = {field: FULL[field] for field in optional} | {"minSlices": 1}
 
     assert fields_refused(kubectl.patch("minimal", {"spec": added})) == optional
