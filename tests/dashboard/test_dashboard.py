@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.cluster import TIMEOUT, job, queue
+from tests.support.serving import lone_pod
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the dev extra")
 expect = playwright.expect
@@ -165,6 +166,23 @@ def test_the_map_follows_hosts_health_and_can_be_read_with_the_keyboard(dashboar
 
     busy.repair("trn2-64-0-1")
     expect(page.locator("#map .badge.failed")).to_have_count(0)
+
+
+def test_services_are_listed_with_why_they_wait_and_marked_on_the_map(dashboard, busy, page):
+    page.goto(dashboard.address)
+    expect(page.locator("#map .letter")).to_have_text(["A", "A"])
+    expect(page.locator("#serving")).to_be_hidden()
+
+    neuron = {"resources": {"limits": {"aws.amazon.com/neuron": "16"}}}
+    fields = {"accelerator": "trn2-16", "main": neuron, "tolerations": [{"operator": "Exists"}]}
+    busy.apply(lone_pod("chat", queue="default", **fields), lone_pod("stray", queue="absent", **fields))
+    try:
+        rows = page.get_by_role("table", name="Serving").locator("tbody tr")
+        expect(rows).to_have_text([re.compile("default/chat100trn2-16default$"), re.compile("queue absent")])
+        expect(page.locator("#map .letter")).to_have_text(["B", "A", "A"])
+    finally:
+        busy.kubectl("delete", "pods", "chat", "stray")
+    expect(page.locator("#serving")).to_be_hidden()
 
 
 def test_a_user_with_few_rights_is_told_what_is_missing_and_when_the_dashboard_stops(

@@ -54,6 +54,7 @@ class Feed:
             "cluster": msgspec.json.encode(_cluster(view, self._server)),
             "layout": msgspec.json.encode(_layout(view)),
             "queues": _to_json(_queues(view)),
+            "services": _to_json([each.summary() | {"why": each.why_waiting} for each in view.services]),
         }
         sources: dict[str, object] = {}
 
@@ -144,8 +145,9 @@ def _job(job: JobView) -> Json:
 def _queues(view: ClusterView) -> list[Json]:
     """The defined queues, and those without an object whose jobs hold chips, such as `default`."""
     charged = {job.queue for job in view.jobs if job.queue and job.chips}
+    charged |= {each.queue for each in view.services if each.chips}
     undefined = charged - {queue.name for queue in view.queues}
-    queues = [*view.queues, *implicit_queues(undefined, view.jobs)]
+    queues = [*view.queues, *implicit_queues(undefined, view.jobs, view.services)]
     return [_queue(queue) for queue in sorted(queues, key=lambda queue: queue.name)]
 
 

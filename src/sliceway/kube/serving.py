@@ -107,6 +107,10 @@ class ServingPod(PartialObject, frozen=True):
     def scheduled(self) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == "PodScheduled"), None)
 
+    @property
+    def is_ready(self) -> bool:
+        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+
     def position(self) -> Position:
         """Raises InputError if the pod has only part of what LeaderWorkerSet puts on its pods."""
         labels = self.metadata.labels

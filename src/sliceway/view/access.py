@@ -19,6 +19,7 @@ class ResourceKind(StrEnum):
     CATALOGUE = "catalogue"
     NODES = "nodes"
     JOBS = "jobs"
+    SERVING = "serving"
     QUEUES = "queues"
     PRIORITIES = "priorities"
 
@@ -32,6 +33,10 @@ class Access:
     namespace: str | None  # the one whose jobs may be listed; None for all
     missing: dict[ResourceKind, str]  # for each kind that is missing or incomplete, why
     node_count: int  # an estimate; 0 if nodes may not be listed
+
+    @property
+    def sees_all_pods(self) -> bool:
+        return self.paths.get(ResourceKind.SERVING) == paths.pods()
 
 
 _CLUSTER_WIDE = {
@@ -65,6 +70,11 @@ async def find_access(client: Client, namespace: str) -> Access:
             missing[ResourceKind.JOBS] += f", nor in {namespace}; name another with --namespace"
     if ResourceKind.JOBS not in listable and ResourceKind.NODES not in listable:
         raise SlicewayError(missing[ResourceKind.JOBS])
+
+    for pods in (paths.pods(), paths.pods(namespace)):
+        if await _count(client, pods) is not None:
+            listable[ResourceKind.SERVING] = pods
+            break
 
     try:
         # Most clusters add nothing, and where one does, its nodes are listed as not understood.

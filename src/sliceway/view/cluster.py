@@ -1,6 +1,7 @@
-"""A cluster as its user may see it: hosts, domains, jobs and queues, read once or kept up to date.
+"""A cluster as its user may see it: hosts, jobs, services and queues, read once or kept up to date.
 
-It lists no pods: the jobs' records say who holds which chips. Chips that other pods use look free.
+The jobs' records say which chips they hold, so only serving pods are listed. Chips that pods of other
+schedulers use look free.
 """
 
 import asyncio
@@ -10,10 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from sliceway.api.names import DEFAULT_QUEUE
+from sliceway.api.names import DEFAULT_QUEUE, JOB_UID_LABEL
 from sliceway.kube.client import Client, Param
 from sliceway.kube.objects import Node, node_info
 from sliceway.kube.priority_classes import Priorities, PriorityClass
+from sliceway.kube.serving import FIELD_SELECTOR, ServingPod
 from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import Host
@@ -22,6 +24,7 @@ from sliceway.view.access import Access, ResourceKind, find_access
 from sliceway.view.domains import DomainView, HostView, group
 from sliceway.view.jobs import HeldSlice, JobView, Role, read_job
 from sliceway.view.queues import QueueView, implicit_queues, read_queue
+from sliceway.view.serving import PodView, ServiceView, read_pod, services_of
 
 __all__ = [
     "ClusterView",
@@ -33,10 +36,13 @@ __all__ = [
     "QueueView",
     "ResourceKind",
     "Role",
+    "ServiceView",
     "read",
 ]
 
 _LARGE_FLEET = 1000  # nodes; more than one page of a list
+_SERVING_PODS = {"fieldSelector": FIELD_SELECTOR, "labelSelector": f"!{JOB_UID_LABEL}"}
+_PODS_UNSEEN = "you may not list pods in all namespaces, so chips that serving pods hold may look free"
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class ClusterView:
     domains: tuple[DomainView, ...]  # by family, block and name; ordinary nodes are the domain `cpu`
     not_understood: Mapping[str, str]  # node -> why it cannot be scheduled
     jobs: tuple[JobView, ...]  # oldest first
+    services: tuple[ServiceView, ...]  # by namespace and name
     queues: tuple[QueueView, ...]  # by name; `default` only if somebody has defined it
     namespace: str | None  # the only one whose jobs could be listed; None for all
     missing: Mapping[ResourceKind, str]  # for each kind that is missing or incomplete, why
@@ -61,7 +68,7 @@ class ClusterView:
         """The defined queues by name, and after them `default` if it is known to be undefined."""
         queues = list(self.queues)
         if ResourceKind.QUEUES not in self.missing and all(each.name != DEFAULT_QUEUE for each in queues):
-            queues += implicit_queues([DEFAULT_QUEUE], self.jobs)
+            queues += implicit_queues([DEFAULT_QUEUE], self.jobs, self.services)
         return {each.name: each for each in queues}
 
     def job(self, namespace: str, name: str) -> JobView | None:
@@ -78,8 +85,8 @@ async def read(client: Client, namespace: str | None = None, *, nodes: bool = Tr
         access.paths.pop(ResourceKind.NODES, None)
     objects = _Objects(access)
     # The API server's cache, which is a moment behind etcd, lists a large fleet for a quarter of the CPU.
-    node_params: dict[str, Param] = {"resourceVersion": "0"} if access.node_count > _LARGE_FLEET else {}
-    await asyncio.gather(*(watch.list() for watch in objects.watches(client, lambda: None, node_params)))
+    cached: dict[str, Param] = {"resourceVersion": "0"} if access.node_count > _LARGE_FLEET else {}
+    await asyncio.gather(*(watch.list() for watch in objects.watches(client, lambda: None, cached)))
     return objects.view()
 
 
@@ -119,23 +126,29 @@ class _Objects:
         self._access = access
         self._nodes: dict[tuple[str, str], Host | str] = {}
         self._jobs: dict[tuple[str, str], JobView] = {}
+        self._pods: dict[tuple[str, str], PodView | None] = {}
         self._queues: dict[tuple[str, str], QueueView] = {}
         self._classes: dict[tuple[str, str], PriorityClass] = {}
         self._grouped: tuple[object, tuple[DomainView, ...]] = (None, ())
 
     def watches(
-        self, client: Client, changed: Callable[[], None], node_params: Mapping[str, Param]
+        self, client: Client, changed: Callable[[], None], cached: Mapping[str, Param]
     ) -> list[Watch[Any]]:
-        """Returns a watch for each kind that the user may list. They fill this object."""
+        """Returns a watch for each kind that the user may list. They fill this object.
+
+        `cached` has further parameters for the two long lists, those of nodes and pods.
+        """
         catalogue = self._access.catalogue
         kinds: dict[ResourceKind, tuple[type[Any], dict[tuple[str, str], Any], Callable[[Any], object]]] = {
             ResourceKind.NODES: (Node, self._nodes, self._read_node),
             ResourceKind.JOBS: (dict, self._jobs, partial(read_job, catalogue=catalogue)),
+            ResourceKind.SERVING: (ServingPod, self._pods, read_pod),
             ResourceKind.QUEUES: (dict, self._queues, partial(read_queue, catalogue=catalogue)),
             ResourceKind.PRIORITIES: (PriorityClass, self._classes, lambda each: each),
         }
+        params = {ResourceKind.NODES: cached, ResourceKind.SERVING: {**cached, **_SERVING_PODS}}
         return [
-            _mirror(client, path, *kinds[kind], changed, node_params if kind is ResourceKind.NODES else {})
+            _mirror(client, path, *kinds[kind], changed, params.get(kind, {}))
             for kind, path in self._access.paths.items()
         ]
 
@@ -149,16 +162,29 @@ class _Objects:
             jobs = [replace(job, priority=priorities.value(job.priority_class)) for job in jobs]
         jobs.sort(key=lambda job: (job.record.submitted_at if job.record else job.created_at, job.key))
         unknown = {name: node for (_, name), node in self._nodes.items() if isinstance(node, str)}
+        services = services_of(pod for pod in self._pods.values() if pod)
+        slices = [slice_ for job in jobs for slice_ in job.slices]
+        slices += [slice_ for service in services for slice_ in service.slices()]
         return ClusterView(
             now=now,
             catalogue=self._access.catalogue,
-            domains=self._domains([slice_ for job in jobs for slice_ in job.slices], now),
+            domains=self._domains(slices, now),
             not_understood=dict(sorted(unknown.items())),
             jobs=tuple(jobs),
+            services=services,
             queues=tuple(queue for _, queue in sorted(self._queues.items())),
             namespace=self._access.namespace,
-            missing=self._access.missing,
+            missing=self._missing(slices),
         )
+
+    def _missing(self, slices: list[HeldSlice]) -> Mapping[ResourceKind, str]:
+        """Few users may list all pods, so that is mentioned only if queues use more chips than are seen."""
+        access = self._access
+        if access.sees_all_pods or ResourceKind.JOBS in access.missing:
+            return access.missing
+        used = sum(sum(queue.status.used.values()) for queue in self._queues.values())
+        unseen = used > sum(each.chips for each in slices)
+        return access.missing | {ResourceKind.SERVING: _PODS_UNSEEN} if unseen else access.missing
 
     def _domains(self, slices: list[HeldSlice], now: float) -> tuple[DomainView, ...]:
         """Groups the hosts again only if they or the slices have changed. Most updates change neither."""

@@ -1,7 +1,7 @@
 """Queues as the commands and the dashboard see them. Reading one never fails."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sliceway import scheduler
@@ -11,6 +11,7 @@ from sliceway.api.validation import validate
 from sliceway.kube.client import Json
 from sliceway.topology.catalogue import Catalogue
 from sliceway.view.jobs import JobView
+from sliceway.view.serving import ServiceView
 from sliceway.view.status import read_queue_status
 
 
@@ -40,7 +41,9 @@ def read_queue(queue: Json, catalogue: Catalogue) -> QueueView:
     return QueueView(name, spec, rules, status, "; ".join(problems))
 
 
-def implicit_queues(names: Iterable[str], jobs: Iterable[JobView]) -> list[QueueView]:
+def implicit_queues(
+    names: Iterable[str], jobs: Iterable[JobView], services: Sequence[ServiceView] = ()
+) -> list[QueueView]:
     """Describes queues that have no Queue object, such as `default`, from the jobs in them.
 
     The controller reports what a queue uses in its status, and these have none.
@@ -48,11 +51,14 @@ def implicit_queues(names: Iterable[str], jobs: Iterable[JobView]) -> list[Queue
     members = defaultdict[str | None, list[JobView]](list)
     for job in jobs:
         members[job.queue].append(job)
-    return [_implicit_queue(name, members[name]) for name in names]
+    return [_implicit_queue(name, members[name], services) for name in names]
 
 
-def _implicit_queue(name: str, jobs: list[JobView]) -> QueueView:
+def _implicit_queue(name: str, jobs: list[JobView], services: Sequence[ServiceView]) -> QueueView:
     used = Counter[str]()
+    for service in services:
+        if service.queue == name and service.chips:  # a bound replica has its shape's own name
+            used[service.accelerator.partition("-")[0]] += service.chips
     for job in jobs:
         if job.shape and job.chips:
             used[job.shape.family] += job.chips

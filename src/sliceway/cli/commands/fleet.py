@@ -14,11 +14,19 @@ from sliceway.view.cluster import ClusterView, DomainView, QueueView, ResourceKi
 from sliceway.words import as_line
 
 _LISTED = 20  # rows of domains or hosts, without -o wide
+_SERVICE_COLUMNS = "queue accelerator ready starting waiting chips"
+_NEEDED = (
+    ResourceKind.NODES,
+    ResourceKind.JOBS,
+    ResourceKind.SERVING,
+    ResourceKind.QUEUES,
+    ResourceKind.CATALOGUE,
+)
 
 
 def run(target: Target, output: Format | None) -> None:
     view = target.run(views.read)
-    warn_of_missing(view, ResourceKind.NODES, ResourceKind.JOBS, ResourceKind.QUEUES, ResourceKind.CATALOGUE)
+    warn_of_missing(view, *_NEEDED)
     warn_of_invalid(job for job in view.jobs if not job.finished)
     for queue in view.queues:
         if queue.problem:
@@ -56,6 +64,7 @@ def describe(view: ClusterView) -> Json:
         ],
         "unknownNodes": [{"name": name, "reason": why} for name, why in view.not_understood.items()],
         "queues": [_queue(each) for each in view.queues_by_name.values()],
+        "services": [each.summary() for each in view.services],
         "warnings": list(view.missing.values()),
     }
 
@@ -90,6 +99,7 @@ def _print(report: Json, wide: bool) -> None:
         _table(report["unusableHosts"], "UNUSABLE HOST", "domain health reason", None if wide else _LISTED),
         _table(report["unknownNodes"], "UNKNOWN NODE", "reason", None if wide else _LISTED),
         _table(report["queues"], "QUEUE", "running waiting used quota limit", None),
+        _table(report["services"], "SERVICE", _SERVICE_COLUMNS, None if wide else _LISTED),
     ]
     if wide or len(report["domains"]) <= _LISTED:
         columns = "accelerator block hosts held free jobs" if wide else "accelerator held free jobs"

@@ -95,7 +95,7 @@ export function tag(key) {
 
 export function jobLink(key) {
   const job = state.jobs.get(key);
-  if (!job) return key;
+  if (!job) return [tag(key), key];
   const namespace = job.namespace !== "default" && html("span", { class: "muted" }, `${job.namespace}/`);
   return [tag(key), html("a", { href: address({ job: key }) }, namespace, job.name)];
 }

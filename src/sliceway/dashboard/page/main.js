@@ -7,6 +7,7 @@ import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
 import { showMap } from "./map.js";
 import { showQueues } from "./queues.js";
+import { showServices } from "./services.js";
 import { apply, chosen, state } from "./state.js";
 import { showSummary } from "./summary.js";
 import { clock } from "./words.js";
@@ -21,6 +22,7 @@ function draw() {
   showSummary();
   showMap();
   showFleet();
+  showServices();
   showJobs();
   showQueues();
   showJob();

@@ -5,6 +5,7 @@ export const state = {
   cluster: null,
   layout: [],
   queues: [],
+  services: [],
   domains: new Map(),
   jobs: new Map(),
   fleetVersion: 0, // rises whenever the map must be drawn again
@@ -30,14 +31,16 @@ export function apply({ now, first, set, drop }) {
   markJobs();
 }
 
-/** A job keeps its mark from when it first holds chips until it has finished. */
+/** A job keeps its mark from when it first holds chips until it has finished. So does a service. */
 function markJobs() {
   const before = marks.size;
+  const services = new Map(state.services.map(({ name, chips }) => [name, { key: name, chips, finished: false }]));
+  const holders = new Map([...state.jobs, ...services]);
   for (const key of marks.keys()) {
-    if (state.jobs.get(key)?.finished ?? true) marks.delete(key);
+    if (holders.get(key)?.finished ?? true) marks.delete(key);
   }
   const taken = new Set(marks.values());
-  const newcomers = [...state.jobs.values()].filter((job) => job.chips && !job.finished && !marks.has(job.key));
+  const newcomers = [...holders.values()].filter((job) => job.chips && !job.finished && !marks.has(job.key));
   newcomers.sort((a, b) => b.chips - a.chips); // the largest get the short marks and distinct colours
   let free = 0;
   for (const job of newcomers) {
