@@ -5,6 +5,7 @@ kind: Kustomization
 resources:
   - crds/multislicejobs.yaml
   - crds/queues.yaml
+  - crds/usagerecords.yaml
   - namespace.yaml
   - controller-rights.yaml
   - user-roles.yaml

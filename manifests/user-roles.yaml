@@ -25,7 +25,7 @@ rules:
     resources: [multislicejobs]
     verbs: [get, list, watch]
 ---
-# For `sliceway fleet`, `explain` and `dashboard`. Bind it with a ClusterRoleBinding.
+# For `sliceway fleet`, `explain`, `usage` and `dashboard`. Bind it with a ClusterRoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -33,7 +33,7 @@ metadata:
   labels: {app.kubernetes.io/name: sliceway}
 rules:
   - apiGroups: [sliceway.dev]
-    resources: [queues]
+    resources: [queues, usagerecords]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]

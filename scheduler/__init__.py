@@ -8,6 +8,7 @@ from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.invariants import InvariantError
+from sliceway.scheduler.metering import Reading
 from sliceway.scheduler.model.capacity import Answer, CapacitySource, Method, NodeRequest
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
 from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
@@ -77,6 +78,7 @@ __all__ = [
     "QueueSpec",
     "QueueView",
     "QuotaUsage",
+    "Reading",
     "Reason",
     "Record",
     "RecordView",

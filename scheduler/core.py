@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from sliceway.scheduler import dispatch, invariants
+from sliceway.scheduler import dispatch, invariants, metering
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.admission import cycle, queue_moves
@@ -148,6 +148,16 @@ class Scheduler:
         """The unfinished jobs that have had chips."""
         state = self._at(now)
         return [job_view(state, job) for job in state.census().started.values()]
+
+    def reading(self, job: str, now: float) -> metering.Reading | None:
+        """What the job has used. None if it has never had chips, or the core does not know it."""
+        return metering.read(self._jobs[job], self._at(now).now) if job in self._jobs else None
+
+    def readings(self, now: float, ended_since: float) -> list[metering.Reading]:
+        """The same for every job but those that were deleted, or that ended before that time."""
+        now = self._at(now).now
+        jobs = (j for j in self._jobs.values() if j.finished_at is None or j.finished_at >= ended_since)
+        return [reading for job in jobs if not job.deleted and (reading := metering.read(job, now))]
 
     def jobs_by_phase(self) -> dict[tuple[str, Phase], int]:
         """How many jobs each queue has in each phase. Deleted jobs do not count."""

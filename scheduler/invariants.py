@@ -32,6 +32,7 @@ def check(state: State, now: float) -> None:
         _check_edits(state, job)
         _check_gang(state, job)
         _check_deadline(state, job)
+        _require(job.meter.chips == job.chips_held, f"{job.title}: its meter has missed a change of chips")
         end = now if job.finished_at is None else job.finished_at
         total = sum(job.ledger.totals(now).values())
         wall = end - job.submitted_at

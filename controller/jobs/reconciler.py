@@ -84,6 +84,7 @@ class JobReconciler:
         self.job = job  # as of the last reconcile
         self.status = status
         self.generation = 0
+        self.refreshed_at = time.monotonic()  # when its status was last written, or asked to be
         self.runtime = JobRuntime(context, job, factory, self.wake, refused) if factory else None
         if self.runtime:
             self.runtime.workers.stacks.by_attempt = statuses.stacks_in(status.written)
@@ -119,6 +120,13 @@ class JobReconciler:
     def wake_in_time(self) -> None:
         """For a change that can wait for the job's next turn to write."""
         self._wake_in(self._pace_left())
+
+    def refresh(self) -> None:
+        """Writes the status even if only time has passed."""
+        self.refreshed_at = time.monotonic()
+        if not self._working and not self.status.refusal:
+            self._must_write = True
+            self.wake()
 
     def remove_services(self) -> None:
         if self.runtime:
@@ -230,7 +238,7 @@ class JobReconciler:
         stored = await self.status.write(status)
         self._must_write = not stored
         if stored:
-            self._written_at = time.monotonic()
+            self._written_at = self.refreshed_at = time.monotonic()
             self._measure(job, before, now)
             self._record_events(before, status)
         return stored

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.driver import Driver
 from sliceway.kube.client import Json
-from sliceway.scheduler import FleetView, JobView, Phase, ReplicaView
+from sliceway.scheduler import FleetView, JobView, Phase, QueueView, ReplicaView
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
 _DECISION_SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
@@ -35,6 +35,9 @@ class Metrics(Collector):
         )
         self.internal_errors = Counter(
             "sliceway_internal_errors", "Unexpected errors, each of which ended a term.", registry=registry
+        )
+        self.usage_errors = Counter(
+            "sliceway_usage_errors", "Counts of usage that could not be stored.", registry=registry
         )
         self.skipped_objects = Gauge(
             "sliceway_skipped_objects", "Objects skipped for causing internal errors.", registry=registry
@@ -115,7 +118,10 @@ class Metrics(Collector):
             yield from _fleet(core.fleet())
             yield _jobs_by_phase(core.jobs_by_phase())
             yield from _replicas(core.list_replicas())
-            yield from _each_job(core.started_jobs(time.time()))
+            yield from _queues(core.queues())
+            started = core.started_jobs(time.time())
+            yield from _each_job(started)
+            yield _job_chips(started)
 
 
 def _settled_attempts(status: Json) -> list[Json]:
@@ -137,6 +143,36 @@ def _jobs_by_phase(counts: Mapping[tuple[str, Phase], int]) -> Metric:
     gauge = GaugeMetricFamily("sliceway_jobs", "Jobs by queue and phase.", labels=["queue", "phase"])
     for (queue, phase), count in sorted(counts.items()):
         gauge.add_metric([queue, phase.value], count)
+    return gauge
+
+
+def _queues(queues: Mapping[str, QueueView]) -> Iterator[Metric]:
+    labels = ["queue", "family"]
+    used = GaugeMetricFamily("sliceway_queue_used_chips", "Chips charged to a queue.", labels=labels)
+    borrowed = GaugeMetricFamily("sliceway_queue_borrowed_chips", "Those beyond its quota.", labels=labels)
+    quota = GaugeMetricFamily("sliceway_queue_quota_chips", "A queue's guarantee.", labels=labels)
+    limit = GaugeMetricFamily("sliceway_queue_limit_chips", "The most that a queue may use.", labels=labels)
+    for name, queue in sorted(queues.items()):
+        spec = queue.spec
+        for family in sorted({*queue.used, *spec.quota, *spec.limit}):
+            used.add_metric([name, family], queue.used.get(family, 0))
+            borrowed.add_metric([name, family], queue.borrowed.get(family, 0))
+            quota.add_metric([name, family], spec.quota.get(family, 0))
+            if family in spec.limit:
+                limit.add_metric([name, family], spec.limit[family])
+    yield from (used, borrowed, quota, limit)
+
+
+def _job_chips(jobs: list[JobView]) -> Metric:
+    """Joined with this on namespace and name, a job's other series gain its queue and its size."""
+    gauge = GaugeMetricFamily(
+        "sliceway_job_chips",
+        "The chips that a job holds, spares included.",
+        labels=[*_JOB_LABELS, "queue", "family"],
+    )
+    for job in jobs:
+        chips = (len(job.slices) + len(job.spares)) * job.spec.shape.chips
+        gauge.add_metric([job.spec.namespace, job.spec.name, job.queue, job.family], chips)
     return gauge
 
 

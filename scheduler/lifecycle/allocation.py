@@ -44,6 +44,11 @@ def book(state: State, job: Job, slices: list[Slice]) -> None:
         state.elastic[job.family][job] = None
     state.changed[job.id] = None
     count_against_resource_quotas(state, job)
+    _meter(state, job)
+
+
+def _meter(state: State, job: Job) -> None:
+    job.meter.set(job.chips_held, job.queue, state.now)
 
 
 def count_against_resource_quotas(state: State, job: Job, fell: bool = False) -> None:
@@ -81,6 +86,7 @@ def release(state: State, job: Job, slices: list[Slice]) -> None:
         else:
             leaving.append(slice_)
     terminate(state, job, leaving)
+    _meter(state, job)
     if len(leaving) < len(slices):
         count_against_resource_quotas(state, job, fell=True)
 
@@ -95,6 +101,7 @@ def terminate(state: State, job: Job, slices: list[Slice]) -> None:
     for slice_ in slices:
         slice_.phase = SlicePhase.RELEASED
         job.leaving[slice_] = deadline
+    _meter(state, job)
     state.actions.append(Release(job.id, views_of(slices)))
 
 
@@ -208,6 +215,7 @@ def launch(state: State, job: Job) -> None:
         job.victims = ()
     if job.held_since is None:
         job.held_since = state.now
+        _meter(state, job)
         if job.started_at is None:
             job.started_at = state.now
         job.ledger.switch(Activity.STARTING, state.now)

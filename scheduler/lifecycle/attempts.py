@@ -69,6 +69,7 @@ def _start(state: State, job: Job) -> None:
     # Until a first step shows otherwise, a program whose progress cannot be seen is taken to be working.
     job.ledger.switch(preparing(job) if job.progress.visible else Activity.PRODUCTIVE, state.now)
     job.ledger.speed = size / job.spec.slices
+    job.ledger.chips = size * job.spec.shape.chips
     state.timers.clear(job.id, Timer.LAUNCH)
     if job.progress.visible:
         state.after(job.spec.start_timeout, Timer.PROGRESS, job)

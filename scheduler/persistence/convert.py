@@ -20,7 +20,7 @@ from sliceway.scheduler.model.training.failures import (
 )
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Ledger
-from sliceway.scheduler.persistence import schema
+from sliceway.scheduler.persistence import meters, schema
 
 
 def to_record(job: Job, epoch: int) -> schema.Record:
@@ -28,6 +28,7 @@ def to_record(job: Job, epoch: int) -> schema.Record:
     stored = schema.JobRecord(
         submitted_at=job.submitted_at,
         ledger=_store_ledger(job.ledger),
+        meter=meters.store(job),
         stage=job.stage,
         started_at=job.started_at,
         finished_at=job.finished_at,
@@ -86,6 +87,7 @@ def load_into(job: Job, record: schema.Record) -> None:
     """Set all that the record holds but the slices, which `restore.py` books."""
     stored = record.memory
     job.ledger = _load_ledger(stored.ledger)
+    meters.load_into(job, record)
     job.stage = stored.stage
     job.started_at = stored.started_at
     job.finished_at = stored.finished_at

@@ -15,7 +15,7 @@ from sliceway.api.errors import SlicewayError
 from sliceway.scheduler.model.capacity import NodeOrder
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
 from sliceway.scheduler.model.training.job import Job
-from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.ledger import Activity, Ledger
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.persistence import convert, node_orders
 from sliceway.scheduler.persistence.schema import Record, SliceRecord
@@ -44,6 +44,20 @@ class RecordView:
     seconds: Mapping[Activity, float]  # up to `since`
     activity: Activity | None  # from `since` on
     since: float
+    started_at: float | None
+    work: float  # kept seconds at full size, up to `since`
+    speed: float  # the gang's size over the full size
+
+    def totals(self, now: float) -> dict[Activity, float]:
+        """The seconds in every activity. A job goes on with its activity until its record changes."""
+        return self._ledger().totals(now)
+
+    def goodput(self, now: float) -> float | None:
+        """Of an unfinished job."""
+        return None if self.started_at is None else self._ledger().goodput(self.started_at, now)
+
+    def _ledger(self) -> Ledger:
+        return Ledger(self.since, self.activity, dict(self.seconds), speed=self.speed, work=self.work)
 
     def time_left(self, limit: float | None, now: float) -> float | None:
         """How much longer a job with this timeLimit may hold chips."""
@@ -89,6 +103,9 @@ def view_record(text: str) -> RecordView:
         seconds=stored.ledger.seconds,
         activity=stored.ledger.activity,
         since=stored.ledger.since,
+        started_at=stored.started_at,
+        work=stored.ledger.work,
+        speed=stored.ledger.speed,
     )
 
 

@@ -18,6 +18,7 @@ from sliceway.scheduler.model.training.stages import Stage
 # A time or a duration. The bounds keep a damaged record from overflowing the dates made from it.
 Seconds = Annotated[float, Meta(ge=-1e10, le=1e11)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+ChipSeconds = Annotated[float, Meta(ge=0, le=1e16)]
 
 
 class SliceRecord(Struct, array_like=True, frozen=True):
@@ -39,6 +40,16 @@ class LedgerRecord(Struct):
     work: Seconds = 0
     in_memory: Seconds = 0
     work_in_memory: Seconds = 0
+
+
+class MeterRecord(Struct):
+    chips: Count
+    since: Seconds
+    chip_seconds: ChipSeconds
+    last_chips: Count
+    last_queue: Annotated[str, Meta(max_length=253)]
+    gang_chips: Count  # these two are the ledger's
+    productive_chip_seconds: ChipSeconds
 
 
 class AttemptRecord(Struct):
@@ -156,6 +167,7 @@ class JobRecord(Struct):
     resumed: ResumedMemoryRecord | None = None
     memory_checkpoints: MemoryCheckpointsRecord | None = None
     moves: Count = 0
+    meter: MeterRecord | None = None
     awaited: tuple[str, ...] = ()
 
 

@@ -54,6 +54,7 @@ def test_with_no_values_it_installs_what_the_manifests_do(program):
     for title in (
         "customresourcedefinition/multislicejobs.sliceway.dev",
         "customresourcedefinition/queues.sliceway.dev",
+        "customresourcedefinition/usagerecords.sliceway.dev",
         "service/sliceway-coordinator",
         "persistentvolumeclaim/sliceway-gateway",
     ):

@@ -50,6 +50,7 @@ rules:
   - sliceway.dev
   resources:
   - queues
+  - usagerecords
   verbs:
   - get
   - list

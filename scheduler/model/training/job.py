@@ -8,6 +8,7 @@ from sliceway.scheduler.model.training.attempts import Attempt, Attempts
 from sliceway.scheduler.model.training.checkpoints import Checkpoints, MemoryCheckpoints
 from sliceway.scheduler.model.training.failures import FailureReason, Failures
 from sliceway.scheduler.model.training.ledger import Activity, Ledger
+from sliceway.scheduler.model.training.meter import Meter
 from sliceway.scheduler.model.training.pods import PodTroubles
 from sliceway.scheduler.model.training.program import Compilation, Progress
 from sliceway.scheduler.model.training.stages import Phase, Stage
@@ -37,6 +38,7 @@ class Job(Workload):
     warnings: dict[str, str] = field(default_factory=dict)  # messages by reason
 
     ledger: Ledger
+    meter: Meter = field(default_factory=Meter)
     compilation: Compilation = field(default_factory=Compilation)
     attempts: Attempts = field(default_factory=Attempts)
     progress: Progress = field(default_factory=Progress)
@@ -77,6 +79,11 @@ class Job(Workload):
         return self.ending is not None or self.spec.suspend or self.spec.cancel
 
     @property
+    def chips_held(self) -> int:
+        """Of its gang and its spares, from its first pod on."""
+        return 0 if self.held_since is None else (len(self.owned) - len(self.leaving)) * self.spec.shape.chips
+
+    @property
     def phase(self) -> Phase:
         return stages.phase(self.stage, self.attempts.recovering)
 
@@ -115,4 +122,4 @@ class Job(Workload):
         end = now if self.finished_at is None else self.finished_at
         if self.started_at is None:
             return None
-        return self.ledger.kept_work(end) / (end - self.started_at) if end > self.started_at else 0
+        return self.ledger.goodput(self.started_at, end)

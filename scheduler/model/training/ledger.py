@@ -36,6 +36,8 @@ class Ledger:
     work: float = 0  # productive seconds, at full size
     in_memory: float = 0  # productive seconds that memory covers and storage does not
     work_in_memory: float = 0  # the same, at full size
+    chips: int = 0  # of the gang, in its latest attempt
+    chip_seconds: float = 0  # productive seconds, each times the chips that it took
 
     def switch(self, activity: Activity | None, now: float) -> None:
         """Close the time in the current activity, and begin another."""
@@ -48,6 +50,7 @@ class Ledger:
             if self.activity is Activity.PRODUCTIVE:
                 self.unsaved += elapsed
                 self.work += elapsed * self.speed
+                self.chip_seconds += elapsed * self.chips
         self.activity = activity
         self.since = now
 
@@ -89,6 +92,10 @@ class Ledger:
         if seconds > 0:
             self.seconds[source] -= seconds
             self.seconds[target] = self.seconds.get(target, 0) + seconds
+            if source is Activity.PRODUCTIVE:
+                self.chip_seconds = max(0, self.chip_seconds - seconds * self.chips)
+            if target is Activity.PRODUCTIVE:
+                self.chip_seconds += seconds * self.chips
 
     def lose_unsaved(self, now: float) -> float:
         """Book as lost the time that no save covers, and return it."""
@@ -126,6 +133,12 @@ class Ledger:
     def kept_work(self, now: float) -> float:
         """Seconds of work at full size, counting what has not been lost so far."""
         return self.work + self._open(Activity.PRODUCTIVE, now) * self.speed
+
+    def goodput(self, started_at: float, now: float) -> float:
+        return self.kept_work(now) / (now - started_at) if now > started_at else 0
+
+    def kept_chip_seconds(self, now: float) -> float:
+        return self.chip_seconds + self._open(Activity.PRODUCTIVE, now) * self.chips
 
     def totals(self, now: float) -> dict[Activity, float]:
         """The seconds in every activity, up to now."""

@@ -14,6 +14,8 @@ JOB_SHORT_NAME = "msj"
 QUEUE_KIND = "Queue"
 QUEUE_PLURAL = "queues"
 DEFAULT_QUEUE = "default"
+USAGE_KIND = "UsageRecord"
+USAGE_PLURAL = "usagerecords"
 
 # Where the manifests put the controller, the name of its Deployment and its ConfigMap, and the key in that.
 SYSTEM_NAMESPACE = "sliceway-system"

@@ -42,6 +42,10 @@ def queues(name: str | None = None, sub: str | None = None) -> str:
     return resource(names.API_VERSION, names.QUEUE_PLURAL, None, name, sub)
 
 
+def usage_records(name: str | None = None) -> str:
+    return resource(names.API_VERSION, names.USAGE_PLURAL, None, name)
+
+
 def namespaces(name: str | None = None) -> str:
     return resource("v1", "namespaces", None, name)
 

@@ -104,6 +104,19 @@ class JobView:
         name = self.spec.priority_class_name or self.spec.template["spec"].get("priorityClassName")
         return name if name and isinstance(name, str) else None
 
+    def seconds(self, now: float) -> dict[str, int]:
+        """status.seconds, brought up to date. The controller rewrites it only now and then."""
+        if self.finished or self.record is None:
+            return self.status.seconds
+        return {activity.value: round(spent) for activity, spent in self.record.totals(now).items()}
+
+    def goodput(self, now: float) -> float | None:
+        """status.goodput, brought up to date likewise."""
+        if not self.status.goodput:
+            return None
+        live = None if self.finished or self.record is None else self.record.goodput(now)
+        return float(self.status.goodput) if live is None else round(min(max(0, live), 1), 2)
+
     def time_left(self, now: float) -> float | None:
         """The seconds for which it may still hold chips, or None if nothing limits them."""
         limit = parse_duration(self.spec.time_limit) if self.spec and self.spec.time_limit else None

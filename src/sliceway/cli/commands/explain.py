@@ -66,7 +66,7 @@ def run(target: Target, written: str, output: Format | None) -> None:
     _print_failures(job, output is Format.WIDE)
     if job.status.started_at and any(job.status.seconds.values()):
         _heading("Where its time went")
-        goodput.print_seconds(job.status.seconds, _INDENT)
+        goodput.print_seconds(job.seconds(view.now), _INDENT)
     _print_remedies(steps, job.waiting or job.status.phase == Phase.SUSPENDED)
 
 
@@ -138,7 +138,7 @@ def _progress_facts(view: ClusterView, job: JobView) -> dict[str, str]:
     if resumed := attempts.resumed_from(status.resume_step, status.resume_source):
         facts["Resumed from"] = f"step {resumed}"
     if status.goodput:
-        facts["Goodput"] = percent(float(status.goodput)) or ""
+        facts["Goodput"] = percent(job.goodput(view.now)) or ""
     if job.spec and status.restarts:
         facts["Restarts"] = (
             f"{status.restarts}, of which {status.counted_restarts} count against "

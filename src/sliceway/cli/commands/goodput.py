@@ -92,13 +92,13 @@ def _describe(job: Job, catalogue: Catalogue, now: float) -> Json:
         "queue": job.queue,
         "phase": status.phase,
         "chips": chips,
-        "goodput": float(status.goodput) if status.goodput else None,
+        "goodput": job.view.goodput(now),
         "secondsSinceStart": max(0, round(end - parse_time(status.started_at)))
         if status.started_at
         else None,
         "restarts": status.restarts,
         "preemptions": status.preemptions,
-        "seconds": _seconds(job, now),
+        "seconds": job.view.seconds(now),
         "attempts": [
             {
                 "number": each.number,
@@ -110,17 +110,6 @@ def _describe(job: Job, catalogue: Catalogue, now: float) -> Json:
             for each in status.attempts
         ],
     }
-
-
-def _seconds(job: Job, now: float) -> dict[str, int]:
-    """A waiting job's status is not rewritten as time passes, so the time since is added here."""
-    status = job.status
-    seconds = dict(status.seconds)
-    activity = (status.phase or "").lower()
-    if activity in _WAITING:
-        unbooked = round(now - job.view.created_at) - sum(seconds.values())
-        seconds[activity] = seconds.get(activity, 0) + max(0, unbooked)
-    return seconds
 
 
 def _overall(rows: list[Json]) -> float | None:

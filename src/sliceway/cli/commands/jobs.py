@@ -50,7 +50,7 @@ def _row(job: Job, now: float) -> list[object]:
         status.phase or "New",
         f"{count}x{job.spec.get('accelerator')}",
         status.step,
-        percent(float(status.goodput) if status.goodput else None),
+        percent(job.view.goodput(now)),
         status.restarts,
         format_duration(max(1, round(now - job.view.created_at))),
         None if reason == status.phase else reason,
