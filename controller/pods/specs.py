@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sliceway.api import names
+from sliceway.api.quantities import parse_quantity
 from sliceway.controller.config import Config
 from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.pods import ray
@@ -16,6 +17,7 @@ from sliceway.render.resolved_job import ResolvedJob
 from sliceway.scheduler.coordination import uses_relays
 from sliceway.topology.builtin import ARCHITECTURE
 from sliceway.worker import bundle, protocol
+from sliceway.worker.protocol import log_layout
 from sliceway.worker.protocol import ray as ray_protocol
 
 # Private: which slice serial and host a worker pod stands for, and which size a compile pod compiles.
@@ -295,6 +297,12 @@ class PodFactory:
             settings[protocol.ENV_PEER_SECRET] = self._identity.peer_secret(self.job.uid)
         if self.job.template.memory_bytes:
             settings[protocol.ENV_MEMORY_DIR] = memory_volume.MOUNT_PATH
+        if logs := self.job.spec.logs:
+            job = self.job
+            settings[protocol.ENV_LOG_FOLDER] = log_layout.job_folder(
+                logs.dir, job.namespace, job.name, job.uid
+            )
+            settings[protocol.ENV_LOG_BYTES] = str(parse_quantity(logs.max_size) // 1000)
         fields = {
             protocol.ENV_POD: "metadata.name",
             protocol.ENV_POD_UID: "metadata.uid",

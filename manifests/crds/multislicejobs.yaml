@@ -302,6 +302,30 @@ spec:
                     type: string
                     maxLength: 1024
                     minLength: 1
+              logs:
+                description: Keep the workers' output where it outlives their pods.
+                type: object
+                properties:
+                  dir:
+                    description: 'Where agents keep each attempt''s output, by rank: a mounted folder, or a gs://
+                      or s3:// URL. Jobs may share it.'
+                    type: string
+                    maxLength: 1024
+                    minLength: 1
+                    x-kubernetes-validations:
+                    - message: must be an absolute path, or a gs:// or s3:// URL
+                      rule: self.matches('^(/|(gs|s3)://[^/])')
+                  maxSize:
+                    description: 'The most that is kept of one rank in one attempt: its beginning and its end.'
+                    type: string
+                    default: 100Mi
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - message: must be a size from 1Mi to 1Pi, such as 512Mi or 20Gi
+                      rule: self.matches('^[0-9]{1,16}([.][0-9]{1,6})?(k|[MGTP]|[KMGTP]i)?$') && quantity(self).compareTo(quantity('1Mi'))
+                        >= 0 && quantity(self).compareTo(quantity('1Pi')) <= 0
+                required:
+                - dir
               recovery:
                 description: What happens when an attempt fails. Can change while the job runs.
                 type: object
@@ -394,6 +418,9 @@ spec:
             - rule: '!has(self.ray) || self.agent == ''Enabled'''
               message: 'ray needs agent: Enabled'
               fieldPath: .agent
+            - rule: '!has(self.logs) || self.agent == ''Enabled'''
+              message: 'logs needs agent: Enabled'
+              fieldPath: .agent
             - rule: '!has(self.checkpoint) || !has(self.checkpoint.memory) || self.agent == ''Enabled'''
               message: 'checkpoint.memory needs agent: Enabled'
               fieldPath: .agent
@@ -439,6 +466,9 @@ spec:
             - rule: 'has(self.progress) ? has(oldSelf.progress) && self.progress == oldSelf.progress : !has(oldSelf.progress)'
               message: cannot be changed; submit a new job instead
               fieldPath: .progress
+            - rule: 'has(self.logs) ? has(oldSelf.logs) && self.logs == oldSelf.logs : !has(oldSelf.logs)'
+              message: cannot be changed; submit a new job instead
+              fieldPath: .logs
             - rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)'
               message: cannot be changed; submit a new job instead
               fieldPath: .template

@@ -28,6 +28,7 @@ def job_crd() -> Schema:
     spec[_RULES] = [
         _rule("!has(self.minSlices) || self.minSlices <= self.slices", "must not exceed slices", "minSlices"),
         _rule("!has(self.ray) || self.agent == 'Enabled'", "ray needs agent: Enabled", "agent"),
+        _rule("!has(self.logs) || self.agent == 'Enabled'", "logs needs agent: Enabled", "agent"),
         _rule(
             "!has(self.checkpoint) || !has(self.checkpoint.memory) || self.agent == 'Enabled'",
             "checkpoint.memory needs agent: Enabled",

@@ -195,6 +195,28 @@ class Progress(Model):
         return pattern
 
 
+_LOG_DIR = "^(/|(gs|s3)://[^/])"
+_LOG_DIR_RULE = "must be an absolute path, or a gs:// or s3:// URL"
+
+
+class Logs(Model):
+    dir: _Path = Field(
+        description="Where agents keep each attempt's output, by rank: a mounted folder, or a gs:// or s3:// "
+        "URL. Jobs may share it.",
+        json_schema_extra=cel((f"self.matches('{_LOG_DIR}')", _LOG_DIR_RULE)),
+    )
+    max_size: ByteSize = Field(
+        "100Mi", description="The most that is kept of one rank in one attempt: its beginning and its end."
+    )
+
+    @field_validator("dir")
+    @classmethod
+    def _outlives_the_pod(cls, folder: str) -> str:
+        if not re.match(_LOG_DIR, folder):
+            raise ValueError(_LOG_DIR_RULE)
+        return folder
+
+
 class ExitCodes(Model):
     operator: Literal["In", "NotIn"] = Field("In", description="Whether the code must be among the values.")
     values: list[Annotated[int, Field(ge=0, le=255)]] = Field(
@@ -296,6 +318,7 @@ class SchedulingSpec(Model):
     progress: Progress | None = Field(
         None, description="How to see progress in a program without the helper."
     )
+    logs: Logs | None = Field(None, description="Keep the workers' output where it outlives their pods.")
     recovery: Recovery = Field(default_factory=Recovery, description="What happens when an attempt fails.")
     template: _Untyped | None = None
 
@@ -307,6 +330,8 @@ class SchedulingSpec(Model):
             raise ValueError("ray needs agent: Enabled")
         if self.checkpoint is not None and self.checkpoint.memory is not None and self.agent == "Disabled":
             raise ValueError("checkpoint.memory needs agent: Enabled")
+        if self.logs is not None and self.agent == "Disabled":
+            raise ValueError("logs needs agent: Enabled")
         if self.recovery.standby and self.agent == "Disabled":
             raise ValueError("recovery.standby needs agent: Enabled")
         return self

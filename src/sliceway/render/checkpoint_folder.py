@@ -19,14 +19,15 @@ def folder_identity(directory: str, namespace: str, pod: Json, container: Json, 
     The digest is the same however the folder is mounted or its path is spelled. `on_host` says that
     containers see the host's file system outside their volumes, as on the dev cluster.
     """
-    location = _locate(directory, namespace, pod, container, on_host)
+    location = locate(directory, namespace, pod, container, on_host)
     if location is None:
         return ""
     store, path = location
     return hashlib.sha256(f"{store}{_normal(path)}".encode(errors="replace")).hexdigest()[:32]
 
 
-def _locate(directory: str, namespace: str, pod: Json, container: Json, on_host: bool) -> _Location | None:
+def locate(directory: str, namespace: str, pod: Json, container: Json, on_host: bool) -> _Location | None:
+    """Where a folder of this container is kept, or None if it is the pod's own."""
     scheme, is_url, rest = directory.removeprefix("file://").partition("://")
     if is_url:
         bucket, _, path = rest.partition("/")

@@ -132,6 +132,12 @@ def logs(
         int | None, typer.Option(metavar="N", min=0, max=10**9, help="Only each worker's last N lines.")
     ] = None,
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Begin each line with its time.")] = False,
+    folder: Annotated[
+        str | None,
+        typer.Option(
+            "--dir", metavar="PATH", help="Where logs.dir is from here. It works for a deleted job."
+        ),
+    ] = None,
     output: Output = None,
     namespace: Namespace = None,
     context: KubeContext = None,
@@ -156,6 +162,7 @@ def logs(
         follow=follow,
         tail=tail,
         timestamps=timestamps,
+        folder=folder,
         as_json=output is Format.JSON,
     )
     logs.run(Target(kubeconfig, context, namespace), job, options)

@@ -4,13 +4,15 @@ import asyncio
 import json
 import re
 from collections import deque
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.status import FINAL_PHASES
-from sliceway.cli.commands.lookup import Job, get_job, reference, status_line
+from sliceway.cli.commands import log_folder
+from sliceway.cli.commands.lookup import Job, NoSuchJob, get_job, reference, status_line
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import print_err, print_out
 from sliceway.kube import paths
@@ -35,6 +37,12 @@ class LogOptions:
     tail: int | None = None
     timestamps: bool = False
     as_json: bool = False
+    folder: str | None = None  # where `logs.dir` is on this machine
+
+    @property
+    def source_tail(self) -> int | None:
+        """The server cannot count one attempt's lines, and its tail would cut off their marker."""
+        return self.tail if self.attempt is None else None
 
 
 def parse_ranks(written: list[str]) -> tuple[int, ...] | None:
@@ -54,13 +62,28 @@ def parse_ranks(written: list[str]) -> tuple[int, ...] | None:
 
 def run(target: Target, written: str, options: LogOptions) -> None:
     async def work(client: Client, namespace: str) -> None:
-        job = await get_job(client, namespace, written)
+        try:
+            job = await get_job(client, namespace, written)
+        except NoSuchJob as missing:
+            if not options.folder:
+                raise
+            await _show_deleted(missing, options.folder, options)
+            return
         latest = job.status.attempt
         if options.attempt and options.attempt > latest and not options.follow:
             raise InputError(f"--attempt: {job.name} has had {counted(latest, 'attempt')}")
         await show(client, job, options)
 
     target.run(work)
+
+
+async def _show_deleted(job: NoSuchJob, root: str, options: LogOptions) -> None:
+    stored, earlier = await log_folder.of_deleted_job(root, job.namespace, job.name, options.attempt)
+    if earlier:
+        print_err(f"sliceway: the logs of earlier jobs of this name are in {', '.join(earlier)}")
+    lines = log_folder.stored_output(stored, options.ranks, options.source_tail)
+    if not await _print_lines(lines, options) and options.tail != 0:
+        print_err(f"No such output in {stored.folder}")
 
 
 async def show(client: Client, job: Job, options: LogOptions) -> Job | None:
@@ -90,8 +113,7 @@ async def show(client: Client, job: Job, options: LogOptions) -> Job | None:
 
 
 async def _print_output(client: Client, job: Job, options: LogOptions) -> int:
-    # The server cannot count one attempt's lines, and its tail would cut off the marker that begins them.
-    own_tail = options.attempt is not None
+    stored, elsewhere = await log_folder.find(job, options.folder, options.attempt)
     lines = job_output(
         client,
         job.namespace,
@@ -99,8 +121,17 @@ async def _print_output(client: Client, job: Job, options: LogOptions) -> int:
         ranks=options.ranks,
         compile_pods=options.compile_pods,
         follow=options.follow,
-        tail=None if own_tail else options.tail,
+        tail=options.source_tail,
+        stored=stored,
     )
+    count = await _print_lines(lines, options)
+    may_be_missing = options.folder or job.status.attempt > 1 or not count
+    if elsewhere and options.ranks != () and may_be_missing:
+        print_err(f"sliceway: {elsewhere}")
+    return count
+
+
+async def _print_lines(lines: AsyncGenerator[Line, None], options: LogOptions) -> int:
     held: dict[int | None, deque[Line]] = {}
     count = 0
     async with aclosing(lines):
@@ -109,7 +140,7 @@ async def _print_output(client: Client, job: Job, options: LogOptions) -> int:
                 continue
             if line.kind is Kind.NOTE:
                 print_err(f"sliceway: {line.text}")
-            elif own_tail and options.tail is not None:
+            elif options.attempt is not None and options.tail is not None:
                 held.setdefault(line.rank, deque(maxlen=options.tail)).append(line)
             else:
                 _print(line, options)

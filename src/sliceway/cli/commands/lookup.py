@@ -26,6 +26,13 @@ _PAGE = 500
 _KINDS = (names.JOB_SHORT_NAME, names.JOB_KIND.lower(), names.JOB_PLURAL, f"multislicejob.{names.GROUP}")
 
 
+class NoSuchJob(InputError):
+    def __init__(self, namespace: str, name: str, advice: str) -> None:
+        super().__init__(f"no job {quoted(name)} in namespace {namespace}{advice}")
+        self.namespace = namespace
+        self.name = name
+
+
 @dataclass(frozen=True)
 class Job:
     """A MultisliceJob as the server gave it. `view` has the parts of it that are valid."""
@@ -115,9 +122,7 @@ async def get_job(client: Client, namespace: str, written: str) -> Job:
             raise
         if error.reason != "NotFound":
             raise not_installed(client) from None
-    raise InputError(
-        f"no job {quoted(name)} in namespace {namespace}{await _advice(client, namespace, name)}"
-    )
+    raise NoSuchJob(namespace, name, await _advice(client, namespace, name))
 
 
 def complete_names(target: Target, start: str) -> list[str]:

@@ -54,7 +54,7 @@ class ContainerLog:
         async with aclosing(chunks), aclosing(_split(chunks, whole)) as lines:
             async for raw, begins in lines:
                 text = raw
-                if begins and (stamped := _unstamp(raw)):
+                if begins and (stamped := unstamp(raw)):
                     time, text = stamped
                 # A newer line means that the anchor has gone, as when the kubelet rotates the file.
                 if repeats and time <= self._newest_time:
@@ -95,7 +95,7 @@ async def _split(
         yield unfinished, begins
 
 
-def _unstamp(raw: bytes) -> tuple[float, bytes] | None:
+def unstamp(raw: bytes) -> tuple[float, bytes] | None:
     """Splits a line's timestamp from its text. The kubelet's own error messages have none."""
     stamp, _, text = raw.partition(b" ")
     try:

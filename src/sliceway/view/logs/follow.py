@@ -10,7 +10,6 @@ to get and watch the job, list and watch pods, and get pods/log.
 """
 
 import asyncio
-import heapq
 import time
 from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterator
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -24,7 +23,9 @@ from sliceway.kube.client import ApiError, Client
 from sliceway.kube.objects import Metadata, PartialObject
 from sliceway.kube.watch import Watch
 from sliceway.view.logs.container_log import ContainerLog
+from sliceway.view.logs.merging import Merger
 from sliceway.view.logs.sources import JobPod, JobPods, Kind, Line, Source
+from sliceway.view.logs.stored import StoredLogs
 
 __all__ = ["MAX_RANKS", "Kind", "Line", "job_output"]
 
@@ -43,17 +44,19 @@ async def job_output(
     compile_pods: bool = True,
     follow: bool = False,
     tail: int | None = None,
+    stored: StoredLogs | None = None,
 ) -> AsyncGenerator[Line, None]:
     """What has been written, in order of time; with `follow`, the rest too, until the job has ended.
 
     `ranks=None` is every rank up to MAX_RANKS. `tail` counts lines for each container. A job that does not
-    exist, or a refusal, raises ApiError; one deleted meanwhile just ends.
+    exist, or a refusal, raises ApiError; one deleted meanwhile just ends. `stored` gives what the pods
+    no longer can.
     """
     if ranks is not None and len(ranks) > MAX_RANKS:
         raise InputError(f"at most {MAX_RANKS} ranks can be read at once, not {len(ranks)}")
     job = await client.get(paths.jobs(namespace, name), _Job)
     reader = _Reader(client, job, ranks, compile_pods, tail)
-    async with aclosing(reader.history(whole=job.ended or not follow)) as lines:
+    async with aclosing(reader.history(whole=job.ended or not follow, stored=stored)) as lines:
         async for line in lines:
             yield line
     if follow and not job.ended:
@@ -107,7 +110,7 @@ class _Reader:
         self._shown: set[tuple[int | None, int | None]] = set()  # attempts and ranks
         self._deleted = False
 
-    async def history(self, whole: bool) -> AsyncGenerator[Line, None]:
+    async def history(self, whole: bool, stored: StoredLogs | None) -> AsyncGenerator[Line, None]:
         """Yields what has been written so far, merged by time."""
         await self._find_workers()
         if self._every_rank and (self._world_size or 0) > MAX_RANKS:
@@ -118,22 +121,17 @@ class _Reader:
                 await stack.enter_async_context(aclosing(source.past(whole)))
                 for source in self._sources.values()
             ]
-            firsts = await asyncio.gather(*(anext(each, None) for each in streams), return_exceptions=True)
-            heap: list[tuple[float, int, Line]] = []
-            for index, first in enumerate(firsts):
-                if isinstance(first, BaseException):
-                    raise first
-                if first:
-                    heapq.heappush(heap, (first.time or 0, index, first))
-            while heap:
-                _, index, line = heapq.heappop(heap)
+            merger = Merger()
+            firsts = await merger.add(streams)
+            if stored:
+                missing = await self._from_storage(stored, firsts)
+                await merger.add([await stack.enter_async_context(aclosing(each)) for each in missing])
+            async for line in await stack.enter_async_context(aclosing(merger.lines())):
                 if (line.attempt, line.rank) not in self._shown:
                     for kept in self._from_status(before=line.attempt or 0):
                         yield kept
                 if self._accept(line):
                     yield line
-                if following := await anext(streams[index], None):
-                    heapq.heappush(heap, (following.time or 0, index, following))
         for kept in self._from_status():
             yield kept
 
@@ -294,6 +292,17 @@ class _Reader:
         if line.kind is not Kind.NOTE:
             self._shown.add((line.attempt, line.rank))
         return True
+
+    async def _from_storage(self, stored: StoredLogs, firsts: list[Line]) -> list[AsyncGenerator[Line, None]]:
+        """For each rank, the stored lines that no pod gives. `firsts` has each container's first line."""
+        readable = [line for line in firsts if line.kind is not Kind.NOTE]
+        streams = []
+        for rank, attempts in (await stored.index(self._ranks)).items():
+            own = [line for line in readable if line.rank == rank]
+            if self._tail is None or not own:
+                pods = {line.pod or "": line for line in (*readable, *own)}
+                streams.append(stored.lines(rank, attempts, pods, self._tail))
+        return streams
 
     def _from_status(self, before: float = float("inf")) -> Iterator[Line]:
         """Yields the output that the job's status keeps of failed workers whose pods have gone."""

@@ -164,5 +164,10 @@ class Source:
             await asyncio.sleep(backoff.delay(1 + failures, _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS))
 
 
+def is_marker(text: str) -> bool:
+    """Whether this is one of the lines that the agent prints around an attempt."""
+    return bool(protocol.ATTEMPT_STARTED_PATTERN.fullmatch(text) or _ATTEMPT_ENDED.fullmatch(text))
+
+
 def _number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None

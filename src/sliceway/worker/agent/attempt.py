@@ -85,6 +85,8 @@ class Attempt:
             await previous.ended.wait()
         env = self._env = await self._environment()
         rank = env.get("SLICEWAY_RANK", "?")
+        if self._console.log:
+            self._console.log.begin(self._order.attempt, rank)
         await self._console.say(protocol.ATTEMPT_STARTED.format(attempt=self._order.attempt, rank=rank))
         async with asyncio.TaskGroup() as tasks:
             if self._order.HasField("watch"):
@@ -191,6 +193,8 @@ class Attempt:
         await self.progress.report()
         code = self.exit_code
         await self._console.say(protocol.ATTEMPT_ENDED.format(attempt=self._order.attempt, code=code))
+        if self._console.log:
+            self._console.log.end()
         self._update(
             running=False,
             exited=True,

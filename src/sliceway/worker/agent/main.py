@@ -23,6 +23,8 @@ from sliceway.worker.agent.network import links
 from sliceway.worker.agent.network.connector import Connector, Routes
 from sliceway.worker.agent.network.port import AgentPort
 from sliceway.worker.agent.network.streams import open_channel
+from sliceway.worker.agent.output.log_parts import open_store
+from sliceway.worker.agent.output.log_writer import LogWriter
 from sliceway.worker.agent.output.pipes import STDERR, Console
 from sliceway.worker.agent.processes.children import Children
 from sliceway.worker.agent.session import Session
@@ -32,6 +34,7 @@ from sliceway.worker.helper.memory.wire import Channel
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 _FAREWELL_SECONDS = 1.0
+_LAST_LOG_SECONDS = 5.0  # for output that has not reached logs.dir when the agent is about to exit
 # After its own SIGTERM the agent waits this long to hear of a last save, and lets that take this much
 # of the grace. The rest is the worker's.
 _PROPOSAL_SECONDS = 5.0
@@ -44,6 +47,14 @@ class Agent:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._console = Console()
+        if folder := settings.log_folder:
+            self._console.log = LogWriter(
+                open_store(folder),
+                folder,
+                settings.identity.pod,
+                settings.log_bytes,
+                self._console.write_line,
+            )
         self._children = Children()
         self._session = Session(settings.identity, self, optional=self)
         self._connector = Connector(self._session, _routes(settings), self._complain)
@@ -194,6 +205,8 @@ class Agent:
             await self._attempt.ended.wait()
             await asyncio.wait([self._running], timeout=_FAREWELL_SECONDS)  # for its last scan
             code = self._attempt.exit_code
+        if self._console.log:
+            await until(self._console.log.is_written, _LAST_LOG_SECONDS)
         if self._finish:
             code = self._finish.exit_code
         if not self._exit_code.done():

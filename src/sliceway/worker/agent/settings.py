@@ -24,6 +24,8 @@ class Settings:
     memory_bytes: int
     peer_secret: str  # empty if the job's agents need not reach each other
     relay: str  # the address of a relay to try before the coordinator
+    log_folder: str  # empty without logs.dir
+    log_bytes: int
 
     def worker_env(self, given: Mapping[str, str]) -> dict[str, str]:
         """All of a worker's variables, with those that the controller has given."""
@@ -75,4 +77,6 @@ def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
         memory_bytes=int(number(protocol.ENV_MEMORY_BYTES, 0)),
         peer_secret=env.get(protocol.ENV_PEER_SECRET, ""),
         relay=env.get(protocol.ENV_RELAY, ""),
+        log_folder=env.get(protocol.ENV_LOG_FOLDER, ""),
+        log_bytes=int(number(protocol.ENV_LOG_BYTES, 1 << 20)),
     )

@@ -43,6 +43,8 @@ ENV_COMMAND = "SLICEWAY_AGENT_COMMAND"  # see encode_command
 ENV_TEMPLATE = "SLICEWAY_AGENT_TEMPLATE"  # see encode_template
 ENV_MEMORY_DIR = "SLICEWAY_AGENT_MEMORY_DIR"  # this worker's folder in the pod's RAM volume
 ENV_MEMORY_BYTES = "SLICEWAY_AGENT_MEMORY_BYTES"  # how much of that volume this worker may fill
+ENV_LOG_FOLDER = "SLICEWAY_AGENT_LOG_FOLDER"  # the job's own, under logs.dir; see log_layout.py
+ENV_LOG_BYTES = "SLICEWAY_AGENT_LOG_BYTES"  # logs.maxSize
 
 # The agent gives the worker this: a folder in the RAM volume for Orbax's local checkpoint managers.
 ENV_WORKER_MEMORY_DIR = "SLICEWAY_MEMORY_DIR"

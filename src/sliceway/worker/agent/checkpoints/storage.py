@@ -79,7 +79,7 @@ class _Files:
 class _Bucket:
     def __init__(self, scheme: str) -> None:
         self._scheme = scheme
-        self._files = _clients.pop(scheme, None) or _new_client(scheme)
+        self._files = _clients.pop(scheme, None) or new_client(scheme)
 
     def root_names(self, root: str) -> list[str]:
         """A bucket has no folders, so a prefix with nothing under it is empty rather than missing."""
@@ -122,7 +122,7 @@ class _Bucket:
                     raise
 
 
-def _new_client(scheme: str) -> Any:
+def new_client(scheme: str) -> Any:
     # Listing needs neither gcsfs's probe of its surroundings nor its extra API and permission.
     os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
     os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")

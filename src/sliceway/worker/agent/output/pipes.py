@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from sliceway.worker.agent.async_wait import in_thread
 from sliceway.worker.agent.output.log_pattern import LogSteps
+from sliceway.worker.agent.output.log_writer import LogWriter
 from sliceway.worker.agent.output.matcher import LONGEST_LINE
 
 STDOUT, STDERR = 1, 2
@@ -22,9 +23,12 @@ class Console:
 
     def __init__(self) -> None:
         self._mid_line = {STDOUT: False, STDERR: False}
+        self.log: LogWriter | None = None  # gets a copy of everything
 
     def write(self, stream: int, data: bytes) -> None:
         """Blocks as the worker's own write would have. If nobody reads any more, the data is dropped."""
+        if self.log:
+            self.log.add(stream, data)
         self._mid_line[stream] = not data.endswith(b"\n")
         rest = memoryview(data)
         with suppress(OSError):
