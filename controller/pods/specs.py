@@ -11,7 +11,7 @@ from sliceway.controller.config import Config
 from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.pods import ray
 from sliceway.kube.client import Json
-from sliceway.render import compile_pod, memory_volume, platforms
+from sliceway.render import compile_pod, memory_volume, platforms, workdir
 from sliceway.render.admitted_pod import AdmittedPod, read_pod
 from sliceway.render.resolved_job import ResolvedJob
 from sliceway.scheduler.coordination import uses_relays
@@ -257,11 +257,18 @@ class PodFactory:
         workers = [spec["containers"][index] for index in job.template.workers]
         for container in workers:
             container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+        if job.template.upload:
+            arguments, mounts = workdir.add_to(spec, workers, job.template.upload)
+            image = self._config.agent.image or workers[0].get("image", "")  # which then has Sliceway
+            command = [self._config.agent.python or "python", "-m", "sliceway.worker.workdir", *arguments]
+            unpacker = _init_container(workdir.VOLUME, image, command, mounts)
+            spec["initContainers"] = [unpacker, *spec.get("initContainers", [])]
         if with_agent and self._config.agent.image:
             mount = {"name": AGENT_VOLUME, "mountPath": AGENT_FOLDER}
             spec["volumes"] = [*spec.get("volumes", []), {"name": AGENT_VOLUME, "emptyDir": {}}]
+            command = ["python", "-m", "sliceway.worker.bundle", AGENT_FOLDER]
             spec["initContainers"] = [
-                _injector(self._config.agent.image, mount),
+                _init_container(AGENT_VOLUME, self._config.agent.image, command, [mount]),
                 *spec.get("initContainers", []),
             ]
             for container in workers:
@@ -343,15 +350,15 @@ def _pinned_to(host: str) -> Json:
     return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
 
 
-def _injector(image: str, mount: Json) -> Json:
+def _init_container(name: str, image: str, command: list[str], mounts: list[Json]) -> Json:
     # Requests equal to limits keep a Guaranteed pod so, and satisfy quotas that demand both.
     resources = {"cpu": "500m", "memory": "256Mi"}
     return {
-        "name": AGENT_VOLUME,
+        "name": name,
         "image": image,
         "imagePullPolicy": "IfNotPresent",
-        "command": ["python", "-m", "sliceway.worker.bundle", AGENT_FOLDER],
-        "volumeMounts": [mount],
+        "command": command,
+        "volumeMounts": mounts,
         "resources": {"requests": resources, "limits": resources},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {

@@ -98,6 +98,8 @@ class ResolvedJob:
         ]
         if self.spec.ray:
             inputs.append(self.spec.ray.runtime_env)
+        if self.template.upload:
+            inputs.append(self.template.upload.digest)
         key = hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:20]
         return f"{compile_spec.cache_dir.rstrip('/')}/{self.namespace}/{key}-{slices}"
 

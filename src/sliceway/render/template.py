@@ -9,6 +9,7 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.quantities import parse_quantity
 from sliceway.kube.client import Json
 from sliceway.kube.objects import PartialObject, Resources
+from sliceway.render import workdir
 from sliceway.render.admitted_pod import read_pod
 from sliceway.render.pod_resources import NEURON_CORES, requests
 from sliceway.topology.family import Family
@@ -26,6 +27,7 @@ class Template:
     grace: int
     priority_class: str | None
     memory_bytes: int  # of each worker's RAM volume; 0 without `checkpoint.memory`
+    upload: workdir.Upload | None  # the code that `submit --workdir` has shipped
 
     @property
     def worker_names(self) -> list[str]:
@@ -130,7 +132,23 @@ def read(job: MultisliceJobSpec, shape: Shape, family: Family) -> Template:
         grace=max(0, spec.termination_grace_period_seconds),
         priority_class=spec.priority_class_name,
         memory_bytes=memory_bytes,
+        upload=_upload(job, parsed.metadata),
     )
+
+
+def _upload(job: MultisliceJobSpec, metadata: _Metadata) -> workdir.Upload | None:
+    upload = workdir.read(metadata.annotations)
+    folders = {
+        "checkpoint.dir": job.checkpoint.dir if job.checkpoint else None,
+        "compile.cacheDir": job.compile.cache_dir if job.compile else None,
+    }
+    for field, folder in folders.items():
+        if upload and folder and not folder.startswith("/") and "://" not in folder:
+            raise InputError(
+                f"spec.{field}: with --workdir it must be an absolute path or a URL, because the working "
+                "directory goes with its pod"
+            )
+    return upload
 
 
 def _chips(container: _Container, family: Family) -> float:
