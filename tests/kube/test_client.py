@@ -343,3 +343,23 @@ def test_after_an_outage_watches_catch_up_and_an_expired_one_reports_what_it_mis
         assert current.objects == behind.objects
 
     module_cluster.with_client(work)
+
+
+def test_an_error_within_a_quiet_watch_ends_once_the_next_watch_has_lasted(module_cluster):
+    async def work(client):
+        whole = client.stream
+
+        async def accepted_then_ended(path, silence, on_open, **_):
+            client.stream = whole
+            on_open()
+            yield b'{"type": "ERROR", "object": {"code": 500, "message": "storage failed"}}\n'
+
+        client.stream = accepted_then_ended
+        watch = watch_of(client, "empty", [])
+        async with running(watch.run()):
+            await until(lambda: watch.error)
+            heard_at = watch.heard_at
+            await until(lambda: watch.error is None)
+        assert watch.heard_at > heard_at
+
+    module_cluster.with_client(work)

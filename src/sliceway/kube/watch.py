@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import random
 import time
 from collections.abc import Callable, Mapping
@@ -25,6 +24,8 @@ _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 5.0
 # After this many watches in a row that end at once with no events, the collection is listed again.
 _MOST_EMPTY_WATCHES = 6
+# A server can accept a watch and then end it with an error. It does so sooner than this.
+_PROBATION_SECONDS = 1.0
 # Objects are handled for this long before other tasks, such as renewing a Lease, get a turn.
 _TURN_SECONDS = 0.02
 
@@ -77,6 +78,7 @@ class Watch(Generic[T]):
         self.objects: dict[Key, T] = {}  # already up to date when a callback runs
         self.synced = asyncio.Event()  # set once the first list has been delivered
         self.error: ApiError | None = None  # why the watch is behind, while it is
+        self.heard_at = 0.0  # the Unix time up to which every change is known to have been delivered
         self._client = client
         self._path = path
         self._params = params
@@ -87,6 +89,8 @@ class Watch(Generic[T]):
         self._silence = silence
         self._type = type
         self._turn_ends = 0.0
+        self._failed_in_stream = False
+        self._probation: asyncio.TimerHandle | None = None
         self._seen: dict[Key, _Metadata] = {}
         self._version: str | None = None  # where to resume; None means list first
 
@@ -138,7 +142,7 @@ class Watch(Generic[T]):
             self._deleted(key)
             await self._share_time()
         self._version = page.metadata.resource_version
-        self.error = None
+        self._caught_up()
         self.synced.set()
 
     async def _get_page(self, params: Mapping[str, Param]) -> _Page:
@@ -158,16 +162,20 @@ class Watch(Generic[T]):
             watch=True,
             allowWatchBookmarks=True,
             resourceVersion=self._version,
-            timeoutSeconds=math.ceil(self._silence * random.uniform(0.6, 0.85)),
+            timeoutSeconds=max(1, int(self._silence * random.uniform(0.6, 0.85))),
             **self._params,
         )
         unfinished = b""
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for line in lines:
-                    self._handle(line)
-                    await self._share_time()
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in lines:
+                        self._handle(line)
+                        await self._share_time()
+        finally:
+            if self._probation:
+                self._probation.cancel()
 
     async def _share_time(self) -> None:
         if time.monotonic() > self._turn_ends:
@@ -175,14 +183,22 @@ class Watch(Generic[T]):
             self._turn_ends = time.monotonic() + _TURN_SECONDS
 
     def _reconnected(self) -> None:
-        # A quiet collection may send nothing for a minute. Any other error lasts until an event disproves it.
-        if self.error and self.error.reason == "Unreachable":
-            self.error = None
+        """A quiet collection may never send an event, so an accepted watch must end the error."""
+        if self._failed_in_stream:
+            self._probation = asyncio.get_running_loop().call_later(_PROBATION_SECONDS, self._caught_up)
+        else:
+            self._caught_up()
+
+    def _caught_up(self) -> None:
+        self.error = None
+        self.heard_at = time.time()
+        self._failed_in_stream = False
 
     def _handle(self, line: bytes) -> None:
         try:
             event = unwrap(line, _Event)
             if event.type == "ERROR":
+                self._failed_in_stream = True
                 raise from_reply(0, bytes(event.object))
             metadata = decode(event.object, _Identified).metadata
         except msgspec.DecodeError as error:
@@ -194,7 +210,7 @@ class Watch(Generic[T]):
         elif event.type != "BOOKMARK":
             self._changed(metadata, event.object)
         self._version = metadata.resource_version
-        self.error = None
+        self._caught_up()
 
     def _changed(self, metadata: _Metadata, raw: msgspec.Raw) -> None:
         key = (metadata.namespace, metadata.name)
