@@ -11,7 +11,7 @@ from sliceway.simulations.report import tables
 from sliceway.simulations.results.history import History
 from sliceway.simulations.results.schema import Result
 from sliceway.simulations.results.stats import percentile
-from sliceway.words import counted
+from sliceway.words import counted, listed
 
 _BINS = 300
 _TIMELINE_JOBS = 40
@@ -19,16 +19,17 @@ _SPANS_PER_JOB = 1500
 _MARKED_INCIDENTS = 1000
 _WAIT_QUEUES = 8
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-_PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#000000"]
+# Okabe and Ito's colours, which stay apart for colour-blind readers, with violet for their black.
+_PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#8B6BD1"]
 _PHASE_COLOURS = {
     "Running": "#009E73",
-    "Queued": "#C9CED6",
+    "Queued": "rgba(140, 150, 165, 0.45)",
     "Compiling": "#CC79A7",
     "Starting": "#56B4E9",
     "Recovering": "#E69F00",
     "Suspended": "#666666",
 }
+_INCIDENTS = {"fault": "host fault", "notice": "maintenance notice", "crash": "worker exit", "hang": "hang"}
 
 Series = dict[str, Any]
 
@@ -38,29 +39,34 @@ class Chart:
     title: str
     caption: str
     figure: dict[str, Any]
+    policies: Sequence[str]  # those that it shows
 
 
-def chart(title: str, caption: str, data: list[Series], height: int = 280, **layout: Any) -> Chart:
+def chart(
+    title: str, policies: Sequence[str], caption: str, data: list[Series], height: int = 280, **layout: Any
+) -> Chart:
     for name in ("xaxis", "yaxis"):
-        plain = {"automargin": True, "gridcolor": "#EEF0F3", "zeroline": False, "ticklabelstandoff": 6}
+        plain = {"automargin": True, "zeroline": False, "ticklabelstandoff": 6}
         layout[name] = {**plain, **layout.get(name, {})}
     common = {
         "height": height,
         "colorway": _PALETTE,
         "font": {"family": "system-ui, sans-serif", "size": 13},
-        "margin": {"t": 36, "r": 24, "b": 48, "l": 72},
+        "margin": {"t": 36, "r": 16, "b": 48, "l": 48},
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     }
-    return Chart(title, caption, {"data": data, "layout": {**common, **layout}})
+    return Chart(title, caption, {"data": data, "layout": {**common, **layout}}, policies)
 
 
-def label(text: str) -> str:
-    """Shortens and escapes a name, since Plotly reads its labels as HTML."""
-    return html.escape(text if len(text) <= 40 else text[:39] + "\u2026", quote=False)
+def label(text: str, longest: int = 40) -> str:
+    """Escapes a name, since Plotly reads labels as HTML. A long one keeps its end, where names differ."""
+    if len(text) > longest:
+        text = f"{text[: longest - 7]}\u2026{text[-6:]}"
+    return html.escape(text, quote=False)
 
 
 def axis(title: str, **settings: Any) -> dict[str, Any]:
-    return {"title": {"text": title}, **settings}
+    return {"title": {"text": title, "standoff": 10}, **settings}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,10 +126,14 @@ def timeline(result: Result, history: History) -> Chart:
         if spans[phase]
     ]
     shown = "Every job" if len(jobs) == len(result.jobs) else f"The {len(jobs)} largest jobs"
-    names = ["faults" if history.incidents else "", *(label(job.name) for job in jobs)]
+    names = ["incidents" if history.incidents else "", *(label(job.name, 18) for job in jobs)]
+    counts = Counter(each.kind for each in history.incidents)
+    incidents = listed([counted(counts[kind], noun) for kind, noun in _INCIDENTS.items() if counts[kind]])
+    marked = f" The top row marks {incidents}." if incidents else ""
     return chart(
         "Timeline",
-        f"{shown}, and {counted(len(history.incidents), 'fault')}. Drag to zoom in on a recovery.",
+        [result.policy],
+        f"{shown}.{marked} Zoom in to see a recovery.",
         [*bars, _incident_marks(history, scale)],
         height=130 + max(90, 19 * len(names)),
         barmode="overlay",
@@ -158,11 +168,11 @@ def _spans(changes: Sequence[tuple[float, str]], end: float) -> Iterator[tuple[f
 
 def _incident_marks(history: History, scale: _TimeScale) -> Series:
     if len(history.incidents) <= _MARKED_INCIDENTS:
-        marks = [(each.at, f"{each.kind} on {label(each.host)}") for each in history.incidents]
+        marks = [(each.at, f"{_INCIDENTS[each.kind]} on {label(each.host)}") for each in history.incidents]
     else:
         width = scale.end / _MARKED_INCIDENTS
         counts = Counter(each.at // width for each in history.incidents)
-        marks = [((index + 0.5) * width, counted(count, "fault")) for index, count in counts.items()]
+        marks = [((index + 0.5) * width, counted(count, "incident")) for index, count in counts.items()]
     return {
         "type": "scatter",
         "mode": "markers",
@@ -185,9 +195,12 @@ def utilization(runs: Sequence[tuple[Result, History]]) -> Chart:
         )
         for result, history in runs
     ]
+    for line, dash in zip(lines, ("solid", "dash", "dot"), strict=False):
+        line["line"] = {"dash": dash}  # where policies agree, one line would hide the others
     share = axis("chips held", tickformat=".0%", hoverformat=".1%", range=[0, 1.03])
-    caption = "The share of the fleet's chips that jobs' pods hold, whether or not they are training."
-    return chart("Utilization", caption, lines, xaxis=scale.axis(), yaxis=share)
+    caption = "The share of the fleet's chips that pods hold, whether or not they are training."
+    policies = [result.policy for result, _ in runs]
+    return chart("Utilization", policies, caption, lines, xaxis=scale.axis(), yaxis=share)
 
 
 def backlog(result: Result, history: History) -> Chart:
@@ -207,7 +220,8 @@ def backlog(result: Result, history: History) -> Chart:
         levels = list(zip((at for at, _ in steps), accumulate(change for _, change in steps), strict=True))
         lines.append(_line(name, scale.middles(), scale.means(levels)))
     jobs = axis("jobs", rangemode="tozero")
-    return chart("Jobs over time", "All jobs, counted by state.", lines, xaxis=scale.axis(), yaxis=jobs)
+    caption = "All jobs, counted by state."
+    return chart("Jobs over time", [result.policy], caption, lines, xaxis=scale.axis(), yaxis=jobs)
 
 
 def waits(result: Result) -> Chart:
@@ -225,6 +239,7 @@ def waits(result: Result) -> Chart:
         lines.append({**_line(queue, map(scale, [0, *points]), shares), "line": {"shape": "hv"}})
     return chart(
         "Waits",
+        [result.policy],
         "Of each queue's jobs that started, the share that had chips within a given time of submission.",
         lines,
         showlegend=True,
@@ -234,28 +249,30 @@ def waits(result: Result) -> Chart:
 
 
 def losses(results: Sequence[Result]) -> Chart:
+    """Leaves out the wait for chips, which in a busy cluster dwarfs the causes that policies differ in."""
     shares = [tables.unproductive_shares(result) for result in results]
+    causes = [cause for cause in shares[0] if cause != "queued" and any(each[cause] for each in shares)]
     bars = [
         {
             "type": "bar",
             "orientation": "h",
-            "name": cause,
-            "y": [result.policy for result in results],
-            "x": [each[cause] for each in shares],
-            "marker": {"color": colour},
+            "name": result.policy,
+            "y": [tables.CAUSES[cause].replace(" ", "<br>", 1) for cause in causes],
+            "x": [each[cause] for cause in causes],
         }
-        for cause, colour in zip(shares[0], _PALETTE, strict=False)
-        if any(each[cause] for each in shares)
+        for result, each in zip(results, shares, strict=True)
     ]
+    caption = "Shares of jobs' time since they started. Shorter is better."
+    if any(each["queued"] for each in shares):
+        caption += " Waiting for chips again is left out, so that it does not hide these; the table has it."
     return chart(
-        "Where the lost time went",
-        "What goodput falls short of 100% by. \u201cLost\u201d is work done since the last save, "
-        "and \u201cshrunk\u201d is the slowdown of running on fewer slices.",
+        "Lost time, by cause",
+        [result.policy for result in results],
+        caption,
         bars,
-        height=140 + 44 * len(results),
-        barmode="stack",
+        height=110 + len(causes) * (28 + 10 * len(results)),
         showlegend=True,
-        xaxis=axis("share of jobs' time since they started", tickformat=".1%", hoverformat=".2%"),
+        xaxis={"tickformat": ".2~%", "hoverformat": ".2%"},
         yaxis={"autorange": "reversed", "type": "category"},
     )
 

@@ -1,12 +1,12 @@
 """One HTML page that needs no network: the chart library and the data are inside it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 from jinja2 import Environment
 from plotly.offline import get_plotlyjs
 
-from sliceway.simulations.report import charts, tables
+from sliceway.simulations.report import charts, tables, verdict
 from sliceway.simulations.results.history import History
 from sliceway.simulations.results.schema import Result
 
@@ -19,6 +19,7 @@ def run_report(runs: Sequence[tuple[Result, History]]) -> str:
     first, history = runs[0]
     sections: list[charts.Chart | tables.Table] = [
         tables.outcome_table(results),
+        tables.losses_table(results),
         charts.losses(results),
         charts.timeline(first, history),
         charts.utilization(runs),
@@ -28,15 +29,32 @@ def run_report(runs: Sequence[tuple[Result, History]]) -> str:
     sections += [tables.queues_table(results), tables.jobs_table(first, _MOST_JOBS)]
     remarks = [*tables.remarks(first, _MOST_JOBS), tables.assumptions(first.costs)]
     if len(runs) > 1:
-        remarks.insert(0, f"Where no policy is named, the figures are those of {first.policy}.")
-    return page(first.scenario, tables.heading(first), sections, remarks)
+        remarks.insert(0, f"The notes on single jobs are from the run under {first.policy}.")
+    opening = verdict.verdict(results)
+    if len(runs) > 1 and any(result.fleet.faults for result in results):
+        opening.append(
+            "This is one seed. With --seeds 10 --compare, a report shows whether a lead is chance."
+        )
+    policies = [result.policy for result in results]
+    return page(first.scenario, tables.heading(first), opening, policies, sections, remarks)
 
 
 def page(
-    title: str, subtitle: str, sections: Sequence[charts.Chart | tables.Table], remarks: Sequence[str]
+    title: str,
+    subtitle: str,
+    opening: Sequence[str],
+    policies: Iterable[str],
+    sections: Sequence[charts.Chart | tables.Table],
+    remarks: Sequence[str],
 ) -> str:
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
     return template.render(
-        title=title, subtitle=subtitle, sections=sections, remarks=remarks, library=get_plotlyjs()
+        title=title,
+        subtitle=subtitle,
+        verdict=opening,
+        terms=verdict.terms(policies),
+        sections=[each for each in sections if isinstance(each, charts.Chart) or each.rows],
+        remarks=remarks,
+        library=get_plotlyjs(),
     )

@@ -9,6 +9,17 @@ from sliceway.api.durations import format_duration
 from sliceway.simulations.results.schema import FaultTraceResult, JobResult, Result, TraceResult
 from sliceway.words import counted
 
+# The keys of a result's unproductive chip-hours, in words.
+CAUSES = {
+    "lost": "redoing lost work",
+    "saving": "saving checkpoints",
+    "starting": "starting workers",
+    "compiling": "compiling",
+    "restoring": "restoring state",
+    "queued": "waiting for chips again",
+    "shrunk": "running on fewer slices",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -18,6 +29,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int = 1  # the columns after these hold figures
+    caption: str = ""
+    policies: Sequence[str] = ()  # those that it shows, where its cells do not say
 
 
 def percent(share: float | None) -> str:
@@ -96,11 +109,18 @@ def unproductive_shares(result: Result) -> dict[str, float]:
 def losses_table(results: Sequence[Result]) -> Table:
     shares = [unproductive_shares(each) for each in results]
     rows = [
-        [cause, *(f"{each[cause]:.2%}" for each in shares)]
+        [CAUSES[cause], *(f"{each[cause]:.2%}" for each in shares)]
         for cause in shares[0]
         if any(each[cause] >= 0.00005 for each in shares)
     ]
-    return Table("Where the rest of jobs' time went", ["", *(each.policy for each in results)], rows)
+    if rows:
+        rows.append(["in all", *(f"{sum(each.values()):.2%}" for each in shares)])
+    caption = (
+        "What goodput falls short of 100% by. Work is lost when a job stops before it has saved it. A job "
+        "waits for chips again after an eviction, or after a fault that no free slice can mend."
+    )
+    header = ["", *(each.policy for each in results)]
+    return Table("Where the rest of jobs' time went", header, rows, caption=caption)
 
 
 def queues_table(results: Sequence[Result]) -> Table:
@@ -135,9 +155,8 @@ def jobs_table(result: Result, most: int) -> Table:
         for job in largest_jobs(result, most)
     ]
     title = "Jobs" if len(rows) == len(result.jobs) else f"The {most} largest of {len(result.jobs):,} jobs"
-    return Table(
-        title, ["job", "phase", "chips", "wait", "ended", "restarts", "preemptions", "goodput"], rows, 2
-    )
+    header = ["job", "phase", "chips", "wait", "ended", "restarts", "preemptions", "goodput"]
+    return Table(title, header, rows, 2, policies=[result.policy])
 
 
 def remarks(result: Result, most: int) -> list[str]:

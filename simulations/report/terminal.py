@@ -8,6 +8,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from sliceway.simulations.report import tables
+from sliceway.simulations.report.verdict import verdict
 from sliceway.simulations.results.schema import Result
 from sliceway.words import as_line
 
@@ -19,6 +20,8 @@ def print_summary(console: Console, results: Sequence[Result]) -> None:
     first = results[0]
     console.print(_text(f"{first.scenario} (simulated)", "bold"))
     console.print(_text(tables.heading(first)), soft_wrap=True)
+    if len(results) > 1:
+        print_lines(console, verdict(results))
     print_table(console, tables.outcome_table(results))
     print_table(console, tables.losses_table(results))
     if len(first.jobs) > 1:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from sliceway.simulations.report import charts, tables
 from sliceway.simulations.report.html import page
 from sliceway.simulations.sweep.run import Estimate, Point, Sweep
+from sliceway.words import listed
 
 _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
     "goodput": ("goodput", "{:.2%}".format),
@@ -64,7 +65,45 @@ def to_csv(sweep: Sweep) -> str:
 
 def to_html(sweep: Sweep) -> str:
     figures = [_chart(sweep, metric) for metric in _varying_metrics(sweep)]
-    return page(sweep.scenario, heading(sweep), [*figures[:1], table(sweep), *figures[1:]], remarks(sweep))
+    sections: list[charts.Chart | tables.Table] = [*figures[:1], table(sweep), *figures[1:]]
+    return page(sweep.scenario, heading(sweep), verdict(sweep), _policies(sweep), sections, remarks(sweep))
+
+
+def verdict(sweep: Sweep) -> list[str]:
+    """Which combination has the best goodput, and whether its lead could be chance."""
+    measured = [
+        (each, point) for point in sweep.points if (each := point.metrics["goodput"]).mean is not None
+    ]
+    if not measured:
+        return ["No job got chips, so there is no goodput."]
+    (best, point), *others = sorted(measured, key=lambda pair: -(pair[0].mean or 0))
+    show = _SHOWN["goodput"][1]
+    if not others:
+        return [f"Under {_name(point)}, goodput is {_cell(best, show)}."]
+    second, rival = others[0]
+    if (lead := (best.mean or 0) - (second.mean or 0)) == 0:
+        return [f"{_name(point)} and {_name(rival)} share the best goodput, {_cell(best, show)}."]
+    sentences = [
+        f"{_name(point)} has the best goodput, {_cell(best, show)} against {_cell(second, show)} for the "
+        f"next, {_name(rival)}."
+    ]
+    if best.ci95 is not None and second.ci95 is not None:
+        overlap = lead <= best.ci95 + second.ci95
+        sentences.append(
+            "Their confidence intervals overlap, so the lead may be chance."
+            if overlap
+            else "Their confidence intervals do not overlap."
+        )
+    return sentences
+
+
+def _name(point: Point) -> str:
+    values = listed([f"{path}={value}" for path, value in point.values.items()])
+    return f"{point.policy} with {values}" if values else point.policy
+
+
+def _policies(sweep: Sweep) -> list[str]:
+    return list(dict.fromkeys(point.policy for point in sweep.points))
 
 
 def _varying_metrics(sweep: Sweep) -> list[str]:
@@ -107,6 +146,7 @@ def _chart(sweep: Sweep, metric: str) -> charts.Chart:
     is_share = metric in ("goodput", "utilization")
     return charts.chart(
         name.capitalize(),
+        _policies(sweep),
         "Bars are 95% confidence intervals of the mean." if len(sweep.seeds) > 1 else "",
         data,
         height=340,

@@ -1,6 +1,7 @@
 """Text for people: counts with their nouns, and others' text made safe for a terminal."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters but tab and newline; line separators, overrides of direction and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -18,3 +19,8 @@ def as_line(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

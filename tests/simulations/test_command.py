@@ -115,7 +115,7 @@ def test_the_report_draws_its_charts_without_a_network(scenario: str, tmp_path: 
     ]
     page = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert page.count('class="js-plotly-plot"') == 5
-    assert re.search(r"<text[^>]*>\[red\]&lt;/script&gt;", page)
+    assert re.search(r"<text[^>]*>\[red\]&lt;/scri", page)
     assert "<title>1337" not in page
 
 
@@ -142,7 +142,10 @@ def test_a_sweep_gives_a_table_a_csv_and_a_chart(scenario: str, tmp_path: Path) 
         ("2h", "60.0"),
     ]
     assert f"{float(rows[0]['goodput']):.2%} \u00b1{float(rows[0]['goodputCi95']):.2%}" in table
-    assert '"error_y"' in (tmp_path / "s.html").read_text(encoding="utf-8").rpartition("<main>")[2]
+    page = (tmp_path / "s.html").read_text(encoding="utf-8").rpartition("<main>")[2]
+    best = max(rows, key=lambda row: float(row["goodput"]))
+    assert f"with failures.repair={best['failures.repair']} and costs=none has the best goodput" in page
+    assert '"error_y"' in page
 
 
 # Runs the command in its arguments against a new cluster of two nodes.

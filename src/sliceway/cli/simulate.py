@@ -19,7 +19,7 @@ from sliceway.simulations.engine import driver
 from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.report import terminal
 from sliceway.simulations.results.history import History
-from sliceway.simulations.results.schema import to_json
+from sliceway.simulations.results.schema import Result, to_json
 from sliceway.simulations.scenario.bundled import bundled_scenarios
 from sliceway.simulations.scenario.load import ResolvedScenario, load_scenario
 from sliceway.simulations.sweep.run import Sweep, run_sweep
@@ -114,7 +114,7 @@ def _policies(policy: str | None, compare: bool) -> list[str]:
 def _run(
     scenario: ResolvedScenario, policies: Sequence[str], check: bool, as_json: bool, report: Path | None
 ) -> None:
-    results = []
+    results: list[Result] = []
     histories = [History() for _ in policies]
     with driver.rare_collections(scenario):
         for policy, history in zip(policies, histories, strict=True):

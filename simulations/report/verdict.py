@@ -1,0 +1,115 @@
+"""What a report opens with: which policy did better and why, and what its words mean."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from sliceway.simulations.report import tables
+from sliceway.simulations.results.schema import Result
+from sliceway.words import listed
+
+# Goodputs closer than this would be printed alike.
+_LEAST_LEAD = 0.0001
+# A wait is mentioned if another policy's is shorter by this share, and by this many seconds.
+_SHORTER_SHARE = 0.1
+_SHORTER_SECONDS = 60
+_MOST_NAMED = 3
+
+_GOODPUT = (
+    "The share of jobs' time that became training progress which was kept. It counts from when a job first "
+    "gets chips until it ends, and weighs each job by its chips. The wait before a job's first start is "
+    "not in it."
+)
+_UTILIZATION = "The share of the fleet's chip time that pods held, whether or not they made progress."
+POLICIES = {
+    "sliceway": "Sliceway's scheduler: the same code that runs in the controller.",
+    "baseline": "A model of Kueue with JobSet. After a fault it recreates every pod and compiles again. It "
+    "has no spare slices, does not shrink a job, and evicts without a last save.",
+    "baseline-tuned": "A model of Kueue with JobSet at its best. It recreates only the lost slices' pods, "
+    "caches compiles, and keeps in-memory checkpoints on the nodes. It too has no spare slices, does not "
+    "shrink a job, and evicts without a last save.",
+}
+
+
+def terms(policies: Iterable[str]) -> dict[str, str]:
+    """What goodput, utilization and each of these policies are."""
+    return {"goodput": _GOODPUT, "utilization": _UTILIZATION} | {name: POLICIES[name] for name in policies}
+
+
+def verdict(results: Sequence[Result]) -> list[str]:
+    """The first sentence is the conclusion. Any others say where another policy did better."""
+    ranked = sorted((each for each in results if each.fleet.goodput is not None), key=_goodput, reverse=True)
+    if not ranked:
+        return ["No job got chips, so there is no goodput. The notes say why."]
+    best, *others = ranked
+    if not others:
+        return [_describe(best)]
+    level = [each for each in ranked if _goodput(best) - _goodput(each) < _LEAST_LEAD]
+    behind = ranked[len(level) :]
+    share = f"{_goodput(best):.2%}"
+    if not behind:
+        opening = f"The policies do equally well here: each has a goodput of {share}."
+    else:
+        names = listed([each.policy for each in level])
+        rest = listed([f"{_goodput(each):.2%} for {each.policy}" for each in behind])
+        opening = (
+            f"{names} {'has' if len(level) == 1 else 'have'} the best goodput, {share} against {rest}, "
+            f"mainly because less time goes to {_savings(best, behind[0])} than under {behind[0].policy}."
+        )
+    return [opening, *_exceptions(best, [each for each in results if each is not best])]
+
+
+def _goodput(result: Result) -> float:
+    return result.fleet.goodput or 0
+
+
+def _describe(result: Result) -> str:
+    opening = f"Under {result.policy}, goodput is {_goodput(result):.2%}"
+    largest = _largest(tables.unproductive_shares(result))
+    if not largest:
+        return f"{opening}."
+    causes = listed([f"{tables.CAUSES[cause]} ({share:.2%})" for cause, share in largest])
+    return f"{opening}; most of the rest goes to {causes}."
+
+
+def _savings(best: Result, rival: Result) -> str:
+    own = tables.unproductive_shares(best)
+    saved = {cause: share - own[cause] for cause, share in tables.unproductive_shares(rival).items()}
+    largest = _largest(saved, least=0)
+    return listed([f"{tables.CAUSES[cause]} ({100 * share:.2f} points)" for cause, share in largest])
+
+
+def _largest(shares: dict[str, float], least: float = _LEAST_LEAD / 2) -> list[tuple[str, float]]:
+    """The fewest causes that make up most of the total."""
+    ordered = sorted(
+        ((cause, share) for cause, share in shares.items() if share > least), key=lambda x: -x[1]
+    )
+    total = sum(share for _, share in ordered)
+    count = 1
+    while sum(share for _, share in ordered[:count]) <= total / 2 and count < len(ordered):
+        count += 1
+    return ordered[:count]
+
+
+def _exceptions(best: Result, others: Sequence[Result]) -> Iterator[str]:
+    """Goodput leaves out the jobs that never started, and the wait of those that did."""
+    busiest = max(others, key=lambda each: each.fleet.productive_chip_hours)
+    hours, own_hours = busiest.fleet.productive_chip_hours, best.fleet.productive_chip_hours
+    if hours > 1.001 * own_hours:
+        yield (
+            f"{busiest.policy} gets more work done: {tables.amount(hours)} productive chip-hours against "
+            f"{tables.amount(own_hours)} under {best.policy}."
+        )
+    shorter = []
+    for index, queue in enumerate(best.queues):
+        waits = [(wait, each.policy) for each in others if (wait := each.queues[index].p95_wait) is not None]
+        if queue.p95_wait is None or not waits:
+            continue
+        wait, policy = min(waits)
+        if (gain := queue.p95_wait - wait) > max(_SHORTER_SECONDS, _SHORTER_SHARE * queue.p95_wait):
+            words = f"{queue.name} ({tables.span(queue.p95_wait)} against {tables.span(wait)} under {policy})"
+            shorter.append((gain, words))
+    if shorter:
+        named = [words for _, words in sorted(shorter, reverse=True)[:_MOST_NAMED]]
+        if len(shorter) > _MOST_NAMED:
+            named.append(f"{len(shorter) - _MOST_NAMED:,} more")
+        queues = "queue" if len(shorter) == 1 else "queues"
+        yield f"Under {best.policy} the p95 wait for a first start is longer in {queues} {listed(named)}."
