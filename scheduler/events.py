@@ -49,6 +49,7 @@ class Submitted(Struct, frozen=True):
     spec: JobSpec
     hold: str = ""  # as in AdmissionGated
     created_at: float | None = None  # when it joined its queue, if that is not now
+    saved_step: int | None = None  # what it saved to its folder in the cluster that it was moved from
 
 
 class Edited(Struct, frozen=True):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from sliceway import backoff
+from sliceway.api import move
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.status import FINAL_PHASES
@@ -251,7 +252,9 @@ class JobSpecHandler:
     def _enter(self, hold: str) -> None:
         created_at = self._arrivals.leave(self._arrival or self._arrivals.join(self._latest.metadata))
         self._arrival = None
-        self._context.driver.tell(ev.Submitted(self.uid, self.core_spec(), hold, created_at))
+        arrival = move.read(move.Arrival, self._latest.metadata.annotations)
+        saved_step = arrival.checkpoint_step if arrival else None
+        self._context.driver.tell(ev.Submitted(self.uid, self.core_spec(), hold, created_at, saved_step))
         self._context.guard.check()
         self.attach_reconciler()
         self._on_entered(self.uid)

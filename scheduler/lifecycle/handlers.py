@@ -47,6 +47,7 @@ def submit(state: State, event: Submitted) -> None:
     if job.awaited:
         chains.catch_up(state, job)
         chains.refuse_cycle(state, job)
+    job.checkpoints.step = event.saved_step
     folders.join(state, job)
     attempts.reconcile_stage(state, job)
 

@@ -20,6 +20,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "suspend": ("sliceway.cli.commands.arguments:suspend", "Have jobs save and give up their chips."),
     "resume": ("sliceway.cli.commands.arguments:resume", "Put suspended jobs back in line."),
     "cancel": ("sliceway.cli.commands.arguments:cancel", "End jobs for good."),
+    "move": ("sliceway.cli.commands.arguments:move", "Have a job save, and go on in another cluster."),
     "fleet": ("sliceway.cli.commands.arguments:fleet", "Show the chips, their holders and the queues."),
     "goodput": ("sliceway.cli.commands.arguments:goodput", "Show where jobs' time went."),
     "snapshot": ("sliceway.cli.commands.arguments:snapshot", "Print the cluster as a scenario to simulate."),

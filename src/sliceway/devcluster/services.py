@@ -195,16 +195,19 @@ def controller_config(settings: ClusterSettings) -> dict[str, Any]:
 
 def write_files(folder: Folder, settings: ClusterSettings) -> None:
     authority = base64.b64encode((folder.pki / "ca.crt").read_bytes()).decode()
-    name = "sliceway-dev"
+    cluster = {"server": _server(settings), "certificate-authority-data": authority}
+    # The second name tells dev clusters apart when KUBECONFIG lists the files of several.
+    aliases = list(dict.fromkeys(["sliceway-dev", folder.kubeconfig.parent.name]))
     kubeconfig = {
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": name,
-        "clusters": [
-            {"name": name, "cluster": {"server": _server(settings), "certificate-authority-data": authority}}
+        "current-context": aliases[0],
+        "clusters": [{"name": name, "cluster": dict(cluster)} for name in aliases],
+        "users": [{"name": name, "user": {"token": settings.token}} for name in aliases],
+        "contexts": [
+            {"name": name, "context": {"cluster": name, "user": name, "namespace": "default"}}
+            for name in aliases
         ],
-        "users": [{"name": name, "user": {"token": settings.token}}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": "default"}}],
     }
     write_private(folder.kubeconfig, yaml.safe_dump(kubeconfig).encode())
     write_private(folder.pki / "tokens.csv", f"{settings.token},admin,admin,system:masters\n".encode())

@@ -56,6 +56,7 @@ class ClusterView:
     jobs: tuple[JobView, ...]  # oldest first
     services: tuple[ServiceView, ...]  # by namespace and name
     queues: tuple[QueueView, ...]  # by name; `default` only if somebody has defined it
+    priorities: Priorities
     namespace: str | None  # the only one whose jobs could be listed; None for all
     missing: Mapping[ResourceKind, str]  # for each kind that is missing or incomplete, why
 
@@ -173,6 +174,7 @@ class _Objects:
             jobs=tuple(jobs),
             services=services,
             queues=tuple(queue for _, queue in sorted(self._queues.items())),
+            priorities=priorities,
             namespace=self._access.namespace,
             missing=self._missing(slices),
         )

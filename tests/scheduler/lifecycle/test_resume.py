@@ -200,3 +200,18 @@ def test_live_jobs_on_one_folder_all_run_and_each_is_told_of_another():
     assert named() == ["default/c", "", "default/a"]
     bench.finish("a")
     assert named() == ["", "", ""]
+
+
+@pytest.mark.parametrize(("found", "resumes", "steps_back"), [([30, 40], 40, False), ([30], 30, True)])
+def test_a_moved_job_knows_what_it_saved_in_its_last_cluster(found, resumes, steps_back):
+    bench = Bench(fleet(HOST, 1))
+    bench.listing["job"] = trouble(FolderTrouble.MISSING)
+    bench.tell(ev.Submitted("job", bench.submission("job", HOST, **SAVES).spec, saved_step=40))
+    bench.change_leader()
+    assert "although it held step 40" in bench.why("job").message
+
+    bench.listing.clear()
+    bench.committed["job"] = found
+    bench.wait(120)
+    assert bench.actions(act.Start)[0].resume_step == resumes
+    assert ("StepBack" in bench.warnings("job")) is steps_back

@@ -25,6 +25,10 @@ Job = Annotated[str, typer.Argument(metavar="JOB", help=_NAMING, autocompletion=
 Jobs = Annotated[list[str], typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
 Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Return only once it has taken effect.")]
+Contexts = Annotated[
+    str | None,
+    typer.Option("--contexts", metavar="A,B", help="Several clusters, by their kubeconfig contexts."),
+]
 Accelerator = Annotated[str | None, typer.Option(metavar="SLICE", help="One slice, such as v5e-16.")]
 
 
@@ -58,9 +62,12 @@ def submit(
     output: Output = None,
     namespace: Namespace = None,
     context: KubeContext = None,
+    contexts: Contexts = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Submit a MultisliceJob, a JobSet or a RayJob, or make a job from flags. Flags win over a file.
+
+    With --contexts, the job goes to the cluster in which it would start first.
 
     \b
     sliceway submit job.yaml --slices 4
@@ -85,7 +92,8 @@ def submit(
         variables or [],
         assignments or [],
     )
-    raise typer.Exit(submit.run(Target(kubeconfig, context, namespace), options, dry_run, follow, output))
+    target = Target(kubeconfig, context, namespace)
+    raise typer.Exit(submit.run(target, contexts, options, dry_run, follow, output))
 
 
 def jobs(
@@ -97,12 +105,19 @@ def jobs(
     output: Output = None,
     namespace: Namespace = None,
     context: KubeContext = None,
+    contexts: Contexts = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List jobs, oldest first. -o wide adds each one's queue, and what it is doing or waiting for."""
-    from sliceway.cli.commands import jobs
+    target = Target(kubeconfig, context, namespace)
+    if contexts is None:
+        from sliceway.cli.commands import jobs
 
-    jobs.run(Target(kubeconfig, context, namespace), everywhere, selector, active, output)
+        jobs.run(target, everywhere, selector, active, output)
+    else:
+        from sliceway.cli.clusters import listing
+
+        listing.list_all_jobs(target, contexts, everywhere, selector, active, output)
 
 
 def explain(
@@ -210,19 +225,45 @@ def cancel(
     control.run(Target(kubeconfig, context, namespace), control.CANCEL, jobs, wait, output)
 
 
+def move(
+    job: Job,
+    to: Annotated[
+        str, typer.Option("--to", metavar="CONTEXT", help="The other cluster's kubeconfig context.")
+    ],
+    output: Output = None,
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Have a job save, cancel it here, and create it in another cluster on the same checkpoint folder.
+
+    If the command is interrupted, run it again. The job can never run in both clusters.
+    """
+    from sliceway.cli.clusters import move
+
+    move.run(Target(kubeconfig, context, namespace), job, to, output)
+
+
 def fleet(
     output: Output = None,
     namespace: Namespace = None,
     context: KubeContext = None,
+    contexts: Contexts = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show the chips, who holds them, the hosts that cannot be used, and the queues.
 
     -o wide lists every domain of a big fleet too.
     """
-    from sliceway.cli.commands import fleet
+    target = Target(kubeconfig, context, namespace)
+    if contexts is None:
+        from sliceway.cli.commands import fleet
 
-    fleet.run(Target(kubeconfig, context, namespace), output)
+        fleet.run(target, output)
+    else:
+        from sliceway.cli.clusters import listing
+
+        listing.show_all_fleets(target, contexts, output)
 
 
 def goodput(

@@ -33,7 +33,7 @@ def run(target: Target, output: Format | None) -> None:
             print_err(f"warning: queue {queue.name} is invalid: {as_line(queue.problem)}")
     report = describe(view)
     if not print_data(report, output):
-        _print(report, output is Format.WIDE)
+        print_tables(report, output is Format.WIDE)
 
 
 def warn_of_missing(view: ClusterView, *kinds: ResourceKind) -> None:
@@ -93,7 +93,7 @@ def _domain(domain: DomainView, catalogue: Catalogue) -> Json:
     }
 
 
-def _print(report: Json, wide: bool) -> None:
+def print_tables(report: Json, wide: bool) -> None:
     tables = [
         _table(report["accelerators"], "ACCELERATOR", "domains hosts chips held free unavailable", None),
         _table(report["unusableHosts"], "UNUSABLE HOST", "domain health reason", None if wide else _LISTED),

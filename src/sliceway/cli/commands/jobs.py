@@ -29,13 +29,18 @@ def run(target: Target, everywhere: bool, selector: str | None, active: bool, ou
         print_err("No jobs." if everywhere else f"No jobs in namespace {namespace}.")
         return
 
-    shown = slice(0 if everywhere else 1, None if output is Format.WIDE else len(_COLUMNS))
-    now = time.time()
-    print_table((*_COLUMNS, *_WIDE)[shown], (_row(job, now)[shown] for job in jobs))
+    print_table(*table(jobs, everywhere, output is Format.WIDE))
     for job in jobs:
         if not job.view.finished and (concerns := _concerns(job)):
             name = reference(job.namespace, job.name, namespace)
             print_err(f"warning: job {job.view.key}: {concerns}; see `sliceway explain {name}`")
+
+
+def table(jobs: list[Job], with_namespace: bool, wide: bool) -> tuple[tuple[str, ...], list[list[object]]]:
+    """Returns the header, and a row for each job."""
+    shown = slice(0 if with_namespace else 1, None if wide else len(_COLUMNS))
+    now = time.time()
+    return (*_COLUMNS, *_WIDE)[shown], [_row(job, now)[shown] for job in jobs]
 
 
 def _row(job: Job, now: float) -> list[object]:

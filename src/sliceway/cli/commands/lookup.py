@@ -33,6 +33,10 @@ class NoSuchJob(InputError):
         self.name = name
 
 
+class NameInUse(SlicewayError):
+    """A job cannot be created, because the namespace has one of that name."""
+
+
 @dataclass(frozen=True)
 class Job:
     """A MultisliceJob as the server gave it. `view` has the parts of it that are valid."""

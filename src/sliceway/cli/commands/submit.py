@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import Field
 
 from sliceway.api import names
-from sliceway.api.errors import InputError, SlicewayError, quoted
+from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.limits import check_size
 from sliceway.api.model import Model, StatusModel
+from sliceway.api.validation import validate
 from sliceway.cli.commands import job_files, logs
-from sliceway.cli.commands.lookup import Job, reference
+from sliceway.cli.commands.lookup import Job, NameInUse, reference
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, one_or_list, print_data, print_err, print_out
 from sliceway.inputs.document import Document
@@ -71,7 +72,14 @@ class _Candidate:
     resolved: ResolvedJob | None  # None if only the controller knows its accelerator
 
 
-def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, output: Format | None) -> int:
+def run(
+    target: Target,
+    contexts: str | None,
+    options: SubmitOptions,
+    dry_run: bool,
+    follow: bool,
+    output: Format | None,
+) -> int:
     """Returns the exit code."""
     _check_text(options)
     documents = _documents(options)
@@ -79,6 +87,9 @@ def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, out
         raise InputError("--follow needs one job, and no --dry-run")
     if follow and output is Format.YAML:
         raise InputError("--follow prints lines, so it goes with -o json but not -o yaml")
+    if contexts is not None:
+        target = replace(target, context=_choose_context(target, contexts, documents, options))
+    where = f" to context {target.context}" if contexts else ""
 
     async def work(client: Client, namespace: str) -> int:
         catalogue = await configured_catalogue(client)
@@ -94,7 +105,9 @@ def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, out
         for candidate in candidates:
             jobs.append(job := await _send(client, candidate, dry_run=False))
             name = reference(job.namespace, job.name, client.namespace)
-            (print_err if follow or output in (Format.JSON, Format.YAML) else print_out)(f"{name} submitted")
+            (print_err if follow or output in (Format.JSON, Format.YAML) else print_out)(
+                f"{name} submitted{where}"
+            )
         if follow:
             return await _follow(client, jobs[0], output)
         print_data(one_or_list([job.public() for job in jobs]), output)
@@ -110,6 +123,22 @@ def run(target: Target, options: SubmitOptions, dry_run: bool, follow: bool, out
         print_err("No cluster is configured, so no API server has checked this.")
         _print_bodies(candidates, output)
         return 0
+
+
+def _choose_context(target: Target, contexts: str, documents: list[Document], options: SubmitOptions) -> str:
+    from sliceway.cli.clusters import choice
+
+    if len(documents) > 1:
+        raise InputError(f"--contexts needs one job, and there are {len(documents)}")
+
+    async def check(client: Client, namespace: str) -> tuple[str, str, MultisliceJobSpec]:
+        catalogue = await configured_catalogue(client)
+        candidate = _prepare(documents[0], options, catalogue, target.namespace, namespace)
+        job = await _send(client, candidate, dry_run=True)
+        await _dry_run_pod(client, candidate)
+        return job.namespace, job.name, validate(MultisliceJobSpec, job.spec, "spec")
+
+    return choice.choose(target, contexts, check)
 
 
 def _check_text(options: SubmitOptions) -> None:
@@ -257,7 +286,7 @@ async def _send(client: Client, candidate: _Candidate, dry_run: bool) -> Job:
         if error.status == 404 and error.reason != "NotFound":
             raise not_installed(client) from None
         if error.status == 409:
-            raise SlicewayError(
+            raise NameInUse(
                 f"a job named {metadata.get('name')} already exists in namespace {metadata['namespace']}; "
                 "choose another --name, or `kubectl delete msj` it"
             ) from None

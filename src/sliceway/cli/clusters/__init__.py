@@ -1,0 +1,1 @@
+"""Commands that span several clusters. There is no hub: the command asks each kubeconfig context itself."""
