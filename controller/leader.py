@@ -15,6 +15,7 @@ from sliceway.controller.context import Context
 from sliceway.controller.coordinator import credentials, service
 from sliceway.controller.coordinator.peers import Peers
 from sliceway.controller.driver import Driver
+from sliceway.controller.jobs import forecaster
 from sliceway.controller.jobs.controller import JobController
 from sliceway.controller.jobs.status_writer import JobObject
 from sliceway.controller.runtime.error_guard import ErrorGuard, ErrorHistory
@@ -133,6 +134,7 @@ class _Term:
         for work in (context.writer.run(), context.recorder.run(), jobs.sweep(), self._queues.report_use()):
             context.spawn(work)
         context.spawn(self.replicas.sweep())
+        context.spawn(forecaster.run(context.driver, jobs.reexplain))
         log.info(
             "leading, in epoch %d, with %d hosts and %d jobs",
             context.epoch,

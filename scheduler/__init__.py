@@ -7,6 +7,7 @@ from sliceway.scheduler.capacity.sources import slices_per_domain
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.explain import Explanation
+from sliceway.scheduler.forecast import Forecast
 from sliceway.scheduler.invariants import InvariantError
 from sliceway.scheduler.metering import Reading
 from sliceway.scheduler.model.capacity import Answer, CapacitySource, Method, NodeRequest
@@ -32,6 +33,7 @@ from sliceway.scheduler.model.training.failures import Failure
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.program import Straggler
 from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
+from sliceway.scheduler.persistence.present import Present
 from sliceway.scheduler.persistence.record import RecordView, UnreadableRecord, view_record
 from sliceway.scheduler.persistence.record import decode as decode_record
 from sliceway.scheduler.persistence.schema import Record
@@ -60,6 +62,7 @@ __all__ = [
     "FitIndex",
     "FleetView",
     "FolderTrouble",
+    "Forecast",
     "GroupKey",
     "InvariantError",
     "JobError",
@@ -75,6 +78,7 @@ __all__ = [
     "Phase",
     "PodNeeds",
     "Policy",
+    "Present",
     "QueueSpec",
     "QueueView",
     "QuotaUsage",

@@ -1,9 +1,9 @@
 """The core's interface: events and the time go in, actions come out."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from sliceway.scheduler import dispatch, invariants, metering
+from sliceway.scheduler import dispatch, expected_starts, invariants, metering
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action
 from sliceway.scheduler.admission import cycle, queue_moves
@@ -21,7 +21,7 @@ from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Phase, Stage
-from sliceway.scheduler.persistence import record, restore
+from sliceway.scheduler.persistence import present, record, restore
 from sliceway.scheduler.persistence.schema import Record
 from sliceway.scheduler.placement.fleet import STEP_WORK
 from sliceway.scheduler.policy import Policy
@@ -50,6 +50,7 @@ class Scheduler:
     def __init__(self, settings: Settings | None = None, policy: Policy | None = None) -> None:
         self._state = State(settings=settings or Settings(), policy=policy or Policy())
         self._jobs = self._state.jobs
+        self._cycles = 0
         self._jobs_to_explain = Reexplainer(self._state, queued_jobs)
         self._replicas_to_explain = Reexplainer(self._state, queued_replicas)
 
@@ -84,6 +85,7 @@ class Scheduler:
         if state.to_move:
             queue_moves.try_all(state)
         if state.to_repair or state.to_admit or state.admitting:
+            self._cycles += 1
             _give_out_chips(state, state.fleet.work.done + budget)
             if state.to_repair:
                 return self._actions()  # a broken gang must not be launched or started
@@ -249,6 +251,22 @@ class Scheduler:
     def explain(self, job: str, now: float) -> Explanation:
         """Why the job is where it is."""
         return explain(self._at(now), self._jobs[job])
+
+    @property
+    def schedule_version(self) -> int:
+        """It rises whenever a forecast may have become stale."""
+        return self._cycles + self._state.arrivals
+
+    def jobs_to_forecast(self) -> list[str]:
+        return expected_starts.jobs_to_forecast(self._state)
+
+    def present(self, now: float) -> present.Present:
+        """A copy for a Forecast to start from. This takes a pass over all hosts and unfinished jobs."""
+        return present.copy_of(self._at(now))
+
+    def expect_starts(self, starts: Mapping[str, float]) -> list[str]:
+        """Have `explain` give a forecast's starts. Returns the jobs for which that changes something."""
+        return expected_starts.replace_with(self._state, starts)
 
     def save_interval(self, job: str, now: float) -> float | None:
         """The computing time between the job's saves, or None if its program decides."""

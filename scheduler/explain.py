@@ -72,7 +72,8 @@ def _by_stage(state: State, job: Job) -> Explanation:
     size = _slices(job, len(job.slices))
     match job.stage:
         case Stage.QUEUED:
-            return _waiting(state, job)
+            why = _waiting(state, job)
+            return replace(why, expected_start=why.expected_start or state.expected_starts.get(job.id))
         case Stage.COMPILING:
             delay = f"; {job.pods.start_delay}" if job.pods.start_delay else ""
             return Explanation(

@@ -60,6 +60,7 @@ class State(Cluster):
     # For `explain`: a count of changes to ResourceQuotas, and a cache of its surveys by family.
     resource_quotas_version: int = 0
     shortfalls: dict[str, tuple[int, dict[object, tuple[str, tuple[str, ...]]]]] = field(default_factory=dict)
+    expected_starts: dict[str, float] = field(default_factory=dict)  # by job, from the last forecast
 
     # Work for the next decision. Dictionaries stand in for sets, whose order would vary between runs.
     to_repair: dict[Job, None] = field(default_factory=dict)

@@ -245,10 +245,13 @@ class JobController:
             await asyncio.sleep(SWEEP_SECONDS)
             self._folder_writers.forget_overdue(time.time())
             for uid in self._context.driver.core.take_reexplained(EXPLAINED_PER_SWEEP):
-                if reconciler := self._reconcilers.get(uid):
-                    reconciler.wake_in_time()
+                self.reexplain(uid)
             if sweeps % SWEEPS_BETWEEN_RESYNCS == 0:
                 self._resync()
+
+    def reexplain(self, uid: str) -> None:
+        if reconciler := self._reconcilers.get(uid):
+            reconciler.wake_in_time()
 
     def _resync(self) -> None:
         for uid in list(self._to_resync):

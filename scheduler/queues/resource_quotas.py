@@ -43,6 +43,9 @@ class ResourceQuotas:
         else:
             self._quotas.pop(namespace, None)
 
+    def by_namespace(self) -> dict[str, tuple[ResourceQuota, ...]]:
+        return dict(self._quotas)
+
     def limits(self, namespace: str) -> bool:
         """Whether the namespace has any quota."""
         return namespace in self._quotas

@@ -26,6 +26,8 @@ CONFIG_KEY = "config.yaml"
 MAX_JOB_NAME = 40
 JOB_NAME_PATTERN = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
+ARRAY_LABEL = f"{GROUP}/array"  # on the jobs of one `submit --array`
+
 # Labels on pods.
 JOB_LABEL = f"{GROUP}/job"
 JOB_UID_LABEL = f"{GROUP}/job-uid"

@@ -13,18 +13,18 @@ from sliceway.words import as_text
 
 # name -> ("module:attribute", one line of help). The attribute is a function or a typer.Typer.
 COMMANDS: dict[str, tuple[str, str]] = {
-    "submit": ("sliceway.cli.commands.arguments:submit", "Submit a job, from a file or from flags."),
-    "jobs": ("sliceway.cli.commands.arguments:jobs", "List jobs."),
-    "explain": ("sliceway.cli.commands.arguments:explain", "Say why a job waits, or how its attempts went."),
-    "logs": ("sliceway.cli.commands.arguments:logs", "Print a job's output, across ranks and attempts."),
-    "suspend": ("sliceway.cli.commands.arguments:suspend", "Have jobs save and give up their chips."),
-    "resume": ("sliceway.cli.commands.arguments:resume", "Put suspended jobs back in line."),
-    "cancel": ("sliceway.cli.commands.arguments:cancel", "End jobs for good."),
-    "move": ("sliceway.cli.commands.arguments:move", "Have a job save, and go on in another cluster."),
-    "fleet": ("sliceway.cli.commands.arguments:fleet", "Show the chips, their holders and the queues."),
-    "goodput": ("sliceway.cli.commands.arguments:goodput", "Show where jobs' time went."),
-    "snapshot": ("sliceway.cli.commands.arguments:snapshot", "Print the cluster as a scenario to simulate."),
-    "convert": ("sliceway.cli.commands.arguments:convert", "Print a JobSet or RayJob as a MultisliceJob."),
+    "submit": ("sliceway.cli.arguments:submit", "Submit a job, from a file or from flags."),
+    "jobs": ("sliceway.cli.arguments:jobs", "List jobs."),
+    "explain": ("sliceway.cli.arguments:explain", "Say why a job waits, or how its attempts went."),
+    "logs": ("sliceway.cli.arguments:logs", "Print a job's output, across ranks and attempts."),
+    "suspend": ("sliceway.cli.arguments:suspend", "Have jobs save and give up their chips."),
+    "resume": ("sliceway.cli.arguments:resume", "Put suspended jobs back in line."),
+    "cancel": ("sliceway.cli.arguments:cancel", "End jobs for good."),
+    "move": ("sliceway.cli.arguments:move", "Have a job save, and go on in another cluster."),
+    "fleet": ("sliceway.cli.arguments:fleet", "Show the chips, their holders and the queues."),
+    "goodput": ("sliceway.cli.arguments:goodput", "Show where jobs' time went."),
+    "snapshot": ("sliceway.cli.arguments:snapshot", "Print the cluster as a scenario to simulate."),
+    "convert": ("sliceway.cli.arguments:convert", "Print a JobSet or RayJob as a MultisliceJob."),
     "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
     "demo": ("sliceway.cli.demo:demo", "Train a model on a throw-away cluster, and lose a host."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),
@@ -35,6 +35,15 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "controller": ("sliceway.cli.controller:controller", "Run the controller."),
     "gateway": ("sliceway.cli.gateway:gateway", "Serve the Ray Jobs API, for `ray job submit`."),
     "simulate": ("sliceway.cli.simulate:simulate", "Run the scheduler on a scenario, in virtual time."),
+}
+
+# The headings of --help, with the commands that a newcomer needs first at the top.
+GROUPS = {
+    "Start here": ("demo", "submit", "jobs", "explain", "logs", "cancel"),
+    "More for jobs": ("suspend", "resume", "move", "convert"),
+    "See the cluster": ("fleet", "dashboard", "goodput", "shapes"),
+    "Try things out": ("dev", "simulate", "snapshot"),
+    "Operate a cluster": ("install", "doctor", "drain", "controller", "gateway"),
 }
 
 _KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
@@ -48,6 +57,12 @@ class _LazyGroup(TyperGroup):
         super().__init__(**settings)
         for name, (_, summary) in COMMANDS.items():
             self.add_command(TyperCommand(name, help=summary, short_help=summary))
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, commands in GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), COMMANDS[name][1]) for name in commands])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """As with kubectl, its flags may come before the command too."""

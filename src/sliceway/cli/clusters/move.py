@@ -27,7 +27,7 @@ from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, print_data, print_err, print_out
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json, connect
-from sliceway.operations.forecast import forecast, read_state
+from sliceway.operations.forecast import NewJob, estimate, read_state
 from sliceway.scheduler import Phase
 from sliceway.view.access import not_installed
 
@@ -89,7 +89,7 @@ class Move:
         except SlicewayError as error:
             print_err(f"warning: cannot tell whether {job.name} fits in context {self.context}: {error}")
             return
-        outlook = forecast(state, job.namespace, job.name, spec)
+        [outlook] = estimate(state, [NewJob(job.namespace, job.name, spec)])
         if not outlook.is_possible:
             raise SlicewayError(f"{job.name} could not start in context {self.context}: {outlook.why}")
 

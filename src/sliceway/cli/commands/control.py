@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sliceway.api.errors import SlicewayError
+from sliceway.api.errors import InputError, SlicewayError
 from sliceway.api.status import FINAL_PHASES
-from sliceway.cli.commands.lookup import Job, get_job, status_line
+from sliceway.cli.commands.lookup import Job, get_job, list_jobs, status_line
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, as_list, print_data, print_err, print_out
 from sliceway.kube import paths
@@ -31,10 +31,24 @@ RESUME = Change("suspend", False, "resumed", lambda phase: phase not in (None, P
 CANCEL = Change("cancel", True, "cancelled", lambda phase: phase in FINAL_PHASES)
 
 
-def run(target: Target, change: Change, written: list[str], wait: bool, output: Format | None) -> None:
+def run(
+    target: Target,
+    change: Change,
+    written: list[str],
+    selector: str | None,
+    wait: bool,
+    output: Format | None,
+) -> None:
+    if bool(written) == (selector is not None):
+        raise InputError("name the jobs, or give --selector, but not both")
+    if selector is not None and not selector.strip():  # as from a shell variable that is not set
+        raise InputError("--selector is empty, which would select every job")
+
     async def work(client: Client, namespace: str) -> list[Job]:
         # Check every job first, so that one wrong name changes nothing.
         jobs = [await get_job(client, namespace, name) for name in dict.fromkeys(written)]
+        if selector:
+            jobs = await _selected(client, namespace, selector, change)
         for job in jobs:
             _check_possible(change, job)
         quiet = output in (Format.JSON, Format.YAML)
@@ -43,6 +57,15 @@ def run(target: Target, change: Change, written: list[str], wait: bool, output: 
 
     objects = [job.public() for job in target.run(work)]
     print_data(objects[0] if len(written) == 1 else as_list(objects), output)
+
+
+async def _selected(client: Client, namespace: str, selector: str, change: Change) -> list[Job]:
+    """Leaves out those that have ended. Waiting jobs are stopped first, so that none starts meanwhile."""
+    found = await list_jobs(client, namespace, selector)
+    jobs = [job for job in found if not (_ended(job) or job.spec.get("cancel"))]
+    if not jobs:
+        print_err(f"No unfinished job in namespace {namespace} has those labels.")
+    return jobs if change is RESUME else sorted(jobs, key=lambda job: bool(job.status.slices))
 
 
 def _check_possible(change: Change, job: Job) -> None:

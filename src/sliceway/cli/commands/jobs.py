@@ -40,7 +40,8 @@ def table(jobs: list[Job], with_namespace: bool, wide: bool) -> tuple[tuple[str,
     """Returns the header, and a row for each job."""
     shown = slice(0 if with_namespace else 1, None if wide else len(_COLUMNS))
     now = time.time()
-    return (*_COLUMNS, *_WIDE)[shown], [_row(job, now)[shown] for job in jobs]
+    header: tuple[str, ...] = (*_COLUMNS, *_WIDE)
+    return header[shown], [_row(job, now)[shown] for job in jobs]
 
 
 def _row(job: Job, now: float) -> list[object]:

@@ -3,48 +3,47 @@
 import math
 from collections.abc import Awaitable, Callable, Mapping
 
-from sliceway.api.durations import format_duration
 from sliceway.api.errors import InputError, SlicewayError
-from sliceway.api.job import MultisliceJobSpec
 from sliceway.cli.clusters.contexts import ask_all
 from sliceway.cli.commands.lookup import NameInUse
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import abridged, print_err
+from sliceway.cli.submit.estimate import describe
+from sliceway.cli.terminal import print_err
 from sliceway.kube.client import Client
-from sliceway.operations.forecast import Forecast, forecast, read_state
-from sliceway.words import as_line, counted
+from sliceway.operations.forecast import Estimate, NewJob, estimate, read_state
+from sliceway.words import as_line
 
-# Checks the job against one cluster, and returns its namespace, name and spec there.
-Check = Callable[[Client, str], Awaitable[tuple[str, str, MultisliceJobSpec]]]
+# Checks the jobs against one cluster, and returns them as they would be there.
+Check = Callable[[Client, str], Awaitable[list[NewJob]]]
 _NO_DIFFERENCE_SECONDS = 10  # starts that are closer than this count as equally early
+_RENTING_SECONDS = 15 * 60  # how long an autoscaler is taken to need
 
 
 def choose(target: Target, contexts: str, check: Check) -> str:
     """Says what would become of the job in each cluster, and returns the best one's context."""
 
-    async def look_ahead(client: Client, namespace: str) -> Forecast | SlicewayError:
+    async def look_ahead(client: Client, namespace: str) -> Estimate | SlicewayError:
         try:
-            job = await check(client, namespace)
+            jobs = await check(client, namespace)
         except (InputError, NameInUse) as error:
             return error
-        return forecast(await read_state(client, namespace), *job)
+        found = estimate(await read_state(client, namespace), jobs)
+        return max(found, key=lambda each: (not each.is_possible, _wait(each)))  # the last to start
 
     answers = ask_all(target, contexts, look_ahead).results
-    forecasts = {}
+    estimates = {}
     for context, answer in answers.items():
         if isinstance(answer, NameInUse):  # submitting it elsewhere would run it twice
             raise SlicewayError(f"context {context}: {answer}")
-        # A refusal may be one cluster's own, as of an accelerator or a namespace that only the others have.
-        forecasts[context] = (
-            Forecast(None, why=str(answer), is_possible=False)
-            if isinstance(answer, SlicewayError)
-            else answer
-        )
+        if isinstance(answer, SlicewayError):
+            # A refusal may be one cluster's own, as of an accelerator or a namespace that only others have.
+            answer = Estimate(None, why=str(answer), is_possible=False)
+        estimates[context] = answer
     if all(isinstance(answer, InputError) for answer in answers.values()):
-        raise InputError(next(iter(forecasts.values())).why)
-    for context, each in forecasts.items():
+        raise InputError(next(iter(estimates.values())).why)
+    for context, each in estimates.items():
         print_err(f"{context}: {as_line(describe(each))}")
-    chosen = best(forecasts)
+    chosen = best(estimates)
     if chosen is None:
         raise SlicewayError("the job cannot start in any of these clusters, so it was not submitted")
     context, why = chosen
@@ -52,15 +51,15 @@ def choose(target: Target, contexts: str, check: Check) -> str:
     return context
 
 
-def best(forecasts: Mapping[str, Forecast]) -> tuple[str, str] | None:
+def best(estimates: Mapping[str, Estimate]) -> tuple[str, str] | None:
     """The context to submit to and the reason, or None if the job can start nowhere."""
-    tests: list[tuple[Callable[[Forecast], float], float, str]] = [
+    tests: list[tuple[Callable[[Estimate], float], float, str]] = [
         (_wait, _NO_DIFFERENCE_SECONDS, "the job would start there first"),
         (lambda each: len(each.evicts), 0, "the job would start as soon there, and evict less"),
         (lambda each: -each.slices, 0, "the job would start as soon there, with more slices"),
         (lambda each: each.chips_ahead, 0, "no start can be foreseen, and the queue there is the shortest"),
     ]
-    left = {context: each for context, each in forecasts.items() if each.is_possible}
+    left = {context: each for context, each in estimates.items() if each.is_possible}
     why = "the job can start only there"
     for measure, margin, reason in tests:
         if len(left) > 1:
@@ -72,15 +71,7 @@ def best(forecasts: Mapping[str, Forecast]) -> tuple[str, str] | None:
     return (next(iter(left)), why) if left else None
 
 
-def describe(each: Forecast) -> str:
-    if not each.is_possible:
-        return f"cannot start: {each.why}"
-    if each.wait is None:
-        return f"would wait, and no time limit says for how long: {each.why}"
-    when = f"in {format_duration(math.ceil(each.wait))}" if each.wait else "now"
-    taken = f", taking chips from {abridged(each.evicts)}" if each.evicts else ""
-    return f"would start {when} on {counted(each.slices, 'slice')}{taken}" + (each.why and f": {each.why}")
-
-
-def _wait(each: Forecast) -> float:
+def _wait(each: Estimate) -> float:
+    if each.rents:
+        return _RENTING_SECONDS
     return math.inf if each.wait is None else each.wait

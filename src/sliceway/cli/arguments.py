@@ -22,7 +22,10 @@ def _complete_job(ctx: typer.Context, incomplete: str) -> list[str]:
 
 _NAMING = "NAME, or NAMESPACE/NAME."
 Job = Annotated[str, typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
-Jobs = Annotated[list[str], typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
+Jobs = Annotated[list[str] | None, typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)]
+Selector = Annotated[
+    str | None, typer.Option("--selector", "-l", metavar="LABELS", help="The jobs with these labels.")
+]
 Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Return only once it has taken effect.")]
 Contexts = Annotated[
@@ -51,6 +54,19 @@ def submit(
         list[str] | None,
         typer.Option("--set", metavar="PATH=VALUE", help="Any other field, as in spec.timeLimit=2h."),
     ] = None,
+    framework: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose variables workers get: JAX, PyTorch or None.")
+    ] = None,
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="JOB", help="A job, or an array, that must succeed first.")
+    ] = None,
+    array: Annotated[
+        str | None,
+        typer.Option(metavar="INDICES", help="One job for each SLICEWAY_ARRAY_INDEX, as in 0-9 or 1,3,7."),
+    ] = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Say when the job would start and what it would evict instead.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the job and print it instead.")] = False,
     follow: Annotated[
         bool,
@@ -73,7 +89,8 @@ def submit(
     sliceway submit job.yaml --slices 4
     sliceway submit --name first --accelerator v5e-16 --image IMAGE -- python train.py
     """
-    from sliceway.cli.commands import submit
+    from sliceway.cli.submit.candidates import SubmitOptions
+    from sliceway.cli.submit.command import Mode, run
 
     # The parser drops the `--`, so its place is known only from the process's own arguments.
     command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
@@ -81,7 +98,7 @@ def submit(
     bare = given[: max(0, len(given) - len(command))]
     if image and bare and not command and not Path(bare[0]).is_file() and bare[0] != "-":
         raise InputError("put `--` before the command, as in: --image IMAGE -- python train.py")
-    options = submit.SubmitOptions(
+    options = SubmitOptions(
         [*(files or []), *bare],
         command,
         name,
@@ -91,16 +108,17 @@ def submit(
         image,
         variables or [],
         assignments or [],
+        framework,
+        after or [],
+        array,
     )
     target = Target(kubeconfig, context, namespace)
-    raise typer.Exit(submit.run(target, contexts, options, dry_run, follow, output))
+    raise typer.Exit(run(target, contexts, options, Mode(dry_run, estimate, follow, output)))
 
 
 def jobs(
     everywhere: Everywhere = False,
-    selector: Annotated[
-        str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Only jobs with these labels.")
-    ] = None,
+    selector: Selector = None,
     active: Annotated[bool, typer.Option("--active", help="Leave out jobs that have ended.")] = False,
     output: Output = None,
     namespace: Namespace = None,
@@ -184,7 +202,8 @@ def logs(
 
 
 def suspend(
-    jobs: Jobs,
+    jobs: Jobs = None,
+    selector: Selector = None,
     wait: Wait = False,
     output: Output = None,
     namespace: Namespace = None,
@@ -194,11 +213,12 @@ def suspend(
     """Have jobs save and give up their chips, until they are resumed."""
     from sliceway.cli.commands import control
 
-    control.run(Target(kubeconfig, context, namespace), control.SUSPEND, jobs, wait, output)
+    control.run(Target(kubeconfig, context, namespace), control.SUSPEND, jobs or [], selector, wait, output)
 
 
 def resume(
-    jobs: Jobs,
+    jobs: Jobs = None,
+    selector: Selector = None,
     wait: Wait = False,
     output: Output = None,
     namespace: Namespace = None,
@@ -208,11 +228,12 @@ def resume(
     """Put suspended jobs back in line."""
     from sliceway.cli.commands import control
 
-    control.run(Target(kubeconfig, context, namespace), control.RESUME, jobs, wait, output)
+    control.run(Target(kubeconfig, context, namespace), control.RESUME, jobs or [], selector, wait, output)
 
 
 def cancel(
-    jobs: Jobs,
+    jobs: Jobs = None,
+    selector: Selector = None,
     wait: Wait = False,
     output: Output = None,
     namespace: Namespace = None,
@@ -222,7 +243,7 @@ def cancel(
     """End jobs for good. Their records and logs stay until they are deleted."""
     from sliceway.cli.commands import control
 
-    control.run(Target(kubeconfig, context, namespace), control.CANCEL, jobs, wait, output)
+    control.run(Target(kubeconfig, context, namespace), control.CANCEL, jobs or [], selector, wait, output)
 
 
 def move(
@@ -267,9 +288,7 @@ def fleet(
 
 
 def goodput(
-    jobs: Annotated[
-        list[str] | None, typer.Argument(metavar="JOB", help=_NAMING, autocompletion=_complete_job)
-    ] = None,
+    jobs: Jobs = None,
     everywhere: Everywhere = False,
     output: Output = None,
     namespace: Namespace = None,

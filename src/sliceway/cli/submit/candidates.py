@@ -1,4 +1,4 @@
-"""`sliceway submit`: from a file or from flags to jobs. None is created until all are known to be valid."""
+"""Turning files and flags into the bodies of valid jobs. This needs no cluster."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,25 +10,12 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.limits import check_size
 from sliceway.api.model import Model, StatusModel
-from sliceway.api.validation import validate
-from sliceway.cli.commands import job_files, logs
-from sliceway.cli.commands.lookup import Job, NameInUse, reference
-from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, one_or_list, print_data, print_err, print_out
+from sliceway.cli.commands import job_files
+from sliceway.cli.terminal import print_err
 from sliceway.inputs.document import Document
-from sliceway.kube import paths
-from sliceway.kube.client import ApiError, Client, Json
-from sliceway.kube.credentials import NoCluster
+from sliceway.kube.client import Json
 from sliceway.render.resolved_job import ResolvedJob
-from sliceway.scheduler import Phase
 from sliceway.topology.catalogue import BUILTIN, Catalogue
-from sliceway.view.access import configured_catalogue, not_installed
-
-EXIT_FAILED = 3
-EXIT_CANCELLED = 4
-
-# How the server words a fault of the pod itself, as opposed to a policy's refusal.
-_MALFORMED_POD = (" is invalid: ", "cannot be handled as a Pod")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +31,9 @@ class SubmitOptions:
     image: str | None
     variables: list[str]
     assignments: list[str]
+    framework: str | None
+    after: list[str]
+    array: str | None
 
 
 class _Metadata(StatusModel):
@@ -66,90 +56,23 @@ class _Manifest(Model):
 
 
 @dataclass(frozen=True, slots=True)
-class _Candidate:
+class Candidate:
+    """A job that is ready to be sent."""
+
     source: str
     body: Json
     resolved: ResolvedJob | None  # None if only the controller knows its accelerator
 
 
-def run(
-    target: Target,
-    contexts: str | None,
-    options: SubmitOptions,
-    dry_run: bool,
-    follow: bool,
-    output: Format | None,
-) -> int:
-    """Returns the exit code."""
-    _check_text(options)
-    documents = _documents(options)
-    if follow and (dry_run or len(documents) > 1):
-        raise InputError("--follow needs one job, and no --dry-run")
-    if follow and output is Format.YAML:
-        raise InputError("--follow prints lines, so it goes with -o json but not -o yaml")
-    if contexts is not None:
-        target = replace(target, context=_choose_context(target, contexts, documents, options))
-    where = f" to context {target.context}" if contexts else ""
-
-    async def work(client: Client, namespace: str) -> int:
-        catalogue = await configured_catalogue(client)
-        candidates = [_prepare(each, options, catalogue, target.namespace, namespace) for each in documents]
-        _check_distinct(candidates)
-        for candidate in candidates:
-            await _send(client, candidate, dry_run=True)
-            await _dry_run_pod(client, candidate)
-        if dry_run:
-            _print_bodies(candidates, output)
-            return 0
-        jobs = []
-        for candidate in candidates:
-            jobs.append(job := await _send(client, candidate, dry_run=False))
-            name = reference(job.namespace, job.name, client.namespace)
-            (print_err if follow or output in (Format.JSON, Format.YAML) else print_out)(
-                f"{name} submitted{where}"
-            )
-        if follow:
-            return await _follow(client, jobs[0], output)
-        print_data(one_or_list([job.public() for job in jobs]), output)
-        return 0
-
-    try:
-        return target.run(work)
-    except NoCluster:
-        # Report a mistake in the job before reporting that there is no cluster.
-        candidates = [_prepare(each, options, BUILTIN, target.namespace, None) for each in documents]
-        if not dry_run:
-            raise
-        print_err("No cluster is configured, so no API server has checked this.")
-        _print_bodies(candidates, output)
-        return 0
-
-
-def _choose_context(target: Target, contexts: str, documents: list[Document], options: SubmitOptions) -> str:
-    from sliceway.cli.clusters import choice
-
-    if len(documents) > 1:
-        raise InputError(f"--contexts needs one job, and there are {len(documents)}")
-
-    async def check(client: Client, namespace: str) -> tuple[str, str, MultisliceJobSpec]:
-        catalogue = await configured_catalogue(client)
-        candidate = _prepare(documents[0], options, catalogue, target.namespace, namespace)
-        job = await _send(client, candidate, dry_run=True)
-        await _dry_run_pod(client, candidate)
-        return job.namespace, job.name, validate(MultisliceJobSpec, job.spec, "spec")
-
-    return choice.choose(target, contexts, check)
-
-
-def _check_text(options: SubmitOptions) -> None:
+def check_text(options: SubmitOptions) -> None:
     """A shell can pass bytes that are not UTF-8, which no Kubernetes object can hold."""
     flags = (options.name, options.accelerator, options.queue, options.image)
-    for text in (*filter(None, flags), *options.command, *options.variables):
+    for text in (*filter(None, flags), *options.command, *options.variables, *options.after):
         if any("\ud800" <= character <= "\udfff" for character in text):
             raise InputError(f"the argument {quoted(text)} is not UTF-8 text")
 
 
-def _documents(options: SubmitOptions) -> list[Document]:
+def read_documents(options: SubmitOptions) -> list[Document]:
     if not options.files:
         if not (options.accelerator and options.image and options.command):
             raise InputError(
@@ -174,13 +97,13 @@ def _documents(options: SubmitOptions) -> list[Document]:
     return jobs
 
 
-def _prepare(
+def prepare(
     document: Document,
     options: SubmitOptions,
     catalogue: Catalogue | None,
     asked: str | None,
     default: str | None,
-) -> _Candidate:
+) -> Candidate:
     """Converts a document, applies the flags and validates the result.
 
     `catalogue` is None if the user may not read the cluster's. `asked` is the namespace given with
@@ -215,7 +138,7 @@ def _prepare(
     # Send only the fields that the user set. The API server fills in the defaults.
     written = spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
     body = {"apiVersion": names.API_VERSION, "kind": names.JOB_KIND, "metadata": metadata, "spec": written}
-    return _Candidate(document.source, body, resolved)
+    return Candidate(document.source, body, resolved)
 
 
 def _converted(document: Document, options: SubmitOptions, catalogue: Catalogue) -> Document:
@@ -239,10 +162,13 @@ def _apply_flags(document: Document, options: SubmitOptions) -> None:
     if options.name:
         data["metadata"]["name"] = options.name
         data["metadata"].pop("generateName", None)
-    for key in ("accelerator", "slices", "queue"):
+    for key in ("accelerator", "slices", "queue", "framework"):
         if (value := getattr(options, key)) is not None:
             data["spec"][key] = value
             document.overrides["spec", key] = f"--{key}"
+    if options.after and isinstance(written := data["spec"].get("after") or [], list):
+        data["spec"]["after"] = written + [each for each in options.after if each not in written]
+        document.overrides["spec", "after"] = "--after"
     match data["spec"]:
         case {"template": {"spec": {"containers": [dict(first), *others]}}}:
             if others and (options.image or options.command or options.variables):
@@ -264,65 +190,21 @@ def _change_container(container: Json, options: SubmitOptions) -> None:
         name, equals, value = variable.partition("=")
         if not (name and equals):
             raise InputError(f"--env: {quoted(variable)} must be NAME=VALUE")
-        if isinstance(env := container.get("env") or [], list):
-            others = [each for each in env if not (isinstance(each, dict) and each.get("name") == name)]
-            container["env"] = [*others, {"name": name, "value": value}]
+        set_variable(container, name, value)
 
 
-def _check_distinct(candidates: list[_Candidate]) -> None:
+def set_variable(container: object, name: str, value: str, first: bool = False) -> None:
+    """A malformed container is left as it is, for validation to report."""
+    if isinstance(container, dict) and isinstance(env := container.get("env") or [], list):
+        others = [each for each in env if not (isinstance(each, dict) and each.get("name") == name)]
+        others.insert(0 if first else len(others), {"name": name, "value": value})
+        container["env"] = others
+
+
+def check_distinct(candidates: list[Candidate]) -> None:
     seen = set()
     for candidate in candidates:
         metadata = candidate.body["metadata"]
         if (key := (metadata["namespace"], metadata.get("name"))) in seen and key[1]:
             raise InputError(f"{candidate.source}: two jobs are named {key[1]}")
         seen.add(key)
-
-
-async def _send(client: Client, candidate: _Candidate, dry_run: bool) -> Job:
-    metadata = candidate.body["metadata"]
-    try:
-        return Job(await client.create(paths.jobs(metadata["namespace"]), candidate.body, dry_run))
-    except ApiError as error:
-        if error.status == 404 and error.reason != "NotFound":
-            raise not_installed(client) from None
-        if error.status == 409:
-            raise NameInUse(
-                f"a job named {metadata.get('name')} already exists in namespace {metadata['namespace']}; "
-                "choose another --name, or `kubectl delete msj` it"
-            ) from None
-        if error.status in (400, 404, 422) or error.too_large:
-            raise InputError(f"{candidate.source}: {error}") from None
-        raise
-
-
-async def _dry_run_pod(client: Client, candidate: _Candidate) -> None:
-    """Has the API server check the template, if the user may create pods. The controller checks it too."""
-    if (job := candidate.resolved) is None:
-        return
-    selector = {**job.selectors, **job.template.spec.get("nodeSelector", {})}
-    spec = job.template.spec | {"restartPolicy": "Never", "nodeSelector": selector}
-    pod = {"metadata": job.template.metadata | {"generateName": "template-"}, "spec": spec}
-    path = paths.pods(candidate.body["metadata"]["namespace"])
-    try:
-        await client.create(f"{path}?dryRun=All&fieldValidation=Strict", pod, type=bytes)
-    except ApiError as error:
-        for words in _MALFORMED_POD:
-            if error.status in (400, 422) and words in error.message:
-                problem = error.message.partition(words)[2].lstrip(": ")
-                raise InputError(f"{candidate.source}: spec.template: {problem}") from None
-
-
-def _print_bodies(candidates: list[_Candidate], output: Format | None) -> None:
-    bodies = [each.body for each in candidates]
-    print_data(one_or_list(bodies), output if output is Format.JSON else Format.YAML)
-
-
-async def _follow(client: Client, job: Job, output: Format | None) -> int:
-    name = reference(job.namespace, job.name, client.namespace)
-    try:
-        ended = await logs.show(client, job, logs.LogOptions(follow=True, as_json=output is Format.JSON))
-    except BaseException:
-        print_err(f"{name} goes on; see `sliceway logs -f {name}`, or end it with `sliceway cancel {name}`")
-        raise
-    phase = ended.status.phase if ended else None
-    return 0 if phase == Phase.SUCCEEDED else EXIT_FAILED if phase == Phase.FAILED else EXIT_CANCELLED

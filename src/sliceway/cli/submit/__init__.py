@@ -1,0 +1,1 @@
+"""`sliceway submit`: from files and flags to jobs in a cluster."""

@@ -1,0 +1,70 @@
+"""`submit --estimate`, `expectedStart`, submit's warnings and `-l`, on a dev cluster."""
+
+import json
+import time
+
+import pytest
+
+from sliceway.api.names import parse_time
+from tests.support.cluster import job, priority_class
+from tests.support.commands import sliceway
+
+pytestmark = pytest.mark.slow
+
+FLEET = "v5e-4=2"
+HOUR = 3600
+
+
+@pytest.fixture(autouse=True)
+def use_cluster(cluster, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+
+
+def submit(name, *flags, **spec):
+    return sliceway("submit", "-", *flags, input=json.dumps(job(name, "exec sleep 1000", "v5e-4", **spec)))
+
+
+def estimate(name, *flags, **spec):
+    return submit(name, "--estimate", "-o", "json", *flags, **spec).json["jobs"]
+
+
+def hours_until(moment):
+    return moment and round((parse_time(moment) - time.time()) / HOUR)
+
+
+def test_an_estimate_and_every_expected_start_follow_from_the_time_limits(cluster):
+    [alone] = estimate("alone", slices=2)
+    assert (alone["waitSeconds"], alone["slices"]) == (0, 2)
+
+    submit("running", slices=2, timeLimit="1h")
+    cluster.wait_for_phase("running", "Running")
+    submit("sweep", "--array", "0-2", slices=2, timeLimit="2h")
+    members = [f"sweep-{index}" for index in range(3)]
+    cluster.wait_for(
+        lambda: [hours_until(cluster.status(each).get("expectedStart")) for each in members] == [1, 3, 5]
+    )
+
+    later = estimate("later", "--array", "0-2", timeLimit="1h")
+    assert [hours_until(each["expectedStart"]) for each in later] == [7, 7, 8]
+    cluster.apply(priority_class("high", 100))
+    [urgent] = estimate("urgent", priorityClassName="high")
+    assert (urgent["waitSeconds"], urgent["evicts"]) == (0, ["default/running"])
+    said = submit("huge", "--estimate", slices=3).out
+    assert "huge cannot start: needs 3 x v5e-4" in said and "no host fails" in said
+    assert len(cluster.items("msj")) == 4
+
+    assert sliceway("suspend", "-l", "sliceway.dev/array=sweep", "--wait").out.count("suspended") == 3
+    assert [hours_until(each["expectedStart"]) for each in estimate("next")] == [1]
+    assert sliceway("cancel", "sweep-1", "--wait").code == 0
+    assert sliceway("resume", "-l", "sliceway.dev/array=sweep").out == "sweep-0 resumed\nsweep-2 resumed\n"
+    cancelled = sliceway("cancel", "-l", "sliceway.dev/array=sweep", "-o", "json").json["items"]
+    assert [each["metadata"]["name"] for each in cancelled] == ["sweep-0", "sweep-2"]
+    assert cluster.status("running")["phase"] == "Running"
+
+
+def test_submit_warns_of_a_missing_queue_or_priority_class():
+    done = submit("early", queue="nobody", priorityClassName="nothing")
+    assert (done.code, done.out) == (0, "early submitted\n")
+    assert "warning: the queue 'nobody' does not exist" in done.err.replace('"', "'")
+    assert "warning: the PriorityClass 'nothing' does not exist" in done.err.replace('"', "'")
+    assert submit("plain", suspend=True).err == ""
