@@ -60,7 +60,7 @@ def _awaiting(state: State, job: Job) -> Explanation:
     if job.hold:
         message += f"; also, {job.hold}"
     titles = tuple(f"{job.spec.namespace}/{name}" for name in job.awaited[:NAMED_JOBS])
-    return Explanation(Reason.AWAITING_JOBS, message, titles)
+    return Explanation(Reason.AWAITING_JOBS, message, titles, state.expected_starts.get(job.id))
 
 
 def _some(names: Sequence[str]) -> str:

@@ -44,7 +44,8 @@ def copy_of(state: State) -> Present:
     records = []
     for job in sorted(state.census().unfinished.values(), key=lambda each: each.arrival):
         if job.started_at is None and not job.owned:
-            events.append(ev.Submitted(job.id, job.spec, job.hold, job.submitted_at))
+            spec = replace(job.spec, after=job.awaited) if job.spec.after else job.spec
+            events.append(ev.Submitted(job.id, spec, job.hold, job.submitted_at))
             continue
         written = msgspec.json.encode(convert.to_record(job, epoch=0))
         records.append((job.id, job.spec, msgspec.json.decode(written, type=Record)))

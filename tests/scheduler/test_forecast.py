@@ -44,6 +44,16 @@ def test_every_job_whose_start_the_time_limits_determine_is_told_it():
     assert expected_hours(bench, *waiting) == [None] * 5
 
 
+def test_a_job_is_expected_when_the_last_of_its_predecessors_must_end():
+    bench = Bench(fleet("v5e-4", 3))
+    bench.submit("done", "v5e-4")
+    bench.submit("train", "v5e-4", time_limit=2 * HOUR)
+    bench.submit("evaluate", "v5e-4", after=("done", "train"))
+    bench.finish("done")
+    foresee(bench)
+    assert expected_hours(bench, "evaluate") == [2]
+
+
 def test_serving_replicas_keep_their_chips_in_a_forecast():
     bench = Bench(fleet("v5e-4", 2))
     bench.serve("v5e-4", "replica")

@@ -13,7 +13,7 @@ from sliceway.api.job import MultisliceJobSpec
 from sliceway.controller.config import Config
 from sliceway.kube.client import ApiError, Client
 from sliceway.operations import configuration
-from sliceway.render import resolved_job
+from sliceway.render import platforms, resolved_job
 from sliceway.render.admitted_pod import read_pod
 from sliceway.scheduler import Forecast, JobError, JobSpec, Present, Reason, decode_record, job_spec
 from sliceway.scheduler import events as ev
@@ -21,7 +21,14 @@ from sliceway.view import cluster as views
 from sliceway.view.cluster import ClusterView, ResourceKind
 
 # Waiting does not cure these.
-_LASTING = (Reason.HELD, Reason.QUEUE_UNAVAILABLE, Reason.OVER_LIMIT, Reason.DOES_NOT_FIT)
+_LASTING = (
+    Reason.HELD,
+    Reason.QUEUE_UNAVAILABLE,
+    Reason.OVER_LIMIT,
+    Reason.DOES_NOT_FIT,
+    Reason.PREDECESSOR_FAILED,
+    Reason.INVALID,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +139,9 @@ def _core_spec(view: ClusterView, namespace: str, name: str, spec: MultisliceJob
     """The pod is taken as its template gives it: only the controller knows what admission adds."""
     job = resolved_job.resolve("", namespace, name, spec, view.catalogue)
     selector = {**job.selectors, **job.template.spec.get("nodeSelector", {})}
-    pod = read_pod(job.template.spec | {"nodeSelector": selector}, job.family.resource, job.shape.hosts)
+    tolerations = [*job.template.spec.get("tolerations", []), *platforms.tolerations(job.family)]
+    placed = job.template.spec | {"nodeSelector": selector, "tolerations": tolerations}
+    pod = read_pod(placed, job.family.resource, job.shape.hosts)
     priority_class = spec.priority_class_name or job.template.priority_class
     priority = view.priorities.value(priority_class)
     if priority is None and ResourceKind.PRIORITIES not in view.missing:
@@ -153,8 +162,11 @@ def _present(state: ClusterState, new: dict[str, JobSpec]) -> Present:
     config = state.config or Config()
     records = []
     events: list[ev.Event] = []
+    awaited = {f"{spec.namespace}/{name}" for spec in new.values() for name in spec.after}
     for job in view.jobs:
-        if job.spec is None or job.finished or (spec := _spec_of_existing(view, job, job.spec)) is None:
+        if job.finished and not (job.record and job.key in awaited):
+            continue
+        if job.spec is None or (spec := _spec_of_existing(view, job, job.spec)) is None:
             continue
         if job.record and job.status.placement:
             records.append((job.key, spec, decode_record(job.status.placement)))

@@ -34,7 +34,7 @@ def hours_until(moment):
 
 def test_an_estimate_and_every_expected_start_follow_from_the_time_limits(cluster):
     [alone] = estimate("alone", slices=2)
-    assert (alone["waitSeconds"], alone["slices"]) == (0, 2)
+    assert (alone["waitSeconds"], alone["slices"]) == (0, 2), alone["message"]
 
     submit("running", slices=2, timeLimit="1h")
     cluster.wait_for_phase("running", "Running")
@@ -46,6 +46,8 @@ def test_an_estimate_and_every_expected_start_follow_from_the_time_limits(cluste
 
     later = estimate("later", "--array", "0-2", timeLimit="1h")
     assert [hours_until(each["expectedStart"]) for each in later] == [7, 7, 8]
+    [follower] = estimate("follower", "--after", "sweep")
+    assert hours_until(follower["expectedStart"]) == 7
     cluster.apply(priority_class("high", 100))
     [urgent] = estimate("urgent", priorityClassName="high")
     assert (urgent["waitSeconds"], urgent["evicts"]) == (0, ["default/running"])

@@ -89,7 +89,9 @@ class Move:
         except SlicewayError as error:
             print_err(f"warning: cannot tell whether {job.name} fits in context {self.context}: {error}")
             return
-        [outlook] = estimate(state, [NewJob(job.namespace, job.name, spec)])
+        [outlook] = estimate(
+            state, [NewJob(job.namespace, job.name, spec.model_copy(update={"after": None}))]
+        )
         if not outlook.is_possible:
             raise SlicewayError(f"{job.name} could not start in context {self.context}: {outlook.why}")
 
@@ -212,6 +214,8 @@ def _movable_spec(job: Job) -> MultisliceJobSpec:
         raise InputError(
             f"{job.name} cannot be moved: it belongs to this cluster's Ray gateway, or to another object here"
         )
+    if spec.after and not job.status.started_at:
+        raise InputError(f"{job.name} cannot be moved before it starts: it comes after jobs of this cluster")
     if job.status.attempt and not (spec.checkpoint and spec.checkpoint.dir):
         raise InputError(f"{job.name} cannot be moved: it has no spec.checkpoint.dir, so it would start over")
     return spec
@@ -224,6 +228,7 @@ def _copy(job: Job, note: Departure) -> Json:
         key: text for key, text in metadata.get("annotations", {}).items() if key not in _NOT_COPIED
     }
     own = {
+        "after": None,  # those jobs have succeeded, and the other cluster does not know them
         "cancel": False,
         "suspend": note.suspend,
         "ttlSecondsAfterFinished": note.ttl_seconds_after_finished,
