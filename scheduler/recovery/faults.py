@@ -157,7 +157,8 @@ def _lose_spare(state: State, job: Job, spare: Slice, rejected_by: str) -> None:
         state.after(delay, Timer.SPARES, job)
     if rejected_by:
         suspicion.accuse(state, job, rejected_by)
-    allocation.release_spare(state, job, spare)
+    if spare in job.spares:  # a quarantine of the accused host releases it
+        allocation.release_spare(state, job, spare)
 
 
 def _failed_through_own_fault(state: State, job: Job, slice_: Slice, message: str, count: bool) -> None:
