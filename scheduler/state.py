@@ -86,6 +86,8 @@ class State(Cluster):
         changed = self.changed
         self.changed = {}
         self._uncounted |= changed
+        if len(self._uncounted) > 2 * len(self.jobs):  # most have been deleted, and nobody reads the census
+            self.census()
         if self._unreported:
             changed = self._unreported | changed
             self._unreported = {}
