@@ -96,13 +96,13 @@ class Bench:
     def change_leader(self, records=None):
         """A new core that knows only the fleet, the queues and the records."""
         old = self.state
+        texts = {name: self.core.record(name, 1) for name in old.jobs} | (records or {})
         self.core = Scheduler(self.settings, self.policy)
         for event in (
             *map(ev.HostChanged, old.fleet.hosts.values()),
             *map(ev.QueueChanged, old.quotas.queues.values()),
         ):
             self.core.handle(event, self.now)
-        texts = {name: record.encode(job, 1) for name, job in old.jobs.items()} | (records or {})
         known = [(name, old.jobs[name].spec, record.decode(text)) for name, text in texts.items()]
         actions = self.core.take_over(known, self.now)
         for name, replica in old.serving.replicas.items():
