@@ -10,6 +10,7 @@ from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError
 from sliceway.devcluster.cluster import DEFAULT_DIR, DEFAULT_FLEET, DevCluster
 from sliceway.devcluster.folder import Folder
+from sliceway.devcluster.standin.autoscaler.settings import BEST_EFFORT, QUEUED
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -19,7 +20,20 @@ Node = Annotated[str, typer.Argument(metavar="NODE", help="A name from `kubectl 
 
 @app.command()
 def up(
+    context: typer.Context,
     fleet: Annotated[str, typer.Option(help="Accelerators, and how many domains of each.")] = DEFAULT_FLEET,
+    on_demand: Annotated[
+        str,
+        typer.Option(
+            metavar="POOLS",
+            help="Domains that a stand-in autoscaler adds when asked, as in v5e-16=4. "
+            "The fleet is then empty unless --fleet is given.",
+        ),
+    ] = "",
+    provisioning_class: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help=f"Ask it with ProvisioningRequests of {QUEUED} or {BEST_EFFORT}."),
+    ] = None,
     folder: Dir = DEFAULT_DIR,
     hollow: Annotated[
         bool, typer.Option("--hollow", help="Report pods as running without starting processes.")
@@ -35,11 +49,18 @@ def up(
     ] = None,
 ) -> None:
     """Start a cluster in the background, and return when it is ready."""
-    if not fleet:
+    if provisioning_class and not (on_demand and provisioning_class in (QUEUED, BEST_EFFORT)):
+        raise InputError(f"--provisioning-class needs --on-demand, and is {QUEUED} or {BEST_EFFORT}")
+    source = context.get_parameter_source("fleet")
+    if on_demand and source and source.name == "DEFAULT":
+        fleet = ""
+    if not fleet and not on_demand:
         raise InputError(f"--fleet is empty; write it as in {DEFAULT_FLEET}")
     cluster = DevCluster.up(
         folder,
         fleet,
+        on_demand=on_demand,
+        provisioning_class=provisioning_class,
         hollow=hollow,
         controller=not no_controller,
         gateway=True,
@@ -84,6 +105,30 @@ def notice(
     seconds = None if shutdown is None else parse_duration(shutdown)
     DevCluster.open(folder).notice(node, shutdown=seconds)
     typer.echo(f"{node} has a maintenance notice")
+
+
+@app.command()
+def autoscaler(
+    delay: Annotated[str, typer.Option(metavar="DURATION", help="How long new nodes take.")] = "2s",
+    idle: Annotated[str, typer.Option(metavar="DURATION", help="How long unneeded nodes stay.")] = "10s",
+    booking: Annotated[
+        str, typer.Option(metavar="DURATION", help="When a provisioned request's booking expires.")
+    ] = "30s",
+    stock: Annotated[int | None, typer.Option(min=0, help="A stock-out beyond so many domains.")] = None,
+    partial: Annotated[bool, typer.Option("--partial", help="New domains lack their last host.")] = False,
+    folder: Dir = DEFAULT_DIR,
+) -> None:
+    """Set how the stand-in autoscaler behaves. What is not given goes back to its default."""
+    times = {"delay": parse_duration(delay), "idle": parse_duration(idle), "booking": parse_duration(booking)}
+    DevCluster.open(folder).autoscaler(**times, stock=stock, partial=partial)
+    typer.echo("The autoscaler has its new settings")
+
+
+@app.command()
+def revoke(node: Node, folder: Dir = DEFAULT_DIR) -> None:
+    """Take back the domain of a node that the stand-in autoscaler added."""
+    DevCluster.open(folder).revoke(node)
+    typer.echo(f"The domain of {node} has gone")
 
 
 @app.command()

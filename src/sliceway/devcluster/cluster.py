@@ -21,6 +21,7 @@ from sliceway.api.errors import InputError, SlicewayError
 from sliceway.devcluster import services
 from sliceway.devcluster.binaries import find as find_binaries
 from sliceway.devcluster.folder import ClusterSettings, Folder
+from sliceway.devcluster.standin.autoscaler.settings import capacity
 from sliceway.topology.synthetic import parse_fleet
 
 DEFAULT_DIR = Path(".sliceway")
@@ -45,6 +46,8 @@ class DevCluster:
         dir: str | Path = DEFAULT_DIR,
         fleet: str = DEFAULT_FLEET,
         *,
+        on_demand: str = "",
+        provisioning_class: str | None = None,
         hollow: bool = False,
         controller: bool = True,
         gateway: bool = False,
@@ -60,6 +63,9 @@ class DevCluster:
 
         `config` is merged over the controller's configuration. Without `scheduler`, pods that name no node
         are left for a real kube-scheduler. An empty `fleet` gives only the CPU node.
+
+        `on_demand` is the pools of a stand-in autoscaler. The controller asks it with placeholder pods, or
+        with ProvisioningRequests of `provisioning_class`.
         """
         if sys.platform != "linux":
             raise SlicewayError(
@@ -67,6 +73,7 @@ class DevCluster:
             )
         if fleet:
             parse_fleet(fleet)
+        rented = {"capacity": capacity(on_demand, provisioning_class)} if on_demand else {}
         programs = find_binaries(folder=binaries)
         if controller_manager and not shutil.which("kube-controller-manager", path=programs):
             controller_manager = False
@@ -85,7 +92,8 @@ class DevCluster:
             ports=services.free_ports(),
             token=secrets.token_hex(24),
             apiserver_flags=list(apiserver_flags),
-            config=dict(config or {}),
+            config=rented | dict(config or {}),
+            on_demand=on_demand,
         )
 
         folder = Folder(dir)
@@ -149,6 +157,18 @@ class DevCluster:
         self._order(do="notice", node=node)
         if shutdown is not None:
             self._order(do="shut_down", node=node, grace=shutdown)
+
+    def autoscaler(self, **behaviour: object) -> None:
+        """Sets the stand-in autoscaler's `Behaviour`. What is not given goes back to its default."""
+        self._order(do="autoscaler", behaviour=behaviour)
+
+    def rented(self) -> list[str]:
+        """The nodes that the stand-in autoscaler has ordered and not removed. Some may be still to come."""
+        return list(self._order(do="rented"))
+
+    def revoke(self, node: str) -> None:
+        """Deletes the domain of a node that the stand-in autoscaler added, with no warning."""
+        self._order(do="revoke", node=node)
 
     def crash(self, node: str) -> None:
         """On a hollow node: one worker exits with code 1."""

@@ -27,6 +27,7 @@ class ClusterSettings(msgspec.Struct, frozen=True):
     token: str
     apiserver_flags: list[str]
     config: dict[str, Any]  # merged over the controller's
+    on_demand: str = ""
 
 
 class Folder:

@@ -24,6 +24,9 @@ from sliceway.api.names import SYSTEM_NAMESPACE
 from sliceway.devcluster import pki, services
 from sliceway.devcluster.folder import Folder
 from sliceway.devcluster.standin.agents import Wiring
+from sliceway.devcluster.standin.autoscaler.crd import provisioning_request_crd
+from sliceway.devcluster.standin.autoscaler.loop import Autoscaler
+from sliceway.devcluster.standin.autoscaler.settings import Behaviour
 from sliceway.devcluster.standin.kubelets import Kubelets
 from sliceway.devcluster.supervised import SupervisedService
 from sliceway.kube import paths
@@ -40,6 +43,7 @@ class Supervisor:
         self._settings = folder.read_settings()
         self._services: dict[str, SupervisedService] = {}
         self._kubelets: Kubelets
+        self._autoscaler: Autoscaler | None = None
 
     async def run(self) -> None:
         """Runs the cluster until cancelled."""
@@ -58,7 +62,7 @@ class Supervisor:
             await apiserver.start()
 
             _report(progress="Installing the resource types")
-            await _install(client)
+            await _install(client, [provisioning_request_crd()] if settings.on_demand else [])
             if settings.controller_manager:
                 # After the resource types, or its garbage collector would not know them for 30 s.
                 _report(progress="Starting kube-controller-manager")
@@ -66,6 +70,9 @@ class Supervisor:
             _report(progress="Creating the nodes")
             self._kubelets = await stack.enter_async_context(Kubelets(client, folder, settings))
             await self._kubelets.start()
+            if settings.on_demand:
+                self._autoscaler = Autoscaler(client, settings.on_demand)
+                stack.callback(asyncio.create_task(self._autoscaler.run()).cancel)
             for service in services.add_ons(folder, settings):
                 supervised = self._supervise(service)
                 if service.name in settings.services:
@@ -109,6 +116,12 @@ class Supervisor:
                 await self._kubelets.notice(node)
             case {"do": "shut_down", "node": node, "grace": grace}:
                 await self._kubelets.shut_down(node, grace)
+            case {"do": "autoscaler", "behaviour": behaviour}:
+                self._running_autoscaler().behaviour = msgspec.convert(behaviour, Behaviour)
+            case {"do": "rented"}:
+                return self._running_autoscaler().rented
+            case {"do": "revoke", "node": node}:
+                await self._running_autoscaler().revoke(node)
             case {"do": "crash", "node": node}:
                 await self._kubelets.crash(node)
             case {"do": "wire", "wiring": wiring}:
@@ -128,13 +141,18 @@ class Supervisor:
                 raise SlicewayError("this dev cluster was started by another version; take it down and up")
         return None
 
+    def _running_autoscaler(self) -> Autoscaler:
+        if self._autoscaler is None:
+            raise InputError("this dev cluster has no autoscaler; start it with --on-demand")
+        return self._autoscaler
+
     def _service(self, name: str) -> SupervisedService:
         if name not in self._services:
             raise InputError(f"no service {quoted(name)}; choose from {', '.join(self._services)}")
         return self._services[name]
 
 
-async def _install(client: Client) -> None:
+async def _install(client: Client, more_crds: list[dict[str, Any]]) -> None:
     # The API server makes "default" itself, but not always before it says that it is ready.
     for name in ("default", SYSTEM_NAMESPACE):
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
@@ -148,6 +166,7 @@ async def _install(client: Client) -> None:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     documents = [document for file in files for document in yaml.load_all(file.read_text(), loader)]
     crds = [document for document in documents if document and document["kind"] == "CustomResourceDefinition"]
+    crds += more_crds
     for crd in crds:
         await client.patch(paths.crds(crd["metadata"]["name"]), crd, "apply", type=bytes)
     async with asyncio.timeout(60):

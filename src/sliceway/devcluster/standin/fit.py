@@ -88,6 +88,13 @@ def untolerated(spec: Json, node: Node, effects: tuple[str, ...]) -> Taint | Non
     return None
 
 
+def selects(selector: Json, labels: Mapping[str, str]) -> bool:
+    """Whether a label selector matches these labels."""
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(
+        _holds(each, labels.get(each["key"])) for each in selector.get("matchExpressions", ())
+    )
+
+
 def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
     return Counter({name: parse_quantity(quantity) for name, quantity in quantities.items()})
 
