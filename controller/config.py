@@ -10,9 +10,10 @@ from sliceway.api.durations import parse_duration
 from sliceway.api.errors import InputError
 from sliceway.api.model import Duration, Model, PositiveDuration
 from sliceway.api.queue import FairShare
+from sliceway.controller.capacity_entry import CapacityEntry
 from sliceway.inputs.document import Document, parse_one
 from sliceway.inputs.text import read_text
-from sliceway.scheduler import Policy, Settings
+from sliceway.scheduler import CapacitySource, Policy, Settings
 from sliceway.topology.catalogue import CatalogueExtension
 
 _MAX_MEGABYTES = 1  # as for a ConfigMap
@@ -82,10 +83,23 @@ class Config(CatalogueExtension):
     concurrent_writes: int = Field(32, ge=1, le=1024, description="Pod writes in flight at once.")
     defragment: bool = Field(False, description="May move checkpointing jobs to make room for a waiting one.")
     fair_share: FairShare | None = Field(None, description="Past borrowing counts in the order of queues.")
+    capacity: tuple[CapacityEntry, ...] = Field(
+        (), max_length=64, description="Nodes that autoscalers can add, in the order in which to ask."
+    )
+
+    def capacity_sources(self) -> tuple[CapacitySource, ...]:
+        sources: dict[str, CapacitySource] = {}
+        for index, entry in enumerate(self.capacity):
+            source = entry.source(f"capacity[{index}]", self.catalogue())
+            if sources.setdefault(source.key, source) is not source:
+                raise InputError(f"{source.title} names the same nodes as {sources[source.key].title}")
+        return tuple(sources.values())
 
     def policy(self) -> Policy:
         half_life = parse_duration(self.fair_share.half_life) if self.fair_share else None
-        return Policy(defragment=self.defragment, fair_share_half_life=half_life)
+        return Policy(
+            defragment=self.defragment, fair_share_half_life=half_life, capacity=self.capacity_sources()
+        )
 
     def settings(self) -> Settings:
         timings = {name: parse_duration(text) for name, text in self.timings if text is not None}
@@ -109,6 +123,7 @@ def checked(document: Document) -> Config:
     config = document.validate(Config)
     try:
         config.catalogue()
+        config.capacity_sources()
     except InputError as error:
         raise InputError(f"{document.source}: {error}") from None
     return config

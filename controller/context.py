@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass
 
+from sliceway.controller.capacity.provisioner import Provisioner
 from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.config import Config
 from sliceway.controller.coordinator.credentials import CoordinatorCredentials
@@ -28,6 +29,7 @@ class Context:
     guard: ErrorGuard
     driver: Driver
     nodes: Nodes
+    provisioner: Provisioner
     writer: FairWorkQueue
     recorder: EventRecorder
     metrics: Metrics

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sliceway.api import names
+from sliceway.controller.capacity.provisioner import Provisioner
 from sliceway.controller.cluster import resource_quotas
 from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.cluster.queues import QueueObject, Queues
@@ -52,18 +53,22 @@ async def lead(
         term.replicas.deliver([each for each in actions if isinstance(each, ReplicaAction)])
 
     driver = Driver(Scheduler(config.settings(), config.policy()), deliver, guard, metrics.decisions.observe)
+    fenced = client.fenced(guard.check)
+    nodes = Nodes(catalogue, driver)
+    writer = FairWorkQueue(config.concurrent_writes, guard)
     try:
         async with asyncio.TaskGroup() as tasks:
             context = Context(
                 config=config,
                 catalogue=catalogue,
-                client=client.fenced(guard.check),
+                client=fenced,
                 identity=identity,
                 epoch=epoch,
                 guard=guard,
                 driver=driver,
-                nodes=Nodes(catalogue, driver),
-                writer=FairWorkQueue(config.concurrent_writes, guard),
+                nodes=nodes,
+                provisioner=Provisioner(config, catalogue, fenced, driver, writer, nodes.hosts),
+                writer=writer,
                 recorder=EventRecorder(client),
                 metrics=metrics,
                 status_writes=asyncio.Semaphore(CONCURRENT_STATUS_WRITES),
@@ -135,6 +140,8 @@ class _Term:
             context.spawn(work)
         context.spawn(self.replicas.sweep())
         context.spawn(forecaster.run(context.driver, jobs.reexplain))
+        for work in context.provisioner.watches():
+            context.spawn(work)
         log.info(
             "leading, in epoch %d, with %d hosts and %d jobs",
             context.epoch,

@@ -92,6 +92,16 @@ rules:
     resources: [secrets]
     resourceNames: [sliceway-coordinator]
     verbs: [get]
+  # With `capacity`: the requests for nodes, and the Events in which autoscalers answer placeholder pods.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [watch]
   # Kubernetes cannot limit `create` to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

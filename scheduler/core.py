@@ -41,7 +41,8 @@ from sliceway.scheduler.views import (
     queue_views,
     replica_view,
 )
-from sliceway.topology.host import Health
+from sliceway.topology.host import Health, Host
+from sliceway.topology.shape import Shape
 
 
 class Scheduler:
@@ -191,6 +192,16 @@ class Scheduler:
         """The domain's chips that have pods on them. None if no slice is even booked there."""
         known = self._state.fleet.domains.get(domain)
         return sum(known.occupied.values()) if known and known.slices else None
+
+    def idle_hosts(self, shape: Shape) -> list[Host]:
+        """Those with unbooked chips for a pod of this shape, healthy or not. This walks the family."""
+        return [
+            host
+            for domain in self._state.fleet.family(shape.family).domains.values()
+            for name, host in domain.hosts.items()
+            if host.domain.chips_per_host - host.foreign_chips - domain.booked.get(name, 0)
+            >= shape.chips_per_host
+        ]
 
     def gangs_on(self, host: str) -> list[str]:
         """The jobs that have a ready pod of their gang on this host. Spares do not count."""

@@ -86,6 +86,8 @@ class JobController:
                 reconciler = self._reconcilers[uid] = self._handlers[uid].attach_reconciler()
                 if reconciler.runtime:
                     reconciler.runtime.pods.adopt(pods_of[uid, spec.namespace])
+        views = [reconciler.job for reconciler in self._reconcilers.values()]
+        self._context.provisioner.take_over([record for _, _, record in recorded], views)
         for pod in pods:
             with working_for(self._owner(pod) or pod.metadata.uid):
                 self.pod_changed(pod)

@@ -181,6 +181,8 @@ class JobReconciler:
 
         # 3. Act on it.
         actions = self._with_unrecorded(actions) if stored else self._without_unrecorded(job, actions)
+        if stored or not job.nodes.requests:
+            self._context.provisioner.follow(job)
         if self.runtime:
             self.runtime.perform(job, actions)
         if not recovering:

@@ -7,13 +7,19 @@ from urllib.request import urlopen
 import pytest
 
 from sliceway.api import names
+from sliceway.devcluster.standin.autoscaler.settings import QUEUED, capacity
 from tests.support.cluster import job, queue
 
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=2"
 # Without kube-controller-manager, the installed Deployments get no pods.
-CLUSTER_OPTIONS = {"controller": False, "controller_manager": False}
+CLUSTER_OPTIONS = {
+    "controller": False,
+    "controller_manager": False,
+    "on_demand": "v6e-4=1,v5p-8=1",
+    "config": {"capacity": [*capacity("v6e-4=1"), *capacity("v5p-8=1", QUEUED)]},
+}
 ACCOUNT = "system:serviceaccount:sliceway-system:sliceway-controller"
 
 
@@ -59,6 +65,15 @@ def test_controller_keeps_services_queue_status_and_events_and_deletes_an_expire
     cluster.wait_for(
         lambda: not cluster.items("msj,pods,services", services) and not cluster.get("msj", "bare")
     )
+
+
+def test_controller_asks_for_nodes_by_both_methods(cluster):
+    cluster.dev.autoscaler(delay=0, idle=600)
+    cluster.apply(job("by-pods", "true", "v6e-4"), job("by-request", "true", "v5p-8"))
+    cluster.wait_for_phase("by-pods", "Succeeded")
+    cluster.wait_for_phase("by-request", "Succeeded")
+    asking = ("pods,podtemplates,provisioningrequests", "-A", f"-l={names.PLACEHOLDER_LABEL}")
+    cluster.wait_for(lambda: not cluster.items(*asking), what="the requests to go")
 
 
 def test_controller_reads_claims(cluster):

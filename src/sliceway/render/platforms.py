@@ -5,9 +5,10 @@ from sliceway.kube.client import Json
 from sliceway.topology.builtin import ARCHITECTURE
 from sliceway.topology.family import Family
 
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 # With these on a pod, neither the Cluster Autoscaler nor Karpenter removes its node to save money.
 KEEP_NODE = {
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    SAFE_TO_EVICT: "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
 
