@@ -158,12 +158,13 @@ def succeed(state: State, job: Job) -> None:
 
 
 def _back_off(state: State, job: Job, order: NodeOrder) -> None:
-    """Jobs that give up at about the same time count as one failure."""
+    """Jobs that give up at about the same time count as one failure. No pause is longer than a timeout."""
     if state.provisioning.back_off_of(job, state.now):
         return
     back_offs = state.provisioning.back_offs.setdefault(job.family, {})
     failures = back_offs[job.request].failures + 1 if job.request in back_offs else 1
-    until = state.now + backoff.delay(failures, FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS)
+    pause = backoff.delay(failures, FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS)
+    until = state.now + min(pause, max(each.timeout for each in order.exhausted))
     back_offs[job.request] = BackOff(failures, until, order.refusal)
     state.provisioning.version += 1
     wake_at(state, job.family, until)

@@ -91,6 +91,15 @@ def test_job_lets_its_slices_go_at_the_timeout_and_backs_off_for_longer_each_tim
         assert len(bench.asks("a")) == 2
 
 
+def test_pause_is_never_longer_than_the_timeout():
+    bench = RentingBench(source(timeout=10))
+    bench.submit("a", "v5e-16")
+    bench.answer("a", Answer.FAILED)
+    assert bench.asks("a") == []
+    bench.wait(10)
+    assert bench.asks("a") == ["pool"]
+
+
 def test_revoked_early_slice_is_asked_for_again():
     bench = RentingBench()
     bench.submit("a", "v5e-16", 2)
