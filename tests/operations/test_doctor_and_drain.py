@@ -7,7 +7,9 @@ import yaml
 
 from sliceway.api import names
 from sliceway.api.errors import InputError
-from sliceway.operations import drain, install
+from sliceway.controller.config import Config
+from sliceway.devcluster.standin.autoscaler.settings import QUEUED, capacity
+from sliceway.operations import drain, forewarnings, install
 
 pytestmark = pytest.mark.slow
 
@@ -175,6 +177,22 @@ def test_doctor_warns_of_lone_rack_hosts_chips_without_a_plugin_and_unreadable_e
     assert report["ok"]
     for check, (name, start) in zip(report["checks"][-4:], expected, strict=True):
         assert (check["name"], check["result"], check["message"][: len(start)]) == (name, "warning", start)
+
+
+def test_doctor_says_what_to_add_for_an_autoscaler_and_when_requests_have_no_api(cluster):
+    def warnings(*entries):
+        config = Config.model_validate({"capacity": entries})
+        return cluster.with_client(lambda client: forewarnings.unasked_autoscalers(client, config))
+
+    assert warnings() == []
+    cluster.kubectl("create", "configmap", "cluster-autoscaler-status", "-n=kube-system")
+    try:
+        check = json.loads(cluster.sliceway("doctor", "-o", "json").stdout)["checks"][-1]
+        assert (check["name"], check["result"]) == ("capacity", "warning")
+        assert warnings(*yaml.safe_load(check["message"].split("`")[1])["capacity"]) == []
+        assert "does not serve" in warnings(*capacity("v5e-16=1", QUEUED))[0]
+    finally:
+        cluster.kubectl("delete", "configmap", "cluster-autoscaler-status", "-n=kube-system")
 
 
 def test_doctor_fails_when_a_dead_leader_still_holds_the_lease_and_a_crd_is_missing(cluster):

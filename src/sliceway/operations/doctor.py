@@ -99,9 +99,10 @@ async def examine(client: Client) -> Report:
     objects = shipped.objects()
     catalogue = BUILTIN
     found = Survey({}, {}, {})
+    loaded = None
 
     async def config() -> Finding:
-        nonlocal catalogue
+        nonlocal catalogue, loaded
         try:
             loaded = await configuration.in_cluster(client)
         except InputError as error:
@@ -136,6 +137,8 @@ async def examine(client: Client) -> Report:
     checks += await _ask("chips", forewarnings.without_chips(client, found, catalogue))
     checks += _warnings("end times", forewarnings.unreadable_ends(found))
     checks += await _ask("webhooks", forewarnings.gating_webhooks(client))
+    if loaded is not None:
+        checks += await _ask("capacity", forewarnings.unasked_autoscalers(client, loaded))
     hosts = list(found.hosts.values())
     now = time.time()
     return Report(

@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sliceway.api import names
+from sliceway.controller.capacity.objects import REQUEST_API
+from sliceway.controller.config import Config
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
 from sliceway.kube.objects import node_info
 from sliceway.operations.survey import Survey
 from sliceway.render.platforms import gate_advice
+from sliceway.scheduler import Method
 from sliceway.topology import builtin
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.health import end_times
@@ -25,6 +28,19 @@ _DRA = "/apis/resource.k8s.io"
 _DRA_DRIVERS = ("gpu.nvidia.com", "neuron.aws.com", "tpu.google.com")
 # Trn2's instance types that are never part of an UltraServer.
 _STAND_ALONE = ("trn2.48xlarge", "ml.trn2.48xlarge")
+# Each autoscaler, what shows that it runs, and an entry of `capacity` for it.
+_AUTOSCALERS = (
+    (
+        "Karpenter",
+        "/apis/karpenter.sh",
+        "{accelerator: h100-8, maxSlices: 4, nodeSelector: {karpenter.sh/nodepool: POOL}}",
+    ),
+    (
+        "the Cluster Autoscaler",
+        paths.resource("v1", "configmaps", "kube-system", "cluster-autoscaler-status"),
+        "{accelerator: v5e-16, maxSlices: 4}",
+    ),
+)
 # It passes the restricted Pod Security level, and a quota that demands requests.
 _PROBE_RESOURCES = {"cpu": "100m", "memory": "64Mi"}
 _PROBE: Json = {
@@ -108,6 +124,35 @@ async def _dra_drivers(client: Client) -> dict[str, str]:
         return {}
     specs = (each.get("spec", {}) for each in slices["items"])
     return {spec.get("nodeName", ""): spec["driver"] for spec in specs if spec.get("driver") in _DRA_DRIVERS}
+
+
+async def unasked_autoscalers(client: Client, config: Config) -> list[str]:
+    """Autoscalers that the controller is not told to ask, and requests that none could read."""
+    by_request = [n for n, each in enumerate(config.capacity) if each.method is Method.PROVISIONING_REQUEST]
+    if by_request and not await _exists(client, f"/apis/{REQUEST_API}", "provisioningrequests"):
+        return [
+            f"capacity[{by_request[0]}] makes ProvisioningRequests, which this cluster does not serve in "
+            f"{REQUEST_API}; install their CRD, or use method: PendingPods"
+        ]
+    if config.capacity:
+        return []
+    return [
+        f"{name} runs here, but adds no nodes for a queued job, which has no pods; to have them added, put "
+        f"an entry for each accelerator in the configuration, as in `capacity: [{example}]`"
+        for name, sign, example in _AUTOSCALERS
+        if await _exists(client, sign)
+    ]
+
+
+async def _exists(client: Client, path: str, resource: str = "") -> bool:
+    """With a `resource`, the path is an API version that must list it. What is forbidden counts as absent."""
+    try:
+        found = await client.get(path)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return False
+    return not resource or any(each["name"] == resource for each in found.get("resources", ()))
 
 
 async def gating_webhooks(client: Client) -> list[str]:

@@ -115,6 +115,12 @@ class _Adviser:
                 yield from self._repair()
                 yield from self._other_shapes()
                 yield from self._ask_for_less()
+            case Reason.PROVISIONING:
+                yield Remedy(
+                    "Wait for its nodes. An operator can see what the autoscaler has been asked for.",
+                    f"kubectl get pods,podtemplates -n {names.SYSTEM_NAMESPACE} -l {names.PLACEHOLDER_LABEL}",
+                )
+                yield from self._ask_for_less()
             case Reason.AT_LIMIT | Reason.OVER_LIMIT:
                 if self.blockers:
                     yield Remedy(f"Wait for the other jobs of queue {queue} to end, or suspend one.")

@@ -17,6 +17,7 @@ from sliceway.devcluster.standin.autoscaler.settings import (
     BEST_EFFORT,
     POOL_LABEL,
     QUEUED,
+    QUEUED_TAINT,
     Behaviour,
     pool_sizes,
 )
@@ -143,6 +144,9 @@ class Autoscaler:
                 outcome = "FailedScaleUp", _STOCK_OUT
             else:
                 nodes = _manifests(pool, next(self._numbers))
+                if request and request["spec"]["provisioningClassName"] == QUEUED:
+                    for node in nodes.values():
+                        node["spec"]["taints"] = [*node["spec"]["taints"], QUEUED_TAINT]
                 to_create = list(nodes)[: -1 if self.behaviour.partial else None]
                 self._domains.append(_Domain(pool, nodes, time.monotonic(), to_create, request))
                 pack(pods, added := _empty_bins(nodes))

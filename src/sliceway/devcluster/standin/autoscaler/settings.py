@@ -10,6 +10,7 @@ from sliceway.topology.synthetic import parse_fleet
 POOL_LABEL = f"{GROUP}/dev-pool"
 BEST_EFFORT = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 QUEUED = "queued-provisioning.gke.io"
+QUEUED_TAINT = {"key": "cloud.google.com/gke-queued", "value": "true", "effect": "NoSchedule"}
 
 
 class Behaviour(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,7 +25,9 @@ class Behaviour(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def capacity(on_demand: str, provisioning_class: str | None = None) -> list[dict[str, Any]]:
     """One entry for each pool of a text such as "v5e-16=4"."""
-    method = {"method": "ProvisioningRequest", "provisioningClass": provisioning_class}
+    method: dict[str, Any] = {"method": "ProvisioningRequest", "provisioningClass": provisioning_class}
+    if provisioning_class == QUEUED:
+        method["tolerations"] = [QUEUED_TAINT]
     return [
         {"accelerator": name, "maxSlices": most, "nodeSelector": {POOL_LABEL: name}}
         | (method if provisioning_class else {})
