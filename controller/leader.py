@@ -49,7 +49,7 @@ async def lead(
     guard = ErrorGuard(errors)
 
     def deliver(actions: list[act.Action], changed: list[str]) -> None:
-        term.jobs.deliver([each for each in actions if not isinstance(each, ReplicaAction)], changed)
+        term.jobs.deliver(actions, changed)
         term.replicas.deliver([each for each in actions if isinstance(each, ReplicaAction)])
 
     driver = Driver(Scheduler(config.settings(), config.policy()), deliver, guard, metrics.decisions.observe)

@@ -36,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # Before it evicts several serving pods, it checks that their budgets let all of them go.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   # A patch sets or clears the quarantine annotation.
   - apiGroups: [""]
     resources: [nodes]

@@ -217,6 +217,8 @@ class JobController:
 
     def deliver(self, actions: list[act.Action], changed: list[str]) -> None:
         for action in actions:
+            if isinstance(action, act.Bind | act.EvictReplica):
+                continue  # the serving controller's
             if isinstance(action, act.Quarantine | act.RecordStrikes):
                 annotate_node(self._context, action)
             elif isinstance(action, act.Recheck):

@@ -4,6 +4,7 @@ import asyncio
 
 from sliceway.controller.context import Context
 from sliceway.controller.serving import volumes
+from sliceway.controller.serving.budgets import BudgetCheck
 from sliceway.controller.serving.group import Group
 from sliceway.controller.serving.member import Member
 from sliceway.kube.objects import Pod
@@ -50,13 +51,14 @@ class ServingController:
 
     def deliver(self, actions: list[ReplicaAction]) -> None:
         """Called after each decision of the core."""
+        budgets = BudgetCheck(self._context.client)
         for action in actions:
             if group := self._by_replica.get(action.replica):
                 with self._context.guard.working_for(next(iter(group.members))):
                     if isinstance(action, act.Bind):
                         group.bind(action.replica, action.slice)
                     else:
-                        group.evict(action.replica, action.message)
+                        group.evict(action.replica, action.message, budgets)
                     self._note(next(iter(group.members.values())).group, group)
         self._explain(self._context.driver.core.take_changed_replicas())
 

@@ -15,6 +15,7 @@ from sliceway import backoff
 from sliceway.api.errors import InputError
 from sliceway.controller.context import Context
 from sliceway.controller.serving import needs, volumes
+from sliceway.controller.serving.budgets import BudgetCheck
 from sliceway.controller.serving.member import BINDINGS, Member
 from sliceway.kube.client import ApiError
 from sliceway.kube.serving import Placement
@@ -100,7 +101,7 @@ class Group:
         )
         self.sync()
 
-    def evict(self, id_: str, why: str) -> None:
+    def evict(self, id_: str, why: str, budgets: BudgetCheck) -> None:
         replica = self._replicas[id_]
         members = [
             each
@@ -112,8 +113,10 @@ class Group:
             self.sync()
         elif not replica.evicting:
             replica.evicting = True
+            members.sort(key=lambda each: each.name)
+            budgets.add(members)
             # A request can take long, which must not keep a worker of the queue from the jobs.
-            self._context.spawn(self._evict(replica, sorted(members, key=lambda each: each.name), why))
+            self._context.spawn(self._evict(replica, members, why, budgets))
 
     def explain(self) -> None:
         """Brings the waiting pods' conditions up to date."""
@@ -331,24 +334,32 @@ class Group:
 
     # Evicting.
 
-    async def _evict(self, replica: _Replica, members: list[Member], why: str) -> None:
+    async def _evict(self, replica: _Replica, members: list[Member], why: str, budgets: BudgetCheck) -> None:
         context = self._context
         try:
-            if len(members) > 1:  # a budget that protects one pod must not leave the group half evicted
-                for member in members:
-                    await member.evict(dry_run=True)
-            for member in members:
-                view = context.driver.core.replica(replica.id)
-                if member is members[0] and (view is None or view.stage is not ReplicaStage.EVICTING):
-                    break  # the core has given up waiting
-                await member.evict()
-                member.record("Evicted", why, warning=True)
-            else:
+            refusal = await budgets.refusal(members)
+            if not refusal and await self._evict_pods(replica, members, why):
                 context.metrics.evictions.labels("evicted").inc()
                 return
         except ApiError as error:
+            refusal = error.message
+        if refusal:
             context.metrics.evictions.labels("refused").inc()
+            members[0].record("EvictionRefused", f"not {why}: {refusal}")
             if replica.id in self._replicas and not replica.terminating:
-                context.driver.tell(ev.EvictionRefused(replica.id, error.message))
+                context.driver.tell(ev.EvictionRefused(replica.id, refusal))
         replica.evicting = False
         self.sync()
+
+    async def _evict_pods(self, replica: _Replica, members: list[Member], why: str) -> bool:
+        """Returns False, and evicts none, if the core has given up waiting."""
+        if len(members) > 1:  # a webhook that protects one pod must not leave the group half evicted
+            for member in members:
+                await member.evict(dry_run=True)
+        view = self._context.driver.core.replica(replica.id)
+        if view is None or view.stage is not ReplicaStage.EVICTING:
+            return False
+        for member in members:
+            await member.evict()
+            member.record("Evicted", why, warning=True)
+        return True

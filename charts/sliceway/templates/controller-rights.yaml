@@ -67,6 +67,12 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
+- apiGroups:
   - ''
   resources:
   - nodes
