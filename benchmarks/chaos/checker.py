@@ -6,6 +6,7 @@ from typing import Any
 
 from sliceway.api import names
 from tests.support.cluster import variables
+from tests.support.serving import LWS
 
 Json = dict[str, Any]
 
@@ -14,6 +15,7 @@ CHIPS = ("google.com/tpu", "nvidia.com/gpu", "aws.amazon.com/neuron")
 # A coordinator that has the verdict on a save plan sends it as soon as an agent reconnects.
 VERDICT_SECONDS = 5
 EXCUSED_SILENCES = 2
+SERVING = "serving"  # what `job_of` says of a serving pod
 
 
 def chips_in(resources: Json) -> int:
@@ -29,7 +31,7 @@ def has_ended(pod: Json) -> bool:
 
 
 def job_of(pod: Json) -> str:
-    return str(pod["metadata"]["labels"][names.JOB_UID_LABEL])
+    return str(pod["metadata"]["labels"].get(names.JOB_UID_LABEL, SERVING))
 
 
 class Checker:
@@ -50,6 +52,7 @@ class Checker:
         self.unwritable: set[str] = set()  # jobs too large to take a status, or a cancel
         self.most_chips: dict[str, dict[str, int]] = {}  # what some queues' rules allow, by family
         self.resumes = 0  # how many starts had a checkpoint that they had to resume from
+        self.served: set[str] = set()  # the serving pods that were bound
         self._crashes = Counter[str]()
         self._silent_hosts: defaultdict[str, list[str]] = defaultdict(list)  # by job
         self._damaged: set[str] = set()  # hosts, in this round
@@ -165,8 +168,27 @@ class Checker:
             self.object(f"chips of {node} have two owners: {sorted(owners)}")
         if (job := pod["metadata"]["labels"].get(names.JOB_LABEL)) in self.podless:
             self.object(f"job {job} got a pod, though it cannot run")
+        if node and job_of(pod) == SERVING:
+            self._check_serving(pod)
         if "SLICEWAY_ATTEMPT" in (env := variables(pod)):  # it has no agent, and works from birth
             self._claim_rank(pod, env)
+
+    def _check_serving(self, pod: Json) -> None:
+        """A group lies in one domain, and a pod within its queue's quota is never evicted."""
+        name = pod["metadata"]["name"]
+        labels = pod["metadata"]["labels"]
+        self.served.add(pod["metadata"]["uid"])
+        reasons = {each.get("reason") for each in pod["status"].get("conditions", ())}
+        if "EvictionByEvictionAPI" in reasons and labels[names.QUEUE_LABEL] in self.most_chips:
+            self.object(f"serving pod {name} was evicted, though it did not borrow")
+        domains = {
+            each["spec"]["nodeName"].rpartition("-")[0]
+            for each in self.pods.values()
+            if each["metadata"]["labels"].get("app") == labels["app"] and "nodeName" in each["spec"]
+            if not has_ended(each) and "deletionTimestamp" not in each["metadata"]
+        }
+        if LWS + "name" in labels and len(domains) > 1:
+            self.object(f"the group of {name} is split over {sorted(domains)}")
 
     def pod_removed(self, pod: Json) -> None:
         self.pods.pop(pod["metadata"]["uid"], None)

@@ -127,6 +127,8 @@ def _write_of(request: web.BaseRequest, body: bytes) -> Write | None:
         return Write(f"status {phase[1].decode() if phase else 'other'}", name)
     if request.method == "POST" and name == "pods" and "dryRun" not in request.query:
         return Write("pod create", json.loads(body)["metadata"]["name"])
+    if request.method == "POST" and name in ("binding", "eviction") and "dryRun" not in request.query:
+        return Write(f"pod {name}", json.loads(body)["metadata"]["name"])
     if request.method == "DELETE" and "/pods/" in request.path:
         return Write("pod delete", name)
     return None

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchmarks.chaos import workload
-from benchmarks.chaos.faults import FAULTS
+from benchmarks.chaos.faults import FAULTS, serving
 from benchmarks.chaos.replica import errors_in
 from benchmarks.chaos.world import PATIENCE, World, running
 
@@ -34,6 +34,7 @@ class Report:
     checkpoints: int = 0
     failed_listings: int = 0  # of a checkpoint folder, before a start
     workers_resumed: int = 0  # that started while their job had a checkpoint
+    serving_pods_bound: int = 0
     seconds: int = 0
     violations: list[str] = field(default_factory=list)
 
@@ -47,10 +48,12 @@ async def run(
     order = random.Random(seed)
     async with running(folder, seed, python) as world:
         await workload.prepare(world)
+        await serving.prepare(world)
         await world.leader()
         while (left := faults - sum(report.faults.values())) and not world.checker.violations:
             try:
                 await workload.start_bystander(world)
+                await serving.start(world)
                 for name in order.sample(deck, min(left, len(deck))):
                     await _inflict(world, name)
                     report.faults[name] += 1
@@ -63,6 +66,7 @@ async def run(
         report.leader_interrupted_at = dict(sorted(world.interrupted.items()))
         report.checkpoints = sum(each.saves for each in world.folders.values())
         report.failed_listings = sum(each.failed_listings for each in world.folders.values())
+        report.serving_pods_bound = len(world.checker.served)
         report.workers_resumed = world.checker.resumes
         report.violations = list(world.checker.violations)
     report.faults = dict(sorted(report.faults.items()))
@@ -102,6 +106,7 @@ async def _settle(world: World, report: Report) -> None:
     checker = world.checker
     world.note("calm")
     await world.heal()
+    await serving.stop(world)
     await _tie_up(world)
     if checker.violations:
         return

@@ -9,6 +9,7 @@ from benchmarks.chaos.faults import FAULTS
 from benchmarks.chaos.replica import errors_in
 from benchmarks.chaos.run import DECK, run
 from sliceway.api import names
+from tests.support.serving import group_pod
 
 
 @pytest.mark.slow
@@ -19,6 +20,7 @@ def test_nothing_is_lost_or_owned_twice_through_every_kind_of_fault(tmp_path):
     assert report.faults.keys() == FAULTS.keys()
     assert report.jobs["Succeeded"] > 0
     assert min(report.checkpoints, report.failed_listings, report.workers_resumed) > 0
+    assert report.serving_pods_bound > 0
 
 
 def job(phase, attempt=1, name="j", **status):
@@ -38,12 +40,18 @@ def pod(name, node="n", phase="Running", job="j"):
     }
 
 
+def serving_pod(rank, node, queue="serving", **status):
+    made = group_pod("big", rank, 2, "v5e-8", queue=queue, nodeName=node)
+    made["metadata"]["uid"] = made["metadata"]["name"]
+    return made | {"status": {"phase": "Running", **status}}
+
+
 def env(attempt=1, rank=0):
     return {"SLICEWAY_ATTEMPT": str(attempt), "SLICEWAY_RANK": str(rank), "SLICEWAY_WORLD_SIZE": "2"}
 
 
 def objections(history):
-    checker = Checker({"n": 4, "m": 4})
+    checker = Checker(dict.fromkeys(["n", "m", "pool0-0", "pool1-1"], 4))
     checker.expected["j"] = {"Succeeded", "Cancelled"}
     checker.bystander = "b"
     checker.podless.add("invalid")
@@ -83,6 +91,12 @@ WRONGS = {
         ),
     ],
     "job k failed with no cause": [("job_changed", job("Failed", name="k"))],
+    # Serving.
+    "chips of m have two owners": [("pod_changed", pod("a", "m")), ("pod_changed", serving_pod(0, "m"))],
+    "the group of big-0-1 is split": [("pod_changed", serving_pod(n, f"pool{n}-{n}")) for n in (0, 1)],
+    "serving pod big-0 was evicted": [
+        ("pod_changed", serving_pod(0, "n", "capped", conditions=[{"reason": "EvictionByEvictionAPI"}]))
+    ],
     # No silent step back.
     "job j stepped back in silence: attempt 1 began at 0, not 10": [("resumed", "j", 1, 0, 10)],
     "job j stepped back in silence: attempt 2 began at 10, not 20": [

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks.chaos.faults import bad_jobs, control_plane, edits, hosts, relays, saves
+from benchmarks.chaos.faults import bad_jobs, control_plane, edits, hosts, relays, saves, serving
 from benchmarks.chaos.world import World
 
 Fault = Callable[[World], Awaitable[bool]]
@@ -36,6 +36,9 @@ FAULTS: dict[str, tuple[Fault, int]] = {
     "unschedulable job": (bad_jobs.unschedulable_job, 4),
     "crashing job": (bad_jobs.crashing_job, 2),
     "huge job": (bad_jobs.huge_job, 1),
+    "service scaled": (serving.scale, 5),
+    "service rolled out": (serving.roll_out, 2),
+    "serving group added": (serving.add_group, 2),
     "storage outage": (saves.storage_outage, 7),
     "verdict on a save lost": (saves.lose_verdict, 4),
     "proposal of a save lost": (saves.lose_proposal, 2),

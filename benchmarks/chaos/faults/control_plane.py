@@ -36,7 +36,7 @@ async def pause_leader(world: World) -> bool:
 
     async def pause(write: Write | None) -> None:
         leader.send(signal.SIGSTOP)
-        if write and write.what == "pod create":
+        if write and write.what in ("pod create", "pod binding"):
             world.checker.late_pods.add(write.name)
         async with asyncio.timeout(PATIENCE):
             while await world.leader() is leader:
