@@ -65,7 +65,7 @@ class BudgetCheck:
         if len(victims) == 1:
             return {}
         path = paths.resource("policy/v1", "poddisruptionbudgets", namespace)
-        refusals = {}
+        refusals: dict[str, str] = {}
         for budget in (await self._client.get(path, type=_Budgets)).items:
             covered = [each.uid for each in victims if budget.covers(each)]
             if len(covered) > (allowed := budget.status.disruptions_allowed):
