@@ -22,6 +22,8 @@ from sliceway.topology.shape import Carve
 # How long a service is spared after a refused eviction. It doubles with each further refusal.
 FIRST_REPRIEVE_SECONDS = 30
 LONGEST_REPRIEVE_SECONDS = 3600
+# Replicas that leave within this share of `grow_delay`, as in one scale-down, free their chips together.
+_TOGETHER = 0.1
 RELABELLED = "in use by a serving pod from its earlier domain"
 _UNBOUND = (ReplicaStage.QUEUED, ReplicaStage.CLAIMED)
 
@@ -221,7 +223,7 @@ def release_headroom(state: State, family: str) -> None:
     """This runs at most once in each `grow_delay`, so that a long fall in traffic causes few restarts."""
     delay = state.settings.grow_delay
     headroom = state.headroom[family]
-    headroom.expire(state.now - delay + 1e-6)
+    headroom.expire(state.now - delay * (1 - _TOGETHER))
     if headroom:
         state.timers.set(Timer.HEADROOM, family, state.now + delay)
     state.to_admit[family] = None

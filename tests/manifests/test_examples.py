@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.serving import condition, group_pod
+
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=2"
+SERVING = "--field-selector=spec.schedulerName=sliceway"
 EXAMPLES = sorted((Path(__file__).parents[2] / "manifests" / "examples").glob("*.yaml"))
 
 
@@ -19,9 +22,10 @@ def test_there_are_examples():
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_the_api_server_and_the_controller_accept_the_example(module_cluster, example):
     cluster = module_cluster
-    cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", example)
+    documents = list(map(as_known_kind, yaml.safe_load_all(example.read_text())))
+    text = yaml.safe_dump_all(documents)
+    cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", input=text)
 
-    documents = list(yaml.safe_load_all(example.read_text()))
     jobs = [each for each in documents if each["kind"] == "MultisliceJob"]
     for each in jobs:
         if compiling := each["spec"].get("compile"):
@@ -35,7 +39,30 @@ def test_the_api_server_and_the_controller_accept_the_example(module_cluster, ex
         assert status["reason"] in ("Compiling", "DoesNotFit"), status["message"]
         if "compile" in each["spec"]:
             cluster.wait_for(lambda name=name: cluster.pods(name), what="its compile pod")
-    cluster.kubectl("delete", "-f", example)
+    if "schedulerName: sliceway" in text:
+
+        def scheduled():
+            conditions = [condition(pod, "PodScheduled") for pod in cluster.items("pods", SERVING)]
+            return all(conditions) and conditions
+
+        for each in cluster.wait_for(scheduled):
+            assert (
+                each["status"] == "True"
+                or each["reason"] == "Unschedulable"
+                or "being bound" in each["message"]
+            )
+    cluster.kubectl("delete", "-f", "-", input=text)
+    cluster.wait_for(lambda: not cluster.items("pods", SERVING))
+
+
+def as_known_kind(document):
+    """The cluster has no LeaderWorkerSet controller, so such a set is replaced by its first leader."""
+    if document["kind"] != "LeaderWorkerSet":
+        return document
+    group = document["spec"]["leaderWorkerTemplate"]
+    pod = group_pod(document["metadata"]["name"], 0, group["size"], "unset")
+    pod["metadata"]["labels"] |= group["workerTemplate"]["metadata"]["labels"]
+    return pod | {"spec": group["workerTemplate"]["spec"]}
 
 
 def claim(name):

@@ -3,8 +3,10 @@
 from urllib.request import urlopen
 
 import pytest
+import yaml
 
 from tests.support.cluster import job, queue
+from tests.support.commands import sliceway
 from tests.support.serving import ElasticJax, condition, deployment, group_pod, is_ready, lone_pod, template
 
 pytestmark = pytest.mark.slow
@@ -66,23 +68,77 @@ def test_group_keeps_the_slice_of_its_leader_through_a_change_of_leader(cluster)
     cluster.wait_for_phase("rival", "Running")
 
 
-def test_borrowing_replica_is_evicted_only_when_its_disruption_budget_allows(cluster):
-    cluster.apply(queue("serving"), queue("owner", quota={"v5e": 16}), deployment("guest", 4))
-    wait_until_ready(cluster, "guest", 4)
-    cluster.kubectl("create", "pdb", "guest", "--selector=app=guest", "--min-available=4")
-    cluster.wait_for(lambda: cluster.status("guest", "pdb").get("currentHealthy") == 4)
+def test_borrowing_replicas_are_evicted_only_where_no_disruption_budget_forbids_it(cluster):
+    cluster.apply(queue("serving"), queue("owner", quota={"v5e": 16}))
+    cluster.apply(deployment("guarded", 3), deployment("guest", 1))
+    guarded = {pod["metadata"]["uid"] for pod in wait_until_ready(cluster, "guarded", 3)}
+    wait_until_ready(cluster, "guest", 1)
+    cluster.kubectl("create", "pdb", "guarded", "--selector=app=guarded", "--min-available=3")
+    cluster.wait_for(lambda: cluster.status("guarded", "pdb").get("currentHealthy") == 3)
 
-    def refused():
+    def shows(*lines):
         with urlopen(cluster.dev.endpoints["metrics"]) as reply:
-            return 'sliceway_replica_evictions_total{result="refused"}' in reply.read().decode()
+            metrics = reply.read().decode()
+        return all(line in metrics for line in lines)
 
-    cluster.apply(job("landlord", "exec sleep 1000", "v5e-4", queue="owner"))
-    cluster.wait_for(refused, what="a refused eviction")
-    assert sum(map(is_ready, pods_of(cluster, "guest"))) == 4
+    cluster.apply(job("first", "exec sleep 1000", "v5e-4", queue="owner"))
+    cluster.wait_for_phase("first", "Running")
+    cluster.apply(job("second", "exec sleep 1000", "v5e-4", queue="owner"))
+    waits = 'sliceway_replicas{namespace="default",queue="serving",service="guest",stage="Queued"} 1.0'
+    cluster.wait_for(lambda: shows('sliceway_replica_evictions_total{result="refused"}', waits))
+    assert {pod["metadata"]["uid"] for pod in pods_of(cluster, "guarded") if is_ready(pod)} == guarded
 
-    cluster.kubectl("delete", "pdb", "guest")
-    cluster.wait_for_phase("landlord", "Running")
-    cluster.wait_for(lambda: sum(map(is_ready, pods_of(cluster, "guest"))) == 3)
+
+def test_group_is_evicted_whole_or_not_at_all(cluster):
+    cluster.apply(queue("serving"), queue("owner", quota={"v5e": 32}))
+    cluster.apply(*(group_pod("big", rank, 4, "v5e-16") for rank in range(4)))
+    wait_until_ready(cluster, "big", 4)
+    cluster.kubectl("create", "pdb", "big", "--selector=app=big", "--min-available=3")
+    cluster.wait_for(lambda: cluster.status("big", "pdb").get("disruptionsAllowed") == 1)
+
+    cluster.apply(job("owner", "exec sleep 1000", "v5e-16", queue="owner"))
+    [event, *_] = cluster.wait_for(
+        lambda: cluster.items("events", "--field-selector=reason=EvictionRefused,involvedObject.name=big-0")
+    )
+    assert "PodDisruptionBudget big lets 1 of its pods go, and 4 would have to" in event["message"]
+    cluster.wait_for(lambda: "eviction was refused" in cluster.status("owner").get("message", ""))
+    assert list(map(is_ready, pods_of(cluster, "big"))) == [True] * 4
+
+    cluster.kubectl("delete", "pdb/big")
+    cluster.dev.stop("controller")  # a new leader asks again at once
+    cluster.dev.start("controller")
+    cluster.wait_for_phase("owner", "Running")
+    assert not pods_of(cluster, "big")
+
+
+def test_statefulset_rolls_out_at_its_limit_and_the_commands_show_it(cluster, monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+    cluster.apply(queue("serving", quota={"v5e": 8}, limit={"v5e": 8}))
+    cluster.apply(deployment("chat", 2) | {"kind": "StatefulSet"})
+    old = {pod["metadata"]["uid"] for pod in wait_until_ready(cluster, "chat", 2)}
+    cluster.kubectl("set", "env", "statefulset/chat", "MODEL=newer")
+    cluster.wait_for(lambda: not old & {pod["metadata"]["uid"] for pod in pods_of(cluster, "chat")})
+    wait_until_ready(cluster, "chat", 2)
+    cluster.kubectl("scale", "statefulset/chat", "--replicas=3")
+    wait_until_told(cluster, "chat", "limit")
+    cluster.apply(job("wide", "true", "v5e-4", slices=3))
+    cluster.wait_for(lambda: cluster.status("wide").get("blockedBy"))
+
+    fleet = sliceway("fleet").rows
+    assert ["default/chat", "serving", "v5e-4", "2", "0", "1", "8"] in fleet
+    assert ["v5e-4", "4", "4", "16", "8", "8", "0"] in fleet
+    for name in ("chat", "statefulset/chat", "default/chat"):
+        assert sliceway("explain", name).out.startswith("chat: 2 of 3 serving replicas ready")
+    explained = sliceway("explain", "pod/chat-2", "-o", "json").json
+    assert [(each["name"], each["reason"]) for each in explained["replicas"]] == [("chat-2", "AtLimit")]
+    assert "raise the limit of queue serving" in explained["remedies"][0]["text"]
+    assert "has no pod with schedulerName" in sliceway("explain", "deployment/absent").err
+    blockers = sliceway("explain", "wide", "-o", "json").json["blockers"]
+    assert {(each["phase"], each["chips"]) for each in blockers} == {("Serving", 4)}
+
+    (scenario := tmp_path / "now.yaml").write_text(sliceway("snapshot").out)
+    [service] = yaml.safe_load(scenario.read_text())["services"]
+    assert (service["name"], service["replicas"]) == ("chat", [{"at": "0s", "count": 3}])
 
 
 def test_each_pod_that_cannot_be_placed_says_why_and_hurts_no_other(cluster):

@@ -100,6 +100,30 @@ def test_ripples_of_traffic_cause_no_restarts_and_it_grows_back_after_the_last()
     assert sizes(bench) == [8, 7, 8]
 
 
+def test_replicas_that_leave_a_moment_apart_are_grown_onto_in_one_restart():
+    bench = full_fleet()
+    bench.ignored.add(act.Save)
+    bench.serve(HOST, "a", "b", queue="serving")
+    bench.save("train")
+    bench.ignored.clear()
+    for name in ("a", "b"):
+        bench.wait(1)
+        bench.tell(ev.ReplicaGone(name))
+    bench.wait(bench.settings.grow_delay)
+    assert sizes(bench) == [8, 6, 8]
+
+
+def test_a_gang_whose_first_step_lets_it_grow_saves_that_step():
+    bench = full_fleet(shows_progress=True)
+    bench.tell(ev.Progressed("train", 1, 10, can_save=True))
+    bench.wait(1)
+    bench.submit("urgent", HOST, priority=1)
+    bench.finish("urgent")
+    bench.tell(ev.Progressed("train", 2, 11, can_save=True))
+    assert sizes(bench) == [8, 7, 8]
+    assert [save.attempt for save in bench.actions(act.Save)] == [1, 2]
+
+
 @pytest.mark.parametrize("recorded", [True, False])
 def test_a_new_leader_finishes_the_shrinking(recorded):
     bench = full_fleet()

@@ -4,10 +4,10 @@ import time
 from dataclasses import asdict
 
 from sliceway.api.durations import format_duration
-from sliceway.api.errors import SlicewayError
+from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.names import parse_time
 from sliceway.api.status import Failure
-from sliceway.cli.commands import attempts, fleet, goodput
+from sliceway.cli.commands import attempts, explain_serving, fleet, goodput
 from sliceway.cli.commands.lookup import get_job, status_line
 from sliceway.cli.commands.remedies import Remedy, needs_nodes, remedies
 from sliceway.cli.commands.target import Target
@@ -16,6 +16,7 @@ from sliceway.kube.client import Client, Json
 from sliceway.scheduler import Phase
 from sliceway.view import cluster as views
 from sliceway.view.cluster import ClusterView, JobView, ResourceKind, Role
+from sliceway.view.serving import ReplicaView
 
 _INDENT = "  "
 # How many are shown without -o wide.
@@ -24,6 +25,26 @@ _LISTED_LINES = 15
 
 
 def run(target: Target, written: str, output: Format | None) -> None:
+    """A name that no job has may be a service's, or a serving pod's."""
+    try:
+        _explain_job(target, written, output)
+    except InputError:
+
+        async def fetch(client: Client, namespace: str) -> list[ReplicaView]:
+            namespace = explain_serving.namespace_in(written, namespace)
+            return explain_serving.find(await views.read(client, namespace, nodes=False), namespace, written)
+
+        if replicas := target.run(fetch):
+            explain_serving.show(replicas, output)
+        elif explain_serving.names_a_kind(written):
+            raise InputError(
+                f"{quoted(written)} has no pod with schedulerName: sliceway that you may see"
+            ) from None
+        else:
+            raise
+
+
+def _explain_job(target: Target, written: str, output: Format | None) -> None:
     async def fetch(client: Client, namespace: str) -> tuple[ClusterView, JobView | None, str]:
         found = await get_job(client, namespace, written)
         with_nodes = needs_nodes(found.view)
@@ -42,7 +63,13 @@ def run(target: Target, written: str, output: Format | None) -> None:
     by_key = {each.key: each for each in view.jobs}
     blockers = [by_key[key] for key in job.status.blocked_by if key in by_key]
     steps = remedies(view, job, blockers, own_namespace)
-    in_the_way = [_blocker(key, by_key.get(key), view.now) for key in job.status.blocked_by]
+    replicas = {each.key: each for service in view.services for each in service.replicas}
+    in_the_way = [
+        _serving_blocker(replicas[key])
+        if key in replicas and key not in by_key
+        else _blocker(key, by_key.get(key), view.now)
+        for key in job.status.blocked_by
+    ]
     slices = [
         {"index": each.index, "role": each.role.value, "domain": each.domain, "hosts": list(each.hosts)}
         for each in job.slices
@@ -81,6 +108,12 @@ def _blocker(key: str, job: JobView | None, now: float) -> Json:
         "chips": job and job.chips,
         "secondsLeft": None if left is None else round(left),
     }
+
+
+def _serving_blocker(replica: ReplicaView) -> Json:
+    pod = replica.first
+    known = {"phase": "Serving", "queue": pod.queue, "priority": pod.priority, "chips": replica.chips}
+    return {"job": replica.key, **known, "secondsLeft": None}
 
 
 def _heading(title: str) -> None:

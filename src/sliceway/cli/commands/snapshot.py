@@ -75,6 +75,8 @@ def _sections(view: ClusterView) -> Iterator[_Section]:
     yield _fleet(view)
     yield _queues(view)
     yield (jobs := _jobs(view))
+    if view.services:
+        yield _services(view)
     if not jobs.value:
         yield _Section("duration", "1d", ("assumed: with no jobs, nothing else would end the run",))
     example = "failures: {perThousandHostDays: 0.8, repair: 4h}"
@@ -126,6 +128,31 @@ def _queues(view: ClusterView) -> _Section:
                 {"name": queue.name, **queue.spec.model_dump(by_alias=True, exclude_defaults=True)}
             )
     return _Section("queues", entries, tuple(remarks))
+
+
+def _services(view: ClusterView) -> _Section:
+    entries = []
+    remarks = ["assumed: each service keeps asking for the replicas that it has now, bound or waiting"]
+    uses = Counter(service.name for service in view.services)
+    for index, service in enumerate(view.services):
+        queue = view.queues_by_name.get(service.queue)
+        try:
+            shape = view.catalogue.shape(service.accelerator)
+            if queue is None or queue.rules is None or not queue.rules.admits(service.namespace):
+                raise InputError(f"it cannot use queue {service.queue}")
+        except InputError as error:
+            remarks.append(f"left out: {service.key}: {error}")
+            continue
+        entry = {
+            "name": service.name if uses[service.name] == 1 else f"{service.name}-{index}",
+            "namespace": None if service.namespace == "default" else service.namespace,
+            "queue": service.queue,
+            "accelerator": shape.name,
+            "priority": service.replicas[0].first.priority or None,
+            "replicas": [{"at": "0s", "count": service.count("Ready", "Starting", "Waiting")}],
+        }
+        entries.append({key: value for key, value in entry.items() if value is not None})
+    return _Section("services", entries, tuple(remarks))
 
 
 def _jobs(view: ClusterView) -> _Section:
