@@ -1,6 +1,7 @@
 """Hosts with a known end: gangs leave them in time, and placement takes the end into account."""
 
 import math
+import random
 from dataclasses import replace
 
 import pytest
@@ -133,3 +134,34 @@ def test_an_expected_start_counts_on_no_host_that_will_have_ended():
     bench.submit("long", "v5e-4", time_limit=4 * HOUR)
     bench.submit("wide", "v5e-4", 2)
     assert math.isclose(bench.why("wide").expected_start, 4 * HOUR)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_happens_no_gang_stays_on_a_host_past_its_notice(seed):
+    draw = random.Random(seed)
+    hosts = [*fleet("gb200-16", 2), *fleet("v5e-4", 4)]
+    bench = Bench(hosts)
+    for step in range(60):
+        match draw.randrange(6):
+            case 0 | 1:
+                name, limit = f"job-{step}", draw.choice([None, HOUR, 4 * HOUR])
+                spec = {
+                    "checkpoints": draw.random() < 0.5,
+                    "time_limit": limit,
+                    "priority": draw.randrange(2),
+                }
+                bench.can_save.add(name)
+                bench.submit(name, draw.choice(["gb200-8", "v5e-4"]), draw.randint(1, 2), **spec)
+            case 2:
+                hours = draw.choice([None, bench.now / HOUR + draw.uniform(-1, 6)])
+                bench.tell(ev.HostChanged(replace(draw.choice(hosts), end=end(hours))))
+            case 3:
+                bench.wait(draw.uniform(0, HOUR))
+            case 4 if bench.running():
+                bench.finish(draw.choice(sorted(bench.running())))
+            case 5:
+                bench.change_leader()
+        for name in bench.running():
+            ends = [bench.state.fleet.hosts[host].end for each in bench[name].slices for host in each.hosts]
+            assert all(each.drains_at > bench.now for each in ends if each)
+    assert not any(job.attempts.restarts for job in bench.jobs.values())
