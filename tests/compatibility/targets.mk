@@ -14,8 +14,10 @@ MAXTEXT := 'maxtext[tpu]==0.2.7' jax==0.12.0.1 jaxlib==0.12.0.1
 CLUSTER_TESTS ?= tests/api tests/kube tests/manifests tests/operations tests/cli tests/controller \
     tests/devcluster tests/gateway tests/recovery
 JAX_TESTS ?= tests/worker/helper/jax tests/worker/memory tests/demo/test_train.py -m 'not libtpu'
+# The buckets' drivers and emulators would lift fsspec and protobuf above their bounds.
 LIBRARY_TESTS ?= tests/api tests/inputs tests/kube tests/convert tests/simulations tests/cli \
-    tests/controller/coordinator tests/controller/runtime tests/controller/test_jobs.py tests/worker/agent
+    tests/controller/coordinator tests/controller/runtime tests/controller/test_jobs.py tests/worker/agent \
+    -k 'not bucket and not fresh_credentials'
 
 .PHONY: test-kubernetes-$(OLDEST_KUBERNETES) test-oldest test-jax-range test-neighbours test-maxtext test-torch-compile
 
@@ -28,8 +30,8 @@ test-oldest: $(ENVS)/oldest/installed  ## Every dependency at its lower bound
 	$(ENVS)/oldest/bin/python -m sliceway.devcluster.binaries
 	$(ISOLATED) $(ENVS)/oldest/bin/python $(PYTEST) $(LIBRARY_TESTS)
 
-test-jax-range: $(ENVS)/oldest/installed $(ENVS)/newest-jax/installed  ## The helper on the oldest and newest JAX
-	$(ISOLATED) $(ENVS)/oldest/bin/python $(PYTEST) $(JAX_TESTS)
+test-jax-range: $(ENVS)/oldest-jax/installed $(ENVS)/newest-jax/installed  ## The helper on the oldest and newest JAX
+	$(ISOLATED) $(ENVS)/oldest-jax/bin/python $(PYTEST) $(JAX_TESTS)
 	$(ISOLATED) $(ENVS)/newest-jax/bin/python $(PYTEST) $(JAX_TESTS)
 
 test-neighbours: .venv/installed-dev  ## pip resolves Sliceway beside MaxText, xpk and SkyPilot; needs the network
@@ -52,17 +54,25 @@ endef
 
 TEST_TOOLS := pytest pytest-timeout hypothesis h2
 
+# Without the jax extra, whose Orbax would lift protobuf and fsspec above their bounds.
 $(ENVS)/oldest/installed: pyproject.toml | .venv/installed-dev
+	$(UV) venv --quiet --clear --python $(BIN)/python $(@D)
+	$(UV) pip install --quiet --python $(@D) --resolution lowest-direct --requirement pyproject.toml
+	$(UV) pip install --quiet --python $(@D) --editable . $(TEST_TOOLS)
+	@touch $@
+
+$(ENVS)/oldest-jax/installed: pyproject.toml | .venv/installed-dev
 	$(UV) venv --quiet --clear --python $(BIN)/python $(@D)
 	$(UV) pip install --quiet --python $(@D) --resolution lowest-direct --extra jax --requirement pyproject.toml
 	$(UV) pip install --quiet --python $(@D) --editable . $(TEST_TOOLS)
 	$(call cuda_plugin,$(@D))
 	@touch $@
 
+# JAX's CUDA plugin can be published later than JAX. Until it is, the tests of GPU compiling skip.
 $(ENVS)/newest-jax/installed: pyproject.toml | .venv/installed-dev
 	$(UV) venv --quiet --clear --python $(PYTHON312) $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable '.[jax]' jax==$(NEWEST_JAX) $(TEST_TOOLS)
-	$(call cuda_plugin,$(@D))
+	-$(call cuda_plugin,$(@D))
 	@touch $@
 
 # Sliceway is not installed here: workers get the helper as they would in a user's image.
