@@ -31,13 +31,14 @@ def test_a_step_is_checked_once_and_workers_get_nothing_to_load(tmp_path):
     assert "step has already been checked" in compile_pod(tmp_path).output
 
 
-def test_a_job_that_opts_in_gets_the_program_here_for_slices_of_several_hosts(tmp_path):
-    racks = {"SLICEWAY_ACCELERATOR": "gb200-8", "SLICEWAY_WORLD_SIZE": "4"}
+@pytest.mark.parametrize("family", ["gb200", "gb300"])
+def test_a_job_that_opts_in_gets_the_program_here_for_slices_of_several_hosts(tmp_path, family):
+    racks = {"SLICEWAY_ACCELERATOR": f"{family}-8", "SLICEWAY_WORLD_SIZE": "4"}
     result = compile_pod(tmp_path, SLICEWAY_LOAD_GPU_PROGRAMS="1", **racks)
     assert result.code == 0, result.output
     assert "mesh {'slice': 2, 'chip': 8} of 4 workers" in result.output
     [entry] = tmp_path.glob("programs/step-*")
-    assert b"16 x NVIDIA GB200" in entry.read_bytes()
+    assert f"16 x NVIDIA {family.upper()}".encode() in entry.read_bytes()
 
 
 def test_a_step_that_is_too_large_fails_even_with_no_cache():

@@ -35,7 +35,7 @@ class Gpu:
     """One model, as CUDA reports it. The figures agree with those in XLA's own target specifications."""
 
     kind: str  # JAX's `device_kind`
-    compute_capability: int
+    compute_capability: tuple[int, int]
     multiprocessors: int
     clock_ghz: float
     memory_bytes: int
@@ -44,6 +44,7 @@ class Gpu:
 
     def target_config(self) -> str:
         """XLA's GpuTargetConfigProto, as text. Hopper and Blackwell share the limits on threads."""
+        major, minor = self.compute_capability
         fields = {
             "core_count": self.multiprocessors,
             "clock_rate_ghz": self.clock_ghz,
@@ -62,7 +63,7 @@ class Gpu:
             "shared_memory_per_block": 48 * 1024,
             "shared_memory_per_block_optin": 227 * 1024,
             "shared_memory_per_core": 228 * 1024,
-            "cuda_compute_capability": f"{{major: {self.compute_capability} {_all_features()}}}",
+            "cuda_compute_capability": f"{{major: {major} minor: {minor} {_all_features()}}}",
         }
         device = " ".join(f"{name}: {value}" for name, value in fields.items())
         return f'platform_name: "CUDA" device_description_str: "{self.kind}" gpu_device_info {{{device}}}'
@@ -70,8 +71,9 @@ class Gpu:
 
 # By the name of the family in the catalogue.
 GPUS = {
-    "h100": Gpu("NVIDIA H100 80GB HBM3", 9, 132, 1.98, 84_942_979_072, 3_352_320_000_000, 52_428_800),
-    "gb200": Gpu("NVIDIA GB200", 10, 152, 2.062, 197_897_617_408, 7_928_064_000_000, 135_528_448),
+    "h100": Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132, 1.98, 84_942_979_072, 3_352_320_000_000, 52_428_800),
+    "gb200": Gpu("NVIDIA GB200", (10, 0), 152, 2.062, 197_897_617_408, 7_928_064_000_000, 135_528_448),
+    "gb300": Gpu("NVIDIA GB300", (10, 3), 152, 2.07, 297_020_948_480, 7_928_064_000_000, 135_528_448),
 }
 
 
