@@ -32,6 +32,9 @@ _AGENT_PORTS = (
 )
 # The gang does not grow, so there is no autoscaler to monitor it.
 _HEAD_FLAGS = ("--head", "--disable-usage-stats", "--include-dashboard=false", "--no-monitor")
+# Without the dashboard there is no state API. Ray Train asks it every second whether to tidy up after a dead
+# controller, which is needless here: the whole Ray cluster ends with the attempt.
+_NEEDLESS_WARNING = "Failed to query Ray Train Controller actor state"
 
 
 @contextmanager
@@ -69,6 +72,8 @@ class Node:
         # With usage statistics off, Ray still reports that they are off, unless it has no URL to do so at.
         self.env["RAY_USAGE_STATS_REPORT_URL"] = "none"
         self.env.setdefault("RAY_agent_register_timeout_ms", "300000")  # an image may still be streaming in
+        skipped = (given.get("RAY_DEDUP_LOGS_SKIP_REGEX"), _NEEDLESS_WARNING)
+        self.env["RAY_DEDUP_LOGS_SKIP_REGEX"] = "|".join(filter(None, skipped))
 
     @property
     def python(self) -> str:
