@@ -255,7 +255,8 @@ class _Simulation:
         if order.job not in self._meter.started:
             self._meter.note_start(summary_of(self._scheduler, order.job, now))
         self._meter.hold(spec, len(order.slices), now)
-        self._clock.after(self._scenario.costs.pod_start, self._pods_started, order)
+        seconds = 0 if self._workloads[order.job].has_started_before else self._scenario.costs.pod_start
+        self._clock.after(seconds, self._pods_started, order)
         if self._history:
             hosts = tuple(each.hosts for each in order.slices)
             self._history.decisions.append(Placed(now, order.job, hosts))

@@ -36,6 +36,7 @@ class WorkloadModel:
         self.attempt = 0
         self.slices: tuple[SliceView, ...] = ()  # those of the last attempt
         self._work = job.work
+        self._running_at = job.submit_at if job.running else None
         self._costs = costs
         self._profile = profile
         self._clock = clock
@@ -64,6 +65,11 @@ class WorkloadModel:
     @property
     def is_running(self) -> bool:
         return self._activity is not None and self._activity is not Activity.LOST
+
+    @property
+    def has_started_before(self) -> bool:
+        """Whether this is the moment at which the scenario finds it training."""
+        return self._clock.now == self._running_at
 
     def pods_ready(self, slices: Sequence[SliceView]) -> None:
         if self._standby:
@@ -105,13 +111,12 @@ class WorkloadModel:
             self._reports_next_copy = self._in_memory is None
         start = self._standby.start(order.slices, self._clock.now) if self._standby else costs.worker_start
         compiles = not (order.precompiled or self._is_cached)
-        self._start_up(
-            [
-                (Activity.STARTING, start),
-                (Activity.COMPILING, costs.compile if compiles else 0),
-                (Activity.RESTORING, restore),
-            ]
-        )
+        stages = [
+            (Activity.STARTING, start),
+            (Activity.COMPILING, costs.compile if compiles else 0),
+            (Activity.RESTORING, restore),
+        ]
+        self._start_up([] if self.has_started_before else stages)
 
     def save(self) -> None:
         """Saves as soon as it can, and trains no further. A save that is already under way is enough."""

@@ -254,7 +254,7 @@ class _Resolver:
             if entry.spec.priority_class_name and entry.priority is None:
                 self._notes.append(f"{entry.name} has priority 0: a scenario gives `priority`, not a class.")
             training = entry.work if isinstance(entry.work, Training) else None
-            jobs[entry.name] = SimulatedJob(spec, entry.submit_at, work, training)
+            jobs[entry.name] = SimulatedJob(spec, entry.submit_at, work, training, running=entry.running)
         self._check_predecessors(jobs)
         return list(jobs.values())
 

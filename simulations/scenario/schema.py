@@ -97,6 +97,7 @@ class JobEntry(Model):
     name: _Name
     namespace: _Name = "default"
     submit_at: Seconds = 0
+    running: bool = False  # it trains already, so it pays for no start if it is placed at once
     work: Training | float | None = None  # None: it runs until the scenario ends
     priority: _Priority | None = None
     spec: SchedulingSpec

@@ -23,6 +23,7 @@ class SimulatedJob(Struct, frozen=True):
     work: float  # seconds at full size
     training: Training | None = None
     traced: bool = False
+    running: bool = False  # as in JobEntry
 
     @property
     def chips(self) -> int:

@@ -152,7 +152,9 @@ def test_snapshot_simulates_unchanged_and_answers_what_if(cluster, tmp_path):
     submit(job("holder", "exec sleep 1000", "v5e-8", queue="research", timeLimit="10h"))
     cluster.wait_for_phase("holder", "Running")
     submit(job("waiter", "true", "v5e-8", checkpoint={"dir": "/saves"}), job("idle", "true", suspend=True))
+    submit(job("follower", "true", "v5e-4", after=["holder", "idle"]))
     cluster.wait_for_phase("waiter", "Queued")
+    cluster.wait_for_phase("follower", "Queued")
 
     text = sliceway("snapshot").out
     (scenario := tmp_path / "now.yaml").write_text(text)
@@ -164,12 +166,13 @@ def test_snapshot_simulates_unchanged_and_answers_what_if(cluster, tmp_path):
     def starts(*flags):
         jobs = sliceway("simulate", scenario, "--json", "--check", *flags).json["jobs"]
         assert {each["phase"] for each in jobs} == {"Succeeded"}
+        assert [each["seconds"]["starting"] for each in jobs if each["name"] == "holder"] == [0]
         return {each["name"]: round(each["startedAt"] / 3600) for each in jobs}
 
-    assert starts() == {"holder": 0, "waiter": 8}
-    assert starts("--set", f"fleet.{domains.index('v5e-8')}.count=2") == {"holder": 0, "waiter": 0}
+    assert starts() == {"holder": 0, "waiter": 8, "follower": 8}
+    assert starts("--set", f"fleet.{domains.index('v5e-8')}.count=2")["waiter"] == 0
     scenario.write_text(sliceway("snapshot", "-o", "json").out)
-    assert starts() == {"holder": 0, "waiter": 8}
+    assert starts() == {"holder": 0, "waiter": 8, "follower": 8}
 
 
 def test_submitted_jobset_runs_and_its_pods_read_what_they_used_to(cluster):

@@ -12,7 +12,7 @@ from sliceway.simulations.scenario.load import ResolvedScenario, load_scenario
 
 def job(name: str = "a", work: Any = "1h", accelerator: str = "v5e-16", **fields: Any) -> dict[str, Any]:
     """Fields that are not the scenario's own go into the spec."""
-    own = {key: fields.pop(key) for key in ("submitAt", "priority", "namespace") if key in fields}
+    own = {key: fields.pop(key) for key in ("submitAt", "running", "priority", "namespace") if key in fields}
     return {"name": name, "work": work, **own, "spec": {"accelerator": accelerator, **fields}}
 
 

@@ -29,6 +29,13 @@ def test_without_costs_jobs_take_turns_for_exactly_their_work(tmp_path: Path) ->
     ]
 
 
+def test_a_job_that_is_running_already_pays_for_no_start_unless_it_must_wait(tmp_path: Path) -> None:
+    result = run(tmp_path, fleet=pools(1), jobs=[job("a", running=True), job("b", running=True)])
+
+    assert spent(result, 0) == {"productive": 3600}
+    assert spent(result, 1) == {"queued": 3600, "starting": 90, "compiling": 300, "productive": 3600}
+
+
 def test_a_job_compiles_on_its_chips_unless_it_compiles_ahead(tmp_path: Path) -> None:
     result = run(tmp_path, fleet=pools(2), jobs=[job("a"), job("b", compile={})])
 

@@ -12,7 +12,7 @@ from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, print_data, print_out
 from sliceway.cli.yaml_text import to_line
 from sliceway.kube.client import Json
-from sliceway.scheduler import Reason, job_spec
+from sliceway.scheduler import Phase, Reason, job_spec
 from sliceway.simulations.scenario.schema import Costs
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import BUILTIN
@@ -156,7 +156,7 @@ def _services(view: ClusterView) -> _Section:
 
 
 def _jobs(view: ClusterView) -> _Section:
-    entries = []
+    entries: dict[str, Json] = {}  # by namespace/name
     remarks: list[str] = []
     live = [job for job in view.jobs if not job.finished]
     uses = Counter(job.name for job in live)
@@ -166,13 +166,28 @@ def _jobs(view: ClusterView) -> _Section:
         except InputError as error:
             remarks.append(f"left out: {job.key}: {error}")
         else:
-            entries.append({"name": job.name if uses[job.name] == 1 else job.key, **entry})
+            entries[job.key] = {"name": job.name if uses[job.name] == 1 else job.key, **entry}
+    for job in live:
+        if job.spec and job.spec.after and job.key in entries:
+            _keep_predecessors(job, entries, remarks)
     assumptions = (
         f"assumed: `work` is {_WORKING_SHARE:.0%} of the timeLimit that is left, or else "
         f"{format_duration(_ASSUMED_WORK)}. The cluster cannot know it: put in your own",
-        "assumed: jobs that hold chips start again at 0s, at full size; those that wait arrive just after",
+        "assumed: running jobs go on at 0s, at full size; those that wait arrive just after",
     )
-    return _Section("jobs", entries, (*(assumptions if entries else ()), *remarks))
+    return _Section("jobs", list(entries.values()), (*(assumptions if entries else ()), *remarks))
+
+
+def _keep_predecessors(job: JobView, entries: dict[str, Json], remarks: list[str]) -> None:
+    """A scenario's job can come only after others of the scenario."""
+    spec = entries[job.key]["spec"]
+    keys = [f"{job.namespace}/{name}" for name in spec.pop("after")]
+    if job.status.reason != Reason.AWAITING_JOBS:
+        return
+    if known := [entries[key]["name"] for key in keys if key in entries]:
+        spec["after"] = known
+    if len(known) < len(keys):
+        remarks.append(f"assumed: the jobs that {job.key} comes after, but that are not here, have succeeded")
 
 
 def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
@@ -214,6 +229,7 @@ def _job(view: ClusterView, job: JobView, remarks: list[str]) -> Json:
     entry = {
         "namespace": None if job.namespace == "default" else job.namespace,
         "submitAt": None if job.chips else "1s",
+        "running": job.status.phase == Phase.RUNNING or None,
         "work": format_duration(max(1, round(work))),
         "priority": job.priority or None,
         "spec": spec,
