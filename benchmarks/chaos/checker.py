@@ -15,6 +15,7 @@ CHIPS = ("google.com/tpu", "nvidia.com/gpu", "aws.amazon.com/neuron")
 # A coordinator that has the verdict on a save plan sends it as soon as an agent reconnects.
 VERDICT_SECONDS = 5
 EXCUSED_SILENCES = 2
+RENTED_HOST_CHIPS = 4
 SERVING = "serving"  # what `job_of` says of a serving pod
 
 
@@ -41,6 +42,7 @@ class Checker:
         self.violations: dict[str, None] = {}
         self.jobs: dict[str, Json] = {}  # by UID, as last seen
         self.pods: dict[str, Json] = {}
+        self.asking: dict[str, Json] = {}  # the pods and requests that are there for the autoscaler
         self.expected: dict[str, set[str]] = {}  # the phases that each submitted job may end in
         self.deleted: set[str] = set()  # on purpose
         # A leader that wakes after losing its Lease can still create one pod, on a host that has been given
@@ -156,6 +158,9 @@ class Checker:
 
     def pod_changed(self, pod: Json, in_order: bool = True) -> None:
         """A fresh list is not in order: a new pod may come before the news that an old one went."""
+        if names.PLACEHOLDER_LABEL in pod["metadata"]["labels"]:
+            self.request_changed(pod)
+            return
         self.pods[pod["metadata"]["uid"]] = pod
         node = pod["spec"].get("nodeName")
         owners = {
@@ -164,7 +169,7 @@ class Checker:
             if each["spec"].get("nodeName") == node and not has_ended(each)
             if each["metadata"]["name"] not in self.late_pods
         }
-        if in_order and node and sum(owners.values()) > self._capacity[node]:
+        if in_order and node and sum(owners.values()) > self._capacity.get(node, RENTED_HOST_CHIPS):
             self.object(f"chips of {node} have two owners: {sorted(owners)}")
         if (job := pod["metadata"]["labels"].get(names.JOB_LABEL)) in self.podless:
             self.object(f"job {job} got a pod, though it cannot run")
@@ -192,6 +197,13 @@ class Checker:
 
     def pod_removed(self, pod: Json) -> None:
         self.pods.pop(pod["metadata"]["uid"], None)
+        self.request_removed(pod)
+
+    def request_changed(self, request: Json) -> None:
+        self.asking[request["metadata"]["uid"]] = request
+
+    def request_removed(self, request: Json) -> None:
+        self.asking.pop(request["metadata"]["uid"], None)
 
     def worker_started(self, pod: Json, env: dict[str, str]) -> None:
         uid = pod["metadata"]["uid"]
@@ -201,7 +213,7 @@ class Checker:
             self.object(f"pod {pod['metadata']['name']} ran attempt {attempt} after {self._latest[uid]}")
         self._latest[uid] = attempt
         self._working[node][uid] = chips_of(pod)
-        if sum(self._working[node].values()) > self._capacity[node]:
+        if sum(self._working[node].values()) > self._capacity.get(node, RENTED_HOST_CHIPS):
             self.object(f"chips of {node} have two workers")
         self._claim_rank(pod, env)
 
@@ -215,7 +227,7 @@ class Checker:
                 self._whole.add(job)
 
     def loose_ends(self) -> list[str]:
-        """The jobs and pods that have yet to end. Once the faults stop, this list must become empty."""
+        """The jobs, pods and requests that have yet to end. Once the faults stop, this list must become empty."""
         ends = []
         for uid in self.expected.keys() - self.deleted - self.lingering:
             job = self.jobs.get(uid, {"metadata": {"name": uid}})
@@ -227,6 +239,7 @@ class Checker:
                 ends.append(f"pod {pod['metadata']['name']} is orphaned")
             elif not has_ended(pod) and job_of(pod) not in self.lingering:
                 ends.append(f"pod {pod['metadata']['name']} still holds chips")
+        ends += [f"the request {each['metadata']['name']} is left over" for each in self.asking.values()]
         return ends
 
     def _claim_rank(self, pod: Json, env: dict[str, str]) -> None:

@@ -154,9 +154,11 @@ async def _tie_up(world: World) -> None:
 
 
 async def _unfreed_chips(world: World) -> list[str]:
-    """Chips that the leader does not count as free, though no job is left."""
+    """Nodes that stay rented, or chips that the leader does not count as free, though no job is left."""
     if world.checker.lingering:
         return []
+    if rented := await asyncio.to_thread(world.dev.rented):
+        return [f"the rented node {name} is left over" for name in rented]
     metrics = await asyncio.to_thread((await world.leader()).metrics)
     counts = re.findall(r"^sliceway_chips\{(.*)\} (.*)$", metrics, re.MULTILINE)
     if not counts:

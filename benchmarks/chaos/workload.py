@@ -6,7 +6,7 @@ import msgspec
 
 from benchmarks.chaos.checker import FINAL, Json
 from benchmarks.chaos.workers import EXIT_CODE, SECONDS
-from benchmarks.chaos.world import World
+from benchmarks.chaos.world import RENTED, World
 from sliceway.api import names
 from sliceway.kube import paths
 
@@ -37,6 +37,10 @@ KINDS: dict[str, Json] = {
     "small": {"accelerator": "h100-4"},
     # Nothing ends a hollow pod that has no agent, but for its job's time limit.
     "agentless": {"accelerator": "gb200-8", "agent": "Disabled", "timeLimit": "4s"},
+}
+RENTING_KINDS: dict[str, Json] = {
+    "rented": {"accelerator": RENTED[0], "slices": 2, "minSlices": 1, **_SAVES},
+    "booked": {"accelerator": RENTED[1], "slices": 2},
 }
 _numbers = itertools.count(1)
 
@@ -103,7 +107,7 @@ async def create(world: World, job: Json, *endings: str, special: bool = False) 
 
 async def submit(world: World, kind: str = "", name: str = "", **changes: object) -> Json | None:
     kind = kind or world.rng.choice(sorted(KINDS))
-    spec = {**KINDS[kind], "queue": world.rng.choice([names.DEFAULT_QUEUE, *TEAMS]), **changes}
+    spec = {**(KINDS | RENTING_KINDS)[kind], "queue": world.rng.choice([names.DEFAULT_QUEUE, *TEAMS]), **changes}
     job = manifest(kind, round(world.rng.uniform(1, 4), 1), name, **spec)
     if "checkpoint" in spec:
         job["spec"]["checkpoint"] = spec["checkpoint"] | {"dir": f"/saved/{job['metadata']['name']}"}

@@ -20,7 +20,9 @@ from benchmarks.chaos.storage import Folder
 from benchmarks.chaos.workers import Agent
 from sliceway.api import names
 from sliceway.api.names import SYSTEM_NAMESPACE
+from sliceway.controller.capacity.objects import REQUEST_API
 from sliceway.devcluster.cluster import DevCluster
+from sliceway.devcluster.standin.autoscaler.settings import BEST_EFFORT, capacity
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, connect
 from sliceway.kube.watch import Watch
@@ -32,11 +34,18 @@ T = TypeVar("T")
 # Two hosts are kept for the test of backfill, and never fail: any job may pass a gang that cannot fit.
 BACKFILL_SLICE = "v6e-4"
 FLEET = f"v5e-16=6,trn2-64=1,gb200-24=1,h100-8=1,{BACKFILL_SLICE}=2"
+# These come only from the autoscaler: the first by placeholder pods, and the second by ProvisioningRequests.
+RENTED = ("v5p-16", "v4-16")
+_ON_DEMAND = [f"{name}=4" for name in RENTED]
+_QUICK_CLOUD = {"delay": 0.3, "idle": 2, "booking": 5}
 PATIENCE = 120.0
 # Faults are noticed and forgiven quickly. The deadlines that would rescue a stuck launch stay long,
 # so that they hide nothing.
 CONFIG = {
     "lease": {"duration": "3s"},
+    "capacity": [
+        entry | {"timeout": "5s"} for entry in capacity(_ON_DEMAND[0]) + capacity(_ON_DEMAND[1], BEST_EFFORT)
+    ],
     "timings": {
         **{"settle": "500ms", "reconnectGrace": "5s", "suspicion": "2s", "quarantine": "2s"},
         **{"backoff": "100ms", "maxBackoff": "500ms", "stopTimeout": "8s", "saveTimeout": "8s"},
@@ -49,9 +58,9 @@ class World:
         self.dev = dev
         self.client = client
         self.rng = random.Random(seed)
-        capacity = {node["metadata"]["name"]: chips_in(node["status"]["capacity"]) for node in nodes}
-        self.checker = Checker(capacity)
-        self.hosts = sorted(name for name, chips in capacity.items() if chips and BACKFILL_SLICE not in name)
+        chips = {node["metadata"]["name"]: chips_in(node["status"]["capacity"]) for node in nodes}
+        self.checker = Checker(chips)
+        self.hosts = sorted(name for name, count in chips.items() if count and BACKFILL_SLICE not in name)
         self.dead: set[str] = set()  # hosts on which nothing runs
         self.damaged: set[str] = set()  # hosts that await repair
         self.agents: dict[str, Agent] = {}  # by pod UID, dead ones too
@@ -68,6 +77,13 @@ class World:
         self._jobs = Watch[Json](
             client, paths.jobs(), dict, self.checker.job_changed, self.checker.job_removed
         )
+        self._requests = [
+            Watch[Json](client, path, dict, self.checker.request_changed, self.checker.request_removed)
+            for path in (
+                paths.resource(REQUEST_API, "provisioningrequests"),
+                paths.resource("v1", "podtemplates"),
+            )
+        ]
 
     def note(self, text: str) -> None:
         with (self.dev.dir / "logs" / "faults.log").open("a") as diary:
@@ -148,10 +164,12 @@ class World:
         for pod in list(self.checker.pods.values()):
             self._run_agent(pod)
 
+    async def set_autoscaler(self, **behaviour: object) -> None:
+        await asyncio.to_thread(self.dev.autoscaler, **_QUICK_CLOUD | behaviour)
+
     def watch(self) -> None:
-        self.spawn(self._pods.run())
-        self.spawn(self._jobs.run())
-        self.spawn(self._queues.run())
+        for each in (self._pods, self._jobs, self._queues, *self._requests):
+            self.spawn(each.run())
 
     async def stop(self) -> None:
         tasks = [*self.tasks, *self._undoing, *(agent.task for agent in self.agents.values())]
@@ -193,7 +211,10 @@ class World:
 async def running(folder: Path, seed: int, python: str) -> AsyncIterator[World]:
     """`python` is the interpreter whose Sliceway runs as the controller."""
     async with AsyncExitStack() as stack:
-        dev = stack.enter_context(DevCluster.up(folder, FLEET, hollow=True, controller=False, config=CONFIG))
+        pools = ",".join(_ON_DEMAND)
+        dev = stack.enter_context(
+            DevCluster.up(folder, FLEET, on_demand=pools, hollow=True, controller=False, config=CONFIG)
+        )
         dev.wire_agents("none")
         client = await stack.enter_async_context(await connect(dev.kubeconfig))
         world = World(dev, client, (await client.get(paths.nodes()))["items"], seed)
@@ -208,4 +229,5 @@ async def running(folder: Path, seed: int, python: str) -> AsyncIterator[World]:
             replica.start()
         stack.push_async_callback(world.stop)
         world.watch()
+        await world.set_autoscaler()
         yield world

@@ -79,6 +79,10 @@ WRONGS = {
     "job j has not ended": [("job_changed", job("Queued"))],
     "pod a is orphaned": [("pod_changed", pod("a", phase="Failed"))],
     "pod a still holds chips": [CANCELLED, ("pod_changed", pod("a"))],
+    "the request a is left over": [
+        CANCELLED,
+        ("pod_changed", {"metadata": {"name": "a", "uid": "a", "labels": {names.PLACEHOLDER_LABEL: "j"}}}),
+    ],
     # Containment.
     "the bystander b was disturbed": [("job_changed", job("Running", 2, "b", attempts=[{}, {}]))],
     "job invalid got a pod": [("pod_changed", pod("a", job="invalid"))],

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks.chaos.faults import bad_jobs, control_plane, edits, hosts, relays, saves, serving
+from benchmarks.chaos.faults import autoscaler, bad_jobs, control_plane, edits, hosts, relays, saves, serving
 from benchmarks.chaos.world import World
 
 Fault = Callable[[World], Awaitable[bool]]
@@ -39,6 +39,10 @@ FAULTS: dict[str, tuple[Fault, int]] = {
     "service scaled": (serving.scale, 5),
     "service rolled out": (serving.roll_out, 2),
     "serving group added": (serving.add_group, 2),
+    "stock-out": (partial(autoscaler.misbehave, stock=1), 2),
+    "partial pool": (partial(autoscaler.misbehave, partial=True), 1),
+    "booking expired": (partial(autoscaler.misbehave, delay=3, booking=0), 1),
+    "rented domain revoked": (autoscaler.revoke, 2),
     "storage outage": (saves.storage_outage, 7),
     "verdict on a save lost": (saves.lose_verdict, 4),
     "proposal of a save lost": (saves.lose_proposal, 2),
