@@ -107,7 +107,11 @@ async def create(world: World, job: Json, *endings: str, special: bool = False) 
 
 async def submit(world: World, kind: str = "", name: str = "", **changes: object) -> Json | None:
     kind = kind or world.rng.choice(sorted(KINDS))
-    spec = {**(KINDS | RENTING_KINDS)[kind], "queue": world.rng.choice([names.DEFAULT_QUEUE, *TEAMS]), **changes}
+    spec = {
+        **(KINDS | RENTING_KINDS)[kind],
+        "queue": world.rng.choice([names.DEFAULT_QUEUE, *TEAMS]),
+        **changes,
+    }
     job = manifest(kind, round(world.rng.uniform(1, 4), 1), name, **spec)
     if "checkpoint" in spec:
         job["spec"]["checkpoint"] = spec["checkpoint"] | {"dir": f"/saved/{job['metadata']['name']}"}
