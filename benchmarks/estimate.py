@@ -95,15 +95,15 @@ def errors_of_round(cluster: DevCluster, folder: Path, seed: int) -> list[tuple[
 
 def main() -> int:
     missed = False
-    with tempfile.TemporaryDirectory() as scratch:
-        with DevCluster.up(Path(scratch, "cluster"), f"v5e-4={SLICES}") as cluster:
-            for seed in SEEDS:
-                for source, wait, error in errors_of_round(cluster, Path(scratch), seed):
-                    is_met = abs(error) <= max(TARGET_SECONDS, TARGET_SHARE * wait)
-                    missed |= not is_met
-                    print(
-                        f"{source:<14} waited {wait:4.0f} s, {error:+3.0f} s off  {'' if is_met else 'MISSED'}"
-                    )
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        DevCluster.up(Path(scratch, "cluster"), f"v5e-4={SLICES}") as cluster,
+    ):
+        for seed in SEEDS:
+            for source, wait, error in errors_of_round(cluster, Path(scratch), seed):
+                is_met = abs(error) <= max(TARGET_SECONDS, TARGET_SHARE * wait)
+                missed |= not is_met
+                print(f"{source:<14} waited {wait:4.0f} s, {error:+3.0f} s off", "" if is_met else "MISSED")
     return int(missed)
 
 

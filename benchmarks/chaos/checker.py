@@ -227,7 +227,7 @@ class Checker:
                 self._whole.add(job)
 
     def loose_ends(self) -> list[str]:
-        """The jobs, pods and requests that have yet to end. Once the faults stop, this list must become empty."""
+        """The jobs, pods and requests that have yet to end. Once the faults stop, none may remain."""
         ends = []
         for uid in self.expected.keys() - self.deleted - self.lingering:
             job = self.jobs.get(uid, {"metadata": {"name": uid}})

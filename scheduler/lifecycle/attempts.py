@@ -131,7 +131,9 @@ def stop_as_planned(state: State, job: Job, cause: Cause, message: str) -> None:
     if job.stage is not Stage.RUNNING:
         return
     _end_attempt(job, cause, message)
-    if job.saves_on_request and job.ledger.at_risk(state.now) > 0:
+    # The time of an attempt's first step is booked as start-up, so the ledger does not show that step.
+    is_past_checkpoint = (job.progress.step or 0) > (job.checkpoints.step or 0)
+    if job.saves_on_request and (job.ledger.at_risk(state.now) > 0 or is_past_checkpoint):
         state.move(job, Transition.SAVE)
         state.timers.clear(job.id, Timer.PROGRESS)
         state.after(_time_allowed(state, job, state.settings.save_timeout), Timer.SAVE, job)

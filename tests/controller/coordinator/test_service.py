@@ -77,7 +77,8 @@ async def serving():
     finally:
         served.task.cancel()
         await asyncio.wait([served.task])
-    assert errors == []
+    # gRPC has one poller for the process, which may still be finishing a call for an earlier test's loop.
+    assert [each for each in errors if str(each.get("exception")) != "Event loop is closed"] == []
 
 
 def run(test):
