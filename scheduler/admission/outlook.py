@@ -1,33 +1,97 @@
 """Whether an admission cycle can stop early, because no workload that it has yet to try could start.
 
-The test may see hope where there is none, which only costs time. It never misses a workload that could start.
+The tests may see hope where there is none, which only costs time. They never miss a workload that could start.
 """
 
 import math
 
 from sliceway.scheduler.admission import backfill
 from sliceway.scheduler.cluster import Cluster
-from sliceway.scheduler.queues.quota import WITHIN_QUOTA
-from sliceway.scheduler.queues.reservation import Reservations
+from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.queues.accounts import Account, Branch
+from sliceway.scheduler.queues.reservation import Reservation, Reservations
+from sliceway.scheduler.queues.standing import EVICTS_OWN
 from sliceway.scheduler.queues.walk import Walk
 
 
 def is_hopeless(cluster: Cluster, walk: Walk, reservations: Reservations) -> bool:
     """True only if the remaining workloads can neither evict anybody nor use any free chips."""
-    thresholds = walk.thresholds()
-    if not thresholds:
+    if (turn := walk.next_turn()) is None:
         return True
-    lowest, queue = min(thresholds)
-    borrowers = cluster.quotas.borrowers(walk.ordering.family)
-    if lowest < max([usage.share for usage in borrowers], default=WITHIN_QUOTA):
+    root = cluster.quotas.family(walk.ordering.family).root
+    lowest = walk.lowest_threshold(root)
+    if lowest == EVICTS_OWN or _may_evict_within(root, walk, _highest_shares(cluster, walk)):
         return False
-
-    only = queue if walk.queues_left == 1 else None
-    binding_all = [
+    only = turn.queue if walk.queues_left == 1 else None
+    binding = [
         each
         for each in reservations.ahead_in(only)
-        if each.workload.queue == only or not (each.borrows and lowest <= WITHIN_QUOTA)
+        if each.workload.queue == only or (each.limited_by is None and _binds_all(each, lowest))
     ]
+    return not _may_use_free_chips(cluster, walk, binding)
+
+
+def skip_full_branch(cluster: Cluster, walk: Walk, blocked: Workload, reservations: Reservations) -> None:
+    """After a workload could not start: skip the largest branch whose limit leaves no hope for the rest.
+
+    Free chips elsewhere would otherwise keep the cycle going through every queue of the branch.
+    """
+    usage = cluster.quotas.of(blocked)
+    if usage.depth == 1:
+        return
+    for overrun in reversed(usage.overruns(blocked.chips_needed)):
+        branch = overrun.account
+        if isinstance(branch, Branch) and branch.depth and _is_full(cluster, walk, branch, reservations):
+            walk.skip(branch)
+            return
+
+
+def _is_full(cluster: Cluster, walk: Walk, branch: Branch, reservations: Reservations) -> bool:
+    lowest = walk.lowest_threshold(branch)
+    shares = _highest_shares(cluster, walk)
+    if lowest == EVICTS_OWN or _may_evict_within(branch, walk, shares):
+        return False
+    if branch.used + walk.least_chips(branch) > branch.limit:
+        return True
+    account: Account = branch
+    for parent in branch.above():
+        if parent in shares and walk.threshold(account) < shares[parent]:
+            return False
+        account = parent
+    binding = [
+        each
+        for each in reservations.ahead_in(None)
+        if each.usage.is_in(branch)
+        and (each.limited_by is None or branch.is_in(each.limited_by))
+        and _binds_all(each, lowest)
+    ]
+    return not _may_use_free_chips(cluster, walk, binding)
+
+
+def _highest_shares(cluster: Cluster, walk: Walk) -> dict[Branch, float]:
+    """For each branch in which a child borrows: the highest share of any."""
+    shares: dict[Branch, float] = {}
+    for usage in cluster.quotas.borrowers(walk.ordering.family):
+        account: Account = usage
+        while account.borrowed and (parent := account.parent) is not None:
+            shares[parent] = max(shares.get(parent, 0), account.share)
+            account = parent
+    return shares
+
+
+def _may_evict_within(top: Branch, walk: Walk, shares: dict[Branch, float]) -> bool:
+    return any(
+        branch.is_in(top) and not walk.is_skipped(branch) and walk.lowest_threshold(branch) < share
+        for branch, share in shares.items()
+    )
+
+
+def _binds_all(reservation: Reservation, lowest: float) -> bool:
+    """Whether no workload with at least this threshold has a nearer quota than the blocked one has."""
+    return -lowest <= reservation.guarantee or reservation.guarantee == reservation.usage.depth
+
+
+def _may_use_free_chips(cluster: Cluster, walk: Walk, binding_all: list[Reservation]) -> bool:
     for request, shape in walk.ordering.shapes.items():
         slices = walk.least(shape.by_slices)
         if slices is None or cluster.indexes.get(request, include_releasing=True).available() < slices:
@@ -39,5 +103,5 @@ def is_hopeless(cluster: Cluster, walk: Walk, reservations: Reservations) -> boo
                 each for each in binding if not end <= backfill.expected_start(cluster, each) < math.inf
             ]
         if cluster.indexes.get(request, True, backfill.requests(binding)).available() >= slices:
-            return False
-    return True
+            return True
+    return False

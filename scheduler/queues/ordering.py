@@ -12,11 +12,19 @@ from typing import Any, NamedTuple
 
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.queues.accounts import Account, Branch, QueueUsage
+from sliceway.scheduler.queues.books import Books
 from sliceway.scheduler.queues.equivalence import EquivalenceClass, Order
 from sliceway.scheduler.queues.quota import Quotas
+from sliceway.scheduler.queues.standing import (
+    Turn,
+    threshold_of_branch,
+    threshold_of_queue,
+    turn_of_branch,
+    turn_of_queue,
+)
 
 Head = tuple[Order, Workload, EquivalenceClass]  # the next workload to try in one class
-Turn = tuple[tuple[bool, float, Order], str]  # what a queue is sorted by, and its name
 Ranking = list[tuple[float, int, EquivalenceClass]]  # classes by some amount; the number breaks ties
 
 
@@ -26,6 +34,15 @@ class QueueOrdering:
 
     heads: list[Head] = field(default_factory=list)
     by_chips: Ranking = field(default_factory=list)  # the fewest that a member could use
+
+
+@dataclass(slots=True)
+class BranchOrdering:
+    """Those children of one branch that have pending workloads. `standing.py` has the keys."""
+
+    turns: list[Turn] = field(default_factory=list)
+    by_threshold: list[tuple[float, str, Account]] = field(default_factory=list)
+    by_chips: list[tuple[int, str]] = field(default_factory=list)  # the fewest; the root needs none
 
 
 @dataclass(slots=True)
@@ -55,12 +72,12 @@ class FamilyOrdering:
         # As of the last refresh.
         self.queues: dict[str, QueueOrdering] = {}
         self.shapes: dict[Request, ShapeOrdering] = {}  # by the request for that shape on any host
-        self.turns: list[Turn] = []
-        self.by_threshold: list[tuple[float, str]] = []  # see `QueueUsage.preemption_threshold`
+        self.branches: dict[Branch, BranchOrdering] = {}  # the root too; none is empty
 
         self._stale: dict[EquivalenceClass, None] = {}
         self._stale_queues: dict[str, None] = {}
-        self._listed: dict[EquivalenceClass | str, list[_Listed]] = {}  # for each class and each queue
+        self._listed: dict[EquivalenceClass | Account, list[_Listed]] = {}  # for each class and account
+        self._was_in: dict[str, Branch | None] = {}  # by queue
 
     def add(self, key: Hashable, place: Order, workload: Workload) -> EquivalenceClass:
         classes = self.classes.setdefault(workload.queue, {})
@@ -89,6 +106,7 @@ class FamilyOrdering:
         self._stale_queues |= queues
 
     def refresh(self, quotas: Quotas) -> None:
+        quotas.sample_past_use()
         queues = self._stale_queues | quotas.take_changed(self.family)
         self._stale_queues = {}
         # Entries go out before any come in, because a workload may have moved from one class to another.
@@ -99,12 +117,7 @@ class FamilyOrdering:
             if peers.members:
                 self._list_class(peers)
         self._stale = {}
-        for name in queues:
-            self._unlist(name)
-            if name in self.classes:
-                self._list_queue(name, quotas)
-            else:
-                self.queues.pop(name, None)
+        self._list_accounts(queues, quotas.family(self.family))
 
     def _list_class(self, peers: EquivalenceClass) -> None:
         place, first = peers.members[0]
@@ -123,19 +136,61 @@ class FamilyOrdering:
             entries.append(_Listed(shape.by_time_left, (left, first.arrival, peers)))
         self._list(peers, entries)
 
-    def _list_queue(self, name: str, quotas: Quotas) -> None:
-        queue = self.queues[name]
-        place, first, _ = queue.heads[0]
-        usage = quotas.get(name, self.family)
-        threshold = usage.preemption_threshold(-place.minus_priority, queue.by_chips[0][0])
-        turn = usage.turn(first.chips_needed, place)
-        self._list(name, [_Listed(self.turns, (turn, name)), _Listed(self.by_threshold, (threshold, name))])
+    def _list_accounts(self, names: dict[str, None], books: Books) -> None:
+        """Put these queues, and the branches above them, in their places among their siblings."""
+        stale: dict[Account, None] = {}
+        for name in names:
+            # The branch that it was listed in may be gone, or be another by now.
+            for start in (self._was_in.pop(name, None), books.get(name)):
+                account: Account | None = start
+                while account is not None and account not in stale:
+                    stale[account] = None
+                    account = account.parent
+        for account in stale:
+            self._unlist(account)
+        for account in sorted(stale, key=lambda each: -each.depth):
+            if isinstance(account, QueueUsage):
+                self._list_queue(account)
+            elif isinstance(account, Branch):
+                self._list_branch(account)
 
-    def _list(self, owner: EquivalenceClass | str, entries: list[_Listed]) -> None:
+    def _list_queue(self, usage: QueueUsage) -> None:
+        if usage.queue not in self.classes:
+            self.queues.pop(usage.queue, None)
+            return
+        queue = self.queues[usage.queue]
+        place, first, _ = queue.heads[0]
+        chips = int(queue.by_chips[0][0])
+        threshold = threshold_of_queue(usage, -place.minus_priority, chips)
+        self._list_child(usage, turn_of_queue(usage, first.chips_needed, place), threshold, chips)
+        self._was_in[usage.queue] = usage.parent
+
+    def _list_branch(self, branch: Branch) -> None:
+        children = self.branches.get(branch)
+        if children is None or not children.turns:
+            self.branches.pop(branch, None)
+        elif branch.parent is not None:
+            chips = children.by_chips[0][0]
+            threshold = threshold_of_branch(branch, children.by_threshold[0][0], chips)
+            self._list_child(branch, turn_of_branch(branch, children.turns[0]), threshold, chips)
+
+    def _list_child(self, account: Account, turn: Turn, threshold: float, chips: int) -> None:
+        parent = account.parent
+        assert parent is not None
+        siblings = self.branches.get(parent) or self.branches.setdefault(parent, BranchOrdering())
+        entries = [
+            _Listed(siblings.turns, turn),
+            _Listed(siblings.by_threshold, (threshold, account.queue, account)),
+        ]
+        if parent.parent is not None:
+            entries.append(_Listed(siblings.by_chips, (account.passes_on(chips), account.queue)))
+        self._list(account, entries)
+
+    def _list(self, owner: EquivalenceClass | Account, entries: list[_Listed]) -> None:
         self._listed[owner] = entries
         for within, entry in entries:
             insort(within, entry)
 
-    def _unlist(self, owner: EquivalenceClass | str) -> None:
+    def _unlist(self, owner: EquivalenceClass | Account) -> None:
         for within, entry in self._listed.pop(owner, ()):
             del within[bisect_left(within, entry)]

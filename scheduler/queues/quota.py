@@ -1,26 +1,26 @@
-"""All the rules of quota.
+"""The rules of quota, and the one door to the modules that hold them.
 
-A queue's *quota* is guaranteed to it. It may *borrow* idle chips beyond that, up to its *limit*. Borrowed
-chips can be reclaimed by a queue that is within its quota, and are shared between borrowers by weight.
+A queue's *quota* is guaranteed to it. It may *borrow* idle chips beyond that, up to its *limit* and those
+of its parents, and as far as others' *lending limits* allow. Borrowed chips can be reclaimed by a queue
+that is within its quota, and are shared between borrowers by weight.
+
+`tree.py` has the queues' parents, `accounts.py` and `books.py` count chips, `reclaim.py` says who may be
+evicted, `standing.py` whose turn it is, and `past_use.py` remembers borrowing.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler.model.spec import QueueSpec
 from sliceway.scheduler.model.workload import Workload
-from sliceway.scheduler.queues.equivalence import Order
-
-# Preemption thresholds that are below every share.
-EVICTS_OWN = -2.0
-WITHIN_QUOTA = -1.0
-
-
-def borrowed_chips(used: int, quota: int) -> int:
-    return max(0, used - quota)
+from sliceway.scheduler.queues.accounts import Account, QueueUsage
+from sliceway.scheduler.queues.books import Books
+from sliceway.scheduler.queues.past_use import Borrower, Borrowing, PastUse
+from sliceway.scheduler.queues.reclaim import PreemptionConstraints, ways_to_evict
+from sliceway.scheduler.queues.tree import QueueTree
 
 
 def quota_to_reclaim(used: int, chips: int) -> int:
@@ -33,122 +33,90 @@ def priority_to_preempt(priorities: Iterable[int]) -> int:
     return max(priorities) + 1
 
 
-@dataclass(slots=True, eq=False)
-class QueueUsage:
-    """One queue's use of one family."""
-
-    queue: str
-    quota: int = 0
-    limit: float = math.inf
-    weight: float = 1
-    used: int = 0
-    by_priority: dict[int, int] = field(default_factory=dict)
-    holders: dict[Workload, int] = field(default_factory=dict)  # with their chips
-    with_spares: dict[Workload, None] = field(default_factory=dict)
-
-    @property
-    def borrowed(self) -> int:
-        return borrowed_chips(self.used, self.quota)
-
-    @property
-    def share(self) -> float:
-        """What it has borrowed, for its weight."""
-        return self.borrowed / self.weight if self.weight else math.inf
-
-    def is_within_quota(self, chips: int) -> bool:
-        """Whether it could take this many more chips without borrowing."""
-        return self.used + chips <= self.quota
-
-    def over_limit(self, chips: int) -> float:
-        """How far this many more chips would take it beyond its limit."""
-        return max(0, self.used + chips - self.limit)
-
-    def could_ever_hold(self, chips: int) -> bool:
-        return chips <= self.limit
-
-    def turn(self, chips: int, place: Order) -> tuple[bool, float, Order]:
-        """Sorts queues by their first workloads: those within quota, then the one with the smallest share."""
-        return (False, 0, place) if self.is_within_quota(chips) else (True, self.share, place)
-
-    def preemption_threshold(self, priority: int, chips: float) -> float:
-        """The share that some borrower must exceed for this queue's workloads to evict anybody.
-
-        It is a lower bound on `Quotas.preemption_constraints`, for workloads of at most this priority
-        that need at least so many chips.
-        """
-        if self.with_spares or min(self.by_priority, default=priority) < priority:
-            return EVICTS_OWN
-        borrowing = self.used + chips - self.quota
-        if borrowing <= 0:
-            return WITHIN_QUOTA
-        return borrowing / self.weight if self.weight else math.inf
-
-    def chips_below(self, priority: int) -> int:
-        return sum([chips for level, chips in self.by_priority.items() if level < priority])
-
-
-@dataclass(frozen=True, slots=True)
-class PreemptionConstraints:
-    """What a set of victims must satisfy."""
-
-    evicts_own: bool  # whether lower priorities of the workload's own queue may be among them
-    own_chips: int = 0  # the fewest chips that must come from its own queue
-    caps: dict[str, int] = field(default_factory=dict)  # the most chips from each other queue
-    # A gang cannot be split, so one victim may straddle its queue's quota if nothing else will do.
-    overshoot: bool = False
-
-
 class Quotas:
     """The queues' definitions, and each queue's use of each family."""
 
-    def __init__(self) -> None:
+    def __init__(self, chips_in_service: Callable[[str], int], clock: Callable[[], float]) -> None:
         self.queues: dict[str, QueueSpec] = {}
-        # All by family.
-        self._by_family: defaultdict[str, dict[str, QueueUsage]] = defaultdict(dict)
-        self._users: defaultdict[str, dict[QueueUsage, None]] = defaultdict(dict)
-        self._changed: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self.tree = QueueTree(self.queues)
+        self.books: dict[str, Books] = {}  # by family
+        self.past_use: PastUse | None = None
+        self._chips_in_service = chips_in_service
+        self._clock = clock
+
+    def family(self, family: str) -> Books:
+        if family not in self.books:
+            books = Books(family, self.queues, self.tree, partial(self._chips_in_service, family))
+            self.books[family] = books
+            self._follow(books, self.queues)
+        return self.books[family]
 
     def of(self, workload: Workload) -> QueueUsage:
-        family = workload.spec.shape.family
-        return self._by_family[family].get(workload.queue) or self.get(workload.queue, family)
+        try:
+            return self.books[workload.spec.shape.family].usage[workload.queue]
+        except KeyError:
+            return self.get(workload.queue, workload.family)
 
     def get(self, queue: str, family: str) -> QueueUsage:
-        quotas = self._by_family[family]
-        if queue not in quotas:
-            quotas[queue] = QueueUsage(queue)
-            self._configure(quotas[queue], family)
-        return quotas[queue]
+        return self.family(family).get(queue)
 
     def users(self, family: str) -> Collection[QueueUsage]:
         """The queues that hold chips of the family."""
-        return self._users[family]
+        return self.family(family).users
 
     def borrowers(self, family: str) -> list[QueueUsage]:
-        return [usage for usage in self._users[family] if usage.used > usage.quota]
+        return [usage for usage in self.family(family).users if usage.used > usage.quota]
 
     def take_changed(self, family: str) -> dict[str, None]:
         """The queues whose use of the family, or whose terms, have changed since the last call."""
-        return self._changed.pop(family, {})
+        books = self.family(family)
+        changed, books.changed = books.changed, {}
+        return changed
 
-    def of_queue(self, queue: str) -> dict[str, QueueUsage]:
-        return {family: each[queue] for family, each in self._by_family.items() if queue in each}
+    def of_queue(self, queue: str) -> dict[str, Account]:
+        """By family. A parent's account counts all that is below it."""
+        return {family: books.outer(queue) for family, books in self.books.items()}
 
-    def define(self, name: str, queue: QueueSpec | None) -> None:
+    def define(self, name: str, queue: QueueSpec | None) -> list[str]:
+        """Create, edit or remove a queue. Returns the queues that may have moved in the tree."""
+        above = list(self.tree.ancestors(name))
         if queue is None:
             self.queues.pop(name, None)
+            if self.past_use:
+                self.past_use.forget(name)
         else:
             self.queues[name] = queue
-        for family, usage in self.of_queue(name).items():
-            self._configure(usage, family)
-            self._changed[family][name] = None
+        moved = self.tree.update(name)
+        for books in self.books.values():
+            if moved:
+                books.move(moved)
+            else:
+                books.configure(name)
+            if self.past_use:
+                self._follow(books, [name, *moved, *above, *self.tree.ancestors(name)])
+        return moved
+
+    def restore_past_use(self, queue: str, records: Iterable[tuple[Borrower, Borrowing]]) -> None:
+        if self.past_use:
+            self.past_use.restore(queue, records, self._clock())
+            for books in self.books.values():
+                self._follow(books, [queue])
+
+    def sample_past_use(self) -> None:
+        if self.past_use:
+            self.past_use.sample(self.books.values(), self._clock())
+
+    def problem(self, name: str) -> str:
+        """Why a queue that exists admits no jobs, or nothing."""
+        return self.queues[name].problem or self.tree.problem(name)
 
     def refusal(self, workload: Workload, name: str) -> str | None:
         """Why the workload may not use this queue."""
         queue = self.queues.get(name)
         if queue is None:
             return None if name == DEFAULT_QUEUE else f"queue {name} does not exist"
-        if queue.problem:
-            return f"queue {name} is invalid: {queue.problem}"
+        if problem := self.problem(name):
+            return f"queue {name} is invalid: {problem}"
         if not queue.admits(workload.spec.namespace):
             return f"queue {name} is not open to namespace {workload.spec.namespace}"
         return None
@@ -158,24 +126,32 @@ class Quotas:
         return self.of(workload).is_within_quota(workload.chips_needed)
 
     def headroom(self, workload: Workload, wanted: int) -> int:
-        """How many of the slices that the workload wants its queue's limit allows."""
+        """How many of the slices that the workload wants the limits and lending limits allow."""
         usage = self.of(workload)
+        chips = workload.spec.shape.chips
+        if not usage.is_independent:
+            return _most(wanted, lambda count: bool(usage.overruns(count * chips)))
         if usage.limit == math.inf:
             return wanted
-        chips = workload.spec.shape.chips
         return int(min(wanted * chips, max(0, usage.limit - usage.used))) // chips
+
+    def lendable(self, workload: Workload, wanted: int) -> int:
+        """The same for slices that replace lost ones. A limit that was lowered since does not stop those."""
+        usage = self.of(workload)
+        chips = workload.spec.shape.chips
+        return _most(wanted, lambda count: any(each.is_kept for each in usage.overruns(count * chips)))
 
     def charge(self, workload: Workload, chips: int) -> None:
         """Count chips against the workload's queue, or with a negative number give them back."""
         usage = self.of(workload)
         priority = workload.spec.priority
-        family = workload.spec.shape.family
-        usage.used += chips
-        self._changed[family][usage.queue] = None
+        books = self.books[workload.spec.shape.family]
+        usage.add(chips)
+        books.changed[usage.queue] = None
         if usage.used:
-            self._users[family][usage] = None
+            books.users[usage] = None
         else:
-            self._users[family].pop(usage, None)
+            books.users.pop(usage, None)
         if at_priority := usage.by_priority.get(priority, 0) + chips:
             usage.by_priority[priority] = at_priority
         else:
@@ -187,53 +163,23 @@ class Quotas:
         else:
             usage.holders.pop(workload, None)
             usage.with_spares.pop(workload, None)
+        if self.past_use:
+            self.past_use.follow(books, usage.queue, self._clock())
 
     def preemption_constraints(self, workload: Workload, chips: int) -> list[PreemptionConstraints]:
-        """The sets of rules under which the workload may evict others for `chips` more, best first.
-
-        Within its queue's quota, it reclaims what other queues have borrowed, and evicts lower priorities
-        of its own queue only if that is not enough. Beyond the quota, it evicts lower priorities of its
-        own queue, and takes from other borrowers as far as fair sharing allows. Failing that, it evicts
-        enough of its own queue to get back within the quota, and may then reclaim.
-        """
+        """The sets of rules under which the workload may evict others for `chips` more, best first."""
         if not workload.spec.preempts:
             return []
-        own = self.of(workload)
-        borrowers = [usage for usage in self.borrowers(workload.family) if usage is not own]
-        borrowed = {usage.queue: usage.borrowed for usage in borrowers}
-        over_quota = quota_to_reclaim(own.used, chips) - own.quota
-        if over_quota <= 0:
-            # Other queues go first, because a victim from its own would reclaim from them anyway.
-            ways = (
-                [(False, False), (False, True), (True, False), (True, True)] if borrowers else [(True, False)]
-            )
-            return [
-                PreemptionConstraints(evicts_own, 0, borrowed, overshoot) for evicts_own, overshoot in ways
-            ]
-        over_limit = int(own.over_limit(chips))
-        constraints = [
-            PreemptionConstraints(True, over_limit, _fair_caps(own, over_quota - over_limit, borrowers))
-        ]
-        if borrowers and chips <= own.quota:
-            constraints += [
-                PreemptionConstraints(True, max(over_quota, over_limit), borrowed, each)
-                for each in (False, True)
-            ]
-        return constraints
+        return ways_to_evict(self.of(workload), chips, self.borrowers(workload.family))
 
-    def _configure(self, usage: QueueUsage, family: str) -> None:
-        queue = self.queues.get(usage.queue) or QueueSpec(usage.queue)
-        usage.limit = queue.limit.get(family, math.inf)
-        usage.quota = int(min(queue.quota.get(family, 0), usage.limit))
-        usage.weight = queue.weight
+    def _follow(self, books: Books, queues: Iterable[str]) -> None:
+        if self.past_use:
+            for queue in queues:
+                self.past_use.follow(books, queue, self._clock())
+                books.changed[queue] = None
 
 
-def _fair_caps(own: QueueUsage, borrowing: int, others: list[QueueUsage]) -> dict[str, int]:
-    """A borrower may take from another only so much that the other keeps at least as large a share.
-
-    The victim can then never take it back, so fair sharing cannot loop.
-    """
-    if not own.weight or borrowing <= 0:
-        return {}
-    caps = {each.queue: each.borrowed - math.ceil(borrowing * each.weight / own.weight) for each in others}
-    return {queue: cap for queue, cap in caps.items() if cap > 0}
+def _most(wanted: int, is_too_many: Callable[[int], bool]) -> int:
+    if wanted <= 0 or not is_too_many(wanted):
+        return wanted
+    return bisect_left(range(1, wanted), True, key=is_too_many)

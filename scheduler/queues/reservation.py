@@ -3,26 +3,32 @@
 from dataclasses import dataclass
 
 from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.queues.accounts import Account, QueueUsage
 
 
 @dataclass(slots=True, eq=False)
 class Reservation:
     workload: Workload
-    borrows: bool  # it would take its queue beyond its quota
-    at_limit: bool  # its queue's limit holds it back
+    usage: QueueUsage  # of its queue
+    guarantee: int  # see `QueueUsage.guarantee`
+    limited_by: Account | None  # the nearest queue or branch whose limit holds it back
     rank: int = 0  # its position among the reservations of its cycle
     # Its expected start, with the version of the fleet for which that was worked out.
     cached_start: tuple[tuple[int, int], float] | None = None
 
-    def concerns(self, other: Workload, within_quota: bool) -> bool:
-        """Whether it applies to a workload behind it.
+    def concerns(self, other: QueueUsage, guarantee: int) -> bool:
+        """Whether it applies to a workload behind it, of that queue and with that guarantee.
 
-        It always applies within its own queue. It does not apply to other queues if its own limit is
-        what blocks it, and a borrower cannot keep another queue from its quota.
+        It always applies within its own queue. If a limit blocks it, it applies only to the queues that
+        share this limit. And a borrower cannot keep another queue from a quota that covers only that one.
         """
-        if other.queue == self.workload.queue:
+        if other is self.usage:
             return True
-        return not self.at_limit and not (self.borrows and within_quota)
+        if self.limited_by is not None and not other.is_in(self.limited_by):
+            return False
+        return guarantee <= self.guarantee or not (
+            self.guarantee <= self.usage.depth_in_common(other) < guarantee
+        )
 
 
 class Reservations:
@@ -41,13 +47,13 @@ class Reservations:
         reservation.rank = len(self.in_order)
         self.in_order.append(reservation)
         self.by_workload[reservation.workload] = reservation
-        if reservation.at_limit:
+        if reservation.limited_by is reservation.usage:
             self._at_limit.setdefault(reservation.workload.queue, []).append(reservation)
         else:
             self._shared.append(reservation)
 
     def ahead_in(self, queue: str | None) -> list[Reservation]:
-        """Those that may concern a workload of this queue. With None, those that may concern every queue."""
+        """Those that may concern a workload of this queue. With None, those that may concern others."""
         if queue is None or queue not in self._at_limit:
             return self._shared
         return sorted(self._shared + self._at_limit[queue], key=lambda each: each.rank)

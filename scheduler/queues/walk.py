@@ -1,12 +1,21 @@
 """The order in which an admission cycle tries a family's pending workloads."""
 
 import heapq
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from sliceway.scheduler.queues.accounts import Account, Branch, QueueUsage
 from sliceway.scheduler.queues.equivalence import EquivalenceClass, Member
-from sliceway.scheduler.queues.ordering import FamilyOrdering, Head, Ranking, Turn
+from sliceway.scheduler.queues.ordering import BranchOrdering, FamilyOrdering, Head, Ranking
 from sliceway.scheduler.queues.quota import Quotas
+from sliceway.scheduler.queues.standing import (
+    Turn,
+    threshold_of_branch,
+    threshold_of_queue,
+    turn_of_branch,
+    turn_of_queue,
+)
 
 
 @dataclass(slots=True)
@@ -15,49 +24,65 @@ class _Cursor:
 
     rest: Iterator[Head]  # the classes that are not in the heap yet
     heap: list[Head] = field(default_factory=list)
-    turn: Turn | None = None  # its entry among the turns; any other is out of date
 
     def pull(self) -> None:
         if head := next(self.rest, None):
             heapq.heappush(self.heap, head)
 
 
+@dataclass(slots=True)
+class _Level:
+    """How far the walk has come among the children of one branch."""
+
+    listed: BranchOrdering
+    unopened: int = 0  # an index into the listed turns
+    # The children that are open, each with its turn if it has any left. Other turns are out of date.
+    opened: dict[Account, Turn | None] = field(default_factory=dict)
+    heap: list[Turn] = field(default_factory=list)
+
+    def first(self) -> Turn | None:
+        turns, heap = self.listed.turns, self.heap
+        while self.unopened < len(turns) and turns[self.unopened].account in self.opened:
+            self.unopened += 1
+        while heap and self.opened[heap[0].account] is not heap[0]:
+            heapq.heappop(heap)
+        if self.unopened < len(turns) and (not heap or turns[self.unopened] < heap[0]):
+            return turns[self.unopened]
+        return heap[0] if heap else None
+
+
 class Walk:
     """Takes the first workload of the queue whose turn it is, again and again.
 
-    It opens a queue only when its turn comes or its use changes, so a short walk is cheap with many queues.
+    Siblings take turns at every level of the tree. The walk opens a queue or a branch only when its turn
+    comes or its use changes, so a short walk is cheap with many queues.
     """
 
     def __init__(self, ordering: FamilyOrdering, quotas: Quotas) -> None:
         ordering.refresh(quotas)
         self.ordering = ordering
         self._quotas = quotas
+        self._books = quotas.family(ordering.family)
         self._cursors: dict[str, _Cursor] = {}
-        self._turns: list[Turn] = []  # a heap, of the queues that are open
-        self._unopened = 0  # an index into the ordering's turns
+        self._levels: dict[Branch, _Level] = {}
         self._moved: dict[str, None] = {}  # queues whose turn must be worked out again
         self._finished: set[EquivalenceClass] = set()
+        self._skipped: dict[Branch, None] = {}
         self._left = len(ordering.queues)
 
     def take(self) -> Head | None:
         """The next workload to try. Call `follow` before taking another."""
-        self._catch_up()
-        turns = self.ordering.turns
-        while self._unopened < len(turns) and turns[self._unopened][1] in self._cursors:
-            self._unopened += 1
-        while self._turns and self._cursors[self._turns[0][1]].turn is not self._turns[0]:
-            heapq.heappop(self._turns)
-        if self._unopened < len(turns) and (not self._turns or turns[self._unopened] < self._turns[0]):
-            name = turns[self._unopened][1]
-        elif self._turns:
-            name = heapq.heappop(self._turns)[1]
-        else:
+        if (turn := self.next_turn()) is None:
             return None
-        cursor = self._open(name)
+        cursor = self._open(turn.queue)
         head = heapq.heappop(cursor.heap)
         cursor.pull()
-        self._moved[name] = None
+        self._moved[turn.queue] = None
         return head
+
+    def next_turn(self) -> Turn | None:
+        self._catch_up()
+        return self._level(self._books.root).first()
 
     def follow(self, peers: EquivalenceClass, member: Member | None) -> None:
         """Say which member of the class that was just taken is to be tried later, if any."""
@@ -68,25 +93,55 @@ class Walk:
             self._finished.add(peers)
             self._left -= not heap
 
+    def skip(self, branch: Branch) -> None:
+        """Leave out all that is left in the branch, until `resume`."""
+        self._skipped[branch] = None
+        self._set_turn(branch, None)
+
+    def is_skipped(self, branch: Branch) -> bool:
+        return any(map(branch.is_in, self._skipped))
+
+    def resume(self) -> None:
+        skipped, self._skipped = self._skipped, {}
+        for branch in skipped:
+            self._set_turn(branch, self._turn_of(branch))
+
     def least(self, ranking: Ranking) -> float | None:
         """The least amount among those classes of a ranking that are still to be tried."""
         return next((amount for amount, _, peers in ranking if peers not in self._finished), None)
 
-    def thresholds(self) -> list[tuple[float, str]]:
-        """The preemption thresholds of some queues that are still to be tried, with the lowest among them."""
+    def least_chips(self, branch: Branch) -> int:
+        """A lower bound on what any workload in a branch below the root would add to its count."""
+        level = self._level(branch)
+        opened = [
+            each.passes_on(self.least_chips(each) if isinstance(each, Branch) else self._least_chips(each))
+            for each, turn in level.opened.items()
+            if turn
+        ]
+        return min([*opened, *(chips for chips, _ in level.listed.by_chips[:1])], default=0)
+
+    def lowest_threshold(self, branch: Branch) -> float:
+        """The lowest preemption threshold among the branch's children that are still to be tried."""
         self._catch_up()
-        found = []
-        for name, cursor in self._cursors.items():
-            if cursor.heap:
-                chips = self.least(self.ordering.queues[name].by_chips) or 0
-                usage = self._quotas.get(name, self.ordering.family)
-                found.append((usage.preemption_threshold(-cursor.heap[0][0].minus_priority, chips), name))
-        unopened = next((each for each in self.ordering.by_threshold if each[1] not in self._cursors), None)
-        return [*found, unopened] if unopened else found
+        level = self._level(branch)
+        unopened = (threshold for threshold, _, each in level.listed.by_threshold if each not in level.opened)
+        opened = (self.threshold(each) for each, turn in level.opened.items() if turn)
+        return min([next(unopened, math.inf), *opened])
+
+    def threshold(self, account: Account) -> float:
+        """The preemption threshold of a branch, or of a queue that is open and has workloads left."""
+        if isinstance(account, Branch):
+            return threshold_of_branch(account, self.lowest_threshold(account), self.least_chips(account))
+        assert isinstance(account, QueueUsage)
+        priority = -self._cursors[account.queue].heap[0][0].minus_priority
+        return threshold_of_queue(account, priority, self._least_chips(account))
 
     @property
     def queues_left(self) -> int:
         return self._left
+
+    def _least_chips(self, usage: Account) -> int:
+        return int(self.least(self.ordering.queues[usage.queue].by_chips) or 0)
 
     def _open(self, name: str) -> _Cursor:
         if name not in self._cursors:
@@ -94,17 +149,37 @@ class Walk:
             self._cursors[name].pull()
         return self._cursors[name]
 
+    def _level(self, branch: Branch) -> _Level:
+        if branch not in self._levels:
+            self._levels[branch] = _Level(self.ordering.branches.get(branch) or BranchOrdering())
+        return self._levels[branch]
+
     def _catch_up(self) -> None:
         """Admissions and evictions change the queues' shares, and with those their turns."""
+        if not (self._moved or self._books.changed):
+            return
         changed = self._quotas.take_changed(self.ordering.family)
         self.ordering.note_changed(changed)
         for name in self._moved | changed:
-            if name in self.ordering.queues:
-                cursor = self._open(name)
-                cursor.turn = None
-                if cursor.heap:
-                    place, first, _ = cursor.heap[0]
-                    usage = self._quotas.get(name, self.ordering.family)
-                    cursor.turn = (usage.turn(first.chips_needed, place), name)
-                    heapq.heappush(self._turns, cursor.turn)
+            usage = self._books.get(name)
+            turn = None
+            if name in self.ordering.queues and (heap := self._open(name).heap):
+                place, first, _ = heap[0]
+                turn = turn_of_queue(usage, first.chips_needed, place)
+            self._set_turn(usage, turn)
         self._moved = {}
+
+    def _set_turn(self, account: Account, turn: Turn | None) -> None:
+        """Give the account a new turn among its siblings, and so each branch above it."""
+        while (parent := account.parent) is not None:
+            level = self._level(parent)
+            level.opened[account] = turn
+            if turn:
+                heapq.heappush(level.heap, turn)
+            if parent.parent is None:
+                return
+            account, turn = parent, self._turn_of(parent)
+
+    def _turn_of(self, branch: Branch) -> Turn | None:
+        first = None if branch in self._skipped else self._level(branch).first()
+        return turn_of_branch(branch, first) if first else None
