@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from sliceway.scheduler import JobSpec, QueueSpec, ReplicaSpec, Scheduler, actions, events
+from sliceway.scheduler import JobSpec, Policy, QueueSpec, ReplicaSpec, Scheduler, actions, events
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.constraints import Constraints
 from sliceway.topology.host import Resources
@@ -29,8 +29,8 @@ POOL = BUILTIN.shape("v5e-16")
 class Driver:
     """A cluster in which pods start and stop at once."""
 
-    def __init__(self, pools: int) -> None:
-        self.core = Scheduler()
+    def __init__(self, pools: int, policy: Policy | None = None) -> None:
+        self.core = Scheduler(policy=policy)
         self.now = 0.0
         self.running: dict[str, int] = {}  # attempts by job, oldest first
         self.completed = 0
@@ -95,6 +95,43 @@ def queues(n: int, quota: int = 0) -> Driver:
 def queues_with_quotas(n: int) -> Driver:
     """The same, and each queue has a quota of one slice."""
     return queues(n, quota=POOL.chips)
+
+
+def queues_in_a_tree(n: int, limit: int | None = None) -> Driver:
+    """n queues, ten to a parent, with two jobs each share 8 slices. Past use counts."""
+    driver = Driver(8, Policy(fair_share_half_life=3600))
+    for index in range(n):
+        spec = QueueSpec(
+            f"q{index}",
+            quota={POOL.family: POOL.chips * (index % 2)},
+            limit={POOL.family: limit * POOL.chips} if limit and not index else {},
+            parent=f"q{(index - 1) // 10}" if index else None,
+        )
+        driver.tell(events.QueueChanged(spec))
+    for index in range(2 * n):
+        driver.submit(f"j{index}", queue=f"q{index % n}")
+    driver.complete_all(2 * n)
+    return driver
+
+
+def queues_under_one_limit(n: int) -> Driver:
+    """The same, and the top of the tree has a limit of 6 slices, so 2 are always free."""
+    return queues_in_a_tree(n, limit=6)
+
+
+def queues_beside_a_lender(n: int) -> Driver:
+    """n queues in a tree borrow 6 of the 8 slices of a queue whose lending limit keeps the others idle."""
+    driver = Driver(8)
+    quota, lent = {POOL.family: 8 * POOL.chips}, {POOL.family: 6 * POOL.chips}
+    driver.tell(events.QueueChanged(QueueSpec("lender", quota, lending_limit=lent)))
+    for index in range(n):
+        parent = f"q{(index - 1) // 10}" if index else None
+        driver.tell(events.QueueChanged(QueueSpec(f"q{index}", parent=parent)))
+    for index in range(2 * n):
+        driver.submit(f"j{index}", queue=f"q{index % n}")
+    assert len(driver.running) == 6
+    driver.complete_all(2 * n)
+    return driver
 
 
 def distinct_requests(n: int) -> Driver:
@@ -176,6 +213,9 @@ def serving_replicas(n: int) -> Driver:
 CASES: dict[Callable[[int], Driver], int] = {
     queues: 100,
     queues_with_quotas: 100,
+    queues_in_a_tree: 100,
+    queues_under_one_limit: 100,
+    queues_beside_a_lender: 100,
     distinct_requests: 200,
     waiting_jobs: 300,
     waiting_jobs_with_time_limits: 300,

@@ -41,7 +41,9 @@ from sliceway.scheduler.placement.index import FitIndex, slices_that_fit
 from sliceway.scheduler.placement.select import Site, place, sites
 from sliceway.scheduler.policy import Policy, RecoveryStrategy
 from sliceway.scheduler.preemption.victims import Candidate, Search
-from sliceway.scheduler.queues.quota import borrowed_chips, priority_to_preempt, quota_to_reclaim
+from sliceway.scheduler.queues.accounts import borrowed_chips
+from sliceway.scheduler.queues.past_use import Borrower, Borrowing
+from sliceway.scheduler.queues.quota import priority_to_preempt, quota_to_reclaim
 from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView, ReplicaView
 
 __all__ = [
@@ -51,6 +53,8 @@ __all__ = [
     "Activity",
     "Answer",
     "Attempt",
+    "Borrower",
+    "Borrowing",
     "Candidate",
     "CapacitySource",
     "Cause",

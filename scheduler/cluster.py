@@ -33,7 +33,7 @@ class Cluster:
     now: float = 0
     fleet: Fleet = field(default_factory=Fleet)
     indexes: FitIndexCache = field(init=False)
-    quotas: Quotas = field(default_factory=Quotas)
+    quotas: Quotas = field(init=False)
     resource_quotas: ResourceQuotas = field(default_factory=ResourceQuotas)
     pending: PendingQueue = field(init=False)
     cycles: dict[str, Cycle] = field(default_factory=dict)  # the newest of each family
@@ -44,4 +44,5 @@ class Cluster:
 
     def __post_init__(self) -> None:
         self.indexes = FitIndexCache(self.fleet)
+        self.quotas = Quotas(lambda family: self.fleet.family(family).in_service, lambda: self.now)
         self.pending = PendingQueue(self.resource_quotas)

@@ -50,6 +50,8 @@ class Scheduler:
 
     def __init__(self, settings: Settings | None = None, policy: Policy | None = None) -> None:
         self._state = State(settings=settings or Settings(), policy=policy or Policy())
+        if half_life := self._state.policy.fair_share_half_life:
+            self._state.quotas.remember_past_use(half_life)
         self._jobs = self._state.jobs
         self._cycles = 0
         self._jobs_to_explain = Reexplainer(self._state, queued_jobs)

@@ -68,6 +68,8 @@ def _cluster_event(state: State, event: ev.FleetEvent | ev.Submitted) -> None:
             faults.host_removed(state, event.name)
         case ev.QueueChanged():
             handlers.define_queue(state, event.queue.name, event.queue)
+        case ev.PastUseRestored():
+            state.quotas.restore_past_use(event.queue, event.past_use.items())
         case ev.QueueRemoved():
             handlers.define_queue(state, event.name, None)
         case ev.ResourceQuotasChanged():

@@ -6,6 +6,8 @@ but `Submitted` may be repeated.
 Events and actions are msgspec structs, which are several times quicker to make than frozen dataclasses.
 """
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from sliceway.scheduler.model.capacity import Answer
@@ -15,6 +17,7 @@ from sliceway.scheduler.model.training.checkpoints import FolderTrouble as Folde
 from sliceway.scheduler.model.training.checkpoints import MemoryStep as MemoryStep
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.program import Straggler as Straggler
+from sliceway.scheduler.queues.past_use import Borrower, Borrowing
 from sliceway.topology.host import Host
 
 
@@ -34,6 +37,13 @@ class QueueChanged(Struct, frozen=True):
     """A queue was created or edited."""
 
     queue: QueueSpec
+
+
+class PastUseRestored(Struct, frozen=True):
+    """What an earlier leader recorded of a queue's borrowing: its `QueueView.past_use`."""
+
+    queue: str
+    past_use: Mapping[Borrower, Borrowing]
 
 
 class QueueRemoved(Struct, frozen=True):

@@ -17,6 +17,7 @@ from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import Domain
 from sliceway.scheduler.placement.index import count_slices
+from sliceway.scheduler.queues.accounts import Overrun
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 from sliceway.topology import carving
@@ -204,23 +205,30 @@ def _waiting(state: State, job: Workload) -> Explanation:
     count = job.spec.fewest_slices
     chips = count * job.spec.shape.chips
     needs = f"needs {_slices(job, count)}" + (f" within one {job.spec.within}" if job.spec.within else "")
-    limit = f"queue {usage.queue} has a limit of {usage.limit} {job.family} chips"
-    if not usage.could_ever_hold(chips):
-        return Explanation(Reason.OVER_LIMIT, f"{needs} ({chips} chips), but {limit}")
+    lasting = usage.lasting_overrun(chips)
+    if lasting and not lasting.is_kept:
+        return Explanation(Reason.OVER_LIMIT, f"{needs} ({chips} chips), but {_limit(job, lasting)}")
     allowed = state.resource_quotas.room(job.spec.namespace, job.spec.quota_usage)
     if allowed and allowed.slices < count:
         return Explanation(Reason.HELD, allowed.shortfall(count))
     fits = state.indexes.get(job.request, include_releasing=True)
     if fits.capacity() < count:
         return Explanation(Reason.DOES_NOT_FIT, f"{needs}; {_shortfall(state, job)[0]}")
+    if lasting:
+        return Explanation(Reason.OVER_LIMIT, f"{needs} ({chips} chips), but {_kept(state, job, lasting)}")
     reservation = reservations.of(state, job)
     start = backfill.expected_start(state, reservation) if reservation else math.inf
     expected = start if start < math.inf else None
-    if usage.over_limit(chips):
-        holders = _titles(state, {other.id: None for other in usage.holders})
-        return Explanation(
-            Reason.AT_LIMIT, f"{needs} ({chips} chips); {limit} and uses {usage.used}", holders, expected
+    for overrun in usage.overruns(chips):
+        if overrun.is_kept and fits.available() < count:
+            continue
+        full = overrun.account
+        users = [usage] if full is usage else [e for e in state.quotas.users(job.family) if e.is_in(full)]
+        holders = _titles(state, {other.id: None for each in users for other in each.holders})
+        why = (
+            _kept(state, job, overrun) if overrun.is_kept else f"{_limit(job, overrun)} and uses {full.used}"
         )
+        return Explanation(Reason.AT_LIMIT, f"{needs} ({chips} chips); {why}", holders, expected)
     if fits.available() >= count and (ahead := _reserved_for(state, job)):
         advice = "a timeLimit that ends before that job can start would let this one pass"
         message = f"{needs}; the free chips are reserved for {ahead.title}, which is ahead in line"
@@ -228,6 +236,23 @@ def _waiting(state: State, job: Workload) -> Explanation:
         return Explanation(Reason.RESERVED, message, (ahead.title,))
     shortfall, holders = _shortfall(state, job)
     return Explanation(Reason.NO_ROOM, f"{needs}; {shortfall}", holders, expected)
+
+
+def _limit(job: Workload, overrun: Overrun) -> str:
+    full = overrun.account
+    above = "" if full.queue == job.queue else f", which {job.queue} is under,"
+    return f"queue {full.queue}{above} has a limit of {full.limit} {job.family} chips"
+
+
+def _kept(state: State, job: Workload, overrun: Overrun) -> str:
+    own = state.quotas.of(job)
+    lenders = [
+        each.queue
+        for each in state.quotas.family(job.family).keepers
+        if each.is_in(overrun.account) and not own.is_in(each) and each.claimed < each.kept
+    ]
+    named = f"queue {_some(sorted(lenders))}" if lenders else "other queues"
+    return f"it would have to borrow {job.family} chips that the lendingLimit of {named} keeps idle"
 
 
 def _reserved_for(state: State, job: Workload) -> Workload | None:
@@ -295,7 +320,12 @@ def _survey(state: State, job: Workload) -> str:
     if job.spec.within and free:
         parts[0] += f" (at most {fits.available()} in one {job.spec.within})"
     if not free and scattered >= job.spec.shape.chips:
-        parts.append(f"and {scattered} chips lie free in parts too small, since running jobs are not moved")
+        why = (
+            "and no running job can be moved at a gain"
+            if state.policy.defragment
+            else "since running jobs are not moved"
+        )
+        parts.append(f"and {scattered} chips lie free in parts too small, {why}")
     return ", ".join(parts)
 
 

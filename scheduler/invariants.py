@@ -9,6 +9,7 @@ from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.training.job import MOST_MOVES, Job
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
+from sliceway.scheduler.queues import audit
 from sliceway.scheduler.recovery.suspicion import SUSPECT
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
@@ -26,6 +27,8 @@ def check(state: State, now: float) -> None:
     _check_owners(state, [*live, *replicas])
     _check_replicas(state, replicas)
     _check_suspects(state)
+    for problem in audit.problems(state.quotas):
+        raise InvariantError(problem)
     _check_node_orders(state)
     for job in live:
         _check_no_silent_step_back(job)

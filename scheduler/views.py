@@ -1,7 +1,7 @@
 """Frozen copies of the core's state. Drivers read these, and never the state itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import add
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.program import Straggler
 from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
+from sliceway.scheduler.queues.past_use import Borrower, Borrowing
 from sliceway.scheduler.state import State
 from sliceway.topology.host import Health
 
@@ -129,7 +130,10 @@ class ReplicaView:
 
 @dataclass(frozen=True, slots=True)
 class QueueView:
-    """A queue's terms and its use. Chips are by family, without the families of which it has none."""
+    """A queue's terms and its use. Chips are by family, without the families of which it has none.
+
+    A parent's figures include those of all the queues below it.
+    """
 
     spec: QueueSpec
     used: Mapping[str, int]
@@ -138,6 +142,8 @@ class QueueView:
     waiting: int
     replicas: int = 0  # serving replicas that hold chips
     waiting_replicas: int = 0
+    problem: str = ""  # why it admits no jobs
+    past_use: Mapping[Borrower, Borrowing] = field(default_factory=dict)
 
 
 class ChipCounts(NamedTuple):
@@ -159,14 +165,25 @@ class FleetView:
 
 def queue_views(state: State) -> dict[str, QueueView]:
     census = state.census()
-    views = {}
-    for name, spec in state.quotas.queues.items():
-        usage = state.quotas.of_queue(name)
-        used = {family: each.used for family, each in usage.items() if each.used}
-        borrowed = {family: each.borrowed for family, each in usage.items() if each.borrowed}
+    quotas = state.quotas
+    counts = {name: [0, 0, 0, 0] for name in quotas.queues}
+    for name in quotas.queues:
         jobs = census.running[name], len(census.waiting.get(name, ()))
-        replicas = state.serving.placed[name], len(state.serving.waiting.get(name, ()))
-        views[name] = QueueView(spec, used, borrowed, *jobs, *replicas)
+        own = *jobs, state.serving.placed[name], len(state.serving.waiting.get(name, ()))
+        for each in (name, *quotas.tree.ancestors(name)) if any(own) else ():
+            counts[each] = list(map(add, counts[each], own))
+    views = {}
+    for name, spec in quotas.queues.items():
+        usage = quotas.of_queue(name)
+        used = {family: each.used for family, each in usage.items() if each.used}
+        borrowed = {
+            family: each.used - each.quota for family, each in usage.items() if each.used > each.quota
+        }
+        past_use = quotas.past_use.of(name) if quotas.past_use else {}
+        running, waiting, placed, unplaced = counts[name]
+        views[name] = QueueView(
+            spec, used, borrowed, running, waiting, placed, unplaced, quotas.problem(name), past_use
+        )
     return views
 
 

@@ -5,6 +5,7 @@ only if its `timeLimit` ends before the blocked one could start.
 """
 
 import math
+from contextlib import ExitStack
 
 from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.request import Request
@@ -22,14 +23,19 @@ def reserve(cluster: Cluster, workload: Workload, reservations: Reservations, ob
     """
     if not could_reserve(cluster, workload, reservations, obtainable):
         return
-    usage = cluster.quotas.of(workload)
-    borrows = not usage.is_within_quota(workload.chips_needed)
-    at_limit = usage.over_limit(workload.chips_needed) > 0
+    made = reservation_for(cluster, workload)
     earlier = reservations.earlier.get(workload)
-    if earlier and earlier.borrows == borrows and earlier.at_limit == at_limit:
+    if earlier and earlier.terms == made.terms:
         reservations.add(earlier)  # its expected start may still be valid
     else:
-        reservations.add(Reservation(workload, borrows, at_limit))
+        reservations.add(made)
+
+
+def reservation_for(cluster: Cluster, workload: Workload) -> Reservation:
+    usage = cluster.quotas.of(workload)
+    chips = workload.chips_needed
+    limited_by = next((each.account for each in usage.overruns(chips) if each.account.depth), None)
+    return Reservation(workload, usage, usage.guarantee(chips), limited_by)
 
 
 def could_reserve(
@@ -39,9 +45,9 @@ def could_reserve(
     usage = cluster.quotas.of(workload)
     if not usage.could_ever_hold(workload.chips_needed):
         return False
-    within_quota = usage.is_within_quota(workload.chips_needed)
+    guarantee = usage.guarantee(workload.chips_needed)
     ahead = reservations.ahead_in(workload.queue)
-    held = requests([each for each in ahead if each.concerns(workload, within_quota)])
+    held = requests([each for each in ahead if each.concerns(usage, guarantee)])
     size = workload.spec.fewest_slices - obtainable
     if cluster.indexes.rules_out(workload.request, size, held, ever=True):
         return False
@@ -55,10 +61,11 @@ def split_reservations(
     binding: list[Reservation] = []
     passed: list[Reservation] = []
     if ahead:
-        within_quota = cluster.quotas.is_within_quota(workload)
+        usage = cluster.quotas.of(workload)
+        guarantee = usage.guarantee(workload.chips_needed)
         left = workload.time_left(cluster.now)
         for each in ahead:
-            if each.concerns(workload, within_quota):
+            if each.concerns(usage, guarantee):
                 ends_in_time = (
                     left is not None and cluster.now + left <= expected_start(cluster, each) < math.inf
                 )
@@ -123,10 +130,15 @@ def _earliest_start(cluster: Cluster, blocked: Workload, request: Request) -> fl
         return math.inf
     cluster.fleet.work.done += DOMAIN_WORK * len(endings)
     simulation = PreemptionSimulation(cluster.indexes.get(request, include_releasing=True))
-    over_limit = own.over_limit(blocked.spec.fewest_slices * blocked.spec.shape.chips)
-    for when, other in sorted(endings, key=lambda ending: (ending[0], ending[1].arrival)):
-        simulation.change([slice_ for slice_ in other.slices + other.spares if slice_.booked], 1)
-        over_limit -= own.holders.get(other, 0)
-        if over_limit <= 0 and simulation.most() >= blocked.spec.fewest_slices:
-            return when
+    chips = blocked.spec.fewest_slices * blocked.spec.shape.chips
+    is_limited = bool(own.overruns(chips))
+    with ExitStack() as ended:
+        for when, other in sorted(endings, key=lambda ending: (ending[0], ending[1].arrival)):
+            simulation.change([slice_ for slice_ in other.slices + other.spares if slice_.booked], 1)
+            if is_limited:
+                usage = cluster.quotas.of(other)
+                ended.enter_context(usage.without(usage.holders[other]))
+                is_limited = bool(own.overruns(chips))
+            if not is_limited and simulation.most() >= blocked.spec.fewest_slices:
+                return when
     return math.inf

@@ -49,10 +49,7 @@ def admit(state: State, family: str, most_work: float) -> bool:
     while state.fleet.work.done < most_work:
         if cycle.tries == cycle.next_outlook:
             cycle.next_outlook *= 2
-            may_rent = state.policy.capacity and sources.is_in_play(state, family)
-            if not (may_rent or _may_move(state, cycle.reservations)) and outlook.is_hopeless(
-                state, walk, cycle.reservations
-            ):
+            if _can_foresee(state, family, cycle) and outlook.is_hopeless(state, walk, cycle.reservations):
                 break
         # 2. Take the first workload of the queue whose turn it is.
         if (head := walk.take()) is None:
@@ -61,6 +58,8 @@ def admit(state: State, family: str, most_work: float) -> bool:
         following = _try(state, *head, cycle.reservations)
         # 6. Go on with the next of its class, if that one stands a chance.
         walk.follow(head[2], following)
+        if state.quotas.family(family).branches and _can_foresee(state, family, cycle):
+            outlook.skip_full_branch(state, walk, head[1], cycle.reservations)
     else:
         cycle.requeued = walk.ordering.requeued
         return False
@@ -111,6 +110,12 @@ def _try(
         return following
     except Exception as error:
         raise JobError(workload.id) from error
+
+
+def _can_foresee(state: State, family: str, cycle: Cycle) -> bool:
+    """The outlook knows nothing of rented nodes or of moves."""
+    may_rent = state.policy.capacity and sources.is_in_play(state, family)
+    return not (may_rent or _may_move(state, cycle.reservations))
 
 
 def _may_move(state: State, reservations: Reservations) -> bool:

@@ -17,7 +17,7 @@ from sliceway.scheduler.placement.fleet import STEP_WORK, Domain
 from sliceway.scheduler.placement.index import FitIndex, count_slices
 from sliceway.scheduler.placement.select import Site, cut
 from sliceway.scheduler.preemption.victims import Candidate, Search, cheapest
-from sliceway.scheduler.queues.quota import PreemptionConstraints
+from sliceway.scheduler.queues.reclaim import PreemptionConstraints
 from sliceway.scheduler.queues.reservation import Reservation
 
 FIRST_IN_LINE = 4  # gangs move only for so many blocked workloads of a family
@@ -98,7 +98,7 @@ def _cost(moves: Moves | None) -> float:
 
 def _seconds_gained(cluster: Cluster, workload: Workload) -> float:
     """How much sooner it starts. It gains no more than it runs for, so a short job moves nobody."""
-    wait = backfill.expected_start(cluster, Reservation(workload, False, False)) - cluster.now
+    wait = backfill.expected_start(cluster, backfill.reservation_for(cluster, workload)) - cluster.now
     left = workload.time_left(cluster.now)
     # An expected start of now means that it could evict others, which a move spares.
     return min(wait or math.inf, math.inf if left is None else left, LONGEST_GAIN_SECONDS)

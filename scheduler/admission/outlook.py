@@ -4,10 +4,12 @@ The tests may see hope where there is none, which only costs time. They never mi
 """
 
 import math
+from collections.abc import Callable
 
 from sliceway.scheduler.admission import backfill
 from sliceway.scheduler.cluster import Cluster
 from sliceway.scheduler.model.workload import Workload
+from sliceway.scheduler.placement.index import FitIndex
 from sliceway.scheduler.queues.accounts import Account, Branch
 from sliceway.scheduler.queues.reservation import Reservation, Reservations
 from sliceway.scheduler.queues.standing import EVICTS_OWN
@@ -20,7 +22,7 @@ def is_hopeless(cluster: Cluster, walk: Walk, reservations: Reservations) -> boo
         return True
     root = cluster.quotas.family(walk.ordering.family).root
     lowest = walk.lowest_threshold(root)
-    if lowest == EVICTS_OWN or _may_evict_within(root, walk, _highest_shares(cluster, walk)):
+    if lowest == EVICTS_OWN or _may_evict_within(root, walk, walk.highest_shares()):
         return False
     only = turn.queue if walk.queues_left == 1 else None
     binding = [
@@ -28,7 +30,7 @@ def is_hopeless(cluster: Cluster, walk: Walk, reservations: Reservations) -> boo
         for each in reservations.ahead_in(only)
         if each.workload.queue == only or (each.limited_by is None and _binds_all(each, lowest))
     ]
-    return not _may_use_free_chips(cluster, walk, binding)
+    return not _may_use_chips(cluster, walk, binding, FitIndex.available)
 
 
 def skip_full_branch(cluster: Cluster, walk: Walk, blocked: Workload, reservations: Reservations) -> None:
@@ -37,18 +39,20 @@ def skip_full_branch(cluster: Cluster, walk: Walk, blocked: Workload, reservatio
     Free chips elsewhere would otherwise keep the cycle going through every queue of the branch.
     """
     usage = cluster.quotas.of(blocked)
-    if usage.depth == 1:
+    if usage.depth == 1 or blocked not in cluster.pending:
         return
     for overrun in reversed(usage.overruns(blocked.chips_needed)):
         branch = overrun.account
-        if isinstance(branch, Branch) and branch.depth and _is_full(cluster, walk, branch, reservations):
+        if not isinstance(branch, Branch) or not branch.depth or not walk.is_due_a_look(branch):
+            continue
+        if _is_full(cluster, walk, branch, reservations):
             walk.skip(branch)
             return
 
 
 def _is_full(cluster: Cluster, walk: Walk, branch: Branch, reservations: Reservations) -> bool:
     lowest = walk.lowest_threshold(branch)
-    shares = _highest_shares(cluster, walk)
+    shares = walk.highest_shares()
     if lowest == EVICTS_OWN or _may_evict_within(branch, walk, shares):
         return False
     if branch.used + walk.least_chips(branch) > branch.limit:
@@ -65,18 +69,8 @@ def _is_full(cluster: Cluster, walk: Walk, branch: Branch, reservations: Reserva
         and (each.limited_by is None or branch.is_in(each.limited_by))
         and _binds_all(each, lowest)
     ]
-    return not _may_use_free_chips(cluster, walk, binding)
-
-
-def _highest_shares(cluster: Cluster, walk: Walk) -> dict[Branch, float]:
-    """For each branch in which a child borrows: the highest share of any."""
-    shares: dict[Branch, float] = {}
-    for usage in cluster.quotas.borrowers(walk.ordering.family):
-        account: Account = usage
-        while account.borrowed and (parent := account.parent) is not None:
-            shares[parent] = max(shares.get(parent, 0), account.share)
-            account = parent
-    return shares
+    # One that could only reserve chips must still be tried, for the sake of those outside the branch.
+    return not _may_use_chips(cluster, walk, binding, FitIndex.capacity)
 
 
 def _may_evict_within(top: Branch, walk: Walk, shares: dict[Branch, float]) -> bool:
@@ -91,10 +85,12 @@ def _binds_all(reservation: Reservation, lowest: float) -> bool:
     return -lowest <= reservation.guarantee or reservation.guarantee == reservation.usage.depth
 
 
-def _may_use_free_chips(cluster: Cluster, walk: Walk, binding_all: list[Reservation]) -> bool:
+def _may_use_chips(
+    cluster: Cluster, walk: Walk, binding_all: list[Reservation], count: Callable[[FitIndex], int]
+) -> bool:
     for request, shape in walk.ordering.shapes.items():
         slices = walk.least(shape.by_slices)
-        if slices is None or cluster.indexes.get(request, include_releasing=True).available() < slices:
+        if slices is None or count(cluster.indexes.get(request, include_releasing=True)) < slices:
             continue
         binding = binding_all
         if (left := walk.least(shape.by_time_left)) is not None:
@@ -102,6 +98,6 @@ def _may_use_free_chips(cluster: Cluster, walk: Walk, binding_all: list[Reservat
             binding = [
                 each for each in binding if not end <= backfill.expected_start(cluster, each) < math.inf
             ]
-        if cluster.indexes.get(request, True, backfill.requests(binding)).available() >= slices:
+        if count(cluster.indexes.get(request, True, backfill.requests(binding))) >= slices:
             return True
     return False

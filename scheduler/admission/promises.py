@@ -58,12 +58,14 @@ def fall_due(state: State, job: Job) -> None:
 
 def _next_in_line(state: State, job: Job) -> Job | Replica | None:
     """An earlier job that this one passed too, but that had no reservation then: another held it."""
-    within_quota = not state.quotas.of(job).borrowed
+    usage = state.quotas.of(job)
+    with usage.without(chips := usage.holders.get(job, 0)):
+        guarantee = usage.guarantee(chips)
     for each in reservations.in_order(state, job.family):
         other = state.jobs.get(each.workload.id) or state.serving.replicas.get(each.workload.id)
         if other and other.arrival < job.arrival and _still_waits_behind(job, other):
             usable = state.indexes.get(other.request, include_releasing=True).by_domain
-            if each.concerns(job, within_quota) and any(slice_.domain in usable for slice_ in job.slices):
+            if each.concerns(usage, guarantee) and any(slice_.domain in usable for slice_ in job.slices):
                 return other
     return None
 

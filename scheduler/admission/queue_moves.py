@@ -27,8 +27,14 @@ def _why_not_admitted(state: State, job: Job) -> str:
     if refusal := state.quotas.refusal(job, name):
         return refusal
     target = state.quotas.get(name, job.family)
-    if target.over_limit(state.quotas.of(job).holders.get(job, 0)):
-        return f"queue {name} would exceed its limit of {target.limit} {job.family} chips"
+    source = state.quotas.of(job)
+    with source.without(chips := source.holders.get(job, 0)):
+        overruns = target.overruns(chips)
+    if overruns and overruns[0].is_kept:
+        return f"queue {name} would borrow {job.family} chips that a lendingLimit keeps"
+    if overruns:
+        full = overruns[0].account
+        return f"queue {full.queue} would exceed its limit of {full.limit} {job.family} chips"
     for peers in state.pending.classes(job.family, name):
         place, first = peers.members[0]
         if place > order(job) or first.slices or not target.could_ever_hold(first.chips_needed):

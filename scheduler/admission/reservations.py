@@ -42,7 +42,10 @@ def of(state: State, workload: Workload) -> Reservation | None:
 
 def _go_on(state: State, cycle: Cycle) -> bool:
     """Take one more step of a cycle that stopped early. Returns False if there is none."""
-    if not (cycle.is_complete and state.policy.reserves and cycle.walk and (head := cycle.walk.take())):
+    if not (cycle.is_complete and state.policy.reserves and cycle.walk):
+        return False
+    cycle.walk.resume()
+    if (head := cycle.walk.take()) is None:
         return False
     _, workload, peers = head
     cycle.walk.follow(peers, None)

@@ -179,8 +179,15 @@ def forget_if_gone(state: State, job: Job) -> None:
 
 
 def define_queue(state: State, name: str, queue: QueueSpec | None) -> None:
-    state.quotas.define(name, queue)
+    if moved := state.quotas.define(name, queue):
+        state.cycles.clear()  # their walks follow the old tree
     state.to_admit |= dict.fromkeys(state.pending.families())
+    for each in moved or [name]:
+        _queue_again(state, each)
+
+
+def _queue_again(state: State, name: str) -> None:
+    """The queue may have opened or closed to those that wait in it."""
     for job in sorted(state.census().waiting.get(name, {}).values(), key=lambda each: each.arrival):
         if job.stage is Stage.QUEUED:
             pending.wait(state, job)

@@ -95,6 +95,7 @@ class FamilyCache:
         self.hosts_version = 0
         self.releases = 0
         self.installed = 0  # chips, whatever their health
+        self.in_service = 0  # chips that slices may use
         self.booked = 0  # slices
         self.leaving = 0  # slices that occupy chips that they no longer book
         self.log_starts_at = 0  # before this version, the log omits the domains that have been forgotten
@@ -255,10 +256,11 @@ class Fleet:
 
     def _recount(self, domain: Domain, name: str) -> None:
         cache = self._families[domain.info.family]
-        domain.capacity.pop(name, None)
+        cache.in_service -= domain.capacity.pop(name, 0)
         if host := domain.hosts.get(name):
             usable = host.health is Health.HEALTHY and name not in self.set_aside
             domain.capacity[name] = max(0, host.domain.chips_per_host - host.foreign_chips) if usable else 0
+            cache.in_service += domain.capacity[name]
         domain.layouts.clear()
         domain.least_available = None
         cache.hosts_version += 1

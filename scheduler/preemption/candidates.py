@@ -11,7 +11,7 @@ from sliceway.scheduler.placement.fleet import STEP_WORK
 from sliceway.scheduler.placement.index import FitIndex
 from sliceway.scheduler.preemption import shrinking
 from sliceway.scheduler.preemption.victims import TIE_BREAK, Candidate, ChooseVictims, Search, total_cost
-from sliceway.scheduler.queues.quota import PreemptionConstraints
+from sliceway.scheduler.queues.reclaim import PreemptionConstraints
 
 
 def find_victims(
@@ -132,8 +132,9 @@ def _searches(
         if candidate.workload.serves and cluster.quotas.of(candidate.workload).quota:
             serving_caps[candidate.queue] = _borrowed_by_serving(cluster, candidate.workload)
         touched = {fit.group for p in candidate.slices if (fit := fits.by_domain.get(p.domain))}
-        # To get under its limit a workload may evict work of its own queue that is nowhere near it.
-        for key in groups if constraints.own_chips and candidate.queue == workload.queue else touched:
+        # To get under a limit a workload may evict work that is nowhere near it.
+        is_own = constraints.own_chips and candidate.queue == workload.queue
+        for key in groups if is_own or constraints.needs_chips_of(candidate.queue) else touched:
             in_group[key].append(candidate)
     for key in groups:
         if in_group[key]:

@@ -95,9 +95,9 @@ class _Shrinking:
             if search.has_slices:
                 break
             self._clear_a_slice(gang, slice_)
-        # To get under its quota or limit, the preemptor may need more from its own queue, from anywhere.
+        # To get under its quota or limit, the preemptor may need more slices, from anywhere.
         for gang in self._gangs.values() if search.has_slices else ():
-            for slice_ in reversed(gang.slices) if gang.queue == search.queue else ():
+            for slice_ in reversed(gang.slices) if search.helps_with_limits(gang.queue) else ():
                 if search.satisfied:
                     break
                 self._take(gang, slice_)

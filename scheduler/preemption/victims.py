@@ -14,7 +14,8 @@ from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.index import FitIndex, slots
 from sliceway.scheduler.placement.what_if import PreemptionSimulation
-from sliceway.scheduler.queues.quota import PreemptionConstraints
+from sliceway.scheduler.queues.accounts import Account
+from sliceway.scheduler.queues.reclaim import PreemptionConstraints
 
 EXACT_UP_TO = 12
 # Added to a victim's cost, per chip: between equals, evict less, and a spare before a gang.
@@ -75,6 +76,7 @@ class Search:
         self._simulation = PreemptionSimulation(fits)
         self._times_chosen: defaultdict[Candidate, int] = defaultdict(int)
         self._taken: defaultdict[str, int] = defaultdict(int)
+        self._taken_within: defaultdict[Account, int] = defaultdict(int)  # by branch
 
     @property
     def available(self) -> int:
@@ -88,10 +90,16 @@ class Search:
     @property
     def satisfied(self) -> bool:
         enough = self._simulation.available(self.group) >= self.count
+        if enough and (needs := self._constraints.branch_needs):
+            enough = all(self._taken_within[branch] >= chips for branch, chips in needs.items())
         return enough and self._taken[self.queue] >= self._constraints.own_chips
 
+    def helps_with_limits(self, queue: str) -> bool:
+        """Whether a victim in this queue is of use wherever its chips are."""
+        return queue == self.queue or self._constraints.needs_chips_of(queue)
+
     def allows(self, candidate: Candidate) -> bool:
-        """Whether adding the candidate keeps within what may be taken from its queue."""
+        """Whether adding the candidate keeps within what may be taken from its queue and its branches."""
         queue = candidate.workload.queue
         if candidate.workload.serves and self._taken_from_serving[queue] >= self.serving_caps.get(
             queue, math.inf
@@ -99,12 +107,24 @@ class Search:
             return False
         if queue == self.queue:
             return True
+        if self._constraints.branch_caps and not self._branches_allow(candidate):
+            return False
         total = self._taken[queue] + candidate.chips
         cap = self._constraints.caps[queue]
         if total <= cap or not self._constraints.overshoot:
             return total <= cap
         largest = max(each.chips for each in (*self.chosen, candidate) if each.workload.queue == queue)
         return total - largest < cap
+
+    def _branches_allow(self, candidate: Candidate) -> bool:
+        rules = self._constraints
+        for branch in rules.branches.get(candidate.queue, ()):
+            total = self._taken_within[branch] + candidate.chips
+            if total > (cap := rules.branch_caps.get(branch, math.inf)):
+                within = (e for e in (*self.chosen, candidate) if branch in rules.branches.get(e.queue, ()))
+                if not rules.overshoot or total - max(each.chips for each in within) >= cap:
+                    return False
+        return True
 
     def add(self, candidate: Candidate) -> None:
         self.chosen[candidate] = None
@@ -143,6 +163,8 @@ class Search:
             if was_leaving != (self._times_chosen[each] > 0):
                 self._simulation.change(each.slices, sign)
                 self._taken[each.workload.queue] += sign * each.chips
+                for branch in self._constraints.branches.get(each.workload.queue, ()):
+                    self._taken_within[branch] += sign * each.chips
 
 
 ChooseVictims = Callable[[Search], list[Candidate] | None]

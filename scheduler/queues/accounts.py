@@ -9,6 +9,7 @@ A lending limit makes an account *keep* part of its quota. Its parent counts tho
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from sliceway.scheduler.model.workload import Workload
@@ -74,7 +75,7 @@ class Account:
 
     def is_in(self, other: "Account") -> bool:
         """Whether it is that account, or below it."""
-        return self is other or other in self.above()
+        return self is other or any(each is other for each in self.above())
 
     def depth_in_common(self, other: "Account") -> int:
         """The depth of the lowest account that holds both."""
@@ -148,6 +149,15 @@ class QueueUsage(Account):
             if kept := account.kept:
                 more = max(after, kept) - max(before, kept)
             account = parent
+
+    @contextmanager
+    def without(self, chips: int) -> Iterator[None]:
+        """For a what-if: the counts are as if it had given these chips back."""
+        self.add(-chips)
+        try:
+            yield
+        finally:
+            self.add(chips)
 
     @property
     def is_independent(self) -> bool:

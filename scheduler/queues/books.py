@@ -19,6 +19,7 @@ class Books:
         self.usage: dict[str, QueueUsage] = {}
         self.branches: dict[str, Branch] = {}  # of the queues that have children
         self.users: dict[QueueUsage, None] = {}
+        self.keepers: dict[Account, None] = {}  # those with a lending limit below their quota
         self.changed: dict[str, None] = {}  # queues whose use or terms changed, for the ordering
         self._queues = queues
         self._tree = tree
@@ -78,6 +79,7 @@ class Books:
 
         def swap() -> None:
             _count(old, parent, -1)
+            self.keepers.pop(old, None)
             new.parent, new.depth = parent, old.depth
             if isinstance(new, Branch):
                 self.branches[new.queue] = new
@@ -111,6 +113,10 @@ class Books:
         account.quota = int(min(max(quota, below), account.limit))
         account.weight = queue.weight
         account.kept = max(0, account.quota - queue.lending_limit.get(self.family, account.quota))
+        if account.kept:
+            self.keepers[account] = None
+        else:
+            self.keepers.pop(account, None)
         if isinstance(account, Branch):
             own = self.usage[account.queue]
             _count(own, account, -1)

@@ -53,7 +53,9 @@ class PastUse:
 
     def restore(self, queue: str, records: Iterable[tuple[Borrower, Borrowing]], now: float) -> None:
         """Go on from what another scheduler recorded. The workloads ran on while there was no leader."""
-        self._records[queue] = {who: Borrowing(each.by(now, self._half_life), 0, now) for who, each in records}
+        self._records[queue] = {
+            who: Borrowing(each.by(now, self._half_life), 0, now) for who, each in records
+        }
 
     def forget(self, queue: str) -> None:
         self._records.pop(queue, None)
@@ -88,7 +90,7 @@ class PastUse:
         elif record is None or record.chips != chips or (is_sample and chips):
             # A record that only fades stays as it is, so that an idle queue's status is not rewritten.
             records[who] = Borrowing(value, chips, now)
-        if account.queue not in books.branches:
+        if is_sample and account.queue not in books.branches:
             records.pop(Borrower(books.family, own_workloads=True), None)
         if not records:
             del self._records[account.queue]

@@ -96,6 +96,9 @@ class Quotas:
                 self._follow(books, [name, *moved, *above, *self.tree.ancestors(name)])
         return moved
 
+    def remember_past_use(self, half_life: float) -> None:
+        self.past_use = PastUse(half_life)
+
     def restore_past_use(self, queue: str, records: Iterable[tuple[Borrower, Borrowing]]) -> None:
         if self.past_use:
             self.past_use.restore(queue, records, self._clock())
@@ -108,7 +111,13 @@ class Quotas:
 
     def problem(self, name: str) -> str:
         """Why a queue that exists admits no jobs, or nothing."""
-        return self.queues[name].problem or self.tree.problem(name)
+        if problem := self.queues[name].problem or self.tree.problem(name):
+            return problem
+        # Below a broken link, a queue would escape the limits that are meant to be above it.
+        for above in self.tree.ancestors(name):
+            if problem := self.tree.problem(above):
+                return f"it is under queue {above}, which is invalid: {problem}"
+        return ""
 
     def refusal(self, workload: Workload, name: str) -> str | None:
         """Why the workload may not use this queue."""
@@ -139,6 +148,8 @@ class Quotas:
         """The same for slices that replace lost ones. A limit that was lowered since does not stop those."""
         usage = self.of(workload)
         chips = workload.spec.shape.chips
+        if usage.is_independent:
+            return wanted
         return _most(wanted, lambda count: any(each.is_kept for each in usage.overruns(count * chips)))
 
     def charge(self, workload: Workload, chips: int) -> None:

@@ -34,7 +34,9 @@ class PreemptionConstraints:
 Route = list[Account]  # from a queue up to the child of the branch where it meets the workload's
 
 
-def ways_to_evict(own: QueueUsage, chips: int, borrowers: Iterable[QueueUsage]) -> list[PreemptionConstraints]:
+def ways_to_evict(
+    own: QueueUsage, chips: int, borrowers: Iterable[QueueUsage]
+) -> list[PreemptionConstraints]:
     """The sets of rules under which a workload of `own` may evict others for `chips` more, best first.
 
     1. If a quota covers it, it reclaims, and evicts lower priorities of its own queue only if that is not

@@ -16,6 +16,10 @@ class Reservation:
     # Its expected start, with the version of the fleet for which that was worked out.
     cached_start: tuple[tuple[int, int], float] | None = None
 
+    @property
+    def terms(self) -> tuple[object, ...]:
+        return self.usage, self.guarantee, self.limited_by
+
     def concerns(self, other: QueueUsage, guarantee: int) -> bool:
         """Whether it applies to a workload behind it, of that queue and with that guarantee.
 

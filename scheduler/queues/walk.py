@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -68,6 +69,8 @@ class Walk:
         self._moved: dict[str, None] = {}  # queues whose turn must be worked out again
         self._finished: set[EquivalenceClass] = set()
         self._skipped: dict[Branch, None] = {}
+        self._blocked_in = Counter[Branch]()
+        self._shares: dict[Branch, float] | None = None
         self._left = len(ordering.queues)
 
     def take(self) -> Head | None:
@@ -98,8 +101,25 @@ class Walk:
         self._skipped[branch] = None
         self._set_turn(branch, None)
 
+    def is_due_a_look(self, branch: Branch) -> bool:
+        """Count a workload that the branch's limit holds back. True whenever their number has doubled."""
+        self._blocked_in[branch] += 1
+        return self._blocked_in[branch].bit_count() == 1
+
+    def highest_shares(self) -> dict[Branch, float]:
+        """For each branch in which a child borrows: the highest share of any."""
+        self._catch_up()
+        if self._shares is None:
+            self._shares = shares = {}
+            for usage in self._quotas.borrowers(self.ordering.family):
+                account: Account = usage
+                while account.borrowed and (parent := account.parent) is not None:
+                    shares[parent] = max(shares.get(parent, 0), account.share)
+                    account = parent
+        return self._shares
+
     def is_skipped(self, branch: Branch) -> bool:
-        return any(map(branch.is_in, self._skipped))
+        return branch in self._skipped or any(each in self._skipped for each in branch.above())
 
     def resume(self) -> None:
         skipped, self._skipped = self._skipped, {}
@@ -160,6 +180,8 @@ class Walk:
             return
         changed = self._quotas.take_changed(self.ordering.family)
         self.ordering.note_changed(changed)
+        if changed:
+            self._shares = None
         for name in self._moved | changed:
             usage = self._books.get(name)
             turn = None

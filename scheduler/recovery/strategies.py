@@ -95,7 +95,7 @@ def take_free(state: State, job: Job, gaps: list[int]) -> None:
     for include_releasing in (False, True):
         group, blocks = topology_affinity(state.fleet, job)
         fits = state.indexes.get(job.request, include_releasing)
-        if count := min(len(gaps), fits.available(group)):
+        if count := state.quotas.lendable(job, min(len(gaps), fits.available(group))):
             fits = longest_lasting(state.indexes, fits, count, group, state.now, job.time_left(state.now))
             for slice_ in allocation.take(state, job, state.policy.place(fits, count, group, blocks)):
                 _fill(state, job, gaps, gaps[0], slice_)

@@ -9,6 +9,7 @@ from sliceway.scheduler import events as ev
 from sliceway.scheduler.core import Scheduler
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec, Settings
 from sliceway.scheduler.persistence import record
+from sliceway.scheduler.views import queue_views
 from sliceway.topology.catalogue import BUILTIN
 from sliceway.topology.host import Health
 from sliceway.topology.synthetic import synthetic_hosts
@@ -101,6 +102,7 @@ class Bench:
         for event in (
             *map(ev.HostChanged, old.fleet.hosts.values()),
             *map(ev.QueueChanged, old.quotas.queues.values()),
+            *(ev.PastUseRestored(name, view.past_use) for name, view in queue_views(old).items()),
         ):
             self.core.handle(event, self.now)
         known = [(name, old.jobs[name].spec, record.decode(text)) for name, text in texts.items()]

@@ -1,17 +1,19 @@
 """A cycle that stops early, or is spread over several calls, decides what a whole one would."""
 
+import os
 import random
 from dataclasses import replace
 
 import pytest
 
-from sliceway.scheduler import QueueSpec, core
+from sliceway.scheduler import Policy, QueueSpec, core
 from sliceway.scheduler.admission import cycle, outlook
 from sliceway.topology.constraints import Constraints, Requirement
 from sliceway.topology.host import Resources
 from tests.support.core import Bench, fleet
 
-SEEDS = range(12)
+MOST = int(os.environ.get("PROPERTY_SEEDS", "120")) // 10
+SEEDS = range(-MOST, MOST)  # with a negative one, the queues form trees
 
 
 def hosts():
@@ -42,6 +44,12 @@ def random_spec(rng, queues, is_plain):
     }
 
 
+def in_a_tree(rng, queues):
+    for index, queue in enumerate(queues):
+        parent = rng.choice([None, *(each.name for each in queues[:index] * 2)])
+        yield replace(queue, parent=parent, lending_limit=rng.choice([{}, {}, {}, {"h100": 0}, {"h100": 8}]))
+
+
 def history(seed, prepare=lambda bench: None):
     """Every action of a busy cluster with many waiting jobs, and at the end what each waiting job is told."""
     rng = random.Random(seed)
@@ -52,9 +60,12 @@ def history(seed, prepare=lambda bench: None):
             limit=rng.choice([{}, {}, {"h100": 24}]),
             weight=rng.choice([0, 1, 1, 2]),
         )
-        for index in range(rng.choice([1, 2, 6]))
+        for index in range(6 if seed < 0 else rng.choice([1, 2, 6]))
     ]
-    bench = Bench(hosts(), queues)
+    if seed < 0:
+        bench = Bench(hosts(), in_a_tree(rng, queues), Policy(fair_share_half_life=1000))
+    else:
+        bench = Bench(hosts(), queues)
     prepare(bench)
     for step in range(70):
         roll = rng.random()
@@ -80,14 +91,16 @@ def test_stopping_early_changes_no_decision_and_no_explanation(monkeypatch):
     )
     for seed in SEEDS:
         monkeypatch.setattr(cycle, "TRIES_BEFORE_OUTLOOK", -1)
-        whole = history(seed)
+        with monkeypatch.context() as patch:
+            patch.setattr(outlook, "skip_full_branch", lambda *_: None)
+            whole = history(seed)
         monkeypatch.setattr(cycle, "TRIES_BEFORE_OUTLOOK", 1)
         assert history(seed) == whole, seed
     assert answers.count(True) > 100
     assert answers.count(False) > 100
 
 
-@pytest.mark.parametrize("seed", SEEDS[:4])
+@pytest.mark.parametrize("seed", range(-2, 4))
 def test_the_smallest_budget_gives_the_same_placements_and_evictions(seed):
     calls = []
 
