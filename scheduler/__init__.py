@@ -44,6 +44,7 @@ from sliceway.scheduler.preemption.victims import Candidate, Search
 from sliceway.scheduler.queues.accounts import borrowed_chips
 from sliceway.scheduler.queues.past_use import Borrower, Borrowing
 from sliceway.scheduler.queues.quota import priority_to_preempt, quota_to_reclaim
+from sliceway.scheduler.queues.tree import queue_problems
 from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView, ReplicaView
 
 __all__ = [
@@ -114,6 +115,7 @@ __all__ = [
     "job_spec",
     "place",
     "priority_to_preempt",
+    "queue_problems",
     "queue_spec",
     "quota_to_reclaim",
     "sites",

@@ -1,6 +1,6 @@
 """Whether an admission cycle can stop early, because no workload that it has yet to try could start.
 
-The tests may see hope where there is none, which only costs time. They never miss a workload that could start.
+The tests may see hope where there is none, which only costs time. They miss no workload that could start.
 """
 
 import math

@@ -109,7 +109,7 @@ def _beyond_quota(own: QueueUsage, chips: int) -> dict[Account, int]:
 
 
 def _routes(own_side: Iterable[Account], borrowers: list[QueueUsage]) -> list[tuple[Route, Account]]:
-    """Each borrower that is borrowing all the way up to the workload's side, and the account that it meets."""
+    """Each borrower that borrows all the way up to the workload's side, and the account that it meets."""
     sides = {account.parent: account for account in own_side}
     routes = []
     for usage in borrowers:

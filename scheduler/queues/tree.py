@@ -85,3 +85,13 @@ class QueueTree:
         for _ in range(min(length, _NAMED_IN_A_CYCLE)):
             names.append(self._named[names[-1]])
         return " -> ".join(names) + (" -> ..." if length > _NAMED_IN_A_CYCLE else "")
+
+
+def queue_problems(queues: Mapping[str, QueueSpec]) -> Iterator[tuple[str, str]]:
+    """The queues that cannot be under the parents that they name, each with the reason."""
+    added: dict[str, QueueSpec] = {}
+    tree = QueueTree(added)
+    for name, queue in queues.items():
+        added[name] = queue
+        tree.update(name)
+    return ((name, problem) for name in queues if (problem := tree.problem(name)))

@@ -16,6 +16,7 @@ from sliceway.simulations.engine.autoscaler import AutoscalerModel
 from sliceway.simulations.engine.baselines import PROFILES
 from sliceway.simulations.engine.event_queue import EventQueue
 from sliceway.simulations.engine.nodes import NodeModel
+from sliceway.simulations.engine.services import ServiceModel
 from sliceway.simulations.engine.stop_condition import StopCondition
 from sliceway.simulations.engine.workload_model import WorkloadModel
 from sliceway.simulations.results.accounting import Meter, result_of, summary_of
@@ -84,6 +85,14 @@ class _Simulation:
             self._autoscaler = AutoscalerModel(
                 rentals, self._scheduler, self._clock, self._meter, self._set_present
             )
+        self._services = ServiceModel(
+            scenario.services,
+            scenario.costs.pod_start,
+            self._clock,
+            self._meter,
+            self._tell,
+            lambda host: host in self._nodes.undetected,
+        )
         self._stop_condition = StopCondition(scenario, self._scheduler, self._meter)
         self._workloads: dict[str, WorkloadModel] = {}  # of the jobs that have not finished
         self._stops: dict[actions.Stop, StopBarrier[tuple[int, str]]] = {}  # those not confirmed yet
@@ -220,6 +229,12 @@ class _Simulation:
                 clock.after(self._scenario.costs.compile, self._tell, compiled)
             case actions.ProvisionNodes():
                 self._provision(action.job)
+            case actions.Bind():
+                self._services.bind(action)
+            case actions.EvictReplica():
+                self._services.evict(action)
+            case actions.Move():
+                self._meter.moves[action.job] += 1
             case actions.Evict() if self._history:
                 self._history.decisions.append(Evicted(clock.now, action.job, action.preemptor))
 
@@ -320,6 +335,7 @@ class _Simulation:
 
     def _host_died(self, host: str) -> None:
         jobs = self._scheduler.gangs_on(host)
+        self._services.host_died(host)
         self._stop_condition.note_fault(hit_a_gang=bool(jobs))
         for job in jobs:
             self._workloads[job].stall()
@@ -330,6 +346,8 @@ class _Simulation:
             for job in self._scheduler.gangs_on(event.host.name):
                 self._tell(events.AgentDisconnected(job, event.host.name))
         self._tell(event)
+        if event.host.health is Health.FAILED:
+            self._services.host_failed(event.host.name)
 
     def _schedule_fault(self, faults: Iterator[Fault]) -> None:
         if fault := next(faults, None):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec import UNSET
 
-from sliceway.scheduler import Activity, JobSpec, JobSummary, ResumeSource, Scheduler, Stage
+from sliceway.scheduler import Activity, JobSpec, JobSummary, ReplicaSpec, ResumeSource, Scheduler, Stage
 from sliceway.simulations.results.schema import (
     FaultTraceResult,
     FleetResult,
@@ -18,6 +18,7 @@ from sliceway.simulations.results.schema import (
     TraceChipHours,
     TraceResult,
 )
+from sliceway.simulations.results.services import ServiceMeter
 from sliceway.simulations.results.stats import percentile
 from sliceway.simulations.scenario.faults import ReplayedFaults
 from sliceway.simulations.scenario.load import ResolvedScenario
@@ -66,6 +67,8 @@ class Meter:
     drawn_faults: int = 0
     scripted_faults: int = 0
     rent: Rent | None = None
+    services: list[ServiceMeter] = field(default_factory=list)
+    moves: Counter[str] = field(default_factory=Counter)  # by job
     started: set[str] = field(default_factory=set)  # the jobs that have had chips
     # Chip-seconds that jobs spent in each activity before they first had chips.
     before_start: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
@@ -87,8 +90,8 @@ class Meter:
         else:
             resumes.start += 1
 
-    def hold(self, spec: JobSpec, slices: int, now: float) -> None:
-        """The job has pods on this many more slices, or fewer if the number is negative."""
+    def hold(self, spec: JobSpec | ReplicaSpec, slices: int, now: float) -> None:
+        """The job or service has pods on this many more slices, or fewer if the number is negative."""
         chips = slices * spec.shape.chips
         use = self._queues[spec.queue]
         use.chip_seconds = use.until(now)
@@ -152,7 +155,7 @@ def result_of(
         name = simulated.spec.name
         job = scheduler.summary(name, end)
         message = scheduler.explain(name, end).message if job else "the run ended before its submitAt"
-        jobs.append(_job_result(simulated, job, message, meter.resumes.get(name) or Resumes()))
+        jobs.append(_job_result(simulated, job, message, meter))
         totals.add(simulated, job)
     return Result(
         version=1,
@@ -164,6 +167,7 @@ def result_of(
         fleet=_fleet_result(scenario, totals, meter, availability, end),
         queues=_queue_results(scenario, jobs, meter.chip_seconds(end)),
         jobs=jobs,
+        services=[each.result(end) for each in meter.services],
         trace=_trace_result(scenario.trace, totals) if scenario.trace else None,
         fault_trace=_fault_trace_result(scenario, meter.drawn_faults, end),
         notes=notes,
@@ -179,7 +183,7 @@ def _maybe(number: float | None) -> float | None:
     return None if number is None else _tidy(number)
 
 
-def _job_result(simulated: SimulatedJob, job: JobSummary | None, message: str, resumes: Resumes) -> JobResult:
+def _job_result(simulated: SimulatedJob, job: JobSummary | None, message: str, meter: Meter) -> JobResult:
     training = simulated.training
     seconds = job.seconds if job else {}
     goodput = job.goodput if job else None
@@ -195,7 +199,8 @@ def _job_result(simulated: SimulatedJob, job: JobSummary | None, message: str, r
         finished_at=_maybe(job.finished_at) if job else None,
         restarts=job.restarts if job else 0,
         preemptions=job.preemptions if job else 0,
-        resumed_from=resumes,
+        moves=meter.moves[simulated.spec.name],
+        resumed_from=meter.resumes.get(simulated.spec.name) or Resumes(),
         goodput=_maybe(goodput),
         seconds={
             word: _tidy(seconds[each]) if seconds.get(each) else 0.0 for each, word in _ACTIVITIES.items()
@@ -238,8 +243,9 @@ def _queue_results(
     scenario: ResolvedScenario, jobs: Sequence[JobResult], held: dict[str, float]
 ) -> list[QueueResult]:
     counts = Counter(job.queue for job in jobs)
+    served = (service.spec.queue for service in scenario.services)
     waits: dict[str, list[float]] = {
-        name: [] for name in (*(queue.name for queue in scenario.queues), *counts)
+        name: [] for name in (*(queue.name for queue in scenario.queues), *counts, *served)
     }
     for job in jobs:
         if job.wait is not None:

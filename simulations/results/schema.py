@@ -26,6 +26,7 @@ class JobResult(JsonObject):
     finished_at: float | None
     restarts: int
     preemptions: int
+    moves: int  # by `defragment`
     resumed_from: Resumes
     goodput: float | None
     seconds: dict[str, float]
@@ -47,6 +48,18 @@ class QueueResult(JsonObject):
     chip_hours: float  # held by its jobs' pods
     median_wait: float | None  # of the jobs that started
     p95_wait: float | None
+
+
+class ServiceResult(JsonObject):
+    """replicaHours + missingReplicaHours is what it asked for."""
+
+    name: str
+    queue: str
+    chips_per_replica: int
+    replica_hours: float  # bound to chips
+    missing_replica_hours: float  # asked for, and without chips
+    starting_replica_hours: float  # the part of replicaHours before it was ready, or after its host died
+    evictions: int
 
 
 class FleetResult(JsonObject):
@@ -103,9 +116,24 @@ class Result(JsonObject):
     fleet: FleetResult
     queues: list[QueueResult]
     jobs: list[JobResult]
+    services: list[ServiceResult]
     trace: TraceResult | None
     fault_trace: FaultTraceResult | None
     notes: list[str]
+
+    @property
+    def served_share(self) -> float | None:
+        """Of the replica-hours that the services asked for, the share that had chips."""
+        served = sum(each.replica_hours for each in self.services)
+        asked = served + sum(each.missing_replica_hours for each in self.services)
+        return served / asked if asked else None
+
+    @property
+    def trained_share(self) -> float | None:
+        """Of the chip-hours that the services left idle, the share that became training which was kept."""
+        paid_for = self.fleet.chips * self.duration / 3600
+        idle = paid_for - sum(each.replica_hours * each.chips_per_replica for each in self.services)
+        return self.fleet.productive_chip_hours / idle if idle > 1e-3 else None
 
 
 def to_json(value: object) -> bytes:

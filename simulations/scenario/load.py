@@ -10,10 +10,18 @@ from typing import Any
 from sliceway.api.durations import MAX_DURATION, format_duration, parse_duration
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import SchedulingSpec
-from sliceway.api.names import JOB_KIND
+from sliceway.api.names import DEFAULT_QUEUE, JOB_KIND
 from sliceway.api.validation import Location, validate
 from sliceway.inputs.document import Document, read_documents
-from sliceway.scheduler import JobSpec, MemorySpec, QueueSpec, job_spec, queue_spec
+from sliceway.scheduler import (
+    JobSpec,
+    MemorySpec,
+    QueueSpec,
+    ReplicaSpec,
+    job_spec,
+    queue_problems,
+    queue_spec,
+)
 from sliceway.simulations.scenario.bundled import find_scenario
 from sliceway.simulations.scenario.faults import RandomFaults, ReplayedFaults
 from sliceway.simulations.scenario.rentals import Rentals, rentals_of
@@ -26,9 +34,11 @@ from sliceway.simulations.scenario.schema import (
     JobManifest,
     ScenarioFile,
     ScriptedEvent,
+    ServiceEntry,
     Trace,
     Training,
 )
+from sliceway.simulations.scenario.services import Schedule, SimulatedService, autoscaled, written_schedule
 from sliceway.simulations.scenario.workload import (
     SimulatedJob,
     TraceSummary,
@@ -38,6 +48,7 @@ from sliceway.simulations.scenario.workload import (
 )
 from sliceway.simulations.traces.faults import read_fault_trace
 from sliceway.simulations.traces.jobs import read_job_trace
+from sliceway.simulations.traces.requests import read_requests
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.family import CUBE_CHIPS
 from sliceway.topology.host import Host
@@ -65,6 +76,7 @@ class ResolvedScenario:
     events: Sequence[ScriptedEvent]
     costs: CostsWithMemory
     notes: Sequence[str]
+    services: Sequence[SimulatedService] = ()
     defragment: bool = False
     fair_share_half_life: float | None = None
     rentals: Sequence[Rentals] = ()  # their hosts are among `hosts`
@@ -166,6 +178,7 @@ class _Resolver:
         if scenario.trace:
             traced, summary = self._traced_jobs(scenario.trace, domains, jobs)
             jobs += traced
+        services = self._services()
         if not jobs and scenario.duration is None:
             raise InputError(f"{self._path}: has nothing to simulate; give it jobs, a trace or a duration")
         chips = [
@@ -188,6 +201,7 @@ class _Resolver:
             costs=scenario.costs,
             notes=self._notes,
             rentals=self._rentals,
+            services=services,
             defragment=scenario.defragment,
             fair_share_half_life=parse_duration(share.half_life) if (share := scenario.fair_share) else None,
         )
@@ -236,7 +250,49 @@ class _Resolver:
                 if queue.name in queues:
                     raise InputError(f"the name {quoted(queue.name)} is used twice")
                 queues[queue.name] = queue_spec(queue.name, queue, self._catalogue)
+        for name, problem in queue_problems(queues):
+            raise self._document.error(("queues", list(queues).index(name), "parent"), problem)
         return list(queues.values())
+
+    def _services(self) -> list[SimulatedService]:
+        scenario = self._scenario
+        if scenario.services and scenario.duration is None:
+            raise self._document.error(
+                ("services",), "a service never ends, so the scenario needs a duration"
+            )
+        queues = {DEFAULT_QUEUE, *(queue.name for queue in scenario.queues)}
+        services: dict[str, SimulatedService] = {}
+        for index, entry in enumerate(scenario.services):
+            at = ("services", index)
+            if entry.name in services:
+                raise self._document.error((*at, "name"), f"{quoted(entry.name)} is used twice")
+            if entry.queue not in queues:
+                raise self._document.error(
+                    (*at, "queue"), f"{quoted(entry.queue)} is not one of the `queues`"
+                )
+            with _errors_at(self._document, (*at, "accelerator")):
+                shape = self._catalogue.shape(entry.accelerator)
+            spec = ReplicaSpec(
+                entry.name,
+                shape,
+                namespace=entry.namespace,
+                queue=entry.queue,
+                priority=entry.priority,
+                service=entry.name,
+            )
+            with _errors_at(self._document, (*at, "trace" if entry.trace else "replicas")):
+                services[entry.name] = SimulatedService(spec, self._schedule(entry))
+        return list(services.values())
+
+    def _schedule(self, entry: ServiceEntry) -> Schedule:
+        if (trace := entry.trace) is None:
+            return written_schedule(entry.replicas or ())
+        requests = read_requests(_beside(self._path.parent, trace.file), trace.column, trace.unit)
+        if requests.skipped:
+            self._notes.append(
+                f"{requests.skipped:,} requests to {entry.name} have no time, and are left out."
+            )
+        return autoscaled(requests.times, trace)
 
     def _jobs(self) -> list[SimulatedJob]:
         jobs: dict[str, SimulatedJob] = {}

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from sliceway.api.errors import quoted
-from sliceway.api.model import Model, ObjectName, PositiveDuration, StatusModel
+from sliceway.api.model import Model, ObjectName, PositiveDuration, StatusModel, Time
 
 _ChipsByFamily = Annotated[dict[str, Annotated[int, Field(ge=0, le=10**9)]], Field(max_length=64)]
 
@@ -49,11 +49,25 @@ class FairShare(Model):
     half_life: PositiveDuration = Field(description="Past borrowing counts half as much after this long.")
 
 
+class PastUse(StatusModel):
+    """What a queue has borrowed of one family."""
+
+    family: str = Field(description="The family of accelerators.")
+    chip_seconds: int = Field(description="Borrowed until `at`, with the older part faded by the half-life.")
+    chips: int = Field(description="Borrowed since then.")
+    at: Time = Field(description="When it was last added up.")
+    own_jobs: bool | None = Field(None, description="For a parent: this counts only the jobs that name it.")
+
+
 class QueueStatus(StatusModel):
-    used: dict[str, int] = Field({}, description="Chips that the queue's jobs hold, by family.")
+    used: dict[str, int] = Field(
+        {},
+        description="Chips that the queue's jobs hold, by family. A parent's figures include its children's.",
+    )
     borrowed: dict[str, int] = Field({}, description="Of those, the chips beyond its quota.")
     running: int = Field(0, description="Jobs that hold chips.")
     waiting: int = Field(0, description="Jobs that wait for chips.")
     message: str | None = Field(
         None, description="Why the spec is invalid, if it is. The queue then admits no jobs."
     )
+    past_use: list[PastUse] | None = Field(None, description="With `fairShare`: its past borrowing.")

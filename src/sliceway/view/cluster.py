@@ -184,7 +184,8 @@ class _Objects:
         access = self._access
         if access.sees_all_pods or ResourceKind.JOBS in access.missing:
             return access.missing
-        used = sum(sum(queue.status.used.values()) for queue in self._queues.values())
+        tops = (queue for queue in self._queues.values() if not (queue.rules and queue.rules.parent))
+        used = sum(sum(queue.status.used.values()) for queue in tops)  # a parent counts its children
         unseen = used > sum(each.chips for each in slices)
         return access.missing | {ResourceKind.SERVING: _PODS_UNSEEN} if unseen else access.missing
 

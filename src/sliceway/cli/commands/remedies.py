@@ -231,13 +231,32 @@ class _Adviser:
 
     def _raise_limit(self) -> Iterator[Remedy]:
         family = self.shape.family
-        queue = self.spec.queue
-        needed = self._queue_status(queue).used.get(family, 0) + self._chips
-        patch = _as_argument({"spec": {"limit": {family: needed}}})
-        yield Remedy(
-            f"Have an operator raise the limit of queue {queue} to {needed} {family} chips.",
-            f"kubectl patch queues.sliceway.dev {shlex.quote(queue)} --type=merge -p {patch}",
-        )
+        if "lendingLimit" in (self.job.status.message or ""):
+            yield Remedy(
+                f"Have an operator raise that lendingLimit, or the quota of queue {self.spec.queue}."
+            )
+            return
+        for queue, needed in self._limits_in_the_way().items():
+            patch = _as_argument({"spec": {"limit": {family: needed}}})
+            yield Remedy(
+                f"Have an operator raise the limit of queue {queue} to {needed} {family} chips.",
+                f"kubectl patch queues.sliceway.dev {shlex.quote(queue)} --type=merge -p {patch}",
+            )
+
+    def _limits_in_the_way(self) -> dict[str, int]:
+        """Those of its queue and the queues above whose limits are too low, each with the limit needed."""
+        family = self.shape.family
+        needed: dict[str, int] = {}
+        too_low = {}
+        queue: str | None = self.spec.queue
+        while queue is not None and queue not in needed:
+            needed[queue] = self._queue_status(queue).used.get(family, 0) + self._chips
+            found = self.view.queues_by_name.get(queue)
+            rules = found.rules if found else None
+            if rules and rules.limit.get(family, needed[queue]) < needed[queue]:
+                too_low[queue] = needed[queue]
+            queue = rules.parent if rules else None
+        return too_low or {self.spec.queue: needed[self.spec.queue]}
 
     def _change_queue(self) -> Iterator[Remedy]:
         open_to_it = [
