@@ -101,7 +101,7 @@ class Forecast:
                 return [ev.Stopped(job, attempt)]
             case act.EvictReplica(replica):
                 return [ev.ReplicaGone(replica)]
-            case act.Evict(job, preemptor) | act.Shrink(job, preemptor):
+            case act.Evict(job, preemptor) | act.Shrink(job, preemptor) | act.Move(job, preemptor):
                 self.victims.setdefault(preemptor, {})[job] = None
         return []
 

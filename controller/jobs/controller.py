@@ -228,7 +228,7 @@ class JobController:
                 reconciler.take(action)
                 self._to_resync.add(action.job)
                 changed.append(action.job)
-                if isinstance(action, act.Evict | act.Shrink) and (
+                if isinstance(action, act.Evict | act.Shrink | act.Move) and (
                     preemptor := self._reconcilers.get(action.preemptor)
                 ):
                     reconciler.follow(preemptor)

@@ -111,13 +111,7 @@ class Quotas:
 
     def problem(self, name: str) -> str:
         """Why a queue that exists admits no jobs, or nothing."""
-        if problem := self.queues[name].problem or self.tree.problem(name):
-            return problem
-        # Below a broken link, a queue would escape the limits that are meant to be above it.
-        for above in self.tree.ancestors(name):
-            if problem := self.tree.problem(above):
-                return f"it is under queue {above}, which is invalid: {problem}"
-        return ""
+        return self.queues[name].problem or self.tree.refusal(name)
 
     def refusal(self, workload: Workload, name: str) -> str | None:
         """Why the workload may not use this queue."""

@@ -22,6 +22,13 @@ class QueueTree:
         """Why the queue is not under the parent that it names."""
         return self._problems.get(name, "")
 
+    def refusal(self, name: str) -> str:
+        """Its own problem, or one above it. Below a broken link it would escape the limits further up."""
+        for above in self.ancestors(name):
+            if problem := self.problem(above):
+                return f"it is under queue {above}, which is invalid: {problem}"
+        return self.problem(name)
+
     def parent(self, name: str) -> str | None:
         return None if name in self._problems else self._named.get(name)
 
@@ -88,10 +95,10 @@ class QueueTree:
 
 
 def queue_problems(queues: Mapping[str, QueueSpec]) -> Iterator[tuple[str, str]]:
-    """The queues that cannot be under the parents that they name, each with the reason."""
+    """The queues that admit no jobs because of a fault in their tree, each with the reason."""
     added: dict[str, QueueSpec] = {}
     tree = QueueTree(added)
     for name, queue in queues.items():
         added[name] = queue
         tree.update(name)
-    return ((name, problem) for name in queues if (problem := tree.problem(name)))
+    return ((name, problem) for name in queues if (problem := tree.refusal(name)))

@@ -33,8 +33,8 @@ class Table:
     policies: Sequence[str] = ()  # those that it shows, where its cells do not say
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+def percent(share: float | None, places: int = 1) -> str:
+    return "-" if share is None else f"{share:.{places}%}"
 
 
 def span(seconds: float | None) -> str:
@@ -85,6 +85,11 @@ def outcome_table(results: Sequence[Result]) -> Table:
     if isinstance(results[0].fleet.rented_chip_hours, float):
         figures["chip-hours rented"] = lambda each: amount(each.fleet.rented_chip_hours or 0)
         figures["of those, used"] = lambda each: amount(each.fleet.used_chip_hours or 0)
+    if results[0].services:
+        figures["replica-hours served"] = lambda each: percent(each.served_share, places=2)
+        figures["idle chip-hours trained"] = lambda each: percent(each.trained_share)
+    if any(job.moves for each in results for job in each.jobs):
+        figures["moves"] = lambda each: f"{sum(job.moves for job in each.jobs):,}"
     rows = [[name, *map(figure, results)] for name, figure in figures.items()]
     for source, name in (
         ("memory", "resumed from memory"),

@@ -1,5 +1,6 @@
 """Random events, with a driver that answers late and in any order, and leaders that come and go."""
 
+import os
 import random
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from tests.support.core import Bench, fleet
 
 SHAPES = ["v5e-16", "trn2-16", "trn2-32", "trn2-64", "gb200-4", "gb200-12", "h100-1", "h100-4", "h100-8"]
 FAMILIES = {"v5e": 16, "trn2": 32, "gb200": 12, "h100": 8}
+SHARING = Policy(defragment=True, fair_share_half_life=1000)
 
 
 class SlowBench(Bench):
@@ -145,7 +147,7 @@ def run(seed, mixed=False):
     )
     limits = {family: 3 * chips for family, chips in FAMILIES.items()}
     queues = [QueueSpec("a", FAMILIES, limits), QueueSpec("b", FAMILIES, weight=2), QueueSpec("top")]
-    bench = SlowBench(hosts, queues, policy=Policy(defragment=True) if mixed else None)
+    bench = SlowBench(hosts, queues, policy=SHARING if mixed else None)
     for turn in range(300):
         if mixed and rng.random() < 0.15:
             disturb_serving(bench, rng, f"replica{turn}")
@@ -189,7 +191,7 @@ def let_every_job_end(bench, hosts):
 
 
 @pytest.mark.parametrize("mixed", [False, True])
-@pytest.mark.parametrize("first_seed", [0, 10, 20])
+@pytest.mark.parametrize("first_seed", range(0, int(os.environ.get("PROPERTY_SEEDS", "30")), 10))
 def test_the_invariants_hold_and_every_job_that_fits_ends(first_seed, mixed):
     for seed in range(first_seed, first_seed + 10):
         bench, hosts = run(seed, mixed)

@@ -77,7 +77,7 @@ def test_a_terminal_gets_a_progress_bar_that_stays_out_of_the_json(scenario: str
 def test_the_bundled_scenarios_are_listed() -> None:
     names = [line.split()[0] for line in simulate("--list").stdout.splitlines()]
 
-    assert names == ["llama3", "rainier", "shared-cluster", "tpu-v5e-50k", "tpu-v5e-50k-memory"]
+    assert names == ["llama3", "prime-day", "rainier", "shared-cluster", "tpu-v5e-50k", "tpu-v5e-50k-memory"]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from sliceway.topology.labels import UnknownNode, read_host
 from sliceway.view.access import Access, ResourceKind, find_access
 from sliceway.view.domains import DomainView, HostView, group
 from sliceway.view.jobs import HeldSlice, JobView, Role, read_job
-from sliceway.view.queues import QueueView, implicit_queues, read_queue
+from sliceway.view.queues import QueueView, implicit_queues, read_queue, with_tree_problems
 from sliceway.view.serving import PodView, ServiceView, read_pod, services_of
 
 __all__ = [
@@ -173,7 +173,7 @@ class _Objects:
             not_understood=dict(sorted(unknown.items())),
             jobs=tuple(jobs),
             services=services,
-            queues=tuple(queue for _, queue in sorted(self._queues.items())),
+            queues=with_tree_problems([queue for _, queue in sorted(self._queues.items())]),
             priorities=priorities,
             namespace=self._access.namespace,
             missing=self._missing(slices),

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sliceway import scheduler
 from sliceway.api.errors import InputError
@@ -39,6 +39,16 @@ def read_queue(queue: Json, catalogue: Catalogue) -> QueueView:
     except InputError as error:
         problems.insert(0, str(error))
     return QueueView(name, spec, rules, status, "; ".join(problems))
+
+
+def with_tree_problems(queues: Sequence[QueueView]) -> tuple[QueueView, ...]:
+    """Marks those with a missing parent or a cycle, in them or above them."""
+    terms = {queue.name: queue.rules or scheduler.QueueSpec(queue.name) for queue in queues}
+    problems = dict(scheduler.queue_problems(terms))
+    return tuple(
+        replace(queue, rules=None, problem=problems[queue.name]) if queue.name in problems else queue
+        for queue in queues
+    )
 
 
 def implicit_queues(

@@ -1,6 +1,7 @@
 """Random fleets, queues, jobs and faults, run with the invariant check. Each seed is one scenario."""
 
 import os
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -134,6 +135,53 @@ def test_a_random_scenario_settles_and_its_books_add_up(seed: int, memory: bool,
     assert not [each for each in evictions if (each.at, each.preemptor, each.job) in swaps]
     held = sum(queue.chip_hours for queue in result.queues)
     assert result.fleet.productive_chip_hours <= held + 1e-3
+    assert held <= result.fleet.chips * result.duration / 3600 + 1e-3
+
+
+def with_sharing(scenario: dict[str, Any]) -> dict[str, Any]:
+    """The same scenario with a tree of queues, lending limits, past use, services and moves."""
+    draw = Random(scenario["seed"])
+    queues = scenario["queues"] = [{"name": "top"}, *scenario["queues"]]
+    for index, queue in enumerate(queues[1:], 1):
+        queue["parent"] = draw.choice([None, *(each["name"] for each in queues[:index] * 2)])
+        if draw.random() < 0.3:
+            draw.choice([queue, queues[0]])["lendingLimit"] = dict.fromkeys(queue["quota"], 8)
+        if draw.random() < 0.2:
+            queues[0]["limit"] = dict.fromkeys(queue["quota"], 64)
+    accelerators = [each["spec"]["accelerator"] for each in scenario["jobs"]]
+    services = [
+        {
+            "name": f"service-{index}",
+            "queue": draw.choice(queues)["name"],
+            "accelerator": draw.choice(accelerators),
+            "priority": draw.choice([0, 1]),
+            "replicas": [{"at": f"{at}m", "count": draw.randint(0, 4)} for at in draw.sample(range(200), 6)],
+        }
+        for index in range(draw.randint(1, 2))
+    ]
+    settings = {"duration": "6h", "defragment": True, "fairShare": {"halfLife": "1h"}}
+    return {**scenario, **settings, "services": services}
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_a_random_shared_fleet_settles_and_its_books_add_up(seed: int, tmp_path: Path) -> None:
+    written = with_memory(random_scenario(seed)) if seed % 2 else random_scenario(seed)
+    plan = scenario_of(tmp_path, **with_sharing(written))
+
+    result = simulate(plan, "sliceway" if seed % 5 else "baseline-tuned", check=True)
+
+    served = 0.0
+    for planned, each in zip(plan.services, result.services, strict=True):
+        steps = pairwise([*planned.schedule, (result.duration, 0)])
+        asked = sum(count * (until - at) for (at, count), (until, _) in steps) / 3600
+        assert each.replica_hours + each.missing_replica_hours == pytest.approx(asked, abs=1e-3)
+        assert each.missing_replica_hours >= 0
+        served += each.replica_hours * each.chips_per_replica
+    for planned, each in zip(plan.jobs, result.jobs, strict=True):
+        if each.phase == "Succeeded":
+            assert each.goodput * (each.finished_at - each.started_at) == pytest.approx(planned.work, abs=1)
+    held = sum(queue.chip_hours for queue in result.queues)
+    assert result.fleet.productive_chip_hours + served <= held + 1e-3
     assert held <= result.fleet.chips * result.duration / 3600 + 1e-3
 
 

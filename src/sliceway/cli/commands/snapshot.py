@@ -123,10 +123,11 @@ def _queues(view: ClusterView) -> _Section:
     for queue in view.queues:
         if queue.spec is None or queue.rules is None:
             remarks.append(f"left out: queue {queue.name}: {queue.problem}")
-        else:
-            entries.append(
-                {"name": queue.name, **queue.spec.model_dump(by_alias=True, exclude_defaults=True)}
-            )
+            continue
+        entry = {"name": queue.name, **queue.spec.model_dump(by_alias=True, exclude_defaults=True)}
+        if queue.rules.parent and view.queues_by_name[queue.rules.parent].rules is None:
+            remarks.append(f"assumed: queue {queue.name} has no parent, since {entry.pop('parent')} is left out")
+        entries.append(entry)
     return _Section("queues", entries, tuple(remarks))
 
 
