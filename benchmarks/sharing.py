@@ -1,7 +1,7 @@
 """Simulates serving beside training, and moves on job traces. Exits 1 if `prime-day` misses a target.
 
     python -m benchmarks.sharing                            prime-day, beside static splits and the baselines
-    python -m benchmarks.sharing --trace crux.csv 250 187   a job trace on so many hosts, with and without moves
+    python -m benchmarks.sharing --trace crux.csv 250 187   a job trace, on fleets of so many hosts
 
 A trace's jobs run on h100-8 hosts with the default costs, save every hour, and meet no faults. Nothing but a
 move then stops a job, so the growth in unproductive chip-hours is what the moves cost.
@@ -89,16 +89,15 @@ def waits(result: Result, large: bool) -> str:
 
 
 def moves(trace: Path, hosts: int) -> None:
-    print(f"{trace.name} on {hosts} hosts, simulated. Waits are the mean, the 95th percentile and the longest.")
+    print(
+        f"{trace.name} on {hosts} hosts, simulated. Waits are the mean, the 95th percentile and the longest."
+    )
     wasted = []
     for defragment in (False, True):
         result = replay(trace, hosts, defragment)
         wasted.append(sum(result.fleet.unproductive_chip_hours.values()))
-        print(
-            f"  defragment {defragment!s:5}  large jobs: {waits(result, True)};  others: {waits(result, False)};"
-            f"  {sum(job.moves for job in result.jobs):,} moves",
-            flush=True,
-        )
+        print(f"  defragment: {defragment}, {sum(job.moves for job in result.jobs):,} moves")
+        print(f"    large jobs: {waits(result, True)}; others: {waits(result, False)}", flush=True)
     kept = result.fleet.productive_chip_hours
     print(f"  The moves cost {wasted[1] - wasted[0]:,.1f} chip-hours, beside {kept:,.0f} of training.")
 

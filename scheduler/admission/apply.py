@@ -1,7 +1,7 @@
 """Carrying out a plan. This is where admission hands a workload to the lifecycle of its kind."""
 
 from sliceway.scheduler.admission import promises
-from sliceway.scheduler.admission.backfill import expected_start
+from sliceway.scheduler.admission.backfill import expected_start, note_admission
 from sliceway.scheduler.admission.plan import Plan
 from sliceway.scheduler.lifecycle import allocation, attempts, eviction, replicas
 from sliceway.scheduler.model.replica import Replica
@@ -21,6 +21,7 @@ def apply(state: State, plan: Plan) -> None:
     for mover, destinations in plan.moves.items() if plan.moves else ():
         eviction.move(state, state.jobs[mover.id], destinations, job)
     sites = plan.sites or state.policy.place(fits, plan.slices, plan.group, plan.near)
+    note_admission(state, job, plan.passed)
     if isinstance(job, Replica):
         eviction.hurry_those_in_the_way(state, replicas.claim(state, job, sites[0]))
         return

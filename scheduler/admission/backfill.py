@@ -5,6 +5,7 @@ only if its `timeLimit` ends before the blocked one could start.
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import ExitStack
 
 from sliceway.scheduler.cluster import Cluster
@@ -93,11 +94,20 @@ def next_that_might_pass(
 def expected_start(cluster: Cluster, reservation: Reservation) -> float:
     """When the blocked workload starts at the latest, or infinity if time limits do not tell."""
     family = cluster.fleet.family(reservation.workload.family)
-    # Workloads that pass it do not move its start, so only departures and changes to hosts make that stale.
-    version = (family.releases, family.hosts_version)
+    version = (family.releases + family.admissions, family.hosts_version)
     if reservation.cached_start is None or reservation.cached_start[0] != version:
         reservation.cached_start = (version, _start_on_lasting_hosts(cluster, reservation.workload))
     return reservation.cached_start[1]
+
+
+def note_admission(cluster: Cluster, workload: Workload, passed: Iterable[Reservation]) -> None:
+    """The workload has taken chips. That may delay any blocked workload but those that it has passed."""
+    family = cluster.fleet.family(workload.family)
+    before = (family.releases + family.admissions, family.hosts_version)
+    family.admissions += 1
+    for each in passed:
+        if each.cached_start and each.cached_start[0] == before:
+            each.cached_start = ((before[0] + 1, before[1]), each.cached_start[1])
 
 
 def _start_on_lasting_hosts(cluster: Cluster, blocked: Workload) -> float:

@@ -21,14 +21,13 @@ def is_hopeless(cluster: Cluster, walk: Walk, reservations: Reservations) -> boo
     if (turn := walk.next_turn()) is None:
         return True
     root = cluster.quotas.family(walk.ordering.family).root
-    lowest = walk.lowest_threshold(root)
-    if lowest == EVICTS_OWN or _may_evict_within(root, walk, walk.highest_shares()):
+    if walk.lowest_threshold(root) == EVICTS_OWN or _may_evict_within(root, walk, walk.highest_shares()):
         return False
     only = turn.queue if walk.queues_left == 1 else None
     binding = [
         each
         for each in reservations.ahead_in(only)
-        if each.workload.queue == only or (each.limited_by is None and _binds_all(each, lowest))
+        if each.workload.queue == only or (each.limited_by is None and _binds_all(each, walk, root))
     ]
     return not _may_use_chips(cluster, walk, binding, FitIndex.available)
 
@@ -51,9 +50,19 @@ def skip_full_branch(cluster: Cluster, walk: Walk, blocked: Workload, reservatio
 
 
 def _is_full(cluster: Cluster, walk: Walk, branch: Branch, reservations: Reservations) -> bool:
-    lowest = walk.lowest_threshold(branch)
+    binding = [
+        each
+        for each in reservations.ahead_in(None)
+        if each.usage.is_in(branch)
+        and (each.limited_by is None or branch.is_in(each.limited_by))
+        and _binds_all(each, walk, branch)
+    ]
+    # A reservation that holds free chips binds even a workload that could evict: see `plan_start`.
+    firm = [each for each in binding if cluster.indexes.get(each.workload.request, True).available()]
+    if firm and not _may_use_chips(cluster, walk, firm, FitIndex.capacity):
+        return True
     shares = walk.highest_shares()
-    if lowest == EVICTS_OWN or _may_evict_within(branch, walk, shares):
+    if walk.lowest_threshold(branch) == EVICTS_OWN or _may_evict_within(branch, walk, shares):
         return False
     if branch.used + walk.least_chips(branch) > branch.limit:
         return True
@@ -62,13 +71,6 @@ def _is_full(cluster: Cluster, walk: Walk, branch: Branch, reservations: Reserva
         if parent in shares and walk.threshold(account) < shares[parent]:
             return False
         account = parent
-    binding = [
-        each
-        for each in reservations.ahead_in(None)
-        if each.usage.is_in(branch)
-        and (each.limited_by is None or branch.is_in(each.limited_by))
-        and _binds_all(each, lowest)
-    ]
     # One that could only reserve chips must still be tried, for the sake of those outside the branch.
     return not _may_use_chips(cluster, walk, binding, FitIndex.capacity)
 
@@ -80,9 +82,14 @@ def _may_evict_within(top: Branch, walk: Walk, shares: dict[Branch, float]) -> b
     )
 
 
-def _binds_all(reservation: Reservation, lowest: float) -> bool:
-    """Whether no workload with at least this threshold has a nearer quota than the blocked one has."""
-    return -lowest <= reservation.guarantee or reservation.guarantee == reservation.usage.depth
+def _binds_all(reservation: Reservation, walk: Walk, top: Branch) -> bool:
+    """Whether it concerns all that is left in `top`. Only a nearer quota within its own can escape it."""
+    guarantee = reservation.guarantee
+    if guarantee == reservation.usage.depth:
+        return True
+    depth = max(guarantee, top.depth)
+    around = next(each for each in reservation.usage.above() if each.depth == depth)
+    return -walk.lowest_threshold(around) <= guarantee
 
 
 def _may_use_chips(

@@ -94,6 +94,7 @@ class FamilyCache:
         self.version = 0
         self.hosts_version = 0
         self.releases = 0
+        self.admissions = 0
         self.installed = 0  # chips, whatever their health
         self.in_service = 0  # chips that slices may use
         self.booked = 0  # slices

@@ -37,9 +37,10 @@ class Books:
 
     def move(self, names: list[str]) -> None:
         """Put these queues where the tree now has them. All that are below one must be among them."""
-        known = [self.outer(name) for name in names if name in self.usage]
-        for account in sorted(known, key=lambda each: -each.depth):
-            self._take_out(account)
+        # Deepest first, so that each has lost its children, and is no branch, when its turn comes.
+        known = [name for name in names if name in self.usage]
+        for name in sorted(known, key=lambda each: -self.outer(each).depth):
+            self._take_out(self.usage[name])
         for name in names:
             if name not in self.usage:
                 self.usage[name] = QueueUsage(name)

@@ -104,7 +104,7 @@ def test_lowering_a_limit_or_a_lending_limit_evicts_nobody():
     assert holders(bench) == "aa"
 
 
-@pytest.mark.parametrize("order", permutations("abc"))
+@pytest.mark.parametrize("order", list(permutations("abc")))
 def test_a_cycle_is_reported_on_its_queues_and_holds_up_no_other(order):
     parents = {"a": "b", "b": "a", "c": "a"}
     bench = Bench(fleet(HOST, 2), [queue("x"), *(queue(name, 0, parents[name]) for name in order)])

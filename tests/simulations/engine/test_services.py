@@ -74,7 +74,7 @@ def test_a_trace_of_requests_scales_up_at_once_and_down_after_a_delay(tmp_path: 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"duration": None}, "needs a duration"),
+        ({"duration": None, "jobs": []}, "needs a duration"),
         ({"services": [service()]}, "either replicas or trace"),
         ({"services": [service(replicas=1)] * 2}, "used twice"),
         ({"services": [service(replicas=1, queue="typo")]}, "not one of the `queues`"),

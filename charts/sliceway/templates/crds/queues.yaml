@@ -100,7 +100,7 @@ spec:
             type: object
             properties:
               used:
-                description: Chips that the queue's jobs hold, by family.
+                description: Chips that the queue's jobs hold, by family. A parent's figures include its children's.
                 type: object
                 additionalProperties:
                   type: integer
@@ -118,4 +118,32 @@ spec:
               message:
                 description: Why the spec is invalid, if it is. The queue then admits no jobs.
                 type: string
+              pastUse:
+                description: 'With `fairShare`: its past borrowing.'
+                type: array
+                items:
+                  description: What a queue has borrowed of one family.
+                  type: object
+                  properties:
+                    family:
+                      description: The family of accelerators.
+                      type: string
+                    chipSeconds:
+                      description: Borrowed until `at`, with the older part faded by the half-life.
+                      type: integer
+                    chips:
+                      description: Borrowed since then.
+                      type: integer
+                    at:
+                      description: When it was last added up.
+                      type: string
+                      format: date-time
+                    ownJobs:
+                      description: 'For a parent: this counts only the jobs that name it.'
+                      type: boolean
+                  required:
+                  - family
+                  - chipSeconds
+                  - chips
+                  - at
             description: What the controller last reported.

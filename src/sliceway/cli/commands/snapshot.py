@@ -126,7 +126,9 @@ def _queues(view: ClusterView) -> _Section:
             continue
         entry = {"name": queue.name, **queue.spec.model_dump(by_alias=True, exclude_defaults=True)}
         if queue.rules.parent and view.queues_by_name[queue.rules.parent].rules is None:
-            remarks.append(f"assumed: queue {queue.name} has no parent, since {entry.pop('parent')} is left out")
+            remarks.append(
+                f"assumed: queue {queue.name} has no parent, since {entry.pop('parent')} is left out"
+            )
         entries.append(entry)
     return _Section("queues", entries, tuple(remarks))
 
