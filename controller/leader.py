@@ -24,6 +24,7 @@ from sliceway.controller.runtime.event_recorder import EventRecorder
 from sliceway.controller.runtime.metrics import Metrics
 from sliceway.controller.runtime.work_queue import FairWorkQueue
 from sliceway.controller.serving.controller import ReplicaAction, ServingController
+from sliceway.controller.usage import UsageRecorder
 from sliceway.kube import paths
 from sliceway.kube.client import Client
 from sliceway.kube.objects import Node, Pod
@@ -90,7 +91,8 @@ class _Term:
         self._context = context
         self._priorities = Priorities()
         self._queues = Queues(context)
-        self.jobs = JobController(context, self._priorities)
+        self._usage = UsageRecorder(context)
+        self.jobs = JobController(context, self._priorities, self._usage)
         self.replicas = ServingController(context)
         self._rebuilt = False
 
@@ -139,6 +141,7 @@ class _Term:
         for work in (context.writer.run(), context.recorder.run(), jobs.sweep(), self._queues.report_use()):
             context.spawn(work)
         context.spawn(self.replicas.sweep())
+        context.spawn(self._usage.run())
         context.spawn(forecaster.run(context.driver, jobs.reexplain))
         for work in context.provisioner.watches():
             context.spawn(work)

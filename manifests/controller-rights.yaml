@@ -25,6 +25,9 @@ rules:
   - apiGroups: [sliceway.dev]
     resources: [queues/status]
     verbs: [patch]
+  - apiGroups: [sliceway.dev]
+    resources: [usagerecords]
+    verbs: [get, list, create, update, deletecollection]
   # It watches all pods, to count others' use of a node. A patch ends a pod or relabels its slice.
   - apiGroups: [""]
     resources: [pods]

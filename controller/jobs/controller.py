@@ -13,6 +13,7 @@ from sliceway.controller.coordinator.workers import WorkerGroup
 from sliceway.controller.jobs.arrivals import Arrivals
 from sliceway.controller.jobs.dry_run import DryRunValidator
 from sliceway.controller.jobs.reconciler import JobReconciler, JobRuntime
+from sliceway.controller.jobs.refresh import refresh_stalest
 from sliceway.controller.jobs.spec_handler import JobSpecHandler
 from sliceway.controller.jobs.status_writer import JobObject
 from sliceway.controller.pods import compile as compile_pods
@@ -20,6 +21,7 @@ from sliceway.controller.pods.folder_writers import FolderWriters
 from sliceway.controller.pods.reconciler import end_pod
 from sliceway.controller.pods.slot import key_of
 from sliceway.controller.runtime.work_queue import ignore_gone
+from sliceway.controller.usage import UsageRecorder
 from sliceway.kube import paths
 from sliceway.kube.objects import Pod
 from sliceway.kube.priority_classes import Priorities
@@ -35,9 +37,10 @@ EXPLAINED_PER_SWEEP = 100  # waiting jobs whose explanations are worked out agai
 class JobController:
     """Each job has a `JobSpecHandler`, which reads it, and a `JobReconciler` once the core knows it."""
 
-    def __init__(self, context: Context, priorities: Priorities) -> None:
+    def __init__(self, context: Context, priorities: Priorities, usage: UsageRecorder) -> None:
         self._context = context
         self._priorities = priorities
+        self._usage = usage
         self._validator = DryRunValidator(context.client, context.nodes)
         self._arrivals = Arrivals()
         self._handlers: dict[str, JobSpecHandler] = {}
@@ -127,6 +130,7 @@ class JobController:
     def removed(self, job: JobObject) -> None:
         uid = job.metadata.uid
         if handler := self._handlers.pop(uid, None):
+            self._usage.job_deleted(uid)
             handler.withdraw()
         runtime = self._runtime(uid)
         for pod in self._pods.get(uid, {}).values():
@@ -250,6 +254,7 @@ class JobController:
             self._folder_writers.forget_overdue(time.time())
             for uid in self._context.driver.core.take_reexplained(EXPLAINED_PER_SWEEP):
                 self.reexplain(uid)
+            refresh_stalest(self._reconcilers.values())
             if sweeps % SWEEPS_BETWEEN_RESYNCS == 0:
                 self._resync()
 

@@ -18,8 +18,9 @@ def refresh_stalest(reconcilers: Iterable[JobReconciler]) -> None:
     due: dict[bool, list[JobReconciler]] = {True: [], False: []}
     for each in reconcilers:
         job = each.job
-        wait = max(SHORTEST_SECONDS, SHARE_OF_AGE * (now - job.submitted_at))
-        if clock - each.refreshed_at > wait and not job.finished:
+        if job.finished:
+            continue
+        if clock - each.refreshed_at > max(SHORTEST_SECONDS, SHARE_OF_AGE * (now - job.submitted_at)):
             due[bool(job.slices)].append(each)
     for group in due.values():
         for each in heapq.nsmallest(WRITES_PER_SWEEP, group, key=lambda each: each.refreshed_at):

@@ -59,6 +59,8 @@ def test_controller_keeps_services_queue_status_and_events_and_deletes_an_expire
         lambda: cluster.items("events", "--field-selector=involvedObject.name=bare"), what="events"
     )
 
+    cluster.wait_for(lambda: cluster.get("usagerecord", "journal"), what="a count of usage")
+
     cluster.patch("msj", "bare", {"spec": {"cancel": True}})
     cluster.wait_for_phase("bare", "Cancelled")
     cluster.patch("msj", "bare", {"spec": {"ttlSecondsAfterFinished": 0}})

@@ -17,15 +17,16 @@ from tests.support.commands import sliceway
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=3"
+CLUSTER_OPTIONS = {"controller_manager": False}
 MARCH_1 = 20513  # of 2026
 
 
 @pytest.fixture
-def idle(cluster):
+def idle(module_cluster):
     """With no controller and no usage."""
-    cluster.dev.stop("controller")
-    cluster.kubectl("delete", "usagerecords", "--all")
-    return cluster
+    module_cluster.dev.stop("controller")
+    module_cluster.with_client(lambda client: client.delete(paths.usage_records()))
+    return module_cluster
 
 
 def usage(cluster, *flags):
@@ -33,7 +34,7 @@ def usage(cluster, *flags):
 
 
 def hours(cluster, *flags):
-    return {row["name"]: row["chipHours"] for row in usage(cluster, "-o=json", *flags).json["rows"]}
+    return {row["name"]: row["chipHours"] for row in usage(cluster, "-ojson", *flags).json["rows"]}
 
 
 def day(number, *accounts):
@@ -123,16 +124,16 @@ def test_periods_groups_and_formats(idle):
     march = ("--since=2026-03-01", "--until=2026-04-01")
     assert hours(idle, *march) == {"research": 72, "=1+1": 24}
     assert hours(idle, *march, "--by=namespace", "--queue=research") == {"007": 48, "vision": 24}
-    assert hours(idle, "--since=2026-03-02T00:30+02:00", "--until=2026-03-02T03:59", "-n=007") == {
+    assert hours(idle, "--since=2026-03-02T00:30+02:00", "--until=2026-03-02T03:59", "--namespace=007") == {
         "research": 5
     }
     assert ["research", "v5e", "72.00", "100%", "36.00", "50%"] in usage(idle, *march).rows
-    assert list(csv.reader(usage(idle, *march, "-o=csv", "-n=vision").out.splitlines())) == [
+    assert list(csv.reader(usage(idle, *march, "-ocsv", "--namespace=vision").out.splitlines())) == [
         ["name", "family", "chipHours", "productiveChipHours"],
         ["'=1+1", "h100", "24.000000", "12.000000"],
         ["research", "v5e", "24.000000", "12.000000"],
     ]
-    assert "\n'007,v5e," in usage(idle, *march, "-o=csv", "--by=namespace").out
+    assert "\n'007,v5e," in usage(idle, *march, "-ocsv", "--by=namespace").out
     for flags, cause in (
         (["--since=03/01/2026"], "neither a time ago"),
         (["--since=9999-01-01"], "in the future"),
@@ -146,7 +147,7 @@ def test_a_damaged_or_newer_day_is_named_and_a_newer_one_is_never_overwritten(id
     account = ("team", "default", "v5e")
     newer = day(MARCH_1, account) | {"format": 2}
     idle.apply(newer, day(MARCH_1 + 1, account) | {"data": "junk"}, day(MARCH_1 + 2, account))
-    shown = usage(idle, "--since=2026-03-01", "-o=json")
+    shown = usage(idle, "--since=2026-03-01", "-ojson")
     assert [row["chipHours"] for row in shown.json["rows"]] == [24]
     assert "2026-03-01 was written by a newer" in shown.err and "2026-03-02 is damaged" in shown.err
     with pytest.raises(records.NewerRecord):
@@ -177,7 +178,7 @@ def test_deleted_jobs_equal_their_ledgers_across_a_killed_leader_and_a_viewer_ma
         "chipHours": pytest.approx(8 * held / HOUR, abs=rounding),
         "productiveChipHours": pytest.approx(8 * seconds["productive"] / HOUR, abs=rounding / 2),
     }
-    cluster.wait_for(lambda: usage(cluster, "-o=json").json["rows"] == [expected], what=str(expected))
+    cluster.wait_for(lambda: usage(cluster, "-ojson").json["rows"] == [expected], what=str(expected))
 
     viewer = (
         "--kubeconfig",
@@ -188,10 +189,12 @@ def test_deleted_jobs_equal_their_ledgers_across_a_killed_leader_and_a_viewer_ma
     binding = ("--clusterrole=sliceway-view-fleet", "--serviceaccount=default:viewer")
     cluster.kubectl("create", "clusterrolebinding", "viewer", *binding)
     cluster.wait_for(lambda: sliceway("usage", *viewer).code == 0)
-    assert sliceway("usage", *viewer, "-o=json").json["rows"] == [expected]
+    assert sliceway("usage", *viewer, "-ojson").json["rows"] == [expected]
 
 
-def test_time_moves_on_in_status_and_in_goodput_while_no_step_changes(cluster):
+def test_time_moves_on_in_status_and_in_goodput_while_no_step_changes(idle):
+    cluster = idle
+    cluster.dev.start("controller")
     silent = job("silent", "exec sleep 1000", "v5e-4", progress={"logPattern": r"step (\d+)"})
     cluster.apply(silent, job("waits", "true", "v5e-4", slices=4))
     first = cluster.wait_for(lambda: (status := cluster.status("silent")).get("attempt") and status)
@@ -202,5 +205,5 @@ def test_time_moves_on_in_status_and_in_goodput_while_no_step_changes(cluster):
 
     cluster.dev.stop("controller")
     stored = cluster.status("silent")["seconds"]["starting"]
-    shown = ("goodput", "silent", "-o=json", "--kubeconfig", cluster.kubeconfig)
+    shown = ("goodput", "silent", "-ojson", "--kubeconfig", cluster.kubeconfig)
     cluster.wait_for(lambda: sliceway(*shown).json["jobs"][0]["seconds"]["starting"] >= stored + 2)

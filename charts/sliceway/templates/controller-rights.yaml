@@ -43,6 +43,16 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - sliceway.dev
+  resources:
+  - usagerecords
+  verbs:
+  - get
+  - list
+  - create
+  - update
+  - deletecollection
+- apiGroups:
   - ''
   resources:
   - pods

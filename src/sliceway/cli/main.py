@@ -23,6 +23,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "move": ("sliceway.cli.arguments:move", "Have a job save, and go on in another cluster."),
     "fleet": ("sliceway.cli.arguments:fleet", "Show the chips, their holders and the queues."),
     "goodput": ("sliceway.cli.arguments:goodput", "Show where jobs' time went."),
+    "usage": ("sliceway.cli.usage:usage", "Show the chip-hours that each team used."),
     "snapshot": ("sliceway.cli.arguments:snapshot", "Print the cluster as a scenario to simulate."),
     "convert": ("sliceway.cli.arguments:convert", "Print a JobSet or RayJob as a MultisliceJob."),
     "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
@@ -41,7 +42,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
 GROUPS = {
     "Start here": ("demo", "submit", "jobs", "explain", "logs", "cancel"),
     "More for jobs": ("suspend", "resume", "move", "convert"),
-    "See the cluster": ("fleet", "dashboard", "goodput", "shapes"),
+    "See the cluster": ("fleet", "dashboard", "goodput", "usage", "shapes"),
     "Try things out": ("dev", "simulate", "snapshot"),
     "Operate a cluster": ("install", "doctor", "drain", "controller", "gateway"),
 }
