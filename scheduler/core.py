@@ -183,6 +183,10 @@ class Scheduler:
         """The queues that are defined, by name."""
         return queue_views(self._state)
 
+    def requested_chips(self) -> dict[tuple[str, str], int]:
+        """The chips of the open requests for nodes, by queue and family."""
+        return dict(self._state.provisioning.chips_by_queue)
+
     def queue_spec(self, name: str) -> QueueSpec | None:
         return self._state.quotas.queues.get(name)
 

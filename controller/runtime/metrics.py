@@ -1,6 +1,7 @@
 """Prometheus metrics. Gauges are read from the core when they are scraped."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
@@ -11,7 +12,7 @@ from prometheus_client.registry import Collector
 from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.driver import Driver
 from sliceway.kube.client import Json
-from sliceway.scheduler import FleetView, JobView, Phase, QueueView, ReplicaView
+from sliceway.scheduler import FleetView, JobView, Phase, QueueView, ReplicaStage, ReplicaView
 
 _SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 4 * 3600, 86400)
 _DECISION_SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
@@ -117,9 +118,10 @@ class Metrics(Collector):
             core = self.driver.core
             yield from _fleet(core.fleet())
             yield _jobs_by_phase(core.jobs_by_phase())
-            yield from _replicas(core.list_replicas())
-            yield from _queues(core.queues())
-            started = core.started_jobs(time.time())
+            started, replicas = core.started_jobs(time.time()), core.list_replicas()
+            yield from _replicas(replicas)
+            yield from _queues(core.queues(), started, replicas)
+            yield _requested_chips(core.requested_chips())
             yield from _each_job(started)
             yield _job_chips(started)
 
@@ -146,7 +148,9 @@ def _jobs_by_phase(counts: Mapping[tuple[str, Phase], int]) -> Metric:
     return gauge
 
 
-def _queues(queues: Mapping[str, QueueView]) -> Iterator[Metric]:
+def _queues(
+    queues: Mapping[str, QueueView], jobs: list[JobView], replicas: list[ReplicaView]
+) -> Iterator[Metric]:
     labels = ["queue", "family"]
     used = GaugeMetricFamily("sliceway_queue_used_chips", "Chips charged to a queue.", labels=labels)
     borrowed = GaugeMetricFamily("sliceway_queue_borrowed_chips", "Those beyond its quota.", labels=labels)
@@ -160,7 +164,37 @@ def _queues(queues: Mapping[str, QueueView]) -> Iterator[Metric]:
             quota.add_metric([name, family], spec.quota.get(family, 0))
             if family in spec.limit:
                 limit.add_metric([name, family], spec.limit[family])
+
+    # A queue with no object, as `default` often is, has no terms, but chips are charged to it all the same.
+    undefined = defaultdict[tuple[str, str], int](int)
+    for job in jobs:
+        if job.queue not in queues:
+            undefined[job.queue, job.family] += _chips_of_job(job)
+    for replica in replicas:
+        if replica.spec.queue not in queues:
+            undefined[replica.spec.queue, replica.spec.shape.family] += _chips_of_replica(replica)
+    for key, chips in sorted(undefined.items()):
+        if chips:
+            used.add_metric(key, chips)
     yield from (used, borrowed, quota, limit)
+
+
+def _requested_chips(requested: Mapping[tuple[str, str], int]) -> Metric:
+    gauge = GaugeMetricFamily(
+        "sliceway_queue_requested_chips", "Chips that autoscalers are asked for.", labels=["queue", "family"]
+    )
+    for key, chips in sorted(requested.items()):
+        gauge.add_metric(key, chips)
+    return gauge
+
+
+def _chips_of_job(job: JobView) -> int:
+    return (len(job.slices) + len(job.spares)) * job.spec.shape.chips
+
+
+def _chips_of_replica(replica: ReplicaView) -> int:
+    is_charged = replica.slice is not None and replica.stage is not ReplicaStage.TERMINATING
+    return replica.spec.shape.chips if is_charged else 0
 
 
 def _job_chips(jobs: list[JobView]) -> Metric:
@@ -171,8 +205,7 @@ def _job_chips(jobs: list[JobView]) -> Metric:
         labels=[*_JOB_LABELS, "queue", "family"],
     )
     for job in jobs:
-        chips = (len(job.slices) + len(job.spares)) * job.spec.shape.chips
-        gauge.add_metric([job.spec.namespace, job.spec.name, job.queue, job.family], chips)
+        gauge.add_metric([job.spec.namespace, job.spec.name, job.queue, job.family], _chips_of_job(job))
     return gauge
 
 
@@ -183,6 +216,16 @@ def _replicas(replicas: list[ReplicaView]) -> Iterator[Metric]:
     for key, same in groupby(keys):
         counts.add_metric(key, len(list(same)))
     yield counts
+
+    labels = ["namespace", "service", "queue", "family"]
+    gauge = GaugeMetricFamily("sliceway_service_chips", "The chips of a service's replicas.", labels=labels)
+    totals = defaultdict[tuple[str, ...], int](int)
+    for replica in replicas:
+        spec = replica.spec
+        totals[spec.namespace, spec.service, spec.queue, spec.shape.family] += _chips_of_replica(replica)
+    for service, chips in sorted(totals.items()):
+        gauge.add_metric(service, chips)
+    yield gauge
 
 
 def _each_job(jobs: list[JobView]) -> Iterator[Metric]:

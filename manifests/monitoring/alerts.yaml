@@ -59,3 +59,17 @@ groups:
         annotations:
           summary: Host {{ $labels.host }} slows job {{ $labels.namespace }}/{{ $labels.name }}.
           description: "`sliceway drain {{ $labels.host }}` has the job save and move."
+      - alert: SlicewayReplicasWaiting
+        expr: sum by (namespace, service) (sliceway_replicas{stage=~"Queued|Claimed"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Replicas of {{ $labels.namespace }}/{{ $labels.service }} have waited for chips for 10 minutes.
+          description: Run `sliceway explain {{ $labels.namespace }}/{{ $labels.service }}`.
+      - alert: SlicewayNodesNotComing
+        expr: max by (queue, family) (sliceway_queue_requested_chips)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Queue {{ $labels.queue }} has been asking for {{ $labels.family }} nodes for an hour.
+          description: "`sliceway jobs -A -o wide` shows which jobs ask, and what the provider says."

@@ -13,7 +13,10 @@ import psutil
 import pytest
 import yaml
 
+from sliceway.devcluster.standin.autoscaler.settings import capacity
 from tests.support.cluster import job, queue
+from tests.support.commands import sliceway
+from tests.support.serving import lone_pod
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("promtool") and shutil.which("prometheus")), reason="needs Debian's prometheus package"
@@ -23,6 +26,8 @@ MONITORING = Path(__file__).parents[2] / "manifests/monitoring"
 ALERTS = MONITORING / "alerts.yaml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
 JOB = 'namespace="team",name="train"'
+WAITING = 'sliceway_replicas{namespace="team",service="chat",stage="Queued"}'
+REQUESTED = 'sliceway_queue_requested_chips{family="v5e",queue="q"}'
 HEALTHY = {
     'sliceway_leader{instance="a"}': "1x180",
     'sliceway_leader{instance="b"}': "0x180",
@@ -36,6 +41,9 @@ HEALTHY = {
     f"sliceway_job_restarts_total{{{JOB}}}": "9x150 10x29",
     f"sliceway_job_goodput{{{JOB}}}": "0.9x180",
     f'sliceway_job_chips{{{JOB},queue="q"}}': "16x180",
+    'sliceway_replicas{namespace="team",service="chat",stage="Bound"}': "3x180",
+    WAITING: "_x176 1x3",
+    REQUESTED: "_x150 8x29",
 }
 # Three hours of each trouble, a sample a minute.
 TROUBLES = {
@@ -47,6 +55,8 @@ TROUBLES = {
     "SlicewayJobRestartingOften": {f"sliceway_job_restarts_total{{{JOB}}}": "0+1x180"},
     "SlicewayJobLowGoodput": {f"sliceway_job_goodput{{{JOB}}}": "0.3x180"},
     "SlicewaySlowHost": {f'sliceway_job_straggler_ratio{{{JOB},host="h"}}': "1.5x180"},
+    "SlicewayReplicasWaiting": {WAITING: "1x180"},
+    "SlicewayNodesNotComing": {REQUESTED: "8x180"},
 }
 
 
@@ -74,11 +84,17 @@ def test_each_alert_fires_alone_for_its_trouble_and_none_on_a_healthy_cluster(tm
 
 @pytest.mark.slow
 def test_every_panel_has_data_and_every_alert_names_real_metrics(start_cluster, tmp_path):
-    cluster = start_cluster("v5e-4=2", controller_manager=False)
+    on_demand = {"on_demand": "v6e-4=1", "config": {"capacity": capacity("v6e-4=1")}}
+    cluster = start_cluster("v5e-4=3", controller_manager=False, **on_demand)
+    cluster.dev.autoscaler(delay=600)
     stepping = "i=0; while :; do i=$((i + 1)); echo step $i; sleep 0.5; done"
     train = job("train", stepping, "v5e-4", slices=2, queue="team", progress={"logPattern": r"step (\d+)"})
     cluster.apply(queue("team", quota={"v5e": 4}, limit={"v5e": 12}), train)
+    cluster.apply(queue("serving"), lone_pod("chat"), job("rents", "true", "v6e-4"))
     cluster.wait_for(lambda: cluster.status("train").get("step"))
+    cluster.wait_for(lambda: cluster.status("rents").get("reason") == "Provisioning")
+    usage = ("usage", "--kubeconfig", cluster.kubeconfig, "--queue=serving", "-ojson")
+    cluster.wait_for(lambda: sliceway(*usage).json["rows"], what="the replica's usage")
 
     address = cluster.dev.endpoints["metrics"]
     with urlopen(address) as reply:
@@ -88,6 +104,12 @@ def test_every_panel_has_data_and_every_alert_names_real_metrics(start_cluster, 
     assert 'sliceway_job_chips{family="v5e",name="train",namespace="default",queue="team"} 8.0' in exposed
     for name, chips in (("used", 8), ("borrowed", 4), ("quota", 4), ("limit", 12)):
         assert f'sliceway_queue_{name}_chips{{family="v5e",queue="team"}} {chips}.0' in exposed
+    assert (
+        'sliceway_service_chips{family="v5e",namespace="default",queue="serving",service="chat"} 4.0'
+        in exposed
+    )
+    assert 'sliceway_queue_requested_chips{family="v6e",queue="default"} 4.0' in exposed
+    promtool("check", "metrics", input=exposed)
 
     scrape = {"job_name": "sliceway", "static_configs": [{"targets": [urlsplit(address).netloc]}]}
     config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]}
@@ -100,7 +122,7 @@ def test_every_panel_has_data_and_every_alert_names_real_metrics(start_cluster, 
             )
 
             def series(expression):
-                query = expression.replace("$queue", "team").replace("$__rate_interval", "1m")
+                query = expression.replace("$queue", ".*").replace("$__rate_interval", "1m")
                 url = f"http://127.0.0.1:{port}/api/v1/query?{urlencode({'query': query})}"
                 with suppress(OSError), urlopen(url) as reply:  # it answers 503 while it starts
                     return json.load(reply)["data"]["result"]

@@ -39,6 +39,7 @@ def test_metrics_and_log_follow_a_wait_a_recovery_and_an_outage(start_cluster):
     assert (
         metrics["sliceway_jobs", "Running", "default"] == metrics["sliceway_jobs", "Queued", "default"] == 1
     )
+    assert metrics["sliceway_queue_used_chips", "h100", "default"] == 8  # which has no Queue object
     assert metrics["sliceway_wait_seconds_count", "default"] == 1
     assert metrics["sliceway_recovery_seconds_sum",] > 0
     assert metrics["sliceway_job_restarts_total", "train", "default"] == 1
