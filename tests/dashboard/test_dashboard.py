@@ -119,6 +119,23 @@ def test_a_port_in_use_is_refused_by_name(dashboard, busy):
     assert done.stderr.startswith(f"error: cannot listen on port {port}: Address already in use")
 
 
+def test_goodput_keeps_pace_with_productive_time_while_no_status_is_written(dashboard, busy, page):
+    def shares():
+        text = page.locator("#job").inner_text()
+        found = (re.search(each + r"\s*(\d+)%", text) for each in ("Goodput", r"productive [\dms ]*s"))
+        return [int(each[1]) if each else 0 for each in found]
+
+    page.goto(f"{dashboard.address}&job=default/train")
+    busy.dev.stop("controller")
+    try:
+        stored = round(100 * float(busy.status("train")["goodput"]))
+        busy.wait_for(lambda: shares()[0] >= stored + 2, what="goodput to rise")
+        goodput, productive = shares()
+        assert productive - 1 <= goodput <= productive + 10  # only the latter counts the wait for chips
+    finally:
+        busy.dev.start("controller")
+
+
 def test_a_jobs_attempts_are_shown_with_its_html_and_terminal_escapes_as_text(dashboard, page):
     page.goto(dashboard.address)
     page.get_by_role("table", name="With chips").get_by_role("link", name="train").click()

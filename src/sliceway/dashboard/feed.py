@@ -34,6 +34,7 @@ class Feed:
         self._made_at = 0.0
         self._sections: Sections = {}
         self._sources: dict[str, object] = {}
+        self._with_goodput: list[JobView] = []
 
     def update(self, sent: Sections) -> tuple[bytes, Sections]:
         """Returns the line that updates a page which already has `sent`, and the sections it then has."""
@@ -41,8 +42,12 @@ class Feed:
             self._version = self._live.version
             self._made_at = time.monotonic()
             self._encode(self._live.view())
+        now = time.time()
+        # Goodput moves with time, whether or not the job's status is written.
+        goodputs = {job.key: job.goodput(now) for job in self._with_goodput}
+        self._sections = {**self._sections, "goodputs": msgspec.json.encode(goodputs)}
         message = {
-            "now": time.time(),
+            "now": now,
             "behind": self._live.error,
             "set": {key: msgspec.Raw(data) for key, data in self._sections.items() if sent.get(key) != data},
             "drop": [key for key in sent if key not in self._sections],
@@ -69,6 +74,7 @@ class Feed:
             add(f"job:{job.key}", job, _job)
         self._sections = sections
         self._sources = sources
+        self._with_goodput = [job for job in view.jobs if job.status.goodput and not job.finished]
 
 
 def _cluster(view: ClusterView, server: str) -> Json:

@@ -3,7 +3,7 @@
 import { byId, html, show } from "./dom.js";
 import { jobLink, message, phase, size, tag } from "./jobs.js";
 import { address, chosen, state } from "./state.js";
-import { timeSpent, timeline } from "./time.js";
+import { goodputOf, timeSpent, timeline } from "./time.js";
 import { clock, count, duration, number, percent, unix } from "./words.js";
 
 export function showJob() {
@@ -37,7 +37,7 @@ function facts(job) {
   const { status, spec } = job;
   const known = (value, words) => value != null && words(value);
   const entries = {
-    Goodput: known(status.goodput, percent),
+    Goodput: known(goodputOf(job), percent),
     Slices: size(job),
     Spares: spec?.spareSlices > 0 && `${job.spares} of ${spec.spareSlices}`,
     Step: known(status.step, number),

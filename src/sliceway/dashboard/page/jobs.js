@@ -2,7 +2,7 @@
 
 import { byId, html, show, table } from "./dom.js";
 import { address, chosen, mark, state } from "./state.js";
-import { timeBar } from "./time.js";
+import { goodputOf, timeBar } from "./time.js";
 import { clock, count, duration, number, percent, unix } from "./words.js";
 
 // Short, so that one table does not bury the next; a filter shows more.
@@ -58,8 +58,8 @@ const brief = (text) => (text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_C
 const cell = (...content) => html("td", {}, content);
 
 function activeCells(job) {
-  const { step, goodput } = job.status;
-  const spent = html("div", { class: "goodput" }, html("span", {}, goodput ? percent(goodput) : "–"), timeBar(job));
+  const [step, goodput] = [job.status.step, goodputOf(job)];
+  const spent = html("div", { class: "goodput" }, html("span", {}, goodput === undefined ? "–" : percent(goodput)), timeBar(job));
   return [phase(job), size(job), job.queue, step === undefined ? "–" : number(step), spent].map((each) => cell(each));
 }
 

@@ -6,6 +6,7 @@ export const state = {
   layout: [],
   queues: [],
   services: [],
+  goodputs: {}, // of unfinished jobs, by key
   domains: new Map(),
   jobs: new Map(),
   fleetVersion: 0, // rises whenever the map must be drawn again

@@ -4,6 +4,7 @@ import { byId, html, show } from "./dom.js";
 import { heldChips } from "./hosts.js";
 import { waitingSince } from "./jobs.js";
 import { state } from "./state.js";
+import { goodputOf } from "./time.js";
 import { count, duration, number, percent, sum } from "./words.js";
 
 export function showSummary() {
@@ -13,7 +14,7 @@ export function showSummary() {
   const waiting = jobs.filter((job) => job.waiting);
   const oldest = waiting.reduce((first, job) => Math.min(first, waitingSince(job)), state.now);
   const measured = running.filter((job) => job.status.goodput);
-  const goodput = sum(measured, (job) => job.chips * job.status.goodput) / sum(measured, (job) => job.chips);
+  const goodput = sum(measured, (job) => job.chips * goodputOf(job)) / sum(measured, (job) => job.chips);
 
   // Ordinary nodes count as chips only in a fleet that has no others.
   const domains = [...state.domains.values()];

@@ -16,6 +16,9 @@ function spent({ ledger, status }) {
   return names.map((name) => [name, seconds[name], seconds[name] / total]);
 }
 
+/** As of the same moment as `spent`. Undefined if it is not known. */
+export const goodputOf = (job) => state.goodputs[job.key] ?? job.status.goodput;
+
 const look = (activity) => `time-${ACTIVITIES.includes(activity) ? activity : "queued"}`;
 
 export function timeBar(job) {
