@@ -147,6 +147,7 @@ class EvictReplica(Struct, frozen=True):
 
     replica: str
     message: str  # why, such as "preempted by team/job"
+    preemptor: str
 
 
 class ProvisionNodes(Struct, frozen=True):

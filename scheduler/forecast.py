@@ -99,7 +99,8 @@ class Forecast:
                 return [ev.Saved(job, attempt, self._next_step(job))]
             case act.Stop(job, attempt):
                 return [ev.Stopped(job, attempt)]
-            case act.EvictReplica(replica):
+            case act.EvictReplica(replica, _, preemptor):
+                self.victims.setdefault(preemptor, {})[replica] = None
                 return [ev.ReplicaGone(replica)]
             case act.Evict(job, preemptor) | act.Shrink(job, preemptor) | act.Move(job, preemptor):
                 self.victims.setdefault(preemptor, {})[job] = None

@@ -148,7 +148,7 @@ def evict(state: State, replica: Replica, preemptor: Workload) -> None:
     _unbook(state, replica)
     _enter(state, replica, ReplicaStage.EVICTING)
     state.after(state.settings.stop_timeout, Timer.REPLICA, replica)
-    state.actions.append(EvictReplica(replica.id, f"preempted by {preemptor.title}"))
+    state.actions.append(EvictReplica(replica.id, f"preempted by {preemptor.title}", preemptor.id))
 
 
 def eviction_refused(state: State, replica: Replica, reason: str) -> None:

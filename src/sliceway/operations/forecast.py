@@ -12,7 +12,7 @@ from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.controller.config import Config
 from sliceway.kube.client import ApiError, Client
-from sliceway.operations import configuration
+from sliceway.operations import configuration, replicas
 from sliceway.render import platforms, resolved_job
 from sliceway.render.admitted_pod import read_pod
 from sliceway.scheduler import Forecast, JobError, JobSpec, Present, Reason, decode_record, job_spec
@@ -46,7 +46,7 @@ class Estimate:
 
     wait: float | None  # seconds until it has chips; None if no time limit settles that
     slices: int = 0  # how many it would start with
-    evicts: tuple[str, ...] = ()  # the jobs that would lose chips to it, as namespace/name
+    evicts: tuple[str, ...] = ()  # the jobs and replicas that would lose chips to it, as namespace/name
     why: str = ""  # the scheduler's explanation, if it would wait
     is_possible: bool = True  # false if it cannot start until an operator changes something
     rents: bool = False  # it would ask for nodes
@@ -96,10 +96,16 @@ def assumptions(state: ClusterState) -> list[str]:
     """What an estimate takes for granted."""
     view = state.view
     endless = sum(1 for job in view.jobs if not job.finished and job.spec and job.spec.time_limit is None)
+    serving = sum(each.count("Ready", "Starting", "Waiting") for each in view.services)
     found = [
         "each job runs until its timeLimit, and then succeeds",
         f"the jobs with no timeLimit ({endless}) never end" if endless else "",
-        "no host fails, no other job is submitted, and serving keeps its present size",
+        "no host fails, and no other job is submitted",
+        f"serving keeps its present replicas ({serving}), and no disruption budget stops an eviction"
+        if serving
+        else "",
+        "serving pods that you may not list hold no chips" if ResourceKind.SERVING in view.missing else "",
+        "pods of other schedulers hold no chips",
         "programs compile, start, save and stop in no time",
         "no ResourceQuota, admission webhook or past use of a queue changes the order",
         "the controller has its default settings, since they cannot be read" if state.config is None else "",
@@ -120,7 +126,7 @@ def _look_ahead(
         why = first[job]
         if job in forecast.starts:
             wait = forecast.starts[job] - view.now
-            victims = tuple(each for each in forecast.victims.get(job, ()) if each not in new)
+            victims = tuple(replicas.title(each) for each in forecast.victims.get(job, ()) if each not in new)
             yield job, Estimate(wait, forecast.sizes[job], victims, why.message if wait else "")
         else:
             unknown = Estimate(None, why=why.message, rents=job in renting, chips_ahead=_ahead(view, spec))
@@ -161,7 +167,7 @@ def _present(state: ClusterState, new: dict[str, JobSpec]) -> Present:
     view = state.view
     config = state.config or Config()
     records = []
-    events: list[ev.Event] = []
+    events: list[ev.Event] = [*replicas.events(view)]
     awaited = {f"{spec.namespace}/{name}" for spec in new.values() for name in spec.after}
     for job in view.jobs:
         if job.finished and not (job.record and job.key in awaited):

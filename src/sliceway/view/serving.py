@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -35,6 +35,7 @@ class PodView:
     terminating: bool
     reason: str  # why it is not bound, with `message`
     message: str
+    source: ServingPod = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +145,7 @@ def read_pod(pod: ServingPod) -> PodView | None:
         terminating=metadata.deletion_timestamp is not None,
         reason=shown.reason if shown else "",
         message=shown.message if shown else "no controller has seen it yet",
+        source=pod,
     )
 
 

@@ -6,8 +6,9 @@ import time
 import pytest
 
 from sliceway.api.names import parse_time
-from tests.support.cluster import job, priority_class
+from tests.support.cluster import job, priority_class, queue
 from tests.support.commands import sliceway
+from tests.support.serving import condition, is_ready, lone_pod
 
 pytestmark = pytest.mark.slow
 
@@ -62,6 +63,36 @@ def test_an_estimate_and_every_expected_start_follow_from_the_time_limits(cluste
     cancelled = sliceway("cancel", "-l", "sliceway.dev/array=sweep", "-o", "json").json["items"]
     assert [each["metadata"]["name"] for each in cancelled] == ["sweep-0", "sweep-2"]
     assert cluster.status("running")["phase"] == "Running"
+
+
+def test_an_estimate_counts_bound_and_waiting_replicas_and_names_those_that_it_would_evict(cluster, tmp_path):
+    cluster.apply(queue("serving", quota={"v5e": 4}), queue("owner", quota={"v5e": 4}))
+    cluster.apply(lone_pod("chat"), lone_pod("picky", nodeSelector={"no": "such-node"}))
+    cluster.wait_for(lambda: is_ready(cluster.get("pod", "chat")))
+    assert [each["waitSeconds"] for each in estimate("small", "--array", "0-1")] == [0, None]
+
+    cluster.apply(lone_pod("guest"))
+    cluster.wait_for(lambda: is_ready(cluster.get("pod", "guest")))
+    [owner] = estimate("owner", queue="owner")
+    assert owner["waitSeconds"] == 0 and owner["evicts"] in (["default/chat"], ["default/guest"])
+    assert "serving keeps its present replicas (3)" in submit("owner", "--estimate").out
+
+    cluster.kubectl("delete", "pod", "guest", "picky")
+    submit("running", queue="owner", timeLimit="1h")
+    cluster.wait_for_phase("running", "Running")
+    assert hours_until(estimate("next", queue="serving")[0]["expectedStart"]) == 1
+    cluster.apply(lone_pod("waits"))
+    cluster.wait_for(lambda: condition(cluster.get("pod", "waits"), "PodScheduled"))
+    assert estimate("next", queue="serving")[0]["expectedStart"] is None
+
+    token = cluster.token("viewer")
+    cluster.kubectl("apply", "-f", "manifests/user-roles.yaml")
+    for role in ("sliceway-view-fleet", "sliceway-edit"):
+        cluster.kubectl(
+            "create", "clusterrolebinding", role, f"--clusterrole={role}", "--serviceaccount=default:viewer"
+        )
+    viewer = ("--kubeconfig", cluster.kubeconfig_with(tmp_path / "viewer", {"token": token}))
+    cluster.wait_for(lambda: "pods that you may not list" in submit("next", "--estimate", *viewer).out)
 
 
 def test_submit_warns_of_a_missing_queue_or_priority_class():
