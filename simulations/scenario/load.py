@@ -45,6 +45,7 @@ from sliceway.simulations.scenario.workload import (
     expected_saves,
     jobs_from_trace,
     servable_shapes,
+    with_room_to_finish,
 )
 from sliceway.simulations.traces.faults import read_fault_trace
 from sliceway.simulations.traces.jobs import read_job_trace
@@ -392,6 +393,15 @@ class _Resolver:
         if strays := sum(job.queue is not None and job.queue.lower() not in queues for job in read.jobs):
             self._notes.append(
                 f"{strays:,} traced jobs name a queue that the scenario lacks, and use {shared.queue}."
+            )
+        if read.unfinished:
+            self._notes.append(
+                f"Traced jobs that were still running, and run for their time so far: {read.unfinished:,}."
+            )
+        read, raised = with_room_to_finish(read, shared, self._scenario.costs)
+        if raised:
+            self._notes.append(
+                f"Traced jobs whose time limits were raised, so that they can finish: {raised:,}."
             )
         return jobs_from_trace(read, shapes, shared, queues, {job.spec.name for job in others})
 

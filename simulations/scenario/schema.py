@@ -128,6 +128,8 @@ class TraceColumns(Model):
     name: _Name | None = None
     submit_at: _Name | None = None
     work: _Name | None = None
+    start: _Name | None = None
+    end: _Name | None = None
     chips: _Name | None = None
     priority: _Name | None = None
     queue: _Name | None = None

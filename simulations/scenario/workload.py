@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sliceway.api.errors import InputError
 from sliceway.scheduler import JobSpec
-from sliceway.simulations.scenario.schema import Training
+from sliceway.simulations.scenario.schema import CostsWithMemory, Training
 from sliceway.simulations.traces.jobs import JobTrace
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.shape import Carve, Shape
+
+_SHORTEST_AUTO_INTERVAL = 30
 
 
 class SimulatedJob(Struct, frozen=True):
@@ -53,7 +55,7 @@ def expected_saves(jobs: Sequence[SimulatedJob], fleet_chips: int, duration: flo
             continue
         if interval == "auto":
             # It is 30 s for saves that cost nothing, and grows with their cost.
-            interval = 30 + 100 * math.sqrt(save)
+            interval = _SHORTEST_AUTO_INTERVAL + 100 * math.sqrt(save)
         seconds = min(duration - job.submit_at, job.spec.time_limit or math.inf)
         count = min(job.work / interval, seconds / (interval + save))
         saves += count
@@ -87,6 +89,28 @@ def _serves(domain: Shape, carve: Carve, shape: Shape) -> bool:
     # Nodes without accelerators all make one domain.
     fits = shape.chips <= domain.chips or shape.family == "cpu"
     return fits and shape.chips_per_host <= domain.chips_per_host
+
+
+def with_room_to_finish(trace: JobTrace, shared: JobSpec, costs: CostsWithMemory) -> tuple[JobTrace, int]:
+    """Raises each recorded time limit that would end its job though nothing went wrong, and counts them.
+
+    A recorded duration is what happened: real schedulers let a job run a little past its limit.
+    """
+    start_up = costs.pod_start + costs.worker_start + costs.compile
+    saving = 0.0  # at most, for each second of work
+    if shared.checkpoint_interval is not None or shared.memory:
+        interval = shared.checkpoint_interval
+        saving = costs.checkpoint / (
+            interval if isinstance(interval, int | float) else _SHORTEST_AUTO_INTERVAL
+        )
+    if shared.memory:
+        saving += max(costs.memory_save, costs.memory_stall) / (costs.step or 1)
+    jobs = []
+    for row in trace.jobs:
+        needed = start_up + row.work * (1 + saving)
+        is_short = row.time_limit is not None and row.time_limit <= needed
+        jobs.append(structs.replace(row, time_limit=needed + 1) if is_short else row)
+    return replace(trace, jobs=jobs), sum(new is not old for new, old in zip(jobs, trace.jobs, strict=True))
 
 
 def jobs_from_trace(

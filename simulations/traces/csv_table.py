@@ -14,7 +14,7 @@ from msgspec import Struct
 from sliceway.api.errors import InputError, quoted
 
 MAX_ROWS = 1_000_000
-_LINES_ABOVE_HEADER = 50
+LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",;\t| "
 
 UNITS: dict[str, float] = {
@@ -113,24 +113,30 @@ class CsvTable:
 
 def read_table(path: Path, text: str, known: Collection[str]) -> CsvTable:
     """Takes as the header the early line with the most `known` names, so that titles are skipped."""
-    lines = text.split("\n", _LINES_ABOVE_HEADER)
+    lines = text.split("\n", LINES_ABOVE_HEADER)
     if not text.strip():
         raise InputError(f"{path}: is empty")
     try:
-        _, _, start, delimiter = min(_header_candidates(lines[:_LINES_ABOVE_HEADER], known))
+        _, _, start, delimiter = min(_header_candidates(lines[:LINES_ABOVE_HEADER], known))
         records = _records("\n".join(lines[start:]), delimiter, start)
-        headings = next(records).cells
-        rows = list(islice((row for row in records if _holds_data(row, headings)), MAX_ROWS + 1))
+        table = table_of(path, next(records).cells, records, delimiter)
     except (csv.Error, StopIteration) as error:
         raise InputError(f"{path}: is not a CSV table: {error or 'it has no header'}") from None
-    if len(rows) > MAX_ROWS:
-        raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows")
-    for row in rows:
+    headings = table.headings
+    for row in table.rows:
         if len(row.cells) > len(headings) and "".join(row.cells[len(headings) :]).strip():
             raise InputError(
                 f"{path}, line {row.line}: has {len(row.cells)} cells, but the header has {len(headings)}; "
                 f"put quotes round a value that holds {delimiter!r}"
             )
+    return table
+
+
+def table_of(path: Path, headings: Sequence[str], records: Iterable[Row], delimiter: str) -> CsvTable:
+    """Keeps the records that hold data."""
+    rows = list(islice((row for row in records if _holds_data(row, headings)), MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS:
+        raise InputError(f"{path}: has more than the limit of {MAX_ROWS:,} rows")
     return CsvTable(path, headings, rows, delimiter)
 
 

@@ -1,6 +1,7 @@
-"""Reads job traces: CSV with the usual column names or mapped ones, and the Standard Workload Format."""
+"""Reads job traces: CSV with usual or mapped columns, sacct's output, and the Standard Workload Format."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from sliceway.api.durations import MAX_DURATION
 from sliceway.api.errors import InputError, quoted
 from sliceway.inputs.text import read_text
+from sliceway.simulations.traces import sacct
 from sliceway.simulations.traces.cell_parsing import EPOCH_THRESHOLD, CellParser
 from sliceway.simulations.traces.csv_table import MAX_ROWS, Column, CsvTable, Row, normalized, read_table
 
@@ -29,8 +31,9 @@ USUAL_NAMES = {
         "processors procs",
         "hosts": "hosts nodes numnodes nodenum nnodes gpuworkers",
         "chipsPerHost": "chipsperhost gpuspernode gpupernode gpuperworker gpusperworker",
-        "start": "start starttime startedat started",
-        "end": "end endtime endedat finishtime finishedat finished",
+        "start": "start starttime startedat started startedtime begin begintime scheduledtime scheduledat",
+        "end": "end endtime endedat ended finish finishtime finishedtime finishedat finished completiontime "
+        "completedat stoptime deletiontime deletedat",
         "priority": "priority",
         "queue": "queue vc partition team",
         "timeLimit": "timelimit requestedtime reqtime",
@@ -70,20 +73,25 @@ class JobTrace:
     skipped: Counter[str]  # rows by reason
     skipped_chip_seconds: float  # of those skipped rows that have both a size and a duration
     columns: dict[str, str]
+    unfinished: int = 0  # jobs that were still running when the trace was made
 
 
 def read_job_trace(
     path: Path, mapped: Mapping[str, str] | None = None, unit: float | None = None
 ) -> JobTrace:
-    """`mapped` gives a field's column, or a product such as `nodes * 8`; `unit` is that of bare times."""
+    """`mapped` gives a field's column, or a product such as `nodes * 8`; `unit` is that of bare times.
+
+    `work` may also be a difference of two columns, such as `deleted - scheduled`.
+    """
     mapped = mapped or {}
     text = read_text(path, MAX_TRACE_MEGABYTES)
     if ".swf" in map(str.lower, path.suffixes):
         table = _swf_table(path, text)
     else:
-        known = {name for names in USUAL_NAMES.values() for name in names}
-        known.update(normalized(term) for product in mapped.values() for term in product.split("*"))
-        table = read_table(path, text, known)
+        known = {name for names in USUAL_NAMES.values() for name in names} | sacct.OWN_NAMES
+        for formula in mapped.values():
+            known.update(map(normalized, formula.split("*") + formula.split(" - ") + formula.split("-")))
+        table = sacct.read_as_printed(path, text) or read_table(path, text, known)
     reader = _JobReader(table, mapped, unit)
     jobs = reader.jobs()
     if not jobs:
@@ -92,7 +100,9 @@ def read_job_trace(
     first = min(job.submit_at for job in jobs)
     if first > EPOCH_THRESHOLD:
         jobs = [replace(job, submit_at=job.submit_at - first) for job in jobs]
-    return JobTrace(jobs, reader.skipped, reader.skipped_chip_seconds, reader.columns_used())
+    return JobTrace(
+        jobs, reader.skipped, reader.skipped_chip_seconds, reader.columns_used(), reader.unfinished
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,13 +123,16 @@ class _JobReader:
     def __init__(self, table: CsvTable, mapped: Mapping[str, str], unit: float | None) -> None:
         self.skipped: Counter[str] = Counter()
         self.skipped_chip_seconds = 0.0
+        self.unfinished = 0
+        self._is_sacct = sacct.is_sacct(table)
+        if self._is_sacct:
+            table, self.skipped = sacct.only_jobs(table)
+        self._unfinished_lines = sacct.unfinished(table) if self._is_sacct else set()
         self._table = table
-        self._cells = CellParser(table, unit)
+        self._cells = (sacct.SacctCells if self._is_sacct else CellParser)(table, unit)
+        mapped = self._without_difference(mapped)
         self._fields = {field: self._product(field, text) for field, text in mapped.items()}
-        taken = {column.index for product in self._fields.values() for column in product.columns}
-        for field, names in USUAL_NAMES.items():
-            if field not in self._fields and (column := table.find(names)) and column.index not in taken:
-                self._fields[field] = _Product((column,))
+        self._find_usual_columns()
         self._fill_gaps()
 
     def columns_used(self) -> dict[str, str]:
@@ -147,6 +160,7 @@ class _JobReader:
             else:
                 priority = self._read(row, "priority")
                 limit = self._read(row, "timeLimit")
+                self.unfinished += row.line in self._unfinished_lines
                 yield TracedJob(
                     name=self._text(row, "name") or str(number),
                     submit_at=submit_at,
@@ -161,7 +175,10 @@ class _JobReader:
         if "work" in self._fields:
             return self._read(row, "work")
         start, end = self._read(row, "start"), self._read(row, "end")
-        return None if start is None or end is None else end - start
+        if start is None or end is None or start < 0:
+            return None
+        # Among Unix times, 0 is how a database says that the job never started.
+        return None if start == 0 and end > 10 * EPOCH_THRESHOLD else end - start
 
     def _text(self, row: Row, field: str) -> str:
         return row[self._fields[field].columns[0]] if field in self._fields else ""
@@ -180,6 +197,40 @@ class _JobReader:
             other = self._cells.number(row, column)
             value = None if value is None or other is None or other < 0 else value * other
         return None if value is None else value * product.factor
+
+    def _without_difference(self, mapped: Mapping[str, str]) -> Mapping[str, str]:
+        """Reads `work: b - a` as `start: a` and `end: b`. Headings may have hyphens of their own."""
+        work = mapped.get("work", "")
+        if "work" in mapped and mapped.keys() & {"start", "end"}:
+            raise InputError(f"{self._table.path}: trace.columns takes work, or start and end, but not both")
+        if "-" not in work or self._table.find([normalized(work)]):
+            return mapped
+        splits = [(work[: sign.start()], work[sign.end() :]) for sign in re.finditer("-", work)]
+        for end, start in splits:
+            if self._table.find([normalized(end)]) and self._table.find([normalized(start)]):
+                return {key: text for key, text in mapped.items() if key != "work"} | {
+                    "start": start,
+                    "end": end,
+                }
+        return mapped
+
+    def _find_usual_columns(self) -> None:
+        """For the fields that are not mapped."""
+        fields = self._fields
+        usual = {**USUAL_NAMES, **sacct.USUAL_NAMES} if self._is_sacct else dict(USUAL_NAMES)
+        if fields.keys() & {"start", "end"}:
+            del usual["work"]
+        taken = {column.index for product in fields.values() for column in product.columns}
+        for field, names in usual.items():
+            column = None if field in fields else self._table.find(names)
+            # One column may be both the submission and the start.
+            if column and (
+                column.index not in taken
+                or (fields.get("submitAt") == _Product((column,)) and field == "start")
+            ):
+                fields[field] = _Product((column,))
+        if self._is_sacct and "chips" not in fields and (column := self._table.find(sacct.RESOURCES)):
+            fields["chips"] = _Product((column,))
 
     def _product(self, field: str, text: str) -> _Product:
         columns = []
@@ -205,14 +256,18 @@ class _JobReader:
         if "submitAt" not in fields and "start" in fields:
             fields["submitAt"] = fields["start"]
         if "submitAt" not in fields:
-            raise self._table.missing("submission times", "name it, as in `columns: {submitAt: queued_on}`")
+            raise self._missing("submission times", "{submitAt: queued_on}")
         if "chips" not in fields:
-            raise self._table.missing("the number of chips", "name it, as in `columns: {chips: nodes * 8}`")
+            raise self._missing("the number of chips", "{chips: nodes * 8}")
         if "work" in fields:
             fields.pop("start", None)
             fields.pop("end", None)
         elif not ("start" in fields and "end" in fields):
-            raise self._table.missing("durations", "name it, as in `columns: {work: steps * 0.5}`")
+            raise self._missing("durations", "{work: steps * 0.5}` or `columns: {start: began, end: left}")
+
+    def _missing(self, what: str, example: str) -> InputError:
+        otherwise = f", or save `{sacct.COMMAND}`" if self._is_sacct else ""
+        return self._table.missing(what, f"name it, as in `columns: {example}`{otherwise}")
 
 
 def _swf_table(path: Path, text: str) -> CsvTable:

@@ -68,6 +68,86 @@ def test_columns_can_be_mapped_and_multiplied(tmp_path: Path) -> None:
     assert read_job_trace(tmp_path / "jobs.csv", columns).jobs == JOBS
 
 
+PODS = "name,num_gpu,creation_time,deletion_time,scheduled_time\n"
+PODS += "a,8,0,5500,100\nb,1024,1200,1300.5,1210\nc,1,5,9,\n"
+ODD = "name,gpus,submit,duration,went-in,came-out\na,8,0,1,100,5500\nb,1024,1200,1,1210,1300.5\nc,1,5,1,,9\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        (PODS, {}),
+        (PODS, {"start": "scheduled_time", "end": "deletion_time"}),
+        (PODS, {"work": "deletion_time - scheduled_time"}),
+        (PODS.replace("deletion_time", "gone"), {"end": "gone"}),
+        (ODD, {"start": "went-in", "end": "came-out"}),
+        (ODD, {"work": "came-out-went-in"}),
+        ("name,gpus,submit,start,end\na,8,0,0,5400\nb,1024,1200,1,91.5\nc,1,5,0,1700000000\n", {}),
+    ],
+)
+def test_a_duration_can_be_the_time_between_two_columns(text: str, columns: dict, tmp_path: Path) -> None:
+    (tmp_path / "jobs.csv").write_text(text)
+
+    trace = read_job_trace(tmp_path / "jobs.csv", columns)
+
+    assert (trace.jobs, trace.skipped) == (JOBS, {"no duration": 1})
+
+
+def test_one_column_can_be_both_the_submission_and_the_start(tmp_path: Path) -> None:
+    (tmp_path / "jobs.csv").write_text("id,gpus,start,end\na,8,0,5400\nb,1024,1200,1290.5\n")
+
+    assert read_job_trace(tmp_path / "jobs.csv", {"submitAt": "start"}).jobs == JOBS
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"start": "began"}, "no column gives 'began'; correct trace.columns.start"),
+        ({"work": "deletion_time - began"}, "correct trace.columns.work"),
+        ({"work": "num_gpu", "end": "deletion_time"}, "work, or start and end, but not both"),
+    ],
+)
+def test_wrongly_named_time_columns_are_refused(columns: dict, message: str, tmp_path: Path) -> None:
+    (tmp_path / "jobs.csv").write_text(PODS)
+
+    with pytest.raises(InputError, match=message):
+        read_job_trace(tmp_path / "jobs.csv", columns)
+
+
+@pytest.mark.parametrize("policy", ["sliceway", "baseline"])
+@pytest.mark.parametrize(
+    ("costs", "spec"),
+    [
+        ("none", {}),
+        ({}, {}),
+        ({}, {"checkpoint": {"interval": "1m"}}),
+        ({}, {"checkpoint": {"interval": "auto", "memory": {"steps": 1, "mode": "Blocking"}}}),
+    ],
+)
+def test_a_job_that_reached_its_recorded_limit_still_does_its_recorded_work(
+    policy: str, costs: object, spec: dict, tmp_path: Path
+) -> None:
+    (tmp_path / "jobs.csv").write_text(
+        "submit,duration,gpus,time limit\n0,7240,8,7200\n0,7200,8,7200\n0,60,8,1d"
+    )
+    trace = {"file": "jobs.csv", "accelerator": "h100", "spec": spec}
+
+    result = run(tmp_path, policy, fleet=pools(3, "h100-8"), costs=costs, trace=trace)
+
+    assert [each.phase for each in result.jobs] == ["Succeeded"] * 3
+    assert [round(each.seconds["productive"]) for each in result.jobs] == [7240, 7200, 60]
+
+
+def test_only_the_recorded_limits_that_are_too_short_are_raised(tmp_path: Path) -> None:
+    (tmp_path / "jobs.csv").write_text("submit,duration,gpus,time limit\n0,7240,8,7200\n0,60,8,90\n0,7240,8,")
+    trace = {"file": "jobs.csv", "accelerator": "h100", "spec": {"timeLimit": "1h"}}
+
+    scenario = scenario_of(tmp_path, fleet=pools(3, "h100-8"), costs="none", trace=trace)
+
+    assert [each.spec.time_limit for each in scenario.jobs] == [7241, 90, 3600]
+    assert scenario.notes == ["Traced jobs whose time limits were raised, so that they can finish: 1."]
+
+
 def test_swf_gives_time_limits_and_skips_what_it_did_not_record(tmp_path: Path) -> None:
     rest = "-1 1 1 1 -1 -1 -1 -1 -1"
     rows = [
