@@ -24,11 +24,13 @@ NVIDIA_PRODUCT = "nvidia.com/gpu.product"
 NVIDIA_CLIQUE = "nvidia.com/gpu.clique"
 
 CPU = "cpu"
+SUBBLOCK = "subblock"
 
 # Widest first. Of a level's label keys, the first that a node has gives its place.
 LEVELS: dict[str, tuple[str, ...]] = {
     "zone": ("topology.kubernetes.io/zone", "topology.k8s.aws/zone-id"),
     BLOCK: (GKE_BLOCK, AWS_BLOCK, "fabric.topograph.run/tier-1"),
+    SUBBLOCK: (GKE_SUBBLOCK,),
 }
 
 _GIB = 2**30

@@ -68,6 +68,7 @@ def synthetic_hosts(
     carve = carve or family.carve
     has_positions = carve in (Carve.ALIGNED, Carve.CUBES)
     has_pairs = carve is Carve.ALIGNED and _has_pairs(shape, family)
+    is_subblock = shape.hosts > 1 and builtin.GKE_SUBBLOCK in family.domain_labels
     hosts = []
     for name, block, host_names in _domains(FleetEntry(shape, count, first, per_block)):
         if family.name == builtin.CPU:
@@ -79,7 +80,7 @@ def synthetic_hosts(
             carve=carve,
             chips_per_host=shape.chips_per_host,
             topology=shape.topology,
-            network=((BLOCK, block),),
+            network=((BLOCK, block), (builtin.SUBBLOCK, name)) if is_subblock else ((BLOCK, block),),
         )
         hosts += [
             Host(host, domain, index if has_positions else 0, _pair(name, index) if has_pairs else None)

@@ -94,7 +94,7 @@ def test_an_operator_adds_families_and_levels_without_changing_the_builtin_ones(
 
     assert catalogue.shape("MI300-8").hosts == 1
     assert catalogue.shape("v5e-16") == BUILTIN.shape("v5e-16")
-    assert list(catalogue.levels) == ["zone", "block", "rack"]
+    assert list(catalogue.levels) == ["zone", "block", "subblock", "rack"]
     assert not BUILTIN.is_family("mi300")
 
 

@@ -102,7 +102,8 @@ def test_a_trainium_host_belongs_to_the_largest_group_that_it_supports():
 )
 def test_an_nvl72_rack_is_a_domain_apart_from_another_familys_with_the_same_id(labels):
     domain = read_host(node(labels, "nvidia.com/gpu", 4)).domain
-    assert domain == DomainInfo("gb200/pool-7", "gb200", Carve.ANY, 4)
+    assert domain == DomainInfo("gb200/pool-7", "gb200", Carve.ANY, 4, network=domain.network)
+    assert domain.level("subblock") == labels.get(GKE + "gce-topology-subblock")
 
 
 def test_gb300_and_the_smaller_tpu_machines_are_known():
