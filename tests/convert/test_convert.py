@@ -101,6 +101,35 @@ def test_googles_subblock_is_a_gb200_jobs_domain(jobset):
     assert (spec["accelerator"], spec["within"]) == ("gb200-72", "domain")
 
 
+def test_googles_subblock_is_a_network_level_for_hosts_that_stand_alone(jobset):
+    jobset.resize(H100, {"nvidia.com/gpu": 8}, 1, 4)
+    required = {"kueue.x-k8s.io/podset-required-topology": GKE + "gce-topology-subblock"}
+    jobset.job["template"]["metadata"] = {"annotations": required}
+    done = jobset.run()
+    assert (done.json["spec"]["within"], "subblock" in done.err) == ("subblock", False)
+
+
+@pytest.mark.parametrize(
+    ("pod", "job", "kueue", "expected"),
+    [(3600, None, None, "1h"), (3600, 60, None, "1m"), (60, 3600, None, "1m"), (None, 3600, "120", "2m")],
+)
+def test_the_earliest_deadline_becomes_the_time_limit(jobset, pod, job, kueue, expected):
+    jobset.pod["activeDeadlineSeconds"], jobset.job["activeDeadlineSeconds"] = pod, job
+    jobset.data["metadata"]["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] = kueue
+    spec = jobset.run().json["spec"]
+    assert spec["timeLimit"] == expected
+    assert "activeDeadlineSeconds" not in spec["template"]["spec"]
+
+
+@pytest.mark.parametrize("group", ["head", "workers"])
+def test_a_ray_pods_deadline_becomes_the_time_limit(group):
+    rayjob = next(yaml.safe_load_all((SAMPLES / "rayjob.yaml").read_text()))
+    cluster = rayjob["spec"]["rayClusterSpec"]
+    pods = cluster["headGroupSpec"] if group == "head" else cluster["workerGroupSpecs"][0]
+    pods["template"]["spec"]["activeDeadlineSeconds"] = 600
+    assert sliceway("convert", "-", "-o", "json", input=json.dumps(rayjob)).json["spec"]["timeLimit"] == "10m"
+
+
 def test_pods_on_lone_hosts_still_get_distinct_completion_indexes(jobset):
     jobset.resize(H100, {"nvidia.com/gpu": 8}, 2, 4)
     done = jobset.run()
@@ -250,7 +279,7 @@ def test_file_saved_on_windows_or_wrapped_in_a_list_gives_the_same_job(jobset, t
         ("replicas: 2", "replicas: 0", "it has no pods"),
         ("4x4", "4x5", "the nearest: v5e-4x4"),
         ("tpu: 4", "tpu: lots", "lots"),
-        ("kind: JobSet", "kind: Deployment", "holds no JobSet or RayJob, only: Deployment"),
+        ("kind: JobSet", "kind: Deployment", "no ClusterQueue or Cohort, only: Deployment"),
         ("kind: JobSet", "", "has no kind"),
         ("  failurePolicy:", "\tfailurePolicy:", "is not YAML"),
     ],

@@ -81,7 +81,7 @@ def submit(
     contexts: Contexts = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Submit a MultisliceJob, a JobSet or a RayJob, or make a job from flags. Flags win over a file.
+    """Submit a MultisliceJob, or a job that `convert` takes, or make one from flags. Flags win over a file.
 
     With --contexts, the job goes to the cluster in which it would start first.
 
@@ -323,10 +323,11 @@ def convert(
     accelerator: Accelerator = None,
     output: Output = None,
 ) -> None:
-    """Print a file's JobSets and RayJobs as MultisliceJobs, and its other objects as they are.
+    """Print a file's jobs as MultisliceJobs, its Kueue queues as Queues, and its other objects as they are.
 
-    Whatever cannot be carried over is named on standard error. It needs no cluster. Give --accelerator
-    where the pods' node selectors do not say which they run on.
+    It takes JobSets, RayJobs, PyTorchJobs, Indexed Jobs, ClusterQueues and Cohorts. Whatever cannot be
+    carried over is named on standard error. It needs no cluster. Give --accelerator where the pods' node
+    selectors, or a ResourceFlavor's labels, do not say which they run on.
     """
     from sliceway.cli.commands import convert
 

@@ -25,7 +25,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "goodput": ("sliceway.cli.arguments:goodput", "Show where jobs' time went."),
     "usage": ("sliceway.cli.usage:usage", "Show the chip-hours that each team used."),
     "snapshot": ("sliceway.cli.arguments:snapshot", "Print the cluster as a scenario to simulate."),
-    "convert": ("sliceway.cli.arguments:convert", "Print a JobSet or RayJob as a MultisliceJob."),
+    "convert": ("sliceway.cli.arguments:convert", "Convert other controllers' jobs, and Kueue's queues."),
     "dev": ("sliceway.cli.dev:app", "Run a cluster with stand-in nodes on this machine."),
     "demo": ("sliceway.cli.demo:demo", "Train a model on a throw-away cluster, and lose a host."),
     "shapes": ("sliceway.cli.shapes:shapes", "List accelerators and their legal slice shapes."),

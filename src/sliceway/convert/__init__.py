@@ -1,1 +1,1 @@
-"""From JobSets and RayJobs to MultisliceJobs, saying what could not be carried over."""
+"""From other controllers' jobs and Kueue's queues to Sliceway's, saying what could not be carried over."""

@@ -1,7 +1,8 @@
-"""The MultisliceJob that a conversion builds up, with the steps that JobSets and RayJobs share."""
+"""The MultisliceJob that a conversion builds up, with the steps that every kind of job shares."""
 
 import copy
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from sliceway.api import names
 from sliceway.api.durations import exact_duration
 from sliceway.api.errors import quoted
 from sliceway.convert.geometry import DYNAMIC_TOPOLOGY, NEURON_CORE, NEURON_DEVICE, Geometry, chips_of
-from sliceway.convert.sources import Metadata, OpenModel, PodTemplate
+from sliceway.convert.sources import JobSpec, Metadata, OpenModel, PodTemplate
 from sliceway.topology import builtin
 from sliceway.topology.catalogue import Catalogue
 
@@ -18,17 +19,23 @@ Json = dict[str, Any]
 
 
 _KUEUE = "kueue.x-k8s.io/"
+QUEUE_LABEL = _KUEUE + "queue-name"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _PARTITION = "cloud.google.com/gke-tpu-partition-"
 # Other controllers would act on a pod that kept labels or annotations with these prefixes.
 _FOREIGN = (_KUEUE, "alpha.jobset.sigs.k8s.io/", "jobset.sigs.k8s.io/", "ray.io/", DYNAMIC_TOPOLOGY)
+# What the API server and controllers have added to a job that was exported from a cluster.
+_GENERATED = re.compile(
+    r"job-name|controller-uid|(batch\.kubernetes\.io|training\.kubeflow\.org)/.*"
+    r"|kubectl\.kubernetes\.io/last-applied-configuration"
+)
 # Dropped without a note: Sliceway already packs a gang closely and keeps each slice together.
 _IMPLIED = tuple(
     _KUEUE + name
     for name in ("podset-preferred-topology", "podset-unconstrained-topology", "podset-slice-size")
 )
 _PLACING_FIELDS = ("nodeName", "schedulerName", "schedulingGates", "schedulingGroup", "workloadRef")
-_ABOUT_SIBLINGS = ("jobset.sigs.k8s.io/", "job-name", "ray.io/")
+_ABOUT_SIBLINGS = ("jobset.sigs.k8s.io/", "job-name", "ray.io/", "training.kubeflow.org/")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +63,14 @@ class Draft:
         self.annotations = _own(pod.metadata.annotations)
         self.drops_pods = False
         self._notes: dict[str, None] = {}
+        self._deadline: int | None = None
         chips = [chips_of(container, catalogue) for container in pod.spec.containers]
         asking = [each for each, count in zip(self.pod["containers"], chips, strict=True) if count]
         self.workers: list[Json] = asking or self.pod["containers"][:1]
         self._fit_chips([count for count in chips if count])
         self._remove_placement_fields()
+        self.pod.pop("activeDeadlineSeconds", None)
+        self.take_pod_deadline(pod)
 
     def note(self, text: str) -> None:
         self._notes[text] = None
@@ -69,16 +79,45 @@ class Draft:
         for key in part.unread():
             self.note(f"{path}.{key} is not carried")
 
-    def limit_time(self, seconds: int) -> None:
-        self.spec["timeLimit"] = exact_duration(seconds)
+    def limit_time(self, seconds: int | None) -> None:
+        """Of several deadlines, the earliest ended the job."""
+        if seconds:
+            self._deadline = min(seconds, self._deadline or seconds)
+            self.spec["timeLimit"] = exact_duration(self._deadline)
+
+    def take_pod_deadline(self, pod: PodTemplate) -> None:
+        if seconds := pod.spec.active_deadline_seconds:
+            self.limit_time(seconds)
+            self.note("the pod's activeDeadlineSeconds now counts as a timeLimit, for all attempts together")
+
+    def take_lifecycle(self, deadline: int | None, suspend: bool, ttl: int | None = None) -> None:
+        """Call it after `take_hints`."""
+        self.limit_time(deadline)
+        if suspend and "queue" not in self.spec:  # under Kueue it only means "not yet admitted"
+            self.spec["suspend"] = True
+        if ttl is not None:
+            self.spec["ttlSecondsAfterFinished"] = ttl
+
+    def disable_agent_without_command(self) -> None:
+        if commandless := [each["name"] for each in self.workers if not each.get("command")]:
+            self.spec["agent"] = "Disabled"
+            self.note(
+                f"{listed(commandless)} has no command, so agent is Disabled and a restart recreates the "
+                "pods; write out the image's entrypoint as its command to restart in place"
+            )
+
+    def note_completions(self, job: JobSpec) -> None:
+        if (job.completions or 0) > job.parallelism:
+            self.drops_pods = True
+            self.note(f"completions ({job.completions}) is not carried: only {job.parallelism} pods will run")
 
     def take_hints(self, hints: Mapping[str, str]) -> None:
         """Turns Kueue's and JobSet's labels and annotations into fields of the spec."""
         for key, value in hints.items():
-            if key == _KUEUE + "queue-name":
+            if key == QUEUE_LABEL:
                 self.spec["queue"] = value
                 if value != names.DEFAULT_QUEUE:
-                    self.note(f"queue {value}: it must be a Sliceway Queue; Kueue's queues are not converted")
+                    self.note(f"queue {value}: it must be a Sliceway Queue, such as a converted ClusterQueue")
             elif key == _KUEUE + "priority-class":
                 self.spec["priorityClassName"] = value
                 self.note(f"priority {value}: it must be a PriorityClass, not a WorkloadPriorityClass")
@@ -96,17 +135,12 @@ class Draft:
 
     def finish(self) -> Conversion:
         self._note_missing_volumes()
-        own = self._metadata
-        metadata = {"name": own.name} if own.name else {"generateName": own.generate_name}
-        annotations = _own(own.annotations)
-        annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-        rest = {"namespace": own.namespace, "labels": _own(own.labels), "annotations": annotations}
         pod_metadata = _present({"labels": self.labels, "annotations": self.annotations})
         template = _present({"metadata": pod_metadata, "spec": self.pod})
         job = {
             "apiVersion": names.API_VERSION,
             "kind": names.JOB_KIND,
-            "metadata": _present(metadata | rest),
+            "metadata": carried(self._metadata),
             "spec": self.spec | {"template": template},
         }
         return Conversion(job, tuple(self._notes), self.drops_pods)
@@ -174,8 +208,19 @@ class Draft:
             pod.pop("affinity", None)
 
 
+def carried(own: Metadata) -> Json:
+    """An object's metadata, without what belongs to its old controller."""
+    name = {"name": own.name} if own.name else {"generateName": own.generate_name}
+    rest = {"namespace": own.namespace, "labels": _own(own.labels), "annotations": _own(own.annotations)}
+    return _present(name | rest)
+
+
 def _own(metadata: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in metadata.items() if not key.startswith(_FOREIGN)}
+    return {
+        key: value
+        for key, value in metadata.items()
+        if not key.startswith(_FOREIGN) and not _GENERATED.fullmatch(key)
+    }
 
 
 def _present(fields: Mapping[str, object]) -> Json:

@@ -34,6 +34,14 @@ def chips_of(container: Container, catalogue: Catalogue) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
+def family_labelled(labels: Mapping[str, str], catalogue: Catalogue) -> Family | None:
+    """The family of the nodes that have these labels."""
+    return next(
+        (f for f in catalogue.families if any(labels.get(key) in values for key, values in f.labels.items())),
+        None,
+    )
+
+
 def wants_chips(pod: PodTemplate, catalogue: Catalogue) -> bool:
     return any(chips_of(container, catalogue) for container in pod.spec.containers)
 
@@ -65,10 +73,7 @@ def _shape(pod: PodTemplate, hosts: int, hints: Mapping[str, str], catalogue: Ca
         return catalogue.shape(f"{builtin.CPU}-{max(1, hosts)}")
     resource = requests[0][0]
     chips = sum(count for _, count in requests)
-    family = next(
-        (f for f in catalogue.families if any(labels.get(key) in values for key, values in f.labels.items())),
-        None,
-    )
+    family = family_labelled(labels, catalogue)
     if family is None:
         keys = {key for each in catalogue.families for key in each.labels}
         for key in sorted(keys & labels.keys()):

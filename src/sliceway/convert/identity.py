@@ -1,11 +1,11 @@
-"""Rewrites a pod's downward API references to JobSet's and KubeRay's labels, so that they still work.
+"""Rewrites a pod's downward API references to its old controller's labels, so that they still work.
 
 A spare that takes over, or a slice that moves into a gap, changes its index between attempts. The downward
 API fills a variable only once, so workers get Sliceway's per-attempt variables instead.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from sliceway.api import names
@@ -13,7 +13,9 @@ from sliceway.convert.draft import Draft, Json
 from sliceway.topology.shape import Vendor
 
 _METADATA_FIELD = re.compile(r"metadata\.(labels|annotations)\[['\"](.+)['\"]\]")
-_THEIRS = ("jobset.sigs.k8s.io/", "batch.kubernetes.io/", "ray.io/")
+BATCH = "batch.kubernetes.io/"
+COMPLETION_INDEX = BATCH + "job-completion-index"
+_THEIRS = ("jobset.sigs.k8s.io/", BATCH, "ray.io/", "training.kubeflow.org/")
 # Sliceway sets these for each attempt, but a template's own would win.
 _TPU_VARIABLES = (
     "MEGASCALE_COORDINATOR_ADDRESS",
@@ -39,11 +41,29 @@ SLICE = Replacement("$(SLICEWAY_SLICE_ID)", names.SLICE_INDEX_LABEL)
 HOST = Replacement(label=names.HOST_INDEX_LABEL)
 
 
+def pod_index(draft: Draft, pods: int) -> Replacement:
+    """What numbers the pods, where the original had groups of this many."""
+    hosts = draft.geometry.shape.hosts
+    return HOST if pods == hosts else SLICE if hosts == 1 else Replacement("$(SLICEWAY_RANK)")
+
+
+def add_completion_index(draft: Draft) -> None:
+    """The Job controller gives this variable to every container, so any image may be reading it."""
+    for container in draft.containers:
+        env = container.get("env", [])
+        if all(each["name"] != "JOB_COMPLETION_INDEX" for each in env):
+            reference = {"fieldRef": {"fieldPath": f"metadata.annotations['{COMPLETION_INDEX}']"}}
+            container["env"] = [*env, {"name": "JOB_COMPLETION_INDEX", "valueFrom": reference}]
+
+
 def drop_tpu_variables(draft: Draft) -> None:
-    if draft.geometry.family.vendor is not Vendor.TPU:
-        return
+    if draft.geometry.family.vendor is Vendor.TPU:
+        drop_variables(draft, _TPU_VARIABLES)
+
+
+def drop_variables(draft: Draft, variables: Collection[str]) -> None:
     for worker in draft.workers:
-        if dropped := [each["name"] for each in worker.get("env", []) if each["name"] in _TPU_VARIABLES]:
+        if dropped := [each["name"] for each in worker.get("env", []) if each["name"] in variables]:
             worker["env"] = [each for each in worker["env"] if each["name"] not in dropped]
             draft.note(f"the template's {', '.join(dropped)} gave way to Sliceway's, set for each attempt")
 

@@ -37,10 +37,8 @@ def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -
     written = raw["workerGroupSpecs"][cluster.worker_group_specs.index(group)]["template"] if group else head
     draft = Draft(rayjob.metadata, pod, written, geometry, catalogue)
     draft.take_hints(hints)
-    if spec.active_deadline_seconds:
-        draft.limit_time(spec.active_deadline_seconds)
-    if spec.suspend and "queue" not in draft.spec:  # under Kueue it only means "not yet admitted"
-        draft.spec["suspend"] = True
+    draft.take_lifecycle(spec.active_deadline_seconds, spec.suspend)
+    draft.take_pod_deadline(cluster.head_group_spec.template)
     draft.spec["ray"] = _ray(document, spec.runtime_env_yaml)
     draft.spec["recovery"] = {"maxRestarts": min(spec.backoff_limit, MAX_RESTARTS)}
 

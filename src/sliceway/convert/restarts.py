@@ -1,11 +1,12 @@
 """A JobSet's two layers of failure policy, as one list of recovery rules.
 
 In a JobSet, the Job's `podFailurePolicy` judges a pod's failure, and the JobSet's rules judge the Job's.
+A Job by itself is the case with an empty policy above it.
 """
 
 from sliceway.api.job import MAX_RESTARTS
 from sliceway.convert.draft import Draft, Json
-from sliceway.convert.sources import FailurePolicy, PodFailureRule, ReplicatedJob
+from sliceway.convert.sources import FailurePolicy, JobSpec, PodFailureRule
 
 _ACTIONS = {
     "FailJobSet": "Fail",
@@ -16,9 +17,8 @@ _ACTIONS = {
 }
 
 
-def recovery(draft: Draft, policy: FailurePolicy, replicated: ReplicatedJob) -> Json:
+def recovery(draft: Draft, policy: FailurePolicy, job: JobSpec, replicated_name: str = "") -> Json:
     """Returns `spec.recovery`. Each exit code gets the action that the two layers together gave it."""
-    job = replicated.template.spec
     retries = 0 if policy.restart_strategy == "InPlaceRestart" else job.backoff_limit
     most = min(policy.max_restarts or retries, MAX_RESTARTS)
     if retries:
@@ -38,7 +38,7 @@ def recovery(draft: Draft, policy: FailurePolicy, replicated: ReplicatedJob) -> 
             if (
                 not rule.on_job_failure_message_patterns
                 and reason in (rule.on_job_failure_reasons or [reason])
-                and replicated.name in (rule.target_replicated_jobs or [replicated.name])
+                and replicated_name in (rule.target_replicated_jobs or [replicated_name])
             ):
                 return _ACTIONS[rule.action]
         return "Restart"

@@ -1,4 +1,4 @@
-"""The fields of JobSets, RayJobs and pods that conversion reads. Any others are kept, to be reported."""
+"""The fields of jobs and pods that conversion reads. Any others are kept, to be reported."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -28,7 +28,11 @@ class OpenModel(Model):
 
     def unread(self) -> Iterator[str]:
         """The keys that were given a value and that conversion knows nothing of."""
-        return (key for key, value in (self.model_extra or {}).items() if value not in (False, "", [], {}))
+        return (
+            key
+            for key, value in (self.model_extra or {}).items()
+            if value is not False and value not in ("", [], {})
+        )
 
 
 class Metadata(OpenModel):
@@ -84,6 +88,8 @@ class PodSpec(OpenModel):
     node_selector: dict[str, str] = Field({})
     affinity: dict[str, dict[str, Any]] = Field({})
     volumes: list[Volume] = Field([])
+    active_deadline_seconds: _Seconds | None = None
+    subdomain: Text = ""
 
 
 class PodTemplate(OpenModel):
@@ -117,6 +123,22 @@ class JobSpec(OpenModel):
     # A gang is indexed, and replaces a pod only once it has gone.
     completion_mode: str = ""
     pod_replacement_policy: str = ""
+
+    @property
+    def pods(self) -> int:
+        """How many run at once."""
+        return self.parallelism if self.completions is None else min(self.parallelism, self.completions)
+
+
+class IndexedJobSpec(JobSpec):
+    suspend: bool = False
+    ttl_seconds_after_finished: _Seconds | None = None
+    selector: dict[str, Any] = Field({})  # how the Job found its own pods
+
+
+class IndexedJob(OpenModel):
+    metadata: Metadata
+    spec: IndexedJobSpec
 
 
 class JobTemplate(OpenModel):
@@ -216,3 +238,47 @@ class RayJobSpec(OpenModel):
 class RayJob(OpenModel):
     metadata: Metadata
     spec: RayJobSpec
+
+
+class ReplicaSpec(OpenModel):
+    replicas: _Count = 1
+    restart_policy: Literal["Always", "OnFailure", "Never", "ExitCode"] = "OnFailure"
+    template: PodTemplate
+
+
+class ElasticPolicy(OpenModel):
+    min_replicas: _Count | None = None
+    max_replicas: _Count | None = None
+    max_restarts: _Seconds | None = None
+    n_proc_per_node: _Count | None = None
+    # The rendezvous is now Sliceway's.
+    rdzv_backend: str = ""
+    rdzv_host: Text = ""
+    rdzv_port: int = 0
+    rdzv_id: Text = ""
+
+
+class SchedulingPolicy(OpenModel):
+    min_available: _Count | None = None
+    priority_class: Text = ""
+
+
+class RunPolicy(OpenModel):
+    active_deadline_seconds: _Seconds | None = None
+    backoff_limit: _Seconds | None = None
+    ttl_seconds_after_finished: _Seconds | None = None
+    suspend: bool = False
+    clean_pod_policy: str = ""
+    scheduling_policy: SchedulingPolicy = SchedulingPolicy()
+
+
+class PyTorchJobSpec(OpenModel):
+    pytorch_replica_specs: dict[str, ReplicaSpec] = Field(min_length=1)
+    run_policy: RunPolicy = RunPolicy()
+    elastic_policy: ElasticPolicy | None = None
+    nproc_per_node: Text = ""
+
+
+class PyTorchJob(OpenModel):
+    metadata: Metadata
+    spec: PyTorchJobSpec

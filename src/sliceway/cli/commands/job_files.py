@@ -2,15 +2,16 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sliceway.api import names
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec, check_job_name
 from sliceway.api.validation import Location
-from sliceway.convert import jobset, rayjob
+from sliceway.convert import indexed_job, jobset, pytorchjob, rayjob
 from sliceway.convert.draft import Conversion, Json
+from sliceway.convert.kueue import objects as kueue
 from sliceway.inputs import document as documents
 from sliceway.inputs.document import Document
 from sliceway.inputs.text import read_stream, read_text
@@ -18,7 +19,13 @@ from sliceway.render import resolved_job
 from sliceway.scheduler import job_spec
 from sliceway.topology.catalogue import Catalogue
 
-_CONVERTERS = {"JobSet": jobset.convert, "RayJob": rayjob.convert}
+_CONVERTERS = {
+    "JobSet": jobset.convert,
+    "RayJob": rayjob.convert,
+    "PyTorchJob": pytorchjob.convert,
+    "Job": indexed_job.convert,
+}
+CONVERTIBLE = "JobSet, RayJob, PyTorchJob or Indexed Job"
 
 
 def read_objects(file: str) -> list[Document]:
@@ -35,6 +42,9 @@ def read_objects(file: str) -> list[Document]:
     objects = [each for document in parsed for each in _objects(document)]
     if not objects:
         raise InputError(f"{source}: is empty")
+    for each in objects:
+        if is_convertible(each):
+            each.data = _without_nulls(each.data)
     return objects
 
 
@@ -50,11 +60,23 @@ def is_job(document: Document) -> bool:
 
 
 def is_convertible(document: Document) -> bool:
-    return document.data["kind"] in _CONVERTERS
+    match document.data:
+        case {"kind": "Job", "spec": {"completionMode": "Indexed"}}:
+            return True
+    return document.data["kind"] in _CONVERTERS.keys() - {"Job"}
+
+
+def kueue_objects(documents: Iterable[Document]) -> list[Document]:
+    """Kueue's own objects, if a queue is among them. Without one there is nothing to make of them."""
+    found = list(filter(kueue.is_kueues, documents))
+    if not any(each.data["kind"] in kueue.QUEUE_KINDS for each in found):
+        return []
+    for each in found:
+        each.data = _without_nulls(each.data)
+    return found
 
 
 def convert(document: Document, catalogue: Catalogue, accelerator: str | None) -> Conversion:
-    document.data = _without_nulls(document.data)
     return _CONVERTERS[document.data["kind"]](document, catalogue, accelerator)
 
 
@@ -87,7 +109,9 @@ def _objects(document: Document) -> Iterator[Document]:
         case _:
             place = f"{document.source}, line {document.lines.get((), 1)}"
             found = "has no kind" if isinstance(document.data, dict) else f"is {quoted(document.data, 30)}"
-            raise InputError(f"{place}: needs a {names.JOB_KIND}, a JobSet or a RayJob, but this {found}")
+            raise InputError(
+                f"{place}: needs a {names.JOB_KIND}, a JobSet or another Kubernetes object, but this {found}"
+            )
 
 
 def _without_nulls(value: object) -> object:

@@ -12,6 +12,8 @@ from sliceway.api.limits import check_size
 from sliceway.api.model import Model, StatusModel
 from sliceway.cli.commands import job_files
 from sliceway.cli.terminal import print_err
+from sliceway.convert.kueue import admission
+from sliceway.convert.kueue.objects import read_setup
 from sliceway.inputs.document import Document
 from sliceway.kube.client import Json
 from sliceway.render.resolved_job import ResolvedJob
@@ -88,9 +90,16 @@ def read_documents(options: SubmitOptions) -> list[Document]:
     jobs = [each for each in found if job_files.is_job(each)]
     if not jobs:
         kinds = ", ".join(dict.fromkeys(each.data["kind"] for each in found))
-        raise InputError(f"{found[0].source}: holds no {names.JOB_KIND}, JobSet or RayJob, only: {kinds}")
+        raise InputError(
+            f"{found[0].source}: holds no {names.JOB_KIND}, {job_files.CONVERTIBLE}, only: {kinds}"
+        )
     if options.name and len(jobs) > 1:
         raise InputError(f"--name needs one job, and there are {len(jobs)}")
+    if kueues := job_files.kueue_objects(found):
+        setup = read_setup(kueues)
+        for job in filter(job_files.is_convertible, jobs):
+            for note in admission.apply(job, setup):
+                print_err(f"{job_files.title(job)}: {note}")
     for other in found:
         if not job_files.is_job(other):
             print_err(f"{job_files.title(other)}: skipped, since it is not a job; `kubectl apply` it")
