@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from sliceway.api.errors import InputError, quoted
@@ -25,7 +26,7 @@ _NODES = ("nnodes", "allocnodes", "reqnodes")
 # Headings that other schedulers' traces do not have.
 OWN_NAMES = {*RESOURCES, "allocnodes", "alloccpus", "elapsedraw", "timelimitraw", "jobidraw"}
 _BLANK_IN_STEPS = ("partition", "timelimit", "timelimitraw", "user")
-# `--parsable` quotes nothing, so a | in one of these makes an extra cell.
+# `--parsable` quotes nothing, so a | in one of these makes an extra cell, and a line break an extra line.
 _FREE_TEXT = ("jobname", "constraints", "comment", "submitline", "workdir")
 
 # What replaces a job trace's usual headings. Slurm's Priority is a score that changes while a job waits;
@@ -42,6 +43,7 @@ _ID = re.compile(r"\d+(?:_\d+|_\[[-\d,:%.]*\]?|_|\+\d+)?(?P<step>\.[\w+]*)?\+?")
 _RULE = re.compile(r" *-{2,}( +-{2,})+ *")
 _GPUS = re.compile(r"(?:gres[/:])?gpu(?P<model>:[^=]+?)?[=:](?P<count>\d+(?:\.\d+)?K?)")
 _MINUTES_AND_SECONDS = re.compile(r"(\d\d?):(\d\d)")
+_name_of = lru_cache(maxsize=256)(normalized)
 
 
 def read_as_printed(path: Path, text: str) -> CsvTable | None:
@@ -75,8 +77,11 @@ def _cut(line: str, spans: Sequence[slice]) -> list[str]:
 
 def _parsable_rows(path: Path, text: str, start: int, headings: Sequence[str]) -> Iterator[Row]:
     free = [index for index, heading in enumerate(headings) if normalized(heading) in _FREE_TEXT]
-    for number, line in enumerate(text.split("\n")[start + 1 :], start + 2):
+    lines = enumerate(text.split("\n")[start + 1 :], start + 2)
+    for number, line in lines:
         cells = line.split("|")
+        while len(cells) < len(headings) and len(cells) - 1 in free and line and (more := next(lines, None)):
+            cells += (cells.pop()[:1000] + " " + more[1]).split("|")
         extra = len(cells) - len(headings)
         if extra > 0 and len(free) == 1:
             cells[free[0] : free[0] + extra + 1] = ["|".join(cells[free[0] : free[0] + extra + 1])]
@@ -168,7 +173,7 @@ class SacctCells(CellParser):
     """As a number, a list of resources is its GPUs."""
 
     def number(self, row: Row, column: Column) -> float | None:
-        heading = column.heading.lower()
+        heading = _name_of(column.heading)
         if heading in RESOURCES:
             return self._gpus(row, column)
         if heading in _NODES and re.fullmatch(r"\d+(\.\d+)?K", row[column]):
@@ -184,7 +189,7 @@ class SacctCells(CellParser):
             raise _cut_short(self._table, row, column)
         if short := _MINUTES_AND_SECONDS.fullmatch(row[column]):
             return int(short[1]) * 60 + int(short[2])
-        if column.heading.lower() == "timelimitraw":
+        if _name_of(column.heading) == "timelimitraw":
             column = replace(column, unit=60)
         return super().duration(row, column)
 

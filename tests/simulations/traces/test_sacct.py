@@ -81,6 +81,8 @@ def read(folder: Path, text: str, **columns: str) -> JobTrace:
 FORMS = {
     "parsable2": joined(TABLE),
     "parsable": joined(TABLE, "|"),
+    "line breaks in a name": joined(TABLE).replace("a b", "a\n\nb"),
+    "spaced headings": joined(TABLE).replace("AllocTRES", "Alloc TRES"),
     "fixed width": fixed_width(TABLE),
     "pasted from a terminal": "$ sacct -a\r\n" + fixed_width(TABLE).replace("\n", "\r\n"),
     "a spreadsheet's copy": "\n".join(
