@@ -66,7 +66,7 @@ def read_as_printed(path: Path, text: str) -> CsvTable | None:
 
 def _is_header(cells: Sequence[str]) -> bool:
     words = [cell.strip() for cell in cells]
-    is_bare = len(words) > 1 and all(word.isalnum() for word in words if word)
+    is_bare = len(words) > 1 and all(word.replace(" ", "").isalnum() for word in words if word)
     return is_bare and any(word == "JobID" or word.lower() in OWN_NAMES for word in words)
 
 
