@@ -125,15 +125,22 @@ def test_goodput_keeps_pace_with_productive_time_while_no_status_is_written(dash
         found = (re.search(each + r"\s*(\d+)%", text) for each in ("Goodput", r"productive [\dms ]*s"))
         return [int(each[1]) if each else 0 for each in found]
 
-    page.goto(f"{dashboard.address}&job=default/train")
-    busy.dev.stop("controller")
+    page.goto(f"{dashboard.address}&job=default/stalls")
+    stalls = "sleep 3; echo step 1; exec sleep 1000"
+    busy.apply(job("stalls", stalls, "trn2-64", progress={"logPattern": r"step (\d+)"}))
     try:
-        stored = round(100 * float(busy.status("train")["goodput"]))
-        busy.wait_for(lambda: shares()[0] >= stored + 2, what="goodput to rise")
+        busy.wait_for(lambda: busy.status("stalls").get("step"))
+        busy.dev.stop("controller")
+        status = busy.status("stalls")
+        busy.wait_for(lambda: shares()[0] >= 100 * float(status["goodput"]) + 10, what="goodput to rise")
         goodput, productive = shares()
-        assert productive - 1 <= goodput <= productive + 10  # only the latter counts the wait for chips
+        # Only the share of productive time counts the wait for chips.
+        waited = (status["seconds"]["queued"] + 0.5) / 3
+        assert productive - 1 <= goodput <= productive * (1 + waited) + 1
     finally:
         busy.dev.start("controller")
+        busy.kubectl("delete", "msj", "stalls")
+        busy.wait_for(lambda: not busy.pods("stalls"))
 
 
 def test_a_jobs_attempts_are_shown_with_its_html_and_terminal_escapes_as_text(dashboard, page):
