@@ -121,7 +121,8 @@ def test_listings_span_clusters_and_name_those_that_do_not_answer(clusters, sile
     assert [(each["context"], each["metadata"]["name"]) for each in data["items"]] == [("west", "two")]
     assert [each["context"] for each in data["unreachable"]] == ["down"]
     fleets = sliceway("fleet", "--contexts", "east,down,west", "-o", "json").json["clusters"]
-    assert {each["context"]: len(each["accelerators"]) for each in fleets} == {"east": 1, "west": 2}
+    chips = {each["context"]: sum(kind["chips"] for kind in each["accelerators"]) for each in fleets}
+    assert chips == {"east": 8, "west": 16}
     assert ["Context", "west:"] in sliceway("fleet", "--contexts", "east,west").rows
     assert submit(sleeper("three"), contexts="down,west").out == "three submitted to context west\n"
 
