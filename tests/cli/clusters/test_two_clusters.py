@@ -121,8 +121,8 @@ def test_listings_span_clusters_and_name_those_that_do_not_answer(clusters, sile
     assert [(each["context"], each["metadata"]["name"]) for each in data["items"]] == [("west", "two")]
     assert [each["context"] for each in data["unreachable"]] == ["down"]
     fleets = sliceway("fleet", "--contexts", "east,down,west", "-o", "json").json["clusters"]
-    chips = {each["context"]: sum(kind["chips"] for kind in each["accelerators"]) for each in fleets}
-    assert chips == {"east": 8, "west": 16}
+    shapes = {each["context"]: {kind["name"] for kind in each["accelerators"]} for each in fleets}
+    assert shapes == {"east": {"cpu", "v5e-4"}, "west": {"cpu", "v5e-4", "v5e-8"}}
     assert ["Context", "west:"] in sliceway("fleet", "--contexts", "east,west").rows
     assert submit(sleeper("three"), contexts="down,west").out == "three submitted to context west\n"
 
@@ -164,10 +164,11 @@ def move_and_die(name, source, destination, writes, sent):
         is_last = verb != "get" and "dryRun" not in params and next(count) == writes
         if is_last and not sent:
             raise Killed
-        reply = await call(client, verb, path, params, *rest)
-        if is_last:
-            raise Killed
-        return reply
+        try:
+            return await call(client, verb, path, params, *rest)
+        finally:  # the reply may be a conflict
+            if is_last:
+                raise Killed
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Client, "_call", dying)
