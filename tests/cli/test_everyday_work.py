@@ -1,6 +1,9 @@
 """Logs that outlive pods, code shipped from a folder, and a shell in a worker, on a dev cluster."""
 
+import hashlib
 import json
+import random
+import shutil
 
 import pytest
 
@@ -81,3 +84,95 @@ def test_bad_logs_are_refused_by_submit_and_by_the_server(cluster, fields, probl
     manifest = job("bad", "true", "v5e-8", **fields)
     assert problem in sliceway("submit", "-", input=json.dumps(manifest)).err
     assert problem in cluster.apply(manifest, check=False).stderr
+
+
+PROGRAM = """
+import hashlib, os, pathlib, sys, time
+from package import greeting
+
+files = sorted(path.name for path in pathlib.Path().iterdir())
+digest = hashlib.sha256(pathlib.Path("weights").read_bytes()).hexdigest()
+print(greeting.TEXT, os.environ.get("SLICEWAY_ATTEMPT", "compile"), *files, digest, flush=True)
+if os.environ.get("SLICEWAY_ATTEMPT") == "1" and os.environ["SLICEWAY_RANK"] == "0":
+    sys.exit(1)
+time.sleep(int(sys.argv[1]))
+"""
+
+
+@pytest.fixture
+def code(tmp_path):
+    (folder := tmp_path / "code/package").mkdir(parents=True)
+    (folder / "greeting.py").write_text("TEXT = 'hello'")
+    files = {"train.py": PROGRAM, ".gitignore": ".env\n", ".env": "PASSWORD=x"}
+    for name, text in files.items():
+        (folder.parent / name).write_text(text)
+    (folder.parent / "weights").write_bytes(random.Random(0).randbytes(2_500_000))
+    return folder.parent
+
+
+def uploaded(cluster):
+    names = cluster.kubectl("get", "secrets", "--field-selector=type=sliceway.dev/workdir", "-o=name")
+    return names.stdout.split()
+
+
+def test_shipped_code_reaches_the_compile_pod_a_restart_and_new_pods(cluster, code):
+    manifest = job("shipped", ["python", "train.py", 1000], "v5e-8")
+    manifest["spec"]["compile"] = {"command": ["python", "train.py", "0"]}
+    assert sliceway("submit", "-", "--workdir", code, input=json.dumps(manifest)).code == 0
+    digest = hashlib.sha256((code / "weights").read_bytes()).hexdigest()
+    shutil.rmtree(code)
+
+    def has_run(attempt, *flags):
+        line = f"hello {attempt} .gitignore package train.py weights {digest}"
+        cluster.wait_for(lambda: line in sliceway("logs", "shipped", *flags).out, what=f"attempt {attempt}")
+
+    has_run("compile", "--compile")
+    has_run(2)
+    cluster.apply(manifest)  # which says nothing of the code
+    before = cluster.uids("shipped")
+    cluster.fail(cluster.pods("shipped")[-1]["spec"]["nodeName"])
+    has_run(3, "-r", 1)
+    assert cluster.uids("shipped")[-1] not in before
+
+
+def test_one_upload_serves_a_sweep_and_a_copy_and_goes_with_the_last_of_them(cluster, code):
+    cluster.wait_for(lambda: not uploaded(cluster))
+    flags = ("--name", "sweep", "--accelerator", "v5e-8", "--image", "x", "--set", "spec.suspend=true")
+    assert sliceway("submit", *flags, "--workdir", code, "--dry-run", "--", "ls").code == 0
+    assert not uploaded(cluster)
+    assert sliceway("submit", *flags, "--workdir", code, "--array", "0-1", "--", "ls").code == 0
+    secrets = uploaded(cluster)
+    assert len(secrets) == 4  # three pieces, and their owner
+
+    original = json.dumps(cluster.get("msj", "sweep-1"))
+    assert sliceway("submit", "-", "--name", "copy", input=original).code == 0
+    cluster.kubectl("delete", "msj", "sweep-0", "sweep-1")
+
+    def owners():
+        return [each["name"] for each in cluster.get(*secrets[0].split("/"))["metadata"]["ownerReferences"]]
+
+    cluster.wait_for(lambda: owners() == ["copy"])
+    sliceway("resume", "copy")
+    cluster.wait_for_phase("copy", "Succeeded")
+    assert "train.py" in said("copy")
+    cluster.kubectl("delete", "msj", "copy")
+    cluster.wait_for(lambda: not uploaded(cluster))
+    assert "submit it with --workdir" in sliceway("submit", "-", input=original).err
+
+
+def test_upload_that_is_refused_half_way_leaves_neither_job_nor_secrets(cluster, code):
+    cluster.wait_for(lambda: not uploaded(cluster))
+    cluster.set_quota("few", {"secrets": "2"})
+    manifest = job("refused", "true", "v5e-8")
+    done = sliceway("submit", "-", "--workdir", code, input=json.dumps(manifest))
+    assert (done.code, "cannot keep the job's code" in done.err, "exceeded quota" in done.err) == (
+        1,
+        True,
+        True,
+    )
+    assert not cluster.items("msj")
+    cluster.wait_for(lambda: not uploaded(cluster))
+
+    manifest["spec"]["checkpoint"] = {"dir": "out"}
+    done = sliceway("submit", "-", "--workdir", code, input=json.dumps(manifest))
+    assert "checkpoint.dir: with --workdir it must be an absolute path" in done.err

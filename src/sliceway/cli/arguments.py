@@ -46,6 +46,10 @@ def submit(
     slices: Annotated[int | None, typer.Option(metavar="N", help="How many slices.")] = None,
     queue: Annotated[str | None, typer.Option(metavar="NAME", help="The queue to wait in.")] = None,
     image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="The workers' image.")] = None,
+    workdir: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Ship this folder, less what .gitignore names, and run in it."),
+    ] = None,
     variables: Annotated[
         list[str] | None,
         typer.Option("--env", "-e", metavar="NAME=VALUE", help="A variable for the workers."),
@@ -87,10 +91,11 @@ def submit(
 
     \b
     sliceway submit job.yaml --slices 4
-    sliceway submit --name first --accelerator v5e-16 --image IMAGE -- python train.py
+    sliceway submit --name first --accelerator v5e-16 --image IMAGE --workdir . -- python train.py
     """
     from sliceway.cli.submit.candidates import SubmitOptions
     from sliceway.cli.submit.command import Mode, run
+    from sliceway.cli.workdir.packing import pack
 
     # The parser drops the `--`, so its place is known only from the process's own arguments.
     command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
@@ -111,6 +116,7 @@ def submit(
         framework,
         after or [],
         array,
+        None if workdir is None else pack(workdir),
     )
     target = Target(kubeconfig, context, namespace)
     raise typer.Exit(run(target, contexts, options, Mode(dry_run, estimate, follow, output)))

@@ -25,6 +25,7 @@ from sliceway.cli.clusters.contexts import check_answers
 from sliceway.cli.commands.lookup import Job, NameInUse, get_job
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, print_data, print_err, print_out
+from sliceway.cli.workdir import uploads
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json, connect
 from sliceway.operations.forecast import NewJob, estimate, read_state
@@ -84,6 +85,8 @@ class Move:
         body = _copy(job, self._new_note(job))
         with suppress(NameInUse):  # by what an earlier move left; admission has passed by then
             await self._create(job, body, dry_run=True)
+        for code in await uploads.download(self.source, job.data):
+            await uploads.check_allowed(self.destination, job.namespace, code.upload)
         try:
             state = await read_state(self.destination, job.namespace)
         except SlicewayError as error:
@@ -130,7 +133,11 @@ class Move:
         if there and _is_left_behind(there, job):
             await self.destination.delete(paths.jobs(job.namespace, job.name), uid=_uid(there))
         try:
-            return await self._create(job, _copy(job, note), dry_run=False)
+            code = await uploads.download(self.source, job.data)
+            async with uploads.shipped(self.destination, [job.data], code) as created:
+                copy = await self._create(job, _copy(job, note), dry_run=False)
+                created.append(copy.data)
+            return copy
         except SlicewayError as error:
             raise SlicewayError(
                 f"{error}. {job.name} is cancelled here, and keeps its spec; run this command again to finish"

@@ -12,6 +12,8 @@ from sliceway.api.limits import check_size
 from sliceway.api.model import Model, StatusModel
 from sliceway.cli.commands import job_files
 from sliceway.cli.terminal import print_err
+from sliceway.cli.workdir import uploads
+from sliceway.cli.workdir.packing import Archive
 from sliceway.convert.kueue import admission
 from sliceway.convert.kueue.objects import read_setup
 from sliceway.inputs.document import Document
@@ -36,6 +38,7 @@ class SubmitOptions:
     framework: str | None
     after: list[str]
     array: str | None
+    code: Archive | None
 
 
 class _Metadata(StatusModel):
@@ -122,6 +125,8 @@ def prepare(
         document = _converted(document, options, catalogue or BUILTIN)
         options = replace(options, accelerator=None)
     _apply_flags(document, options)
+    if options.code:
+        uploads.attach(document.data, options.code.upload)
     manifest = document.validate(_Manifest)
     metadata = manifest.metadata.to_json()
     spec = manifest.spec

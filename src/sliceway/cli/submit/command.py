@@ -19,6 +19,8 @@ from sliceway.cli.submit.candidates import (
     read_documents,
 )
 from sliceway.cli.terminal import Format, one_or_list, print_data, print_err, print_out
+from sliceway.cli.workdir import uploads
+from sliceway.cli.workdir.packing import Archive
 from sliceway.inputs.document import Document
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
@@ -67,7 +69,8 @@ def run(target: Target, contexts: str | None, options: SubmitOptions, mode: Mode
         if mode.dry_run:
             _print_bodies(candidates, mode.output)
             return 0
-        return await _create(client, candidates, mode, f" to context {target.context}" if contexts else "")
+        where = f" to context {target.context}" if contexts else ""
+        return await _create(client, candidates, options.code, mode, where)
 
     try:
         return target.run(work)
@@ -115,12 +118,16 @@ async def _checked(
     return to_create
 
 
-async def _create(client: Client, candidates: list[Candidate], mode: Mode, where: str) -> int:
+async def _create(
+    client: Client, candidates: list[Candidate], code: Archive | None, mode: Mode, where: str
+) -> int:
     report = print_err if mode.follow or mode.output in (Format.JSON, Format.YAML) else print_out
     jobs = []
-    for candidate in candidates:
-        jobs.append(job := await _send(client, candidate, dry_run=False))
-        report(f"{reference(job.namespace, job.name, client.namespace)} submitted{where}")
+    async with uploads.shipped(client, [each.body for each in candidates], [code] if code else []) as created:
+        for candidate in candidates:
+            jobs.append(job := await _send(client, candidate, dry_run=False))
+            created.append(job.data)
+            report(f"{reference(job.namespace, job.name, client.namespace)} submitted{where}")
     if mode.follow:
         return await _follow(client, jobs[0], mode.output)
     print_data(one_or_list([job.public() for job in jobs]), mode.output)

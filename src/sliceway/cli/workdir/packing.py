@@ -29,8 +29,10 @@ class Archive:
     content: bytes
 
 
-def pack(folder: Path) -> Archive:
+def pack(folder: str | Path) -> Archive:
     """Raises InputError if the folder cannot be read, has nothing to ship, or is too large."""
+    if not folder:  # as from a shell's unset variable
+        raise InputError("--workdir: give a folder, such as . for this one")
     try:
         root = Path(os.path.realpath(folder, strict=True))
         files = _measured(root)

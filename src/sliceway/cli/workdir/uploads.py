@@ -51,6 +51,15 @@ async def download(client: Client, job: Json) -> list[Archive]:
     return [Archive(upload, b"".join(map(base64.b64decode, pieces)))]
 
 
+async def check_allowed(client: Client, namespace: str, upload: Upload) -> None:
+    """Raises unless the user may make an upload there, as far as a dry run can tell."""
+    try:
+        await client.create(paths.secrets(namespace), _secret(upload.name, [], {}), dry_run=True)
+    except ApiError as error:
+        if error.status != 409:
+            raise _refused(namespace, error) from None
+
+
 @asynccontextmanager
 async def shipped(
     client: Client, manifests: Sequence[Json], archives: Iterable[Archive] = ()
