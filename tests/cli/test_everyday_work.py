@@ -68,7 +68,7 @@ def test_logs_says_where_output_is_that_it_cannot_reach(cluster):
     assert done.out == ""
     assert "/mnt/team/logs/v1/default/far/" in done.err
     assert "PersistentVolumeClaim team, under /logs" in done.err
-    assert said("far", "--dir", cluster.dev.dir / "claims/default/team/logs") == ["hello"]
+    assert said("far", "--dir", cluster.dev.dir / "state/claims/default/team/logs") == ["hello"]
 
 
 @pytest.mark.parametrize(
