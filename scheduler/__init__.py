@@ -25,6 +25,7 @@ from sliceway.scheduler.model.spec import (
     PodNeeds,
     QueueSpec,
     ReplicaSpec,
+    RevisionKey,
     Settings,
 )
 from sliceway.scheduler.model.training.attempts import FAULTS, Attempt, Cause
@@ -34,7 +35,7 @@ from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.program import Straggler
 from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
 from sliceway.scheduler.persistence.present import Present
-from sliceway.scheduler.persistence.record import RecordView, UnreadableRecord, view_record
+from sliceway.scheduler.persistence.record import RecordView, UnreadableRecord, revision_in, view_record
 from sliceway.scheduler.persistence.record import decode as decode_record
 from sliceway.scheduler.persistence.schema import Record
 from sliceway.scheduler.placement.index import FitIndex, slices_that_fit
@@ -97,6 +98,7 @@ __all__ = [
     "ReplicaView",
     "ResourceQuota",
     "ResumeSource",
+    "RevisionKey",
     "Scheduler",
     "Scope",
     "Search",
@@ -118,6 +120,7 @@ __all__ = [
     "queue_problems",
     "queue_spec",
     "quota_to_reclaim",
+    "revision_in",
     "sites",
     "slices_per_domain",
     "slices_that_fit",

@@ -11,6 +11,7 @@ class Compile(Struct, frozen=True):
 
     job: str
     slices: int
+    template: str = ""  # as in JobSpec
 
 
 class Launch(Struct, frozen=True):
@@ -109,8 +110,15 @@ class PredecessorEnded(Struct, frozen=True):
     predecessor: str
 
 
+class Switch(Struct, frozen=True):
+    """For the record: an edit of the job's template or size is now in force."""
+
+    job: str
+    description: str
+
+
 class Recheck(Struct, frozen=True):
-    """The back-off after WriteRefused is over: try a dry run of the job's pods. Answer: AdmissionGated."""
+    """Try a dry run of the job's pods, after a Switch or a refused write. Answer: AdmissionGated."""
 
     job: str
 
@@ -172,6 +180,7 @@ Action = (
     | Bind
     | EvictReplica
     | PredecessorEnded
+    | Switch
     | Recheck
     | Expire
     | Quarantine

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from sliceway.scheduler import dispatch, expected_starts, invariants, metering
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Action
-from sliceway.scheduler.admission import cycle, queue_moves
+from sliceway.scheduler.admission import cycle, queue_moves, revisions
 from sliceway.scheduler.capacity import orders, report
 from sliceway.scheduler.explain import Explanation, explain, explain_replica
 from sliceway.scheduler.lifecycle import (
@@ -18,7 +18,7 @@ from sliceway.scheduler.lifecycle import (
     replicas,
 )
 from sliceway.scheduler.model.slices import SlicePhase
-from sliceway.scheduler.model.spec import JobSpec, QueueSpec, Settings
+from sliceway.scheduler.model.spec import JobSpec, QueueSpec, RevisionKey, Settings
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.stages import Phase, Stage
 from sliceway.scheduler.persistence import present, record, restore
@@ -87,6 +87,8 @@ class Scheduler:
             suspicion.clear_unfounded(state)
         if state.to_move:
             queue_moves.try_all(state)
+        if state.editing:
+            _review_edits(state)
         if state.to_repair or state.to_admit or state.admitting:
             self._cycles += 1
             _give_out_chips(state, state.fleet.work.done + budget)
@@ -143,6 +145,10 @@ class Scheduler:
 
     def stage(self, job: str) -> Stage | None:
         return self._jobs[job].stage if job in self._jobs else None
+
+    def revision(self, job: str) -> RevisionKey | None:
+        """The template and size that are in force."""
+        return self._jobs[job].spec.revision if job in self._jobs else None
 
     def list_jobs(self, now: float) -> list[JobView]:
         """Every job, also deleted ones whose pods have not gone yet."""
@@ -334,6 +340,13 @@ def _give_out_chips(state: State, most_work: float) -> None:
                 return
         if state.to_move:
             queue_moves.try_all(state)
+        if state.editing:
+            _review_edits(state)
+
+
+def _review_edits(state: State) -> None:
+    for job in list(state.editing):
+        dispatch.for_job(revisions.review, state, job)
 
 
 def _line_up(state: State, families: list[str]) -> None:

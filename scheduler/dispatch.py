@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.actions import Expire, Recheck
-from sliceway.scheduler.admission import promises
+from sliceway.scheduler.admission import promises, revisions
 from sliceway.scheduler.capacity import orders
 from sliceway.scheduler.errors import JobError
 from sliceway.scheduler.lifecycle import (
@@ -120,8 +120,15 @@ def _job_event(state: State, job: Job, event: ev.JobEvent) -> None:
             if (slice_ := job.owned.get(event.slice)) and slice_.phase is not SlicePhase.RELEASED:
                 faults.slice_lost(state, job, slice_, event)
         case ev.Compiled():
-            if event.slices == job.compilation.size:
-                pending.compiled(state, job, event.error)
+            revisions.compiled(state, job, event)
+        case ev.Revising():
+            revisions.begin_check(state, job)
+        case ev.Revised():
+            revisions.accept(state, job, event)
+        case ev.RevisionRefused():
+            revisions.refuse(state, job, event.reason)
+        case ev.OldAgentSeen():
+            revisions.note_old_agent(state, job, event.slice)
         case ev.CompileRestarted():
             pending.compile_restarted(state, job, event.slices)
         case ev.StartDelayed():
@@ -193,7 +200,7 @@ def _try_again(state: State, job: Job) -> None:
 
 
 _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
-    Timer.COMPILE: pending.compile_timed_out,
+    Timer.COMPILE: revisions.compile_timed_out,
     Timer.LAUNCH: failure_policy.launch_timed_out,
     Timer.BACKOFF: _back_off_ended,
     Timer.PROGRESS: failure_policy.hung,
@@ -208,6 +215,7 @@ _JOB_TIMERS: dict[Timer, Callable[[State, Job], None]] = {
     Timer.PROMISE: promises.fall_due,
     Timer.SPARES: _resume_scale_up,
     Timer.AFTER: attempts.reconcile_stage,
+    Timer.EDIT: _try_again,
     Timer.OUTLAST: ending_hosts.restrict,
     Timer.RECHECK: lambda state, job: state.actions.append(Recheck(job.id)),
     Timer.TTL: lambda state, job: state.actions.append(Expire(job.id)),

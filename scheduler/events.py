@@ -63,10 +63,44 @@ class Submitted(Struct, frozen=True):
 
 
 class Edited(Struct, frozen=True):
-    """The job's spec changed, or something that it is derived from did, such as its PriorityClass."""
+    """The job's spec changed, or something that it is derived from did, such as its PriorityClass.
+
+    The spec is that of the revision in force. Another template or size comes as `Revised`.
+    """
 
     job: str
     spec: JobSpec
+
+
+class Revising(Struct, frozen=True):
+    """The job's template or size has been edited, and is being checked. `Revised` or a refusal follows."""
+
+    job: str
+
+
+class Revised(Struct, frozen=True):
+    """The template and size that the job is to have, which have passed a dry run.
+
+    Those that are in force withdraw any other.
+    """
+
+    job: str
+    spec: JobSpec
+    keeps_pods: bool = False  # whether agents can run this template in pods of the one in force
+
+
+class RevisionRefused(Struct, frozen=True):
+    """The job's edited template or size is invalid, or has failed its dry run."""
+
+    job: str
+    reason: str
+
+
+class OldAgentSeen(Struct, frozen=True):
+    """An agent of this slice can only run its own pod's command. Send this before it counts as connected."""
+
+    job: str
+    slice: int
 
 
 class Deleted(Struct, frozen=True):
@@ -107,6 +141,7 @@ class Compiled(Struct, frozen=True):
     job: str
     slices: int
     error: str = ""
+    template: str = ""  # that of the Compile; empty stands for any
 
 
 class SliceReady(Struct, frozen=True):
@@ -339,6 +374,10 @@ FleetEvent = (
 )
 JobEvent = (
     Edited
+    | Revising
+    | Revised
+    | RevisionRefused
+    | OldAgentSeen
     | Deleted
     | AdmissionGated
     | WriteRefused

@@ -13,6 +13,7 @@ from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.request import Request
 from sliceway.scheduler.model.slices import SlicePhase
 from sliceway.scheduler.model.training.job import Job
+from sliceway.scheduler.model.training.revisions import Edit, EditStage
 from sliceway.scheduler.model.training.stages import Stage
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.placement.fleet import Domain
@@ -37,6 +38,26 @@ class Explanation:
 
 
 def explain(state: State, job: Job) -> Explanation:
+    why = _without_edit(state, job)
+    if job.edit is None or job.edit.obstacle or job.stage in (Stage.SAVING, Stage.STOPPING):
+        return why
+    reason, news = _edit_progress(job, job.edit)
+    if job.stage is Stage.QUEUED and job not in state.pending and not (job.hold or job.awaited):
+        return Explanation(reason, news)
+    return replace(why, message=f"{why.message}; {news}")
+
+
+def _edit_progress(job: Job, edit: Edit) -> tuple[Reason, str]:
+    if edit.stage is EditStage.CHECKING:
+        return Reason.HELD, "its edit is being checked"
+    delay = f"; {job.pods.start_delay}" if job.pods.start_delay else ""
+    if edit.stage is EditStage.COMPILING:
+        return Reason.COMPILING, f"compiling {job.describe(edit.spec, edit.compilation.size)}{delay}"
+    awaited = "its next save to memory" if edit.awaited_save else f"its new pods{delay}"
+    return Reason.STARTING, f"{job.describe(edit.spec)} waits for {awaited}"
+
+
+def _without_edit(state: State, job: Job) -> Explanation:
     if job.awaited and job.stage is Stage.QUEUED:
         return _awaiting(state, job)
     if not state.policy.capacity:

@@ -8,6 +8,7 @@ from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import Slice, SlicePhase
 from sliceway.scheduler.model.training.job import MOST_MOVES, Job
+from sliceway.scheduler.model.training.revisions import EditStage
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
 from sliceway.scheduler.queues import audit
 from sliceway.scheduler.recovery.suspicion import SUSPECT
@@ -190,6 +191,16 @@ def _check_edits(state: State, job: Job) -> None:
         _require(
             WarningReason.EDIT_DEFERRED in job.warnings, f"{job.title} is not told that it has not moved"
         )
+    most = max(job.spec.most_slices, job.edit.spec.most_slices if job.edit else 0)
+    if job.stage is Stage.RUNNING:
+        is_proving = job.edit and job.edit.stage is not EditStage.PROVED
+        _require(
+            is_proving or len(job.slices + job.spares) <= most, f"{job.title} holds more than it asks for"
+        )
+        _require(
+            all(each.serial >= job.revision.oldest_serial for each in job.slices),
+            f"{job.title} runs in pods of an earlier template",
+        )
     if job.stage is Stage.RUNNING and job.outlasts_a_promise:
         due = state.now + max(0, min(job.promises.values()) - job.time_held(state.now))
         checked = state.timers.get(Timer.PROMISE, job.id)
@@ -204,7 +215,7 @@ def _check_node_orders(state: State) -> None:
         for job, order in orders.items():
             _require(job in state.pending and order.requests, f"{job.title} has an order for nothing")
             has = len(job.slices) + len(job.spares)
-            _require(has + order.coming <= job.spec.slices, f"{job.title} asks for more than it lacks")
+            _require(has + order.coming <= job.full_size, f"{job.title} asks for more than it lacks")
             woken = state.timers.get(Timer.CAPACITY, family)
             for request in order.requests.values():
                 asked[request.source] += job.spec.shape.chips

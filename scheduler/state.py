@@ -67,6 +67,7 @@ class State(Cluster):
     to_admit: dict[str, None] = field(default_factory=dict)  # families
     admitting: list[str] = field(default_factory=list)  # families whose cycles are under way or next
     to_move: dict[Job, None] = field(default_factory=dict)  # to another queue; they stay until they can
+    editing: dict[Job, None] = field(default_factory=dict)  # they stay until their edits apply or are dropped
     to_launch: dict[Job, None] = field(default_factory=dict)
     to_start: dict[Job, None] = field(default_factory=dict)
 

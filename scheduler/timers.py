@@ -27,6 +27,7 @@ class Timer(Enum):
     RECHECK = auto()
     OUTLAST = auto()
     AFTER = auto()
+    EDIT = auto()
     SUSPICION = auto()  # this and the next two belong to a host, those above to a job
     QUARANTINE = auto()
     HOST_END = auto()

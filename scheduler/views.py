@@ -42,6 +42,8 @@ class JobView:
     spares: tuple[SliceView, ...]
     leaving: tuple[SliceView, ...]
     compiling: int | None  # the number of slices that is being compiled for
+    compiled_spec: JobSpec  # what that is for: an edit's spec, or else `spec`
+    revision: int
     attempt: int
     attempts: tuple[Attempt, ...]
     restarts: int
@@ -212,6 +214,7 @@ def fleet_view(state: State) -> FleetView:
 
 def job_view(state: State, job: Job) -> JobView:
     now = state.now
+    compiled_spec, compilation = job.compiling
     return JobView(
         id=job.id,
         spec=job.spec,
@@ -226,7 +229,9 @@ def job_view(state: State, job: Job) -> JobView:
         slices=views_of(job.slices),
         spares=views_of(job.spares),
         leaving=views_of(job.leaving),
-        compiling=job.compilation.size,
+        compiling=compilation.size,
+        compiled_spec=compiled_spec,
+        revision=job.revision.number,
         attempt=job.attempt,
         attempts=tuple(replace(attempt) for attempt in job.attempts.recent),
         restarts=job.attempts.restarts,

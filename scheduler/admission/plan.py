@@ -88,12 +88,26 @@ def plan_start(
 
 def plan_scale_up(cluster: Cluster, workload: Workload, ahead: list[Reservation]) -> Plan | None:
     """Free slices for a gang to grow onto or keep as spares. Nobody is evicted or held back for these."""
+    wanted = workload.extra_slices_wanted
+    if growth := workload.growth:
+        # Part of a growth would stand idle, and two workloads could each hold what the other lacks.
+        held = len(workload.slices) + len(workload.spares)
+        plan = _plan_extra(cluster, workload, ahead, growth.request, wanted)
+        if plan and held + plan.slices >= growth.spec.fewest_slices:
+            return plan
+        wanted = min(wanted, workload.spec.most_slices - held)
+    return _plan_extra(cluster, workload, ahead, workload.request, wanted)
+
+
+def _plan_extra(
+    cluster: Cluster, workload: Workload, ahead: list[Reservation], request: Request, wanted: int
+) -> Plan | None:
     binding, passed = backfill.split_reservations(cluster, workload, ahead)
-    fits = cluster.indexes.get(workload.request, excluding=backfill.requests(binding))
-    if not fits.available() or not workload.keeps_chips:
+    fits = cluster.indexes.get(request, excluding=backfill.requests(binding))
+    if not fits.available() or not workload.keeps_chips or wanted <= 0:
         return None
     group, near = topology_affinity(cluster.fleet, workload)
-    headroom = cluster.quotas.headroom(workload, workload.extra_slices_wanted)
+    headroom = cluster.quotas.headroom(workload, wanted)
     count = int(min(fits.available(group), headroom, resource_quota_allows(cluster, workload)))
     if kept := cluster.headroom[workload.family]:
         count = min(count, kept.slices_beyond(fits))

@@ -72,9 +72,13 @@ def ask_to_grow(state: State, job: Job, allowed: float, binding: Sequence[Reserv
     has = len(job.slices) + len(job.spares)
     if order:
         orders.note_arrivals(state, job, order, has)
-    # A job that never saves cannot be restarted on more slices.
-    can_grow = job.keeps_chips and not job.scale_up_paused and (job.spec.checkpoints or job.spec.memory)
-    missing = job.spec.slices - has if can_grow else 0
+    # A job that never saves is restarted on more slices only if its owner asks for that.
+    can_grow = (
+        job.keeps_chips
+        and not job.scale_up_paused
+        and (job.spec.checkpoints or job.spec.memory or job.growth)
+    )
+    missing = job.full_size - has if can_grow else 0
     if missing <= 0:
         if order:
             orders.succeed(state, job)

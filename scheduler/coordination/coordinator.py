@@ -34,14 +34,13 @@ class Coordinator:
         self.stacks = StackDumps()
         self._job = job
         self._has_agents = job.spec.restarts_in_place
-        self._workers_per_pod = workers_per_pod
         self._written_off = written_off
         self._now = 0.0
         self._outbox = Outbox(job.id)
         self._roster = Roster(self._outbox, workers_per_pod)
         self._survey = CheckpointSurvey(job, self._outbox, self._roster, written_off)
-        hosts = (job.spec.slices + job.spec.spare_slices) * job.spec.shape.hosts
-        self._relays = RelayGroups(self._outbox) if self._has_agents and uses_relays(hosts) else None
+        self._relays: RelayGroups | None = None
+        self._use_relays_if_large(job)
         self._agents: dict[int, Agent] = {}  # by connection
         self._attempt: AttemptTracker | None = None
         self._stop: act.Stop | None = None  # until the next attempt starts
@@ -86,6 +85,18 @@ class Coordinator:
         return self._relays.relay_address(member) if self._relays and member else ""
 
     # From the scheduler.
+
+    def revised(self, job: JobView, workers_per_pod: int) -> None:
+        """Another template or size is in force. Call this before performing the actions that come with it."""
+        self._roster.workers_per_pod = workers_per_pod
+        self._use_relays_if_large(job)
+        if job.spec.template != self._job.spec.template:
+            self._can_park = False
+            self._spares = set()
+
+    def _use_relays_if_large(self, job: JobView) -> None:
+        if self._has_agents and uses_relays(job.spec.most_slices * job.spec.shape.hosts):
+            self._relays = self._relays or RelayGroups(self._outbox)
 
     def perform(self, job: JobView, actions: Iterable[act.Action], now: float) -> None:
         """Carries out the actions that led to this view of the job. Those not about workers are ignored."""
@@ -270,7 +281,7 @@ class Coordinator:
         `relay` is the connection of the agent that relayed the Hello, which may be this very connection.
         """
         member = self._roster.members.get(hello.pod)
-        if member is None or hello.worker >= self._workers_per_pod:
+        if member is None or hello.worker >= len(member.agents):
             return False
         self._now = now
         agent = member.agents[hello.worker]
@@ -279,6 +290,8 @@ class Coordinator:
         if agent.connection is not None:
             self._outbox.send([agent], orders.HangUp())
             self._drop_connection(agent, replaced=True)
+        if not hello.takes_programs:
+            self._outbox.tell(ev.OldAgentSeen(self._job.id, member.slice_id))
         self._agents[connection] = agent
         member.address = hello.address
         agent.connection = connection

@@ -105,6 +105,7 @@ class Hello:
     committed: tuple[int, ...] = ()  # the last proposals that it committed
     port: int = 0  # on which it serves the other agents of its job
     sequence: int = 0  # counts its Hellos
+    takes_programs: bool = True  # whether a Start can give it another command than its pod's
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ class Roster:
     def __init__(self, outbox: Outbox, workers_per_pod: int) -> None:
         self.members: dict[PodKey, Member] = {}
         self._outbox = outbox
-        self._workers_per_pod = workers_per_pod
+        self.workers_per_pod = workers_per_pod  # of the pods that are added from now on
         self._not_ready: dict[int, int] = {}  # how many pods, by slice id
         self._was_ready: set[int] = set()  # slice ids
         self._silent = Counter[str]()  # pods, by host
@@ -33,7 +33,7 @@ class Roster:
         for host in slice_.hosts:
             key = PodKey(slice_.serial, host)
             if key not in self.members:
-                self.members[key] = Member(key, slice_.id, self._workers_per_pod)
+                self.members[key] = Member(key, slice_.id, self.workers_per_pod)
             self.members[key].slice_id = slice_.id
         if was_ready:
             self._was_ready.add(slice_.id)

@@ -40,8 +40,7 @@ def book(state: State, job: Job, slices: list[Slice]) -> None:
         job.owned[slice_.id] = slice_
         state.fleet.book(slice_)
     state.quotas.charge(job, len(slices) * job.spec.shape.chips)
-    if job.spec.fewest_slices < job.spec.slices and state.policy.shrinks:
-        state.elastic[job.family][job] = None
+    note_if_elastic(state, job)
     state.changed[job.id] = None
     count_against_resource_quotas(state, job)
     _meter(state, job)
@@ -49,6 +48,11 @@ def book(state: State, job: Job, slices: list[Slice]) -> None:
 
 def _meter(state: State, job: Job) -> None:
     job.meter.set(job.chips_held, job.queue, state.now)
+
+
+def note_if_elastic(state: State, job: Job) -> None:
+    if job.spec.fewest_slices < job.spec.slices and state.policy.shrinks:
+        state.elastic[job.family][job] = None
 
 
 def count_against_resource_quotas(state: State, job: Job, fell: bool = False) -> None:
@@ -109,6 +113,11 @@ def release_spare(state: State, job: Job, spare: Slice) -> None:
     job.spares.remove(spare)
     release(state, job, [spare])
     request_scale_up(state, job)
+
+
+def release_spares_beyond(state: State, job: Job, count: int) -> None:
+    for spare in job.spares[max(0, count) :]:
+        release_spare(state, job, spare)
 
 
 def release_all(state: State, job: Job) -> None:
@@ -196,7 +205,10 @@ def launch(state: State, job: Job) -> None:
         return
     if job.pods.back_off and state.timers.get(Timer.BACKOFF, job.id) is not None:
         return
-    claimed = [slice_ for slice_ in job.slices + job.spares if slice_.phase is SlicePhase.NONE]
+    # Pods without an agent cannot wait idle, and those that an edit is about to replace need not be made.
+    is_replacing = job.edit and job.edit.is_imminent and not job.edit.keeps_pods
+    spares = job.spares if job.spec.restarts_in_place and not is_replacing else []
+    claimed = [slice_ for slice_ in job.slices + spares if slice_.phase is SlicePhase.NONE]
     if not job.spec.restarts_in_place and not _can_start_together(state, job, claimed):
         return
     launched = []

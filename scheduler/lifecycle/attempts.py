@@ -11,7 +11,9 @@ from sliceway.scheduler.model.training.checkpoints import Listing, ResumeSource
 from sliceway.scheduler.model.training.failures import FailureReason
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
+from sliceway.scheduler.model.training.revisions import EditStage
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage, Transition
+from sliceway.scheduler.placement.select import Site
 from sliceway.scheduler.state import State
 from sliceway.scheduler.timers import Timer
 
@@ -30,6 +32,10 @@ def start_if_ready(state: State, job: Job) -> None:
         or state.timers.get(Timer.BACKOFF, job.id) is not None
     ):
         return
+    if job.edit and (job.edit.stage is EditStage.CHECKING or job.edit.is_imminent):
+        return
+    if job.revision.first_serial and replace_outdated_pods(state, job):
+        return
     ready = SlicePhase.READY  # looking this up for each of thousands of slices is slow
     for slice_ in job.slices:
         if slice_.phase is not ready:
@@ -41,6 +47,22 @@ def start_if_ready(state: State, job: Job) -> None:
     if not resume.is_chosen(state, job):
         return
     _start(state, job)
+
+
+def replace_outdated_pods(state: State, job: Job) -> bool:
+    """Make new pods on the same chips, where the old ones cannot run the revision in force.
+
+    Returns whether the gang had any such pods.
+    """
+    for index, spare in enumerate(job.spares):
+        if not job.revision.runs_in(spare):
+            site = Site(spare.domain, spare.hosts, spare.chips_per_host)
+            [job.spares[index]] = allocation.take(state, job, [site])
+            allocation.release(state, job, [spare])
+    outdated = [slice_ for slice_ in job.slices if not job.revision.runs_in(slice_)]
+    for slice_ in outdated:
+        lose(state, job, slice_)
+    return bool(outdated)
 
 
 def _start(state: State, job: Job) -> None:

@@ -1,6 +1,7 @@
 """Suspending and finishing a job whose workers do not run."""
 
 from sliceway.scheduler.lifecycle import allocation, chains, folders, memory
+from sliceway.scheduler.model.reasons import WarningReason
 from sliceway.scheduler.model.training.failures import FailureReason
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
@@ -23,6 +24,9 @@ def finish(state: State, job: Job, move: Transition, ending: FailureReason | Non
     job.ending = ending
     job.finished_at = state.now
     job.compilation.size = None
+    job.edit = job.growth = None
+    state.editing.pop(job, None)
+    job.warn(WarningReason.REVISION_DEFERRED, "")
     job.failures.pending = None
     job.progress.stragglers = ()
     memory.write_off(state, job)

@@ -55,17 +55,17 @@ def submit(state: State, event: Submitted) -> None:
 def edit(state: State, job: Job, spec: JobSpec) -> None:
     """Apply an edited spec, as far as that gains the job nothing that a submission could not have.
 
-    Its size is fixed at submission. A new queue applies at once only if the job holds no chips.
+    Its template and size change only through `admission/revisions.py`.
     """
     before = job.spec
-    spec = replace(
-        spec,
-        shape=before.shape,
-        slices=before.slices,
-        min_slices=before.min_slices,
-        spare_slices=before.spare_slices,
-        within=before.within,
+    replace_spec(
+        state, job, replace(spec.with_revision(before.revision), shape=before.shape, within=before.within)
     )
+
+
+def replace_spec(state: State, job: Job, spec: JobSpec) -> None:
+    """A new queue applies at once only if the job holds no chips."""
+    before = job.spec
     moves_folder = spec.checkpoint_folder != before.checkpoint_folder
     if moves_folder:
         folders.leave(state, job)

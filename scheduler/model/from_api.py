@@ -26,6 +26,7 @@ def job_spec(
     preempts: bool = True,
     checkpoint_folder: str = "",
     without_memory: PodNeeds | None = None,
+    template: str = "",
 ) -> JobSpec:
     shape = catalogue.shape(spec.accelerator)
     levels = [*catalogue.levels, "domain"]
@@ -54,6 +55,7 @@ def job_spec(
         preempts=preempts,
         time_limit=parse_duration(spec.time_limit) if spec.time_limit else None,
         after=tuple(dict.fromkeys(spec.after or ())),
+        template=template,
         suspend=spec.suspend,
         cancel=spec.cancel,
         ttl=spec.ttl_seconds_after_finished,

@@ -55,6 +55,8 @@ class WarningReason(StrEnum):
     MEMORY_CHECKPOINTS_OFF = "MemoryCheckpointsOff"
     SUSPECTED_CORRUPTION = "SuspectedCorruption"
     EDIT_DEFERRED = "EditDeferred"
+    REVISION_REFUSED = "RevisionRefused"
+    REVISION_DEFERRED = "RevisionDeferred"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,9 @@
 """What the core is told about jobs, queues and its own timings. All times are in seconds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 from sliceway.api.names import DEFAULT_QUEUE
 from sliceway.scheduler.model.resource_quota import QuotaUsage
@@ -49,6 +49,15 @@ class PodNeeds:
     quota_usage: QuotaUsage | None = None
 
 
+class RevisionKey(NamedTuple):
+    """The parts of a job's spec whose edits are proved before they apply, and then apply together."""
+
+    template: str
+    slices: int
+    min_slices: int | None
+    spare_slices: int
+
+
 @dataclass(frozen=True, slots=True)
 class WorkloadSpec:
     """What queues, placement and preemption need to know of any workload."""
@@ -71,12 +80,17 @@ class WorkloadSpec:
     def fewest_slices(self) -> int:
         return self.min_slices or self.slices
 
+    @property
+    def most_slices(self) -> int:
+        return self.slices + self.spare_slices
+
 
 @dataclass(frozen=True, slots=True)
 class JobSpec(WorkloadSpec):
     """All that the core needs to know of a MultisliceJob's spec."""
 
     after: tuple[str, ...] = ()  # the names of the jobs of its namespace that must succeed first
+    template: str = ""  # a digest of its pod template
     suspend: bool = False
     cancel: bool = False
     ttl: float | None = None
@@ -97,6 +111,13 @@ class JobSpec(WorkloadSpec):
     hang_timeout: float = 600
     rules: tuple[ExitRule, ...] = ()
     grace: float = 30  # from SIGTERM to SIGKILL in a planned stop
+
+    @property
+    def revision(self) -> RevisionKey:
+        return RevisionKey(self.template, self.slices, self.min_slices, self.spare_slices)
+
+    def with_revision(self, key: RevisionKey) -> Self:
+        return self if key == self.revision else replace(self, **key._asdict())
 
 
 @dataclass(frozen=True, slots=True)

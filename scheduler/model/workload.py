@@ -10,6 +10,15 @@ from sliceway.scheduler.model.slices import Slice
 from sliceway.scheduler.model.spec import WorkloadSpec
 
 
+@dataclass(frozen=True, slots=True)
+class Growth:
+    """A larger size that a workload with slices asks for. It goes on as it is until it has enough."""
+
+    spec: WorkloadSpec
+    request: Request
+    since: float  # its place in the queue, for the added slices
+
+
 @dataclass(slots=True, eq=False, kw_only=True)
 class Workload(ABC):
     """Something that waits in a queue for slices, holds them, and can be evicted at a cost.
@@ -27,6 +36,8 @@ class Workload(ABC):
     queue: str  # the queue that is charged for its chips, which can lag behind an edit of the spec
     submitted_at: float
     arrival: int  # breaks ties between workloads that were submitted at one instant
+    grew_at: float = 0  # when an edit made it larger; if so, this gives its place instead
+    growth: Growth | None = None
     hold: str = ""  # why admission is gated, or empty
     first_in_line: bool = False  # it lost its gang to a fault, and goes before others of its priority
 
@@ -113,7 +124,13 @@ class Workload(ABC):
         """The slices that it would add to its gang if they were free: to grow onto, and as spares."""
         if self.scale_up_paused:
             return 0
-        return self.missing_slices + self.spec.spare_slices - len(self.spares)
+        most = max(self.spec.most_slices, self.growth.spec.most_slices if self.growth else 0)
+        return max(0, most - len(self.slices) - len(self.spares))
+
+    @property
+    def full_size(self) -> int:
+        """The slices that it means to run on, spares aside."""
+        return max(self.spec.slices, self.growth.spec.slices if self.growth else 0)
 
     @property
     def chips_needed(self) -> int:

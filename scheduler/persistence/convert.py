@@ -21,6 +21,7 @@ from sliceway.scheduler.model.training.failures import (
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Ledger
 from sliceway.scheduler.persistence import meters, schema
+from sliceway.scheduler.model.training.revisions import Revision
 
 
 def to_record(job: Job, epoch: int) -> schema.Record:
@@ -49,6 +50,7 @@ def to_record(job: Job, epoch: int) -> schema.Record:
         preemptions=job.preemptions,
         moves=job.moves,
         awaited=job.awaited,
+        revision=_store_revision(job),
         charge=_store_pending(job.failures.pending) if job.failures.pending else None,
         first_failure=_store_failure(job.failures.first) if job.failures.first else None,
         last_failure=_store_failure(job.failures.last) if job.failures.last else None,
@@ -101,6 +103,9 @@ def load_into(job: Job, record: schema.Record) -> None:
     job.preemptions = stored.preemptions
     job.moves = stored.moves
     job.awaited = stored.awaited
+    if revision := stored.revision:
+        job.revision = Revision(revision.number, revision.first_serial, revision.oldest_serial)
+        job.grew_at = revision.grew_at
     job.next_slice = stored.next_slice
     job.held_seconds = stored.held_seconds
     job.held_since = stored.held_since
@@ -134,6 +139,20 @@ def load_into(job: Job, record: schema.Record) -> None:
     job.checkpoints.save_seconds = stored.save_seconds
     job.checkpoints.resume = _load_resume_point(record)
     job.memory = _load_memory(stored.memory_checkpoints or schema.MemoryCheckpointsRecord())
+
+
+def _store_revision(job: Job) -> schema.RevisionRecord:
+    spec, revision = job.spec, job.revision
+    return schema.RevisionRecord(
+        template=spec.template,
+        slices=spec.slices,
+        min_slices=spec.min_slices,
+        spare_slices=spec.spare_slices,
+        number=revision.number,
+        first_serial=revision.first_serial,
+        oldest_serial=revision.oldest_serial,
+        grew_at=job.grew_at,
+    )
 
 
 def _store_slice(slice_: Slice) -> schema.SliceRecord:
@@ -177,6 +196,8 @@ def _load_ledger(stored: schema.LedgerRecord) -> Ledger:
 def _store_attempt(attempt: Attempt) -> schema.AttemptRecord:
     restore_failed = attempt.cause is Cause.RESTORE_FAILED
     gave_way = attempt.cause if attempt.cause in (Cause.SHRUNK, Cause.MOVED) else None
+    edited = attempt.cause is Cause.EDITED
+    cause = Cause.GROWTH if edited else attempt.cause
     return schema.AttemptRecord(
         number=attempt.number,
         slices=attempt.slices,
@@ -184,7 +205,8 @@ def _store_attempt(attempt: Attempt) -> schema.AttemptRecord:
         resume_step=attempt.resume_step,
         progressed=attempt.progressed,
         ended_at=attempt.ended_at,
-        cause=Cause.POD_LOST if restore_failed else Cause.PREEMPTED if gave_way else attempt.cause,
+        cause=Cause.POD_LOST if restore_failed else Cause.PREEMPTED if gave_way else cause,
+        edited=edited,
         gave_way=gave_way,
         message=attempt.message,
         lost_seconds=attempt.lost_seconds,
@@ -199,6 +221,7 @@ def _store_attempt(attempt: Attempt) -> schema.AttemptRecord:
 
 def _load_attempt(stored: schema.AttemptRecord) -> Attempt:
     source = ResumeSource.MEMORY if stored.from_memory else ResumeSource.STORAGE
+    cause = Cause.EDITED if stored.edited else stored.gave_way or stored.cause
     return Attempt(
         number=stored.number,
         slices=stored.slices,
@@ -206,7 +229,7 @@ def _load_attempt(stored: schema.AttemptRecord) -> Attempt:
         resume_step=stored.resume_step,
         progressed=stored.progressed,
         ended_at=stored.ended_at,
-        cause=Cause.RESTORE_FAILED if stored.restore_failed else stored.gave_way or stored.cause,
+        cause=Cause.RESTORE_FAILED if stored.restore_failed else cause,
         message=stored.message,
         lost_seconds=stored.lost_seconds,
         resume_source=None if stored.resume_step is None else source,

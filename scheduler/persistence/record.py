@@ -14,6 +14,7 @@ import msgspec
 from sliceway.api.errors import SlicewayError
 from sliceway.scheduler.model.capacity import NodeOrder
 from sliceway.scheduler.model.slices import SlicePhase, SliceView
+from sliceway.scheduler.model.spec import RevisionKey
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity, Ledger
 from sliceway.scheduler.model.training.stages import WITH_WORKERS, Stage
@@ -72,6 +73,17 @@ def encode(job: Job, epoch: int, order: NodeOrder | None = None) -> str:
         node_orders.add_to(record, job, order)
     data = msgspec.json.encode(record)
     return f"{VERSION}:{base64.b64encode(zlib.compress(data, 3)).decode()}"
+
+
+def revision_in(record: Record, asked: RevisionKey) -> RevisionKey:
+    """The template and size that are in force, given those in the job's spec."""
+    if record.memory.revision:
+        return record.memory.revision.key
+    # An earlier release wrote it, and the spec may have been edited since. The gang must stay legal.
+    held = len(record.slices)
+    if held and not (asked.min_slices or asked.slices) <= held <= asked.slices:
+        return asked._replace(slices=held, min_slices=None)
+    return asked
 
 
 def decode(text: str) -> Record:

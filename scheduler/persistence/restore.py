@@ -26,7 +26,7 @@ from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import Stage
-from sliceway.scheduler.persistence import convert, node_orders
+from sliceway.scheduler.persistence import convert, node_orders, record
 from sliceway.scheduler.persistence.schema import Record, SliceRecord
 from sliceway.scheduler.recovery import faults
 from sliceway.scheduler.state import State
@@ -96,6 +96,7 @@ def _as_claims(slices: list[SliceRecord]) -> list[SliceRecord]:
 
 
 def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
+    spec = spec.with_revision(record.revision_in(saved, spec.revision))
     job = handlers.add_job(state, job_id, spec, saved.memory.submitted_at)
     convert.load_into(job, saved)
     job.spec = memory_room.spec_in_force(job, spec)
@@ -115,6 +116,9 @@ def _rebuild(state: State, job_id: str, spec: JobSpec, saved: Record) -> None:
         state.to_move[job] = None
     else:
         job.warn(WarningReason.EDIT_DEFERRED, "")
+    job.warn(WarningReason.REVISION_DEFERRED, "")
+    if len(job.slices) + len(job.spares) > spec.most_slices:
+        state.editing[job] = None  # it gives back what it took for an edit, unless that is made again
     chains.join(state, job)
     folders.join(state, job)
     if job.attempt and job.owned:

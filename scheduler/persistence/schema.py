@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from sliceway.scheduler.model.reasons import Reason
 from sliceway.scheduler.model.slices import SlicePhase
+from sliceway.scheduler.model.spec import RevisionKey
 from sliceway.scheduler.model.training.attempts import Cause
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.stages import Stage
@@ -19,6 +20,7 @@ from sliceway.scheduler.model.training.stages import Stage
 Seconds = Annotated[float, Meta(ge=-1e10, le=1e11)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 ChipSeconds = Annotated[float, Meta(ge=0, le=1e16)]
+Size = Annotated[int, Meta(ge=1, le=2**31)]
 
 
 class SliceRecord(Struct, array_like=True, frozen=True):
@@ -69,6 +71,7 @@ class AttemptRecord(Struct):
     reused_pods: bool = False
     failed_early: bool = False
     gave_way: Cause | None = None  # Shrunk or Moved; `cause` is then Preempted, for the same reason
+    edited: bool = False  # `cause` is then Growth, for the same reason
 
 
 class FailureRecord(Struct):
@@ -125,6 +128,23 @@ class DoubtsRecord(Struct):
     next_slice: Count = 0
 
 
+class RevisionRecord(Struct):
+    """The template and size that are in force, which the job's spec may be ahead of."""
+
+    template: str
+    slices: Size
+    min_slices: Size | None
+    spare_slices: Count
+    number: Count = 1
+    first_serial: Count = 0
+    oldest_serial: Count = 0
+    grew_at: Seconds = 0
+
+    @property
+    def key(self) -> RevisionKey:
+        return RevisionKey(self.template, self.slices, self.min_slices, self.spare_slices)
+
+
 class JobRecord(Struct):
     submitted_at: Seconds
     ledger: LedgerRecord
@@ -169,6 +189,7 @@ class JobRecord(Struct):
     moves: Count = 0
     meter: MeterRecord | None = None
     awaited: tuple[str, ...] = ()
+    revision: RevisionRecord | None = None  # None if the release that wrote it allowed no such edits
 
 
 class NodeRequestRecord(Struct):

@@ -27,7 +27,11 @@ Member = tuple[Order, Workload]
 
 
 def order(workload: Workload) -> Order:
-    return Order(-workload.spec.priority, not workload.first_in_line, workload.submitted_at, workload.arrival)
+    if workload.growth and workload.slices:
+        since = max(workload.submitted_at, workload.growth.since)
+        return Order(-workload.spec.priority, True, since, workload.arrival)
+    since = max(workload.submitted_at, workload.grew_at) if workload.grew_at else workload.submitted_at
+    return Order(-workload.spec.priority, not workload.first_in_line, since, workload.arrival)
 
 
 class EquivalenceClass:

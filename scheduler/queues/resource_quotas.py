@@ -80,6 +80,22 @@ class ResourceQuotas:
                     rooms.append(QuotaRoom(free // amount, quota.name, resource, hard, free, amount))
         return min(rooms, key=lambda room: room.slices, default=None)
 
+    def refuses_swap(
+        self, namespace: str, held: tuple[QuotaUsage | None, int], wanted: tuple[QuotaUsage | None, int]
+    ) -> str:
+        """Why a job cannot trade so many slices of one usage for so many of another, or nothing."""
+        for quota in self._quotas.get(namespace, ()):
+            added = Counter[str]()
+            for (usage, slices), sign in ((held, -1), (wanted, 1)):
+                if usage and quota.applies_to(usage):
+                    added.update({resource: sign * slices * amount for resource, amount in usage.amounts})
+            promised = self._promised(namespace, quota)
+            for resource, amount in (+added).items():
+                used = max(promised[resource], quota.used.get(resource, 0))
+                if resource in quota.hard and used + amount > quota.hard[resource]:
+                    return f"the ResourceQuota {quota.name} has too little {resource} left for its new pods"
+        return ""
+
     def _promised(self, namespace: str, quota: ResourceQuota) -> Counter[str]:
         total = Counter(quota.used_by_others)
         for usage, slices in self._held.get(namespace, Counter()).items():

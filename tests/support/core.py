@@ -57,6 +57,10 @@ class Bench:
     def edit(self, name, **changes):
         self.tell(ev.Edited(name, replace(self[name].spec, **changes)))
 
+    def revise(self, name, keeps_pods=True, **changes):
+        """An edit of the template or the size, which passes its dry run."""
+        self.tell(ev.Revising(name), ev.Revised(name, replace(self[name].spec, **changes), keeps_pods))
+
     def define(self, name, **spec):
         self.tell(ev.QueueChanged(QueueSpec(name, **spec)))
 

@@ -23,6 +23,7 @@ class Cause(StrEnum):
     MOVED = "Moved"
     MAINTENANCE = "Maintenance"
     GROWTH = "Growth"
+    EDITED = "Edited"
     SUSPENDED = "Suspended"
     CANCELLED = "Cancelled"
     TIME_LIMIT = "TimeLimit"

@@ -11,6 +11,7 @@ from sliceway.scheduler.model.training.ledger import Activity, Ledger
 from sliceway.scheduler.model.training.meter import Meter
 from sliceway.scheduler.model.training.pods import PodTroubles
 from sliceway.scheduler.model.training.program import Compilation, Progress
+from sliceway.scheduler.model.training.revisions import Edit, EditStage, Revision
 from sliceway.scheduler.model.training.stages import Phase, Stage
 from sliceway.scheduler.model.workload import Workload
 
@@ -19,6 +20,7 @@ LONGEST_WARNING = 1000
 # A job whose checkpoints cannot be listed is assumed to save this often.
 ASSUMED_SAVE_INTERVAL = 1800
 MOST_MOVES = 3
+_FIRST_REVISION = Revision()
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -36,6 +38,9 @@ class Job(Workload):
     moves: int = 0  # how often it was moved to make room for another
     yield_by: float | None = None  # when its workers must have stopped, because serving waits for them
     warnings: dict[str, str] = field(default_factory=dict)  # messages by reason
+
+    revision: Revision = _FIRST_REVISION
+    edit: Edit | None = None
 
     ledger: Ledger
     meter: Meter = field(default_factory=Meter)
@@ -105,6 +110,18 @@ class Job(Workload):
     def shows_goodput(self) -> bool:
         """Whether enough can be seen of its steps and its saves to tell kept work from lost."""
         return self.progress.visible and (self.checkpoints.known or self.memory.step is not None)
+
+    @property
+    def compiling(self) -> tuple[JobSpec, Compilation]:
+        """What its compile pod is for, if it has one: its edit, or else the revision in force."""
+        if self.edit and self.edit.stage is EditStage.COMPILING:
+            return self.edit.spec, self.edit.compilation
+        return self.spec, self.compilation
+
+    def describe(self, edited: JobSpec, slices: int | None = None) -> str:
+        """As in "revision 2 on 4 x v5e-16"."""
+        number = self.revision.number + (edited.template != self.spec.template)
+        return f"revision {number} on {slices or edited.slices} x {edited.shape.name}"
 
     def warn(self, reason: str, message: str) -> bool:
         """Set a warning, or clear it with an empty message. Returns whether that changed anything."""

@@ -11,6 +11,13 @@ class Compilation:
     down_to: int | None = None  # every size from this one up has been compiled, or tried
     error: str = ""
 
+    def finish(self, error: str) -> None:
+        """After an error the workers compile this size, and the smaller ones, for themselves."""
+        assert self.size is not None
+        self.down_to = self.size + 1 if error else self.size
+        self.size = None
+        self.error = error
+
 
 @dataclass(frozen=True, slots=True)
 class Straggler:
