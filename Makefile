@@ -26,7 +26,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev  ## Speed and memory, each beside its baseline; needs an idle machine
 	$(BIN)/python -m sliceway.devcluster.binaries
-	missed=0; for each in core growth simulator goodput sharing memory_copies memory_faults recovery standby estimate commands scale; do \
+	missed=0; for each in core growth simulator goodput sharing memory_copies memory_faults recovery standby edit estimate commands scale; do \
 	    scripts/isolated $(BIN)/python -m benchmarks.$$each || missed=1; \
 	done; exit $$missed
 

@@ -32,14 +32,15 @@ A CRD's schema cannot hold these, so the controller checks them. A job that brea
 
 | What | Limit |
 |---|---|
-| A job's spec, as compact JSON, when it is submitted | {limits.MAX_SPEC_BYTES // 1024} KiB |
-| Values in a job's spec, when it is submitted | {limits.MAX_SPEC_VALUES:,} |
+| A job's spec, as compact JSON, at submission and each revision | {limits.MAX_SPEC_BYTES // 1024} KiB |
+| Values in a job's spec, at the same times | {limits.MAX_SPEC_VALUES:,} |
 | Nesting in `template`, `ray.runtimeEnv` and `compile.resources` | {limits.MAX_DEPTH} levels |
 | Ranges beyond ASCII in `progress.logPattern` | {limits.MAX_WIDE_RANGES} |
 | A duration | 100 years. Less than 1 ms counts as 1 ms |
 | A whole job, with its metadata and status | What etcd stores, 1.5 MiB by default |
 
-An edit that breaks a limit is ignored, with an `EditIgnored` Event. The job's other edits still apply.
+An edit that breaks a limit is ignored, with an `EditIgnored` Event, or for the template with the warning
+`RevisionRefused`. The job's other edits still apply.
 """
 
 _REASONS = {
@@ -86,6 +87,10 @@ _WARNINGS = {
     WarningReason.MEMORY_CHECKPOINTS_OFF: "It cannot save to memory, and goes on with storage alone.",
     WarningReason.SUSPECTED_CORRUPTION: "Replicas of the same state have different checksums.",
     WarningReason.EDIT_DEFERRED: "An edit does not apply yet to the chips that it holds.",
+    WarningReason.REVISION_REFUSED: "An edit of its template or size is invalid, was refused in a dry run, "
+    "or does not compile. The earlier revision stays in force.",
+    WarningReason.REVISION_DEFERRED: "An edit of its template or size is proved, but lacks slices, quota "
+    "or suitable hosts.",
 }
 
 

@@ -1,19 +1,19 @@
 """What agents are told to run after an edit in place, when their pods' own commands are out of date."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
-from sliceway.controller.pods.specs import PodFactory
 from sliceway.kube.client import Json
 from sliceway.render.in_place import is_literal, references
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 
-def programs_of(factory: PodFactory) -> list[pb.Program]:
+def to_messages(
+    programs: Sequence[tuple[list[str], list[Json]]], edited: Set[str] | None
+) -> list[pb.Program]:
     """One for each of a pod's workers, or none if every pod has the template that is in force."""
-    edited = factory.edited_variables
     if edited is None:
         return []
-    return [_program(command, env, edited) for command, env in factory.programs]
+    return [_program(command, env, edited) for command, env in programs]
 
 
 def _program(command: list[str], env: list[Json], edited: Set[str]) -> pb.Program:

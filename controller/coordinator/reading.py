@@ -28,6 +28,7 @@ def read_hello(hello: pb.Hello, pod: PodKey) -> reports.Hello:
         state=_state(hello.state),
         port=hello.port,
         sequence=hello.sequence,
+        takes_programs=hello.takes_programs,
         undecided=tuple([each.id for each in hello.undecided_proposal[:2]]),
         committed=tuple([each.id for each in hello.committed_proposal[:2]]),
     )

@@ -39,7 +39,12 @@ class WorkerGroup:
     """One job's agents."""
 
     def __init__(
-        self, context: Context, job: JobView, resolved: ResolvedJob, changed: Callable[[], None]
+        self,
+        context: Context,
+        job: JobView,
+        resolved: ResolvedJob,
+        programs: Sequence[pb.Program],
+        changed: Callable[[], None],
     ) -> None:
         """`changed` is called when there is news for the job's status that the core does not have."""
         written_off = partial(context.driver.core.is_written_off, job.id)
@@ -48,7 +53,7 @@ class WorkerGroup:
         self._context = context
         self._job = job
         self._changed = changed
-        self._writer = OrderWriter(resolved, context.nodes.hosts)
+        self._writer = OrderWriter(resolved, context.nodes.hosts, programs)
         self._routes: dict[int, Route] = {}  # by connection
         self._numbers = count()
         self._unsent: deque[orders.Send] = deque()
@@ -56,6 +61,10 @@ class WorkerGroup:
         self._timer: asyncio.TimerHandle | None = None
         self._deadline: float | None = None
         self._flush()
+
+    def revised(self, job: JobView, resolved: ResolvedJob, programs: Sequence[pb.Program]) -> None:
+        self._coordinator.revised(job, len(resolved.template.workers))
+        self._writer = OrderWriter(resolved, self._context.nodes.hosts, programs)
 
     def perform(self, job: JobView, actions: Sequence[Action]) -> None:
         self._job = job

@@ -26,8 +26,11 @@ class SliceStart:
 class OrderWriter:
     """Adds to one job's orders what the coordinator does not know: variables, patterns and folders."""
 
-    def __init__(self, job: ResolvedJob, hosts: Mapping[str, Host]) -> None:
+    def __init__(
+        self, job: ResolvedJob, hosts: Mapping[str, Host], programs: Sequence[pb.Program] = ()
+    ) -> None:
         self._job = job
+        self._programs = programs
         self._hosts = hosts
         self._log_pattern = (job.spec.progress and job.spec.progress.log_pattern) or ""
         self._folder: pb.CheckpointLayout | None = None
@@ -87,7 +90,8 @@ class OrderWriter:
             case orders.Sources():
                 return self._sources_order(order)
             case orders.Standby():
-                return pb.Order(standby=pb.Standby(env=self._job.standby_variables(self._job.spec.slices)))
+                env = self._job.standby_variables(self._job.spec.slices)
+                return pb.Order(standby=pb.Standby(env=env, programs=self._programs))
             case orders.Route():
                 return pb.Order(route=pb.Route(relay=order.relay))
             case orders.Finish():
@@ -109,7 +113,7 @@ class OrderWriter:
             ]
             resume = None if layout.resume_step is None else (layout.resume_step, layout.resume_path)
             gang = self._job.gang(layout.attempt, peers, resume)
-            self._gang = (layout, gang, pb.Start(env=gang.job_variables))
+            self._gang = (layout, gang, pb.Start(env=gang.job_variables, programs=self._programs))
         return self._gang[1:]
 
 

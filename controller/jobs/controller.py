@@ -173,8 +173,8 @@ class JobController:
             self._folder_writers.pod_changed(pod, time.time())
         if handler and handler.unmanaged:
             return
-        if handler and runtime and (size := compile_pods.size_of(pod)):
-            runtime.compile_pods.pod_changed(size, pod)
+        if handler and runtime and compile_pods.size_of(pod):
+            runtime.compile_pods.pod_changed(pod)
         else:
             self._terminate(pod, keep=handler is not None and handler.finished)
 

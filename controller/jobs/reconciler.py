@@ -11,8 +11,11 @@ from dataclasses import replace
 from msgspec import structs
 
 from sliceway.controller.context import Context
+from sliceway.controller.coordinator import programs
 from sliceway.controller.coordinator.workers import WorkerGroup
 from sliceway.controller.jobs import status as statuses
+from sliceway.controller.jobs import stored_template
+from sliceway.controller.jobs.revisions import Revisions
 from sliceway.controller.jobs.status_writer import StatusWriter
 from sliceway.controller.pods.compile import CompilePods
 from sliceway.controller.pods.reconciler import PodReconciler
@@ -48,18 +51,29 @@ class JobRuntime:
         changed: Callable[[], None],
         refused: Callable[[str], None],
     ) -> None:
-        self.workers = WorkerGroup(context, job, factory.job, changed)
+        edited = programs.to_messages(factory.programs, factory.edited_variables)
+        self.workers = WorkerGroup(context, job, factory.job, edited, changed)
         self.pods = PodReconciler(context, job, factory, self.workers, refused)
         self.compile_pods = CompilePods(context, factory)
-        self.compile_pods.update(job)
+        self.compile_pods.update(job, [factory])
+        self._factory = factory
 
-    def perform(self, job: JobView, actions: Sequence[act.Action]) -> None:
+    def use(self, job: JobView, factory: PodFactory) -> None:
+        """Call this once the job's record names this revision as the one in force."""
+        if factory is not self._factory:
+            self._factory = factory
+            self.workers.revised(
+                job, factory.job, programs.to_messages(factory.programs, factory.edited_variables)
+            )
+            self.pods.revised(factory)
+
+    def perform(self, job: JobView, actions: Sequence[act.Action], revisions: Sequence[PodFactory]) -> None:
         self.workers.perform(job, actions)
         self.pods.perform(job, actions)
-        self.compile_pods.update(job)
+        self.compile_pods.update(job, revisions)
         for action in actions:
             if isinstance(action, act.Compile):
-                self.compile_pods.compile(action.slices)
+                self.compile_pods.compile(action)
 
     def resync(self) -> None:
         if self.pods.by_name:
@@ -75,20 +89,21 @@ class JobReconciler:
         context: Context,
         uid: str,
         status: StatusWriter,
-        factory: PodFactory | None,
+        revisions: Revisions | None,
         refused: Callable[[str], None],
     ) -> None:
-        """A job with no factory is invalid, and gets only a status."""
+        """A job with no revisions is invalid, and gets only a status."""
         job = context.driver.core.job(uid, time.time())
         assert job is not None
         self.job = job  # as of the last reconcile
         self.status = status
         self.generation = 0
         self.refreshed_at = time.monotonic()  # when its status was last written, or asked to be
-        self.runtime = JobRuntime(context, job, factory, self.wake, refused) if factory else None
+        self.runtime = JobRuntime(context, job, revisions.in_force, self.wake, refused) if revisions else None
         if self.runtime:
             self.runtime.workers.stacks.by_attempt = statuses.stacks_in(status.written)
         self._context = context
+        self._revisions = revisions
         self._refused = refused
         self._actions: list[act.Action] = []
         self._unrecorded: list[act.Action] = []  # held back, because the status could not be stored
@@ -169,6 +184,7 @@ class JobReconciler:
         victims, self._victims = self._victims, []
         now = time.time()
         job = self.job = self._context.driver.core.job(self.job.id, now) or replace(self.job, deleted=True)
+        revisions = self._revisions.all if self._revisions else []
         recovering = job.phase is Phase.RECOVERING and not job.deleted
         if recovering:
             self._context.writer.set_recovering(job.id, True)
@@ -184,7 +200,9 @@ class JobReconciler:
         if stored or not job.nodes.requests:
             self._context.provisioner.follow(job)
         if self.runtime:
-            self.runtime.perform(job, actions)
+            if stored:
+                self.runtime.use(job, revisions[0])
+            self.runtime.perform(job, actions, revisions)
         if not recovering:
             self._context.writer.set_recovering(job.id, False)
         for action in actions:
@@ -199,6 +217,9 @@ class JobReconciler:
             elif isinstance(action, act.Move):
                 message = f"moves to other hosts to make room for {action.preemptor_title}"
                 self._context.recorder.record(self.status.reference, "Moved", message)
+            elif isinstance(action, act.Switch):
+                message = f"{action.description} is now in force"
+                self._context.recorder.record(self.status.reference, "Revised", message)
 
     def _with_unrecorded(self, actions: list[act.Action]) -> list[act.Action]:
         earlier, self._unrecorded = _still_wanted(self._unrecorded, actions), []
@@ -226,6 +247,10 @@ class JobReconciler:
         before = self.status.written
         stacks = self.runtime.workers.stacks.by_attempt if self.runtime else {}
         status = statuses.build(job, core.explain(job.id, now), self.generation, stacks, before, now)
+        # A job that ended under an earlier release is not written again just for these.
+        if self._revisions and (stored_template.FIELD in before or "finishedAt" not in before):
+            status["revision"] = job.revision
+            status[stored_template.FIELD] = self._revisions.stored_template()
         differences = {key for key in status.keys() | before.keys() if status.get(key) != before.get(key)}
         if not self._must_write and differences <= statuses.PACED:
             # When the last pod that it gave up has gone, the record must stop showing those chips as held.

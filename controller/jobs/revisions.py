@@ -5,6 +5,7 @@ The core decides when an edit comes into force. Until then every pod is made fro
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from itertools import count
 
@@ -16,9 +17,10 @@ from sliceway.controller.jobs import parsing, stored_template
 from sliceway.controller.jobs.dry_run import DryRunValidator
 from sliceway.controller.jobs.status_writer import JobObject
 from sliceway.controller.pods.specs import PodFactory
+from sliceway.kube.client import Json
 from sliceway.kube.priority_classes import Priorities
 from sliceway.render import in_place, resolved_job
-from sliceway.scheduler import JobSpec, RevisionKey
+from sliceway.scheduler import JobSpec, Record, RevisionKey, revision_in
 from sliceway.scheduler import events as ev
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,28 @@ def factory_for(context: Context, job: JobObject, spec: MultisliceJobSpec) -> Po
     metadata = job.metadata
     resolved = resolved_job.resolve(metadata.uid, metadata.namespace, metadata.name, spec, context.catalogue)
     return PodFactory(resolved, context.config, context.identity)
+
+
+def recall(context: Context, job: JobObject, status: Json, record: Record) -> tuple[PodFactory, list[str]]:
+    """The revision that an earlier leader had in force, and the edits of other fields that are ignored.
+
+    If the copy of its template is lost, the spec's stands in for it until the switch. Raises InputError.
+    """
+    key = revision_in(record, parsing.asked_revision(job))
+    in_force: Json = {"slices": key.slices, "minSlices": key.min_slices, "spareSlices": key.spare_slices}
+    stored = stored_template.decode(status, key.template)
+    if stored:
+        in_force["template"] = stored.template
+    spec, problems = parsing.read_edit(job, None, in_force)
+    factory = factory_for(context, job, spec)
+    factory.revision = key
+    if stored:
+        factory.edited_variables = stored.variables
+    elif (
+        record.memory.revision and record.memory.revision.first_serial > record.memory.revision.oldest_serial
+    ):
+        factory.edited_variables = frozenset(each["name"] for _, env in factory.programs for each in env)
+    return factory, problems
 
 
 class Revisions:
@@ -95,8 +119,9 @@ class Revisions:
             return
         try:
             factory = factory_for(self._context, job, parsing.read_revision(job, spec))
-            self._core_spec(factory)
             factory.edited_variables = _edited_variables(current, factory)
+            factory.start_from(current)
+            self._core_spec(factory)
         except Exception as error:  # nothing shared has changed yet, so there is no need to end the term
             if not isinstance(error, InputError):
                 log.exception("cannot read the edit", extra={"job": job.title})
@@ -114,10 +139,10 @@ class Revisions:
         """A refusal may be lifted later, as when a missing claim is created."""
         driver = self._context.driver
         for failures in count(1):
-            slices = driver.core.slices_held(self._uid)
-            if slices is None:
+            job = driver.core.job(self._uid, time.time())
+            if job is None or job.finished:
                 return
-            result = await self._validator.validate_edit(factory, current, slices)
+            result = await self._validator.validate(factory, len(job.slices) + len(job.spares))
             problem = result.problem
             if self._priorities.value(factory.priority_class) is None:
                 problem = f"the PriorityClass {quoted(factory.priority_class)} does not exist"

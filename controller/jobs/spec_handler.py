@@ -12,7 +12,7 @@ from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.status import FINAL_PHASES
 from sliceway.controller.context import Context
-from sliceway.controller.jobs import parsing
+from sliceway.controller.jobs import parsing, revisions, stored_template
 from sliceway.controller.jobs.arrivals import Arrival, Arrivals
 from sliceway.controller.jobs.dry_run import DryRunValidator
 from sliceway.controller.jobs.reconciler import JobReconciler
@@ -20,7 +20,6 @@ from sliceway.controller.jobs.status_writer import JobObject, StatusWriter
 from sliceway.controller.jobs.unmanaged import UnmanagedJob
 from sliceway.controller.pods.specs import PodFactory
 from sliceway.kube.priority_classes import Priorities
-from sliceway.render import resolved_job
 from sliceway.scheduler import (
     FINAL,
     JobSpec,
@@ -28,6 +27,7 @@ from sliceway.scheduler import (
     PodNeeds,
     Record,
     UnreadableRecord,
+    WarningReason,
     decode_record,
     job_spec,
 )
@@ -67,7 +67,7 @@ class JobSpecHandler:
         self._latest = job
         self._status = StatusWriter(context, job)
         self._spec: MultisliceJobSpec | None = None
-        self._factory: PodFactory | None = None  # None unless the job is valid
+        self._revisions: revisions.Revisions | None = None  # None unless the job is valid
         self._invalid = ""
         self._unmanaged: UnmanagedJob | None = None
         self._already_over = False  # it has finished, and there is no record to give the core
@@ -85,19 +85,28 @@ class JobSpecHandler:
     def finished(self) -> bool:
         return self._already_over or self._context.driver.core.stage(self.uid) in FINAL
 
+    @property
+    def _factory(self) -> PodFactory | None:
+        return self._revisions.in_force if self._revisions else None
+
     def core_spec(self) -> JobSpec:
+        if factory := self._factory:
+            return self._core_spec_of(factory)
+        return parsing.placeholder_spec(self._latest, self._context.catalogue)
+
+    def _core_spec_of(self, factory: PodFactory) -> JobSpec:
+        assert self._spec is not None
         metadata = self._latest.metadata
-        factory = self._factory
-        if factory is None or self._spec is None:
-            return parsing.placeholder_spec(self._latest, self._context.catalogue)
         # An edit of the class counts only once a dry run has passed with it, as a submission's would.
         admitted = factory.admitted
         priority_class = admitted.priority_class
-        if (value := self._priorities.value(priority_class)) is not None:
-            self._last_priority = (value, self._priorities.preempts(priority_class))
         priority, preempts = self._last_priority
+        if (value := self._priorities.value(priority_class)) is not None:
+            priority, preempts = value, self._priorities.preempts(priority_class)
+        if factory is self._factory:
+            self._last_priority = (priority, preempts)
         plain = admitted.without_memory
-        return job_spec(
+        spec = job_spec(
             metadata.name,
             self._spec,
             self._context.catalogue,
@@ -110,6 +119,7 @@ class JobSpecHandler:
             checkpoint_folder=factory.checkpoint_folder,
             without_memory=PodNeeds(plain.constraints, plain.quota_usage) if plain else None,
         )
+        return spec.with_revision(factory.revision)
 
     # Entering the core.
 
@@ -126,7 +136,7 @@ class JobSpecHandler:
 
     def attach_reconciler(self) -> JobReconciler:
         """Call this once the core knows the job."""
-        self.reconciler = JobReconciler(self._context, self.uid, self._status, self._factory, self._refused)
+        self.reconciler = JobReconciler(self._context, self.uid, self._status, self._revisions, self._refused)
         self.reconciler.generation = self._latest.metadata.generation
         return self.reconciler
 
@@ -136,6 +146,8 @@ class JobSpecHandler:
             return
         if self._factory:
             self._start_checks()
+            warnings = self._status.written.get("warnings", ())
+            self._follow_revision(any(each["reason"] == WarningReason.REVISION_REFUSED for each in warnings))
         else:
             self._context.driver.tell(ev.Rejected(self.uid, self._invalid))
 
@@ -156,15 +168,21 @@ class JobSpecHandler:
             self._unmanaged.edited(job)
         class_changed = False
         if self._factory:
-            self._spec = self._read_edit()
+            self._spec, problems = parsing.read_edit(job, self._spec)
+            self._report_ignored(problems)
             wanted = self._spec.priority_class_name or self._factory.job.template.priority_class
             class_changed = wanted != self._factory.priority_class
             self._factory.priority_class = wanted
         if self.reconciler:
             self.reconciler.generation = job.metadata.generation
             self._context.driver.tell(ev.Edited(self.uid, self.core_spec()))
+            self._follow_revision()
         if self._factory and (class_changed or self._is_held()):
             self._start_checks()
+
+    def _follow_revision(self, was_refused: bool = False) -> None:
+        if self._revisions and self._spec and not self.finished:
+            self._revisions.follow(self._latest, self._spec, was_refused=was_refused)
 
     def follow_priority(self) -> None:
         """A PriorityClass has been added, changed or deleted."""
@@ -182,6 +200,8 @@ class JobSpecHandler:
         """The job has been deleted."""
         if self._task:
             self._task.cancel()
+        if self._revisions:
+            self._revisions.stop()
         if self._arrival:
             self._arrivals.leave(self._arrival)
         if self.reconciler:
@@ -196,51 +216,54 @@ class JobSpecHandler:
         placement = stored.get("placement")
         over = stored.get("phase") in FINAL_PHASES
         skipped = self._context.guard.history.is_skipped(self.uid)
+        record, cause = None, ""
+        try:
+            record = decode_record(placement) if placement else None
+        except UnreadableRecord as error:
+            cause = str(error)
         if skipped:
             self._invalid = "it keeps causing errors in the controller, whose log has the details"
         else:
-            self._read_spec(accepted_before=bool(placement) and not over)
+            self._read_spec(record if not over or stored_template.FIELD in stored else None)
         if not placement:
             self._already_over = over and "startedAt" in stored
             if self._already_over:
-                self._factory = None
+                self._revisions = None
             return
-        try:
-            record = decode_record(placement)
-        except UnreadableRecord as error:
-            cause = str(error)
-        else:
+        if record:
             if not skipped and not (self._invalid and (record.slices or record.leaving)):
                 self.record = record
                 return
             cause = self._invalid
-        self._factory = None
+        self._revisions = None
         self._already_over = over
         if not over:
             self._unmanaged = UnmanagedJob(self._context, self._latest, self._status, cause)
 
-    def _read_spec(self, accepted_before: bool) -> None:
-        context = self._context
-        metadata = self._latest.metadata
+    def _read_spec(self, record: Record | None) -> None:
+        """A job with a record was accepted before, and may have been edited since."""
+        context, job = self._context, self._latest
         try:
-            self._spec = self._read_edit() if accepted_before else parsing.read_submission(self._latest)
-            resolved = resolved_job.resolve(
-                self.uid, metadata.namespace, metadata.name, self._spec, context.catalogue
+            if record:
+                factory, problems = revisions.recall(context, job, self._status.written, record)
+                self._report_ignored(problems)
+            else:
+                factory = revisions.factory_for(context, job, parsing.read_submission(job))
+            self._spec = factory.job.spec
+            self._revisions = revisions.Revisions(
+                context, self._validator, self._priorities, factory, self._core_spec_of
             )
-            self._factory = PodFactory(resolved, context.config, context.identity)
             self.core_spec()
         except Exception as error:  # nothing shared has changed yet, so there is no need to end the term
-            self._factory = None
+            self._revisions = None
             self._invalid = str(error)[:LONGEST_MESSAGE]
             if not isinstance(error, InputError):
                 log.exception("cannot read the job", extra={"job": self._latest.title})
                 self._invalid = f"the controller cannot read this job: {error!r}"[:LONGEST_MESSAGE]
 
-    def _read_edit(self) -> MultisliceJobSpec:
-        spec, problems = parsing.read_edit(self._latest, self._spec)
+    def _report_ignored(self, problems: list[str]) -> None:
         for problem in problems:
             self._context.recorder.record(self._status.reference, "EditIgnored", problem, warning=True)
-        return spec
 
     def _give_up(self) -> None:
         """Replace an unmanaged job's record with that of an invalid job. This ends its pods."""
@@ -258,6 +281,7 @@ class JobSpecHandler:
         self._context.guard.check()
         self.attach_reconciler()
         self._on_entered(self.uid)
+        self._follow_revision()
 
     # Dry runs and holds.
 

@@ -26,7 +26,7 @@ PACED = frozenset(
 def build(
     job: JobView, why: Explanation, generation: int, stacks: Mapping[int, str], before: Json, now: float
 ) -> Json:
-    """Everything but `placement`. The field names are those of `api.status`."""
+    """Everything but `revision` and the private fields. The field names are those of `api.status`."""
     current = job.attempts[-1] if job.attempts else None
     warnings = [{"reason": str(each.reason), "message": each.message} for each in job.warnings]
     stragglers = [

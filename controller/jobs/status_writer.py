@@ -13,6 +13,7 @@ from sliceway.api import names
 from sliceway.api.durations import parse_duration
 from sliceway.api.status import readable
 from sliceway.controller.context import Context
+from sliceway.controller.jobs import stored_template
 from sliceway.controller.runtime.error_guard import LeadershipLost
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Json
@@ -100,7 +101,11 @@ class StatusWriter:
 
     def _ever_shorter(self, status: Json) -> Iterator[Json]:
         yield status
-        yield {key: value for key, value in status.items() if key not in _DETAILS}
+        shorter = {key: value for key, value in status.items() if key not in _DETAILS}
+        yield shorter
+        # The next leader needs the copy of the template only if the spec's has been edited by then.
+        if stored_template.FIELD in shorter:
+            yield {key: value for key, value in shorter.items() if key != stored_template.FIELD}
         # Without a record, the next leader takes the job for a new one. That is safe if it never started.
         if not self._stored_record and "startedAt" not in status:
             yield {key: status[key] for key in _ESSENTIALS if key in status}

@@ -94,6 +94,11 @@ class PodReconciler:
                     slot.label = pod.metadata.labels.get(names.SLICE_INDEX_LABEL, "")
                     self._inherited.append(slot)
 
+    def revised(self, factory: PodFactory) -> None:
+        """Pods are made from this revision from now on."""
+        self._factory = factory
+        self._resolved = factory.job
+
     def perform(self, job: JobView, actions: Sequence[act.Action]) -> None:
         """Carries out the actions that led to this view of the job. Those not about pods are ignored."""
         self._job = job

@@ -11,18 +11,21 @@ from sliceway.controller.config import Config
 from sliceway.controller.coordinator.credentials import CoordinatorCredentials
 from sliceway.controller.pods import ray
 from sliceway.kube.client import Json
-from sliceway.render import compile_pod, memory_volume, platforms, workdir
+from sliceway.render import compile_pod, in_place, memory_volume, platforms, workdir
 from sliceway.render.admitted_pod import AdmittedPod, read_pod
 from sliceway.render.resolved_job import ResolvedJob
+from sliceway.scheduler import RevisionKey
 from sliceway.scheduler.coordination import uses_relays
 from sliceway.topology.builtin import ARCHITECTURE
 from sliceway.worker import bundle, protocol
 from sliceway.worker.protocol import log_layout
 from sliceway.worker.protocol import ray as ray_protocol
 
-# Private: which slice serial and host a worker pod stands for, and which size a compile pod compiles.
+# Private: which slice serial and host a worker pod stands for, and which size and template a compile pod
+# compiles.
 SLOT_ANNOTATION = f"{names.GROUP}/berth"
 COMPILE_ANNOTATION = f"{names.GROUP}/compiles"
+TEMPLATE_ANNOTATION = f"{names.GROUP}/compiles-template"
 
 AGENT_VOLUME = "sliceway-agent"
 AGENT_FOLDER = "/sliceway-agent"
@@ -69,7 +72,7 @@ def service(job: ResolvedJob, slice_index: int) -> Json:
 
 
 class PodFactory:
-    """Builds a job's worker and compile pods, and remembers what admission makes of them.
+    """Builds one revision's worker and compile pods, and remembers what admission makes of them.
 
     The parts that all pods share are prepared once, so each of thousands costs a few shallow copies.
     """
@@ -78,6 +81,13 @@ class PodFactory:
         self.job = job
         self._config = config
         self._identity = identity
+        asked = job.spec
+        self.revision = RevisionKey(
+            in_place.digest(asked.template), asked.slices, asked.min_slices, asked.spare_slices
+        )
+        # Those in which the job's older pods may differ from this template. None if there are no such pods.
+        self.edited_variables: frozenset[str] | None = None
+        self.programs: list[tuple[list[str], list[Json]]] = []  # each worker's command and variables
         self.priority_class = job.spec.priority_class_name or job.template.priority_class  # as requested
         self.admitted_class = self.priority_class  # what was requested in the last dry run that passed
         self.checked = False  # whether a dry run has passed
@@ -124,6 +134,18 @@ class PodFactory:
         self.admitted_class = priority_class
         self.checked = True
         self.through_scheduler = pod.needs_scheduler
+
+    def keeps_pods_of(self, earlier: "PodFactory") -> bool:
+        return self.edited_variables is not None or self.revision.template == earlier.revision.template
+
+    def start_from(self, earlier: "PodFactory") -> None:
+        """Gives an edit the admitted pod to assume if the job's own pods leave a dry run no quota."""
+        if earlier.job.template.workers == self.job.template.workers:
+            self.use_memory_defaults(earlier.memory_defaults)
+        if not self.keeps_pods_of(earlier):
+            self.accept(self.read(self.dry_run_pod(self.priority_class)["spec"]), self.priority_class)
+        elif earlier.checked:
+            self.accept(earlier.admitted, earlier.admitted_class)
 
     def use_memory_defaults(self, stated: Json) -> None:
         """Add the RAM volumes to this much memory, which admission gives workers that state none."""
@@ -228,7 +250,10 @@ class PodFactory:
         container["command"] = [*self._module("sliceway.worker.compile_pod"), "--", *command]
         container["resources"] = wanted.resources or {}
         spec["containers"] = [container]
-        annotations = compile_pod.annotations(annotated) | {COMPILE_ANNOTATION: str(slices)}
+        annotations = compile_pod.annotations(annotated) | {
+            COMPILE_ANNOTATION: str(slices),
+            TEMPLATE_ANNOTATION: self.revision.template,
+        }
         return self._pod(name, {}, annotations, spec, self._class_of_pods)
 
     def _pod(
@@ -291,6 +316,7 @@ class PodFactory:
     def _run_under_agent(self, container: Json, number: int) -> None:
         command = [*container["command"], *container.pop("args", [])]
         command = self._as_ray_driver(container, command, with_chips=True)
+        self.programs.append((command, container.get("env", [])))
         settings = {
             protocol.ENV_COMMAND: protocol.encode_command(command),
             protocol.ENV_COORDINATOR: self._config.coordinator.address,

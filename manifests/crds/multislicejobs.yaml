@@ -69,19 +69,20 @@ spec:
                 maxLength: 63
                 minLength: 1
               slices:
-                description: How many slices. They start together.
+                description: How many slices. They start together. Can change while the job runs.
                 type: integer
                 default: 1
                 maximum: 100000
                 minimum: 1
               minSlices:
                 description: The fewest slices that the job may shrink to; by default it does not shrink. Shrinking
-                  changes some programs' global batch.
+                  changes some programs' global batch. Can change while the job runs.
                 type: integer
                 maximum: 100000
                 minimum: 1
               spareSlices:
-                description: Slices held to replace failed ones. They count against quota.
+                description: Slices held to replace failed ones. They count against quota. Can change while the
+                  job runs.
                 type: integer
                 default: 0
                 maximum: 100000
@@ -402,7 +403,7 @@ spec:
                 default: {}
               template:
                 description: The pod template for every host. Containers that request chips are the workers; if
-                  none does, the first is, and its chips are filled in.
+                  none does, the first is, and its chips are filled in. Can change while the job runs.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 required:
@@ -432,16 +433,6 @@ spec:
                 : !has(oldSelf.accelerator)'
               message: cannot be changed; submit a new job instead
               fieldPath: .accelerator
-            - rule: 'has(self.slices) ? has(oldSelf.slices) && self.slices == oldSelf.slices : !has(oldSelf.slices)'
-              message: cannot be changed; submit a new job instead
-              fieldPath: .slices
-            - rule: 'has(self.minSlices) ? has(oldSelf.minSlices) && self.minSlices == oldSelf.minSlices : !has(oldSelf.minSlices)'
-              message: cannot be changed; submit a new job instead
-              fieldPath: .minSlices
-            - rule: 'has(self.spareSlices) ? has(oldSelf.spareSlices) && self.spareSlices == oldSelf.spareSlices
-                : !has(oldSelf.spareSlices)'
-              message: cannot be changed; submit a new job instead
-              fieldPath: .spareSlices
             - rule: 'has(self.within) ? has(oldSelf.within) && self.within == oldSelf.within : !has(oldSelf.within)'
               message: cannot be changed; submit a new job instead
               fieldPath: .within
@@ -469,9 +460,6 @@ spec:
             - rule: 'has(self.logs) ? has(oldSelf.logs) && self.logs == oldSelf.logs : !has(oldSelf.logs)'
               message: cannot be changed; submit a new job instead
               fieldPath: .logs
-            - rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)'
-              message: cannot be changed; submit a new job instead
-              fieldPath: .template
           status:
             type: object
             properties:
@@ -493,6 +481,9 @@ spec:
                 type: integer
               attempt:
                 description: The number of the latest attempt, from 1.
+                type: integer
+              revision:
+                description: 'Which template is in force: 1, and one more for each edit of it that has applied.'
                 type: integer
               restarts:
                 description: Attempts ended by a fault; one that ends the job is no restart.
@@ -705,5 +696,8 @@ spec:
                 x-kubernetes-list-type: map
               placement:
                 description: The controller's own record. Its format is private.
+                type: string
+              revisionTemplate:
+                description: The controller's copy of the template that is in force. Its format is private.
                 type: string
             description: What the controller last reported.

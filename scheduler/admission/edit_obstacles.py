@@ -26,8 +26,8 @@ def while_waiting(state: State, job: Job, edit: Edit) -> str:
     if why := _over_limit(state, job, spec):
         return why
     fits = state.indexes.get(request_for(spec.shape, spec.constraints, spec.within), include_releasing=True)
-    if fits.capacity() < spec.fewest_slices and not state.policy.capacity:
-        return f"it needs {spec.fewest_slices} x {spec.shape.name}, and the fleet has {fits.capacity()} that suit"
+    if (suitable := fits.capacity()) < spec.fewest_slices and not state.policy.capacity:
+        return f"it needs {spec.fewest_slices} x {spec.shape.name}, and the fleet has {suitable} that suit"
     return ""
 
 

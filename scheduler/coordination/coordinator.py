@@ -90,9 +90,8 @@ class Coordinator:
         """Another template or size is in force. Call this before performing the actions that come with it."""
         self._roster.workers_per_pod = workers_per_pod
         self._use_relays_if_large(job)
-        if job.spec.template != self._job.spec.template:
-            self._can_park = False
-            self._spares = set()
+        self._can_park = False
+        self._spares = set()
 
     def _use_relays_if_large(self, job: JobView) -> None:
         if self._has_agents and uses_relays(job.spec.most_slices * job.spec.shape.hosts):

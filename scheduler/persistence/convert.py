@@ -20,8 +20,8 @@ from sliceway.scheduler.model.training.failures import (
 )
 from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Ledger
-from sliceway.scheduler.persistence import meters, schema
 from sliceway.scheduler.model.training.revisions import Revision
+from sliceway.scheduler.persistence import meters, schema
 
 
 def to_record(job: Job, epoch: int) -> schema.Record:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sliceway.api.job import MUTABLE_FIELDS, MultisliceJobSpec
+from sliceway.api.job import MUTABLE_FIELDS, REVISION_FIELDS, MultisliceJobSpec
 from sliceway.api.queue import QueueSpec
 from sliceway.api.status import MultisliceJobStatus
 
@@ -159,31 +159,28 @@ def test_fixed_fields_cannot_be_changed(kubectl):
         "progress": {"logPattern": "(.)"},
         "template": {"spec": {"hostNetwork": False}},
     }
-    assert fields_refused(kubectl.patch("full", {"spec": change})) == set(FULL) - set(MUTABLE_FIELDS)
+    assert fields_refused(kubectl.patch("full", {"spec": change})) == set(FULL) - {
+        *MUTABLE_FIELDS,
+        *REVISION_FIELDS,
+    }
 
 
 def test_optional_fixed_fields_cannot_be_added_or_removed(kubectl):
-    optional = {"minSlices", "within", "after", "ray", "compile", "checkpoint", "progress"}
-    added = {field: FULL[field] for field in optional} | {"minSlices": 1}
+    optional = {"within", "after", "ray", "compile", "checkpoint", "progress"}
+    added = {field: FULL[field] for field in optional}
 
     assert fields_refused(kubectl.patch("minimal", {"spec": added})) == optional
     assert fields_refused(kubectl.patch("full", {"spec": dict.fromkeys(optional)})) == optional
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"metadata": {"labels": {"team": "b"}}},
-        {"spec": {"hostNetwork": None}},
-        {"spec": {"hostNetwork": None, "hostPID": True}},
-        {"spec": {"volumes": [{"name": "new"}]}},
-        {"spec": {"containers": [{"name": "main", "image": "b", "command": ["train"]}]}},
-        {"spec": {"containers": [{"name": "main", "image": "a", "args": ["train"]}]}},
-    ],
-)
-def test_nothing_inside_the_template_can_change(kubectl, change):
-    result = kubectl.patch("full", {"spec": {"template": change}}, "--dry-run=server")
-    assert fields_refused(result) == {"template"}
+def test_the_template_and_the_sizes_can_change_but_must_stay_consistent(kubectl):
+    change = {"slices": 9, "minSlices": 7, "spareSlices": 2, "template": {"spec": {"hostPID": True}}}
+
+    spec = accepted(kubectl.patch("full", {"spec": change}, "--dry-run=server"))["spec"]
+
+    assert (spec["slices"], spec["minSlices"], spec["spareSlices"]) == (9, 7, 2)
+    assert spec["template"]["spec"]["hostPID"]
+    assert "must not exceed slices" in refused(kubectl.patch("full", {"spec": change | {"slices": 6}}))
 
 
 def test_the_other_fields_can_be_added_changed_and_removed(kubectl):

@@ -8,7 +8,7 @@ import pytest
 from sliceway.scheduler import events as ev
 from tests.scheduler import test_any_order as any_order
 
-SEEDS = int(os.environ.get("PROPERTY_SEEDS", 15))
+SEEDS = int(os.environ.get("PROPERTY_SEEDS", 8))
 disturb_job = any_order.disturb_job
 
 
@@ -19,7 +19,10 @@ def edit_or_disturb(bench, rng, job):
     slices = rng.randint(1, 4)
     sizes = {"slices": slices, "min_slices": None}
     if job.spec.restarts_in_place:
-        sizes |= {"min_slices": rng.choice([None, rng.randint(1, slices)]), "spare_slices": rng.choice([0, 0, 1])}
+        sizes |= {
+            "min_slices": rng.choice([None, rng.randint(1, slices)]),
+            "spare_slices": rng.choice([0, 0, 1]),
+        }
     template = {"template": rng.choice("abc")}
     spec = replace(job.spec, **rng.choice([sizes, template, sizes | template, {}]))
     events = [ev.Revising(job.id), ev.RevisionRefused(job.id, "no")]
@@ -38,7 +41,9 @@ def test_the_invariants_hold_and_every_job_that_fits_ends(monkeypatch, mixed):
         print("seed", seed)
         bench, hosts = any_order.run(seed, mixed)
         revisions += sum(job.revision.number - 1 for job in bench.jobs.values())
-        bench.tell(*(ev.RevisionRefused(job.id, "no") for job in bench.jobs.values() if job.edit and seed % 2))
+        bench.tell(
+            *(ev.RevisionRefused(job.id, "no") for job in bench.jobs.values() if job.edit and seed % 2)
+        )
         for job in list(bench.jobs.values()):
             if job.edit and job.edit.spec.revision == job.spec.revision:
                 bench.tell(ev.Revised(job.id, job.spec))

@@ -98,8 +98,8 @@ class Bench:
     def tell(self, *events):
         self._settle([action for event in events for action in self.core.handle(event, self.now)])
 
-    def change_leader(self, records=None):
-        """A new core that knows only the fleet, the queues and the records."""
+    def change_leader(self, records=None, specs=None, events=()):
+        """A new core that knows only the fleet, the queues and the records. It gets `events` first."""
         old = self.state
         texts = {name: self.core.record(name, 1) for name in old.jobs} | (records or {})
         self.core = Scheduler(self.settings, self.policy)
@@ -109,8 +109,11 @@ class Bench:
             *(ev.PastUseRestored(name, view.past_use) for name, view in queue_views(old).items()),
         ):
             self.core.handle(event, self.now)
-        known = [(name, old.jobs[name].spec, record.decode(text)) for name, text in texts.items()]
+        specs = {name: job.spec for name, job in old.jobs.items()} | (specs or {})
+        known = [(name, specs[name], record.decode(text)) for name, text in texts.items()]
         actions = self.core.take_over(known, self.now)
+        for event in events:
+            actions += self.core.handle(event, self.now)
         for name, replica in old.serving.replicas.items():
             hosts = replica.slice.hosts if replica.held_since is not None and replica.slice else ()
             pods = [ev.ReplicaChanged(name, replica.spec, replica.hold, replica.submitted_at, hosts)]

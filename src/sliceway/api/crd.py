@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sliceway.api import names
-from sliceway.api.job import JOB_NAME_RULE, MUTABLE_FIELDS, MultisliceJobSpec
+from sliceway.api.job import JOB_NAME_RULE, MUTABLE_FIELDS, REVISION_FIELDS, MultisliceJobSpec
 from sliceway.api.model import cel
 from sliceway.api.queue import QueueSpec, QueueStatus
 from sliceway.api.status import MultisliceJobStatus
@@ -21,8 +21,7 @@ def job_crd() -> Schema:
     spec["description"] = "What to run, on which accelerators, and how to keep it running."
     fields = spec["properties"]
     fields["recovery"]["default"] = {}  # so that the defaults inside it are filled in
-    # The template stays untyped. Where CEL compares an object that keeps unknown keys, it misses one key
-    # swapped for another; below that object it compares everything. A dry run proves the template instead.
+    # The template stays untyped. A dry run proves it instead.
     fields["template"]["required"] = ["spec"]
     fields["cancel"] |= cel(("self || !oldSelf", "a cancelled job cannot be brought back"))
     spec[_RULES] = [
@@ -57,7 +56,7 @@ def job_crd() -> Schema:
         ("!has(self.interval) || !has(self.steps)", "set interval or steps, not both")
     )
     for name, schema in fields.items():
-        if name in MUTABLE_FIELDS:
+        if name in MUTABLE_FIELDS + REVISION_FIELDS:
             schema["description"] += " Can change while the job runs."
         else:
             # On the spec, not the field: a field's own rules do not run when it is added or removed.

@@ -31,7 +31,9 @@ MAX_COMMAND_WORDS = 10_000
 MAX_SELECTOR_LABELS = 1000
 MAX_PREDECESSORS = 1000
 
-# The API server refuses a change to any other field of the spec.
+# An edit of these is proved while the job runs on, and then they apply together.
+REVISION_FIELDS = ("template", "slices", "minSlices", "spareSlices")
+# An edit of one of these applies by itself. The API server refuses a change to any other field of the spec.
 MUTABLE_FIELDS = (
     "queue",
     "priorityClassName",

@@ -8,6 +8,7 @@ from sliceway.api.model import StatusModel, Time
 from sliceway.api.validation import validate_leniently
 
 FINAL_PHASES = ("Succeeded", "Failed", "Cancelled")
+PRIVATE_FIELDS = ("placement", "revisionTemplate")
 MAX_BLOCKED_BY = 10
 MAX_ATTEMPTS = 10
 MAX_WARNINGS = 16
@@ -68,6 +69,9 @@ class MultisliceJobStatus(StatusModel):
     observed_generation: int | None = Field(None, description="The generation that this status reflects.")
     slices: int = Field(0, description="The slices that the job runs on now.")
     attempt: int = Field(0, description="The number of the latest attempt, from 1.")
+    revision: int | None = Field(
+        None, description="Which template is in force: 1, and one more for each edit of it that has applied."
+    )
     restarts: int = Field(0, description="Attempts ended by a fault; one that ends the job is no restart.")
     counted_restarts: int = Field(0, description="Restarts held against maxRestarts.")
     preemptions: int = Field(0, description="Times that the job was evicted for another.")
@@ -111,6 +115,9 @@ class MultisliceJobStatus(StatusModel):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     placement: str | None = Field(None, description="The controller's own record. Its format is private.")
+    revision_template: str | None = Field(
+        None, description="The controller's copy of the template that is in force. Its format is private."
+    )
 
 
 def readable(status: object) -> dict[str, Any]:

@@ -133,7 +133,7 @@ def _job(job: JobView) -> Json:
         "finished": job.finished,
         "problem": job.problem,
         "status": job.status.model_dump(
-            by_alias=True, exclude_none=True, exclude={"placement", "conditions"}
+            by_alias=True, exclude_none=True, exclude={"placement", "revision_template", "conditions"}
         ),
     }
     if job.spec:

@@ -1,4 +1,4 @@
-"""The parts of a job that cannot be edited: its shape, its template, and its workers' variables."""
+"""One revision of a job: its shape, its template, and its workers' variables."""
 
 import hashlib
 import zlib

@@ -88,7 +88,9 @@ def test_old_revision_trains_while_the_new_one_compiles():
     assert bench.actions(act.Start)[-1].precompiled
 
 
-@pytest.mark.parametrize("cause", ["does not compile: exit code 1", "longer than compile.timeout", "a policy"])
+@pytest.mark.parametrize(
+    "cause", ["does not compile: exit code 1", "longer than compile.timeout", "a policy"]
+)
 def test_revision_that_is_not_proved_leaves_the_old_one_running(cause):
     bench = training(precompiles=True)
     bench.ignored.add(act.Compile)
@@ -142,7 +144,9 @@ def test_waiting_job_that_grows_goes_behind_those_submitted_before_the_edit():
         assert bench.running() == {starts}
 
 
-@pytest.mark.parametrize("spec", [{}, {"checkpoints": False}, {"min_slices": 1}, {"restarts_in_place": False}])
+@pytest.mark.parametrize(
+    "spec", [{}, {"checkpoints": False}, {"min_slices": 1}, {"restarts_in_place": False}]
+)
 def test_template_and_size_change_in_one_restart(spec):
     bench = training(**spec)
     bench.revise("job", template="second", slices=4)
@@ -179,7 +183,9 @@ def test_growth_stays_within_its_queues_limit_also_after_a_suspension():
     bench.edit("job", suspend=True)
     bench.edit("job", suspend=False)
     assert state(bench) == ("Running", 1, 2, 2, 0)
-    assert deferral(bench) == "its edit waits, because it needs 48 v5e chips, and queue team has a limit of 32"
+    assert (
+        deferral(bench) == "its edit waits, because it needs 48 v5e chips, and queue team has a limit of 32"
+    )
     bench.define("team", limit={"v5e": 48})
     assert state(bench) == ("Running", 1, 3, 3, 0)
 

@@ -46,6 +46,7 @@ def test_worker_gets_each_attempts_variables_and_none_of_the_agents(pod):
         ip="127.0.0.1",
         state={},
         sequence=1,
+        takes_programs=True,
     )
     for attempt, rank in [(1, "3"), (2, "5")]:
         pod.start(attempt, env={"SLICEWAY_RANK": rank, "MINE": "controller"})

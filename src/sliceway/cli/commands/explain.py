@@ -6,7 +6,7 @@ from dataclasses import asdict
 from sliceway.api.durations import format_duration
 from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.api.names import parse_time
-from sliceway.api.status import Failure
+from sliceway.api.status import PRIVATE_FIELDS, Failure
 from sliceway.cli.commands import attempts, explain_serving, fleet, goodput
 from sliceway.cli.commands.lookup import get_job, status_line
 from sliceway.cli.commands.remedies import Remedy, needs_nodes, remedies
@@ -74,8 +74,7 @@ def _explain_job(target: Target, written: str, output: Format | None) -> None:
         {"index": each.index, "role": each.role.value, "domain": each.domain, "hosts": list(each.hosts)}
         for each in job.slices
     ]
-    status = job.status.to_json()
-    status.pop("placement", None)
+    status = {key: value for key, value in job.status.to_json().items() if key not in PRIVATE_FIELDS}
     report: Json = {"namespace": job.namespace, "name": job.name, "priority": job.priority, "status": status}
     if job.problem:
         report["problem"] = job.problem
@@ -157,6 +156,8 @@ def _request_facts(view: ClusterView, job: JobView) -> dict[str, str]:
 def _progress_facts(view: ClusterView, job: JobView) -> dict[str, str]:
     status = job.status
     facts = {}
+    if status.revision and status.revision > 1:
+        facts["Revision"] = str(status.revision)
     if status.expected_start:
         facts["Should start"] = f"{_ago(status.expected_start)} ({status.expected_start})"
     if status.finished_at:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from sliceway.api import names
 from sliceway.api.errors import InputError, SlicewayError, quoted
-from sliceway.api.status import MultisliceJobStatus
+from sliceway.api.status import PRIVATE_FIELDS, MultisliceJobStatus
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import print_err
 from sliceway.kube import paths
@@ -71,9 +71,9 @@ class Job:
     def public(self) -> Json:
         """Returns the object without the server's and the controller's private records."""
         shown = dict(self.data)
-        for part, private in (("metadata", "managedFields"), ("status", "placement")):
+        for part, private in (("metadata", ("managedFields",)), ("status", PRIVATE_FIELDS)):
             if part in shown:
-                shown[part] = {key: value for key, value in shown[part].items() if key != private}
+                shown[part] = {key: value for key, value in shown[part].items() if key not in private}
         return shown
 
 

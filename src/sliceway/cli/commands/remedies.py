@@ -44,6 +44,10 @@ _FOR_WARNINGS: dict[str, str] = {
         "Have an operator test the hosts that the warning names, and check the loss since that step."
     ),
     WarningReason.EDIT_DEFERRED: "To apply the edit now, suspend and resume the job. It then waits in line.",
+    WarningReason.REVISION_REFUSED: "Correct the edit and apply it again, or apply the earlier spec.",
+    WarningReason.REVISION_DEFERRED: (
+        "Wait, or apply the earlier spec to withdraw the edit. The job runs on as it is meanwhile."
+    ),
 }
 
 
@@ -227,7 +231,7 @@ class _Adviser:
         if self.spec.within:
             yield Remedy(f"Submit it again without `within: {self.spec.within}`.")
         if (self.spec.min_slices or self.spec.slices) > 1 and self.spec.agent == "Enabled":
-            yield Remedy("If its program can run on fewer slices, submit it again with a lower minSlices.")
+            yield Remedy("If its program can run on fewer slices, edit the job to set a lower minSlices.")
 
     def _raise_limit(self) -> Iterator[Remedy]:
         family = self.shape.family

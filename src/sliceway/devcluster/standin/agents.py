@@ -123,7 +123,7 @@ class HollowAgent:
         self.exit_code: int | None = None  # once it has been told to finish
         self._agents = agents
         self._job = env[protocol.ENV_JOB]
-        hello = pb.Hello(job_uid=self._job, pod=pod, pod_uid=uid, ip=ip)
+        hello = pb.Hello(job_uid=self._job, pod=pod, pod_uid=uid, ip=ip, takes_programs=True)
         hello.worker = int(env[protocol.ENV_WORKER])
         hello.token = env[protocol.ENV_TOKEN]
         self.session = Session(hello, self)

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from sliceway.worker import bundle
@@ -93,7 +94,8 @@ class Agent:
 
     def start(self, order: pb.Start) -> None:
         previous = self._attempt
-        self._attempt = Attempt(order, self._container)
+        settings = self._standby.settings = self._settings.with_program(order.programs)
+        self._attempt = Attempt(order, replace(self._container, settings=settings))
         if self._finish:
             self._attempt.stop(grace=0)
         self._running = self._launch(self._attempt.run(previous))
@@ -136,7 +138,8 @@ class Agent:
         if self._memory:
             self._memory.prepare_spare()
             given = self._memory.env | given
-        env = self._settings.worker_env(given)
+        settings = self._standby.settings = self._settings.with_program(order.programs)
+        env = settings.worker_env(given)
         self._launch(self._standby.keep(self._standby.with_hooks(env)))
 
     def finish(self, order: pb.Finish) -> None:

@@ -1,10 +1,10 @@
 """The agent's arguments, and the variables that the controller sets on its container."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sliceway.worker import protocol
-from sliceway.worker.agent.expansion import with_template
+from sliceway.worker import bundle, protocol
+from sliceway.worker.agent.expansion import expand, with_template
 from sliceway.worker.protocol import coordinator_pb2 as pb
 
 # These describe the hardware, which a device plugin knows best.
@@ -30,6 +30,28 @@ class Settings:
     def worker_env(self, given: Mapping[str, str]) -> dict[str, str]:
         """All of a worker's variables, with those that the controller has given."""
         return self.inherited_env | with_template(given, self.template_env)
+
+    def with_program(self, programs: Sequence[pb.Program]) -> "Settings":
+        """The settings that this container would have, had its pod been made from the edited template."""
+        if not programs:
+            return self
+        program = programs[self.identity.worker]
+        known: dict[str, str] = {}
+        edited = {}
+        for variable in program.env:
+            if variable.HasField("value"):
+                known[variable.name] = edited[variable.name] = expand(variable.value, known)
+            elif variable.name in self.template_env:
+                known[variable.name] = self.template_env[variable.name]
+        if "PYTHONPATH" in edited:
+            edited = bundle.with_helper(edited)
+        gone = set(program.unset)
+        return replace(
+            self,
+            command=list(program.command),
+            template_env={name: v for name, v in self.template_env.items() if name not in gone} | edited,
+            inherited_env={name: v for name, v in self.inherited_env.items() if name not in gone},
+        )
 
 
 def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
@@ -69,6 +91,7 @@ def read_settings(arguments: Sequence[str], env: Mapping[str, str]) -> Settings:
             worker=int(number(protocol.ENV_WORKER, 0)),
             token=required(protocol.ENV_TOKEN),
             ip=env.get(protocol.ENV_IP, ""),
+            takes_programs=True,
         ),
         grace=number(protocol.ENV_GRACE, 30),
         template_env=template_env,

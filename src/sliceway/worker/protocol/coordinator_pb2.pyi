@@ -28,7 +28,7 @@ class Report(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., state: _Optional[_Union[State, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., checkpoints: _Optional[_Union[Checkpoints, _Mapping]] = ..., vote: _Optional[_Union[Vote, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., want: _Optional[_Union[Want, _Mapping]] = ..., reached: _Optional[_Union[Reached, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("job_uid", "pod", "pod_uid", "worker", "token", "ip", "state", "undecided_proposal", "committed_proposal", "port", "sequence")
+    __slots__ = ("job_uid", "pod", "pod_uid", "worker", "token", "ip", "state", "undecided_proposal", "committed_proposal", "port", "sequence", "takes_programs")
     JOB_UID_FIELD_NUMBER: _ClassVar[int]
     POD_FIELD_NUMBER: _ClassVar[int]
     POD_UID_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +40,7 @@ class Hello(_message.Message):
     COMMITTED_PROPOSAL_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    TAKES_PROGRAMS_FIELD_NUMBER: _ClassVar[int]
     job_uid: str
     pod: str
     pod_uid: str
@@ -51,7 +52,8 @@ class Hello(_message.Message):
     committed_proposal: _containers.RepeatedCompositeFieldContainer[Propose]
     port: int
     sequence: int
-    def __init__(self, job_uid: _Optional[str] = ..., pod: _Optional[str] = ..., pod_uid: _Optional[str] = ..., worker: _Optional[int] = ..., token: _Optional[str] = ..., ip: _Optional[str] = ..., state: _Optional[_Union[State, _Mapping]] = ..., undecided_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., committed_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., port: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
+    takes_programs: bool
+    def __init__(self, job_uid: _Optional[str] = ..., pod: _Optional[str] = ..., pod_uid: _Optional[str] = ..., worker: _Optional[int] = ..., token: _Optional[str] = ..., ip: _Optional[str] = ..., state: _Optional[_Union[State, _Mapping]] = ..., undecided_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., committed_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., port: _Optional[int] = ..., sequence: _Optional[int] = ..., takes_programs: _Optional[bool] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("attempt", "running", "exited", "exit_code", "asked", "exited_at", "output", "stacks", "terminating", "memory")
@@ -234,7 +236,7 @@ class Order(_message.Message):
     def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., scan: _Optional[_Union[Scan, _Mapping]] = ..., propose: _Optional[_Union[Propose, _Mapping]] = ..., decide: _Optional[_Union[Decide, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., follow: _Optional[_Union[Follow, _Mapping]] = ..., sources: _Optional[_Union[Sources, _Mapping]] = ..., standby: _Optional[_Union[Standby, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., uplink: _Optional[_Union[Uplink, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("attempt", "env", "reports", "log_pattern", "watch", "plan", "first_step_only", "memory", "standby")
+    __slots__ = ("attempt", "env", "reports", "log_pattern", "watch", "plan", "first_step_only", "memory", "standby", "programs")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -251,6 +253,7 @@ class Start(_message.Message):
     FIRST_STEP_ONLY_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     STANDBY_FIELD_NUMBER: _ClassVar[int]
+    PROGRAMS_FIELD_NUMBER: _ClassVar[int]
     attempt: int
     env: _containers.ScalarMap[str, str]
     reports: bool
@@ -260,7 +263,26 @@ class Start(_message.Message):
     first_step_only: bool
     memory: MemoryPlan
     standby: bool
-    def __init__(self, attempt: _Optional[int] = ..., env: _Optional[_Mapping[str, str]] = ..., reports: _Optional[bool] = ..., log_pattern: _Optional[str] = ..., watch: _Optional[_Union[CheckpointLayout, _Mapping]] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ..., first_step_only: _Optional[bool] = ..., memory: _Optional[_Union[MemoryPlan, _Mapping]] = ..., standby: _Optional[bool] = ...) -> None: ...
+    programs: _containers.RepeatedCompositeFieldContainer[Program]
+    def __init__(self, attempt: _Optional[int] = ..., env: _Optional[_Mapping[str, str]] = ..., reports: _Optional[bool] = ..., log_pattern: _Optional[str] = ..., watch: _Optional[_Union[CheckpointLayout, _Mapping]] = ..., plan: _Optional[_Union[SavePlan, _Mapping]] = ..., first_step_only: _Optional[bool] = ..., memory: _Optional[_Union[MemoryPlan, _Mapping]] = ..., standby: _Optional[bool] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ...) -> None: ...
+
+class Program(_message.Message):
+    __slots__ = ("command", "env", "unset")
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    UNSET_FIELD_NUMBER: _ClassVar[int]
+    command: _containers.RepeatedScalarFieldContainer[str]
+    env: _containers.RepeatedCompositeFieldContainer[Variable]
+    unset: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, command: _Optional[_Iterable[str]] = ..., env: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., unset: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Variable(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: str
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Follow(_message.Message):
     __slots__ = ("attempt",)
@@ -269,7 +291,7 @@ class Follow(_message.Message):
     def __init__(self, attempt: _Optional[int] = ...) -> None: ...
 
 class Standby(_message.Message):
-    __slots__ = ("env",)
+    __slots__ = ("env", "programs")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -278,8 +300,10 @@ class Standby(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ENV_FIELD_NUMBER: _ClassVar[int]
+    PROGRAMS_FIELD_NUMBER: _ClassVar[int]
     env: _containers.ScalarMap[str, str]
-    def __init__(self, env: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    programs: _containers.RepeatedCompositeFieldContainer[Program]
+    def __init__(self, env: _Optional[_Mapping[str, str]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ...) -> None: ...
 
 class MemoryPlan(_message.Message):
     __slots__ = ("plan", "resume", "sources", "local_source", "keeper", "same_layout", "distrust_own", "blocking")

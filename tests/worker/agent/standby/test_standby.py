@@ -235,3 +235,18 @@ def test_spare_is_given_every_variable_that_it_could_not_wait_for(vendor, framew
     gang = Gang(program, "job", 3, slices, 9000, compile_dir="/c", checkpoint_dir="/s", resume=(5, "/s/5"))
     [[env, _]] = gang.environments(0)
     assert lasting(env) == lasting(program.worker_variables(2, "/c", "/s"))
+
+
+@slow
+def test_standby_of_the_command_before_an_edit_is_not_used(pod):
+    pod.launch(sys.executable, "train.py", "--old")
+    start(pod, 1)
+    parked(pod)
+
+    edited = [pb.Program(command=[sys.executable, "train.py", "--new"])] * 2
+    env = {"SLICEWAY_ATTEMPT": "2", "SLICEWAY_CHECKPOINT_DIR": str(pod.folder / "saves")}
+    pod.start(2, env=env, standby=True, reports=True, programs=edited)
+
+    pod.wait_for_output(b"not using the standby: the command has changed", "stderr")
+    pod.wait_for_output(b"attempt 2 from nothing: old 1 ['--new']")
+    assert parked(pod, times=2).cmdline()[-1] == "--new"

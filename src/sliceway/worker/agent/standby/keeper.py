@@ -34,13 +34,14 @@ class Standby:
     gate: Gate
     env: dict[str, str]
     scripts: inputs.Stamps
+    command: list[str]  # before its variables are expanded
 
 
 class StandbyKeeper:
     """Keeps at most one standby. Whatever goes wrong with it, the next attempt simply starts cold."""
 
     def __init__(self, settings: Settings, children: Children, console: Console) -> None:
-        self._settings = settings
+        self.settings = settings  # of the latest order, since an edit may change the command
         self._children = children
         self._console = console
         self._folder: str | None = None
@@ -63,19 +64,21 @@ class StandbyKeeper:
 
     async def keep(self, env: Mapping[str, str]) -> None:
         """Starts a standby for an attempt with variables like these, and watches it until it is taken."""
-        template = self._settings.template_env
+        words, template = self.settings.command, self.settings.template_env
         unknown = {*variables.SLICEWAY_PER_ATTEMPT, *filter(variables.is_per_attempt, env)} - template.keys()
         env = {**env, **dict.fromkeys(unknown, variables.PLACEHOLDER)}
         generation = self._generation
-        if self._standby and variables.first_difference(self._standby.env, env):
+        if self._standby and (
+            self._standby.command != words or variables.first_difference(self._standby.env, env)
+        ):
             await self._discard(self._standby)
 
-        command = [expand(word, env) for word in self._settings.command]
+        command = [expand(word, env) for word in words]
         scripts = await in_thread(lambda: shell_scripts(command, env))
         stamps = await in_thread(lambda: {path: inputs.stamp(path) for path in scripts})
-        if self._standby or generation != self._generation:
+        if self._standby or generation != self._generation or words != self.settings.command:
             return
-        reason = why_not_early(self._settings.command, template, scripts)
+        reason = why_not_early(words, template, scripts)
         if reason is None:
             try:
                 standby = self._standby = self._start(command, env, stamps)
@@ -132,7 +135,7 @@ class StandbyKeeper:
             gate.close()
             raise
         self._children.spared.add(group.leader.pid)
-        return Standby(group, output, gate, env, scripts)
+        return Standby(group, output, gate, env, scripts, self.settings.command)
 
     async def _watch(self, standby: Standby) -> str | None:
         """Returns why the standby is gone, or None if an attempt has dealt with it."""
@@ -159,6 +162,8 @@ class StandbyKeeper:
             script = inputs.first_changed(standby.scripts)
             return f"{script} has changed" if script else standby.gate.why_unusable()
 
+        if standby.command != self.settings.command:
+            return "the command has changed"
         if name := variables.first_difference(standby.env, env):
             return f"{name} has changed"
         try:
