@@ -43,6 +43,7 @@ FULL = MINIMAL | {
     },
     "checkpoint": {"dir": "gs://b/c", "format": "DCP", "committed": "{step}/done", "interval": "auto"},
     "progress": {"logPattern": r"step (\d+)"},
+    "logs": {"dir": "/logs", "maxSize": "1Gi"},
     "recovery": {
         "maxRestarts": 0,
         "startTimeout": "90 min",
@@ -157,6 +158,7 @@ def test_fixed_fields_cannot_be_changed(kubectl):
         "compile": {"resources": {"requests": {"cpu": 8}}},
         "checkpoint": {"interval": "5m"},
         "progress": {"logPattern": "(.)"},
+        "logs": {"dir": "/other"},
         "template": {"spec": {"hostNetwork": False}},
     }
     assert fields_refused(kubectl.patch("full", {"spec": change})) == set(FULL) - {

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
+import yaml
 
 from benchmarks.release import CHECKOUT, RELEASE, unpack
 from tests.support.cluster import alive
@@ -42,7 +43,10 @@ def release(tmp_path_factory):
 @contextmanager
 def released_controller(cluster, release):
     """Runs until the block ends, and is then stopped as in a rolling update."""
-    config = cluster.dev.dir / "controller.yaml"
+    settings = yaml.safe_load((cluster.dev.dir / "controller.yaml").read_text())
+    del settings["timings"]["growDelay"]  # the dev cluster sets it, and the release has no such key
+    config = release / "controller.yaml"
+    config.write_text(yaml.safe_dump(settings))
     flags = [f"--kubeconfig={cluster.kubeconfig}", f"--config={config}"]
     controller = subprocess.Popen(
         [release / ".venv/bin/python", "-m", "sliceway", "controller", *flags], cwd=release
@@ -92,7 +96,12 @@ def test_a_running_job_with_released_agents_goes_on_through_an_upgrade(start_clu
     assert [worker["step"] for worker in train.training(3)] == [moved["step"]] * 2
     assert train.pods() == pods
 
-    assert causes(train.finish()) == ["Maintenance", "Crash", "Completed"]
+    # They cannot be told another command, so an edit of it replaces their pods.
+    cluster.apply(train.manifest(slices=2, command=[*command, "--save-every=1000"]))
+    assert psutil.Process(train.training(4)[0]["pid"]).cmdline()[-1] == "--save-every=1000"
+    assert train.pods().keys() == pods.keys() and set(train.pods().values()).isdisjoint(pods.values())
+
+    assert causes(train.finish()) == ["Maintenance", "Crash", "Edited", "Completed"]
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs the jax extra")
