@@ -57,16 +57,16 @@ def read_edit(
 def asked_revision(job: JobObject) -> RevisionKey:
     """The template and size in the job's spec, which may be invalid."""
     spec = msgspec.json.decode(job.spec)
-    template = in_place.digest(spec.get("template"))
+    template = in_place.digest(spec.get("template"), spec.get("compile", {}).get("command"))
     return RevisionKey(template, spec.get("slices", 1), spec.get("minSlices"), spec.get("spareSlices", 0))
 
 
 def read_revision(job: JobObject, last: MultisliceJobSpec) -> MultisliceJobSpec:
-    """`last`, with the template and the sizes that the job's spec has now. Raises InputError."""
+    """`last`, with the template, sizes and compile command that the spec has now. Raises InputError."""
     edited = msgspec.json.decode(job.spec)
     limits.check_size(edited)
     spec = {field: value for field, value in last.to_json().items() if field not in REVISION_FIELDS}
-    spec |= {field: edited[field] for field in REVISION_FIELDS if field in edited}
+    spec |= {field: edited[field] for field in (*REVISION_FIELDS, "compile") if field in edited}
     return validate(MultisliceJobSpec, spec, "spec")
 
 

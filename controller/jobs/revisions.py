@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from itertools import count
 
+import msgspec
+
 from sliceway import backoff
 from sliceway.api.errors import InputError, quoted
 from sliceway.api.job import MultisliceJobSpec
@@ -47,6 +49,10 @@ def recall(context: Context, job: JobObject, status: Json, record: Record) -> tu
     stored = stored_template.decode(status, key.template)
     if stored:
         in_force["template"] = stored.template
+    if stored and stored.compile_command:
+        in_force["compile"] = msgspec.json.decode(job.spec).get("compile", {}) | {
+            "command": stored.compile_command
+        }
     spec, problems = parsing.read_edit(job, None, in_force)
     factory = factory_for(context, job, spec)
     factory.revision = key
@@ -96,7 +102,9 @@ class Revisions:
         """For the job's status."""
         factory = self.in_force
         if self._stored is None or self._stored[0] is not factory:
-            stored = stored_template.StoredTemplate(factory.job.spec.template, factory.edited_variables)
+            stored = stored_template.StoredTemplate(
+                factory.job.spec.template, factory.edited_variables, factory.job.compile_command
+            )
             self._stored = (factory, stored_template.encode(stored))
         return self._stored[1]
 
@@ -159,7 +167,7 @@ def _edited_variables(current: PodFactory, new: PodFactory) -> frozenset[str] | 
     """Pods of any revision since the last new pods may still be there, so the names add up."""
     if new.revision.template == current.revision.template:
         return current.edited_variables
-    if current.revision.template != in_place.digest(current.job.spec.template):
+    if current.revision.template != in_place.digest(current.job.spec.template, current.job.compile_command):
         return None  # the template in force was lost, so there is nothing to compare with
     names = in_place.edited_variables(current.job, new.job)
     return None if names is None else names | (current.edited_variables or frozenset())

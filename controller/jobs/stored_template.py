@@ -21,6 +21,7 @@ class StoredTemplate(msgspec.Struct, frozen=True):
     template: Json
     # Those that have been edited since the last edit that needed new pods. None if that was the last edit.
     variables: frozenset[str] | None = None
+    compile_command: list[str] | None = None
 
 
 def encode(stored: StoredTemplate) -> str:
@@ -34,6 +35,10 @@ def decode(status: Json, digest: str) -> StoredTemplate | None:
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(packed), 8 * limits.MAX_SPEC_BYTES)
         stored = msgspec.json.decode(data, type=StoredTemplate)
-        return stored if version == VERSION and in_place.digest(stored.template) == digest else None
+        return (
+            stored
+            if version == VERSION and in_place.digest(stored.template, stored.compile_command) == digest
+            else None
+        )
     except (binascii.Error, zlib.error, msgspec.DecodeError, ValueError, RecursionError):
         return None

@@ -83,7 +83,10 @@ class PodFactory:
         self._identity = identity
         asked = job.spec
         self.revision = RevisionKey(
-            in_place.digest(asked.template), asked.slices, asked.min_slices, asked.spare_slices
+            in_place.digest(asked.template, job.compile_command),
+            asked.slices,
+            asked.min_slices,
+            asked.spare_slices,
         )
         # Those in which the job's older pods may differ from this template. None if there are no such pods.
         self.edited_variables: frozenset[str] | None = None

@@ -90,7 +90,7 @@ class JobSpec(WorkloadSpec):
     """All that the core needs to know of a MultisliceJob's spec."""
 
     after: tuple[str, ...] = ()  # the names of the jobs of its namespace that must succeed first
-    template: str = ""  # a digest of its pod template
+    template: str = ""  # a digest of its pod template and its compile command
     suspend: bool = False
     cancel: bool = False
     ttl: float | None = None

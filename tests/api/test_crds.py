@@ -185,6 +185,14 @@ def test_the_template_and_the_sizes_can_change_but_must_stay_consistent(kubectl)
     assert "must not exceed slices" in refused(kubectl.patch("full", {"spec": change | {"slices": 6}}))
 
 
+def test_the_compile_command_can_change_but_not_go(kubectl):
+    def patch(command):
+        return kubectl.patch("full", {"spec": {"compile": {"command": command}}}, "--dry-run=server")
+
+    assert accepted(patch(["train", "--wider"]))["spec"]["compile"]["command"] == ["train", "--wider"]
+    assert fields_refused(patch(None)) == {"compile"}
+
+
 def test_the_other_fields_can_be_added_changed_and_removed(kubectl):
     change = {field: FULL[field] for field in MUTABLE_FIELDS} | {"suspend": True, "cancel": True}
 

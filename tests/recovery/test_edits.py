@@ -32,9 +32,9 @@ def rates(workers):
     return [psutil.Process(worker["pid"]).environ()["RATE"] for worker in workers]
 
 
-def compiled_on_cue(train):
+def compiled_on_cue(train, flag=""):
     """The compile of a rate waits for a file of that name, and exits with the code in it."""
-    cue = f"{train.folder}/cue-$RATE"
+    cue = f"{train.folder}/cue-$RATE{flag}"
     script = f"touch {cue}-awaited; until [ -s {cue} ]; do sleep 0.1; done; echo rate $RATE; exit `cat {cue}`"
     (train.folder / "cue-1").write_text("0")
     return {"command": ["sh", "-c", script]}
@@ -150,15 +150,15 @@ def test_old_revision_trains_while_an_edit_compiles_through_a_change_of_leader(c
     cluster.apply(manifest(train, rate="bad", compile=compiling))
     assert "does not compile: exit code 3: rate bad" in warning(train, "RevisionRefused")
 
-    cluster.apply(manifest(train, rate="2", compile=compiling))
-    cluster.wait_for((train.folder / "cue-2-awaited").exists)
+    cluster.apply(manifest(train, rate="2", compile=compiled_on_cue(train, "-wide")))
+    cluster.wait_for((train.folder / "cue-2-wide-awaited").exists)
     status = train.until(lambda status: "compiling revision 2" in status["message"])
     assert (status["phase"], status["revision"], status.get("warnings")) == ("Running", 1, None)
     os.kill(cluster.dev.pids()["controller"], signal.SIGKILL)
     restart_controller(cluster)
     assert keeps_training(train, 1)
 
-    (train.folder / "cue-2").write_text("0")
+    (train.folder / "cue-2-wide").write_text("0")
     assert rates(train.training(2)) == ["2"]
     assert train.lost_no_steps() and train.status()["revision"] == 2
     cluster.wait_for(lambda: len(cluster.pods("train")) == 2, what="the earlier compile pods to go")

@@ -55,14 +55,16 @@ def job_crd() -> Schema:
     fields["checkpoint"]["properties"]["memory"] |= cel(
         ("!has(self.interval) || !has(self.steps)", "set interval or steps, not both")
     )
+    fields["compile"]["properties"]["command"]["description"] += (
+        " Can change while the job runs, but not be added or removed."
+    )
     for name, schema in fields.items():
         if name in MUTABLE_FIELDS + REVISION_FIELDS:
             schema["description"] += " Can change while the job runs."
         else:
             # On the spec, not the field: a field's own rules do not run when it is added or removed.
             # `self.?x == oldSelf.?x` says the same, but the API server finds it too costly.
-            new, old = f"self.{name}", f"oldSelf.{name}"
-            unchanged = f"has({new}) ? has({old}) && {new} == {old} : !has({old})"
+            unchanged = _only_command_changed(schema) if name == "compile" else _unchanged(name)
             spec[_RULES].append(_rule(unchanged, "cannot be changed; submit a new job instead", name))
 
     name_is_legal = (
@@ -88,6 +90,20 @@ def job_crd() -> Schema:
     crd = _crd(names.JOB_KIND, names.JOB_PLURAL, "Namespaced", root, spec, MultisliceJobStatus, columns)
     crd["spec"]["names"]["shortNames"] = [names.JOB_SHORT_NAME]
     return crd
+
+
+def _unchanged(path: str) -> str:
+    new, old = f"self.{path}", f"oldSelf.{path}"
+    return f"has({new}) ? has({old}) && {new} == {old} : !has({old})"
+
+
+def _only_command_changed(compile_schema: Schema) -> str:
+    """The compile command changes with the template, but a job cannot gain or lose its compile pod."""
+    same = [
+        f"({_unchanged(f'compile.{name}')})" for name in compile_schema["properties"] if name != "command"
+    ]
+    same.append("has(self.compile.command) == has(oldSelf.compile.command)")
+    return f"has(self.compile) ? has(oldSelf.compile) && {' && '.join(same)} : !has(oldSelf.compile)"
 
 
 def queue_crd() -> Schema:

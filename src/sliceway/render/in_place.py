@@ -19,8 +19,10 @@ _READ_OUTSIDE_THE_WORKER = re.compile(
 _COMMON_IN_IMAGES = re.compile(r"\w*PATH|LD_PRELOAD|LANG|LC_\w+|CUDA_(HOME|VERSION)|VIRTUAL_ENV")
 
 
-def digest(template: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:16]
+def digest(template: object, compile_command: object) -> str:
+    """Names a revision. The compile command belongs to it, since it usually repeats the workers' flags."""
+    parts = [template, compile_command] if compile_command else template
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
 
 
 def is_literal(variable: Json) -> bool:

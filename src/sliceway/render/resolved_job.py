@@ -57,6 +57,10 @@ class ResolvedJob:
         return {names.JOB_LABEL: self.name, names.JOB_UID_LABEL: self.uid}
 
     @property
+    def compile_command(self) -> list[str] | None:
+        return self.spec.compile.command if self.spec.compile else None
+
+    @property
     def checkpoint_dir(self) -> str | None:
         return self.spec.checkpoint.dir if self.spec.checkpoint else None
 

@@ -6,7 +6,8 @@ import pytest
 from sliceway.controller.jobs.stored_template import FIELD, StoredTemplate, decode, encode
 from sliceway.render.in_place import digest
 
-STORED = StoredTemplate({"spec": {"containers": [{"name": "main"}]}}, frozenset({"RATE"}))
+STORED = StoredTemplate({"spec": {"containers": [{"name": "main"}]}}, frozenset({"RATE"}), ["compile"])
+DIGEST = digest(STORED.template, ["compile"])
 
 
 def packed(data):
@@ -14,8 +15,8 @@ def packed(data):
 
 
 def test_copy_is_used_only_for_the_template_that_the_record_names():
-    assert decode({FIELD: encode(STORED)}, digest(STORED.template)) == STORED
-    assert decode({FIELD: encode(STORED)}, digest({})) is None
+    assert decode({FIELD: encode(STORED)}, DIGEST) == STORED
+    assert decode({FIELD: encode(STORED)}, digest(STORED.template, None)) is None
 
 
 @pytest.mark.parametrize(
@@ -32,4 +33,4 @@ def test_copy_is_used_only_for_the_template_that_the_record_names():
     ids=range(7),
 )
 def test_damaged_or_newer_copy_counts_as_none(text):
-    assert decode({FIELD: text}, digest(STORED.template)) is None
+    assert decode({FIELD: text}, DIGEST) is None

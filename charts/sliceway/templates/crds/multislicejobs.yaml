@@ -171,7 +171,8 @@ spec:
                 properties:
                   command:
                     description: What the compile pod runs. It sees SLICEWAY_MODE=compile. Without it there is no
-                      such pod, and the workers fill cacheDir.
+                      such pod, and the workers fill cacheDir. Can change while the job runs, but not be added or
+                      removed.
                     type: array
                     items:
                       type: string
@@ -450,7 +451,15 @@ spec:
             - rule: 'has(self.agent) ? has(oldSelf.agent) && self.agent == oldSelf.agent : !has(oldSelf.agent)'
               message: cannot be changed; submit a new job instead
               fieldPath: .agent
-            - rule: 'has(self.compile) ? has(oldSelf.compile) && self.compile == oldSelf.compile : !has(oldSelf.compile)'
+            - rule: 'has(self.compile) ? has(oldSelf.compile) && (has(self.compile.cacheDir) ? has(oldSelf.compile.cacheDir)
+                && self.compile.cacheDir == oldSelf.compile.cacheDir : !has(oldSelf.compile.cacheDir)) && (has(self.compile.resources)
+                ? has(oldSelf.compile.resources) && self.compile.resources == oldSelf.compile.resources : !has(oldSelf.compile.resources))
+                && (has(self.compile.nodeSelector) ? has(oldSelf.compile.nodeSelector) && self.compile.nodeSelector
+                == oldSelf.compile.nodeSelector : !has(oldSelf.compile.nodeSelector)) && (has(self.compile.timeout)
+                ? has(oldSelf.compile.timeout) && self.compile.timeout == oldSelf.compile.timeout : !has(oldSelf.compile.timeout))
+                && (has(self.compile.onFailure) ? has(oldSelf.compile.onFailure) && self.compile.onFailure == oldSelf.compile.onFailure
+                : !has(oldSelf.compile.onFailure)) && has(self.compile.command) == has(oldSelf.compile.command)
+                : !has(oldSelf.compile)'
               message: cannot be changed; submit a new job instead
               fieldPath: .compile
             - rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint == oldSelf.checkpoint : !has(oldSelf.checkpoint)'
