@@ -1,4 +1,6 @@
+import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,8 +19,8 @@ def test_generated_module_matches_the_proto(tmp_path):
 
     # The rest of the file changes with protoc's version.
     def descriptor(path):
-        [line] = [line for line in path.read_text().splitlines() if "AddSerializedFile" in line]
-        return line
+        [literal] = re.findall(r"AddSerializedFile(\(\n.*?\n\))\n", path.read_text(), re.DOTALL)
+        return ast.literal_eval(literal)
 
     fresh = tmp_path / "sliceway/worker/protocol/coordinator_pb2.py"
     assert descriptor(fresh) == descriptor(Path(pb.__file__)), "run scripts/generate-proto"
