@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from sliceway.api import names
 from sliceway.controller.capacity.provisioner import Provisioner
-from sliceway.controller.cluster import resource_quotas
+from sliceway.controller.cluster import resource_quotas, withheld_chips
 from sliceway.controller.cluster.nodes import Nodes
 from sliceway.controller.cluster.queues import QueueObject, Queues
 from sliceway.controller.cluster.resource_quotas import QuotaObject
@@ -142,6 +142,7 @@ class _Term:
             context.spawn(work)
         context.spawn(self.replicas.sweep())
         context.spawn(self._usage.run())
+        context.spawn(withheld_chips.publish(context))
         context.spawn(forecaster.run(context.driver, jobs.reexplain))
         for work in context.provisioner.watches():
             context.spawn(work)

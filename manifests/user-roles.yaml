@@ -46,6 +46,11 @@ rules:
     resources: [configmaps]
     resourceNames: [sliceway-controller]
     verbs: [get]
+  # Whether a controller is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [sliceway-controller]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

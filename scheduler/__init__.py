@@ -40,6 +40,7 @@ from sliceway.scheduler.persistence.record import decode as decode_record
 from sliceway.scheduler.persistence.schema import Record
 from sliceway.scheduler.placement.index import FitIndex, slices_that_fit
 from sliceway.scheduler.placement.select import Site, place, sites
+from sliceway.scheduler.placement.usable import usable_chips
 from sliceway.scheduler.policy import Policy, RecoveryStrategy
 from sliceway.scheduler.preemption.victims import Candidate, Search
 from sliceway.scheduler.queues.accounts import borrowed_chips
@@ -124,5 +125,6 @@ __all__ = [
     "sites",
     "slices_per_domain",
     "slices_that_fit",
+    "usable_chips",
     "view_record",
 ]

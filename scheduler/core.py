@@ -41,7 +41,7 @@ from sliceway.scheduler.views import (
     queue_views,
     replica_view,
 )
-from sliceway.topology.host import Health, Host
+from sliceway.topology.host import QUARANTINED, Health, Host
 from sliceway.topology.shape import Shape
 
 
@@ -199,6 +199,11 @@ class Scheduler:
     def fleet(self) -> FleetView:
         """This takes a pass over all hosts."""
         return fleet_view(self._state)
+
+    def set_aside(self) -> dict[str, str]:
+        """The hosts that are set aside other than by a quarantine, each with the reason."""
+        aside = self._state.fleet.set_aside
+        return {host: why for host, reasons in aside.items() for why in reasons if why != QUARANTINED}
 
     def chips_in_use(self, domain: str) -> int | None:
         """The domain's chips that have pods on them. None if no slice is even booked there."""

@@ -6,6 +6,8 @@ lists which checks are made here and which send a pod through kube-scheduler.
 
 from dataclasses import dataclass
 
+from sliceway.topology.builtin import ARCHITECTURE
+from sliceway.topology.family import Family
 from sliceway.topology.host import Host, HostPort, Resources, Taint
 
 NODE_NAME = "metadata.name"
@@ -63,6 +65,17 @@ class Toleration:
         if self.operator in ("Gt", "Lt"):
             return Requirement(self.key, self.operator, (self.value,)).accepts(taint.value)
         return self.operator == "Exists" or self.value == taint.value
+
+
+def platform_tolerations(family: Family) -> tuple[Toleration, ...]:
+    """For the taints that the clouds put on every host of the family. Every worker's pod has these."""
+    chips = (Toleration(family.resource, "Exists"),) if family.resource else ()
+    return (*chips, *architecture_tolerations(family.architecture))
+
+
+def architecture_tolerations(architecture: str) -> tuple[Toleration, ...]:
+    """GKE taints its Arm nodes."""
+    return (Toleration(ARCHITECTURE, "Equal", architecture, "NoSchedule"),) if architecture == "arm64" else ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from sliceway.api.errors import InputError
+from sliceway.api.names import WITHHELD_ANNOTATION
 from sliceway.controller.cluster.anti_affinity import AntiAffinities
 from sliceway.controller.cluster.resource_quotas import ResourceQuotaTracker
 from sliceway.controller.driver import Driver
@@ -47,6 +48,8 @@ class Nodes:
     def __init__(self, catalogue: Catalogue, driver: Driver) -> None:
         self.hosts: dict[str, Host] = {}  # as their nodes describe them, before other pods' use
         self.not_understood: dict[str, str] = {}
+        self.foreign_chips: dict[str, int] = {}  # of the hosts on which other pods hold any
+        self.withheld_annotations: dict[str, str] = {}  # of the nodes that have one
         self.quotas = ResourceQuotaTracker(driver)
         self.anti_affinities = AntiAffinities()
         self._catalogue = catalogue
@@ -60,6 +63,9 @@ class Nodes:
         name = node.metadata.name
         was_ready = self.is_ready(name)
         self._nodes[name] = node_info(node)
+        self.withheld_annotations.pop(name, None)
+        if text := node.metadata.annotations.get(WITHHELD_ANNOTATION):
+            self.withheld_annotations[name] = text
         self._read(name, self.hosts.get(name))
         if was_ready and not self.is_ready(name):
             self._report_down(name)
@@ -67,6 +73,8 @@ class Nodes:
     def removed(self, node: Node) -> None:
         name = node.metadata.name
         self._nodes.pop(name, None)
+        self.foreign_chips.pop(name, None)
+        self.withheld_annotations.pop(name, None)
         self.not_understood.pop(name, None)
         self._end_outage(name)
         if self.hosts.pop(name, None):
@@ -187,4 +195,7 @@ class Nodes:
             )
             ports = frozenset(port for pod in pods for port in pod.ports)
             host = replace(host, foreign_chips=chips, available=available, ports=ports)
+        self.foreign_chips.pop(name, None)
+        if host.foreign_chips:
+            self.foreign_chips[name] = min(host.foreign_chips, host.domain.chips_per_host)
         self._driver.tell(events.HostChanged(host))

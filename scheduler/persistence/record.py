@@ -40,6 +40,7 @@ class RecordView:
     slices: tuple[SliceView, ...]  # by slice index
     spares: tuple[SliceView, ...]
     leaving: tuple[SliceView, ...]
+    given_up: frozenset[int]  # the ids of the gang's slices that others may book, while its workers save
     held_seconds: float  # with chips, up to `held_since`
     held_since: float | None
     seconds: Mapping[Activity, float]  # up to `since`
@@ -110,6 +111,7 @@ def view_record(text: str) -> RecordView:
         slices=_views(record.slices),
         spares=_views(record.spares + (record.nodes.held if record.nodes else [])),
         leaving=_views(record.leaving),
+        given_up=frozenset(each.id for each in record.slices if not each.booked),
         held_seconds=stored.held_seconds,
         held_since=stored.held_since,
         seconds=stored.ledger.seconds,

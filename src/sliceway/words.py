@@ -1,7 +1,7 @@
 """Text for people: counts with their nouns, and others' text made safe for a terminal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Control characters but tab and newline; line separators, overrides of direction and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,3 +24,9 @@ def counted(count: int, noun: str) -> str:
 def listed(items: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def abridged(words: Iterable[str], most: int = 4) -> str:
+    """Such as "a, b, c, d and 7 more"."""
+    every = list(words)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")

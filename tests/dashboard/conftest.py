@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.support.browser import LAPTOP, chromium, tab
+
 
 @dataclass
 class Dashboard:
@@ -41,3 +43,15 @@ def start_dashboard(module_cluster):
     for dashboard in started:
         if dashboard.process.returncode is None:
             dashboard.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    with tab(browser, "http://127.0.0.1:", viewport=LAPTOP) as opened:
+        yield opened

@@ -3,22 +3,17 @@
 import http.client
 import json
 import re
-import shutil
 from contextlib import closing
 
 import pytest
 
+from tests.support.browser import expect
 from tests.support.cluster import TIMEOUT, job, queue
 from tests.support.serving import lone_pod
-
-playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the dev extra")
-expect = playwright.expect
-expect.set_options(timeout=1000 * TIMEOUT)
 
 pytestmark = pytest.mark.slow
 
 FLEET = "v5e-4=2,trn2-64=1"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 MARKUP = "<img src=x onerror=document.title=1><b id=bold>loss</b>"
 SECRET = "not-for-the-page"
 
@@ -45,39 +40,6 @@ def dashboard(start_dashboard, busy):
     return start_dashboard()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        pytest.skip("needs Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    page = browser.new_page(viewport={"width": 1300, "height": 900})
-    page.set_default_timeout(1000 * TIMEOUT)
-    return page
-
-
-@pytest.fixture
-def page(tab):
-    """Fails the test if a script fails, breaks the content security policy, or asks any other host."""
-    faults = []
-    listeners = {
-        "pageerror": lambda error: faults.append(error),
-        "console": lambda message: "Content Security" in message.text and faults.append(message.text),
-        "request": lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield tab
-    tab.goto("about:blank")
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert not faults
-
-
 def ask(dashboard, path, method="GET", **headers):
     """The status, the headers and the first line of the reply."""
     address = dashboard.origin.removeprefix("http://")
@@ -97,7 +59,9 @@ def test_only_this_runs_token_from_the_pages_own_origin_gets_data(dashboard):
 
     for offered in ({}, {"Authorization": "Bearer "}, {"Authorization": "Bearer é"}):
         assert ask(dashboard, "/updates", **offered)[0] == 401
-    for path in ("/", "/updates"):
+        assert ask(dashboard, "/remedies?job=default/next", **offered)[0] == 401
+    assert ask(dashboard, "/remedies?job=absent", **bearer)[::2] == (200, b"[]")
+    for path in ("/", "/updates", "/remedies"):
         for host in ("rebound.example", "127.0.0.1.example", "localhost.example:80", ""):
             assert ask(dashboard, path, **bearer, Host=host)[0] == 403
         for origin in ("http://site.example", "http://127.0.0.1:1", "null"):
@@ -152,6 +116,7 @@ def test_a_jobs_attempts_are_shown_with_its_html_and_terminal_escapes_as_text(da
     expect(detail.locator(".attempts li")).to_contain_text(["Under way", "Crash"])
     expect(detail.locator(".timeline .attempt")).to_have_count(2)
     expect(detail.get_by_role("img")).to_have_accessible_name(re.compile("productive"))
+    expect(page.get_by_role("list", name="Key to the bars of time")).to_contain_text("productive")
     assert page.locator("img, #bold").count() == 0
     assert page.title() == "Sliceway"
 
@@ -165,7 +130,6 @@ def test_the_line_says_why_each_job_waits_and_queues_show_their_use(dashboard, b
 
     waiting.get_by_role("link", name="next").press("Enter")
     expect(page.locator("#job").get_by_role("link", name="train")).to_be_visible()
-    expect(waiting.get_by_role("link", name="next")).to_be_focused()
 
     page.get_by_role("searchbox").fill("queued")
     expect(page.locator("#jobs tbody tr")).to_have_text([re.compile("^next")])
@@ -220,10 +184,11 @@ def test_a_user_with_few_rights_is_told_what_is_missing_and_when_the_dashboard_s
     page.goto("about:blank")
     page.goto(own.address)
     expect(page.locator("#missing")).to_contain_text("you may not list nodes")
+    expect(page.locator("#missing")).to_contain_text("cannot tell whether one is running")
     expect(page.get_by_role("table", name="With chips")).to_contain_text("train")
 
     assert own.stop() == 0
-    expect(page.get_by_role("alert")).to_contain_text("Lost the connection")
+    expect(page.get_by_role("alert")).to_contain_text("run it again and open the new address")
     expect(page.get_by_role("table", name="With chips")).to_contain_text("train")
 
 

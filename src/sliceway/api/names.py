@@ -51,6 +51,7 @@ DRAIN_ANNOTATION = f"{GROUP}/drain"  # its value is the reason
 END_ANNOTATION = f"{GROUP}/ends-at"  # an RFC 3339 time at which the node will be taken away
 QUARANTINE_ANNOTATION = f"{GROUP}/quarantined-until"  # its value is an RFC 3339 time
 STRIKES_ANNOTATION = f"{GROUP}/strikes"  # private: the faults held against the node, kept across leaders
+WITHHELD_ANNOTATION = f"{GROUP}/withheld"  # private: why the leader gives out fewer chips than the node has
 
 _EARLIEST_TIME = datetime(1, 1, 2, tzinfo=UTC).timestamp()
 _LATEST_TIME = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()

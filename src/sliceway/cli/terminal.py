@@ -86,12 +86,6 @@ def one_or_list(objects: list[dict[str, Any]]) -> dict[str, Any]:
     return objects[0] if len(objects) == 1 else as_list(objects)
 
 
-def abridged(words: Iterable[str], most: int = 4) -> str:
-    """Such as "a, b, c, d and 7 more"."""
-    listed = list(words)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
-
-
 def percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.0%}"
 

@@ -5,6 +5,7 @@ The format is private to the page, which comes from the same program.
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from itertools import groupby
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ import msgspec
 from sliceway.kube.client import Json
 from sliceway.view.cluster import ClusterView, DomainView, HostView, JobView, LiveView, QueueView, Role
 from sliceway.view.queues import implicit_queues
+from sliceway.view.remedies import remedies
 
 T = TypeVar("T")
 Sections = Mapping[str, bytes]
@@ -30,29 +32,41 @@ class Feed:
     def __init__(self, live: LiveView, server: str) -> None:
         self._live = live
         self._server = server
+        self._view = live.view()
         self._version = -1
         self._made_at = 0.0
         self._sections: Sections = {}
         self._sources: dict[str, object] = {}
-        self._with_goodput: list[JobView] = []
 
     def update(self, sent: Sections) -> tuple[bytes, Sections]:
         """Returns the line that updates a page which already has `sent`, and the sections it then has."""
         if self._version != self._live.version or time.monotonic() - self._made_at > _LONGEST_REUSE_SECONDS:
             self._version = self._live.version
             self._made_at = time.monotonic()
-            self._encode(self._live.view())
-        now = time.time()
-        # Goodput moves with time, whether or not the job's status is written.
-        goodputs = {job.key: job.goodput(now) for job in self._with_goodput}
-        self._sections = {**self._sections, "goodputs": msgspec.json.encode(goodputs)}
+            self._view = self._live.view()
+            self._encode(self._view)
+        # While the cluster is out of sight, no clock may count on as if all were well.
+        now = self._live.as_of if self._live.error else time.time()
+        self._sections = {**self._sections, "times": msgspec.json.encode(_times(self._view, now))}
         message = {
             "now": now,
+            "asOf": self._live.as_of,
             "behind": self._live.error,
+            "controller": self._live.controller.state,
             "set": {key: msgspec.Raw(data) for key, data in self._sections.items() if sent.get(key) != data},
             "drop": [key for key in sent if key not in self._sections],
         }
         return msgspec.json.encode(message) + b"\n", self._sections
+
+    def remedies(self, key: str) -> bytes:
+        """What `explain` advises for a job, with commands that work from any namespace."""
+        jobs = {job.key: job for job in self._view.jobs}
+        if key not in jobs:
+            return b"[]"
+        blockers = [jobs[other] for other in jobs[key].status.blocked_by if other in jobs]
+        return _to_json(
+            [asdict(each) for each in remedies(self._view, jobs[key], blockers, own_namespace="")]
+        )
 
     def _encode(self, view: ClusterView) -> None:
         sections = {
@@ -74,7 +88,6 @@ class Feed:
             add(f"job:{job.key}", job, _job)
         self._sections = sections
         self._sources = sources
-        self._with_goodput = [job for job in view.jobs if job.status.goodput and not job.finished]
 
 
 def _cluster(view: ClusterView, server: str) -> Json:
@@ -110,11 +123,21 @@ def _host(each: HostView) -> Json:
     described: Json = {"name": host.name, "chips": host.domain.chips_per_host}
     if each.slices:
         described["held"] = [
-            (slice_.job, slice_.role, slice_.index, slice_.chips_per_host, slice_.has_pods)
-            for slice_ in each.slices
+            (
+                held.job,
+                Role.LEAVING if held.given_up else held.role,
+                held.index,
+                held.chips_per_host,
+                held.has_pods,
+            )
+            for held in each.slices
         ]
     if each.unavailability:
         described |= {"trouble": each.unavailability.health, "reason": each.unavailability.reason}
+    elif each.obstacle:
+        described |= {"obstacle": each.obstacle.health, "reason": each.obstacle.reason}
+    if unusable := host.domain.chips_per_host - each.held_chips - each.free_chips:
+        described["unusable"] = unusable
     return described
 
 
@@ -130,6 +153,7 @@ def _job(job: JobView) -> Json:
         "chips": job.chips,
         "spares": sum(slice_.role is Role.SPARE for slice_ in job.slices),
         "waiting": job.waiting,
+        "waitingSince": job.waiting_since,
         "finished": job.finished,
         "problem": job.problem,
         "status": job.status.model_dump(
@@ -141,26 +165,50 @@ def _job(job: JobView) -> Json:
         shown = {"accelerator", "slices", "spare_slices", "queue", "time_limit"}
         described["spec"] = job.spec.model_dump(by_alias=True, include=shown)
     if record := job.record:
-        # status.seconds changes only when it is written. With the ledger, the page can keep counting.
-        seconds = dict(record.seconds)
-        described["ledger"] = {"seconds": seconds, "activity": record.activity, "since": record.since}
         described |= {"createdAt": record.submitted_at, "firstInLine": record.first_in_line}
     return described
 
 
+def _times(view: ClusterView, now: float) -> Json:
+    """Goodput and seconds of the jobs that have started and not ended. Both are of one moment."""
+    return {
+        job.key: {
+            "goodput": job.goodput(now),
+            "seconds": {name: n for name, n in job.seconds(now).items() if n},
+        }
+        for job in view.jobs
+        if job.status.started_at and not job.finished
+    }
+
+
 def _queues(view: ClusterView) -> list[Json]:
-    """The defined queues, and those without an object whose jobs hold chips, such as `default`."""
+    """The defined queues, and those without an object whose jobs hold chips, such as `default`.
+
+    Each comes after its parent.
+    """
     charged = {job.queue for job in view.jobs if job.queue and job.chips}
     charged |= {each.queue for each in view.services if each.chips}
     undefined = charged - {queue.name for queue in view.queues}
     queues = [*view.queues, *implicit_queues(undefined, view.jobs, view.services)]
-    return [_queue(queue) for queue in sorted(queues, key=lambda queue: queue.name)]
+    parents = {queue.name: queue.rules.parent for queue in queues if queue.rules}  # a cycle's have no rules
+
+    def path(name: str) -> list[str]:
+        names = [name]
+        while parent := parents.get(names[0]):
+            names.insert(0, parent)
+        return names
+
+    return [
+        _queue(queue) | {"depth": len(path(queue.name)) - 1}
+        for queue in sorted(queues, key=lambda queue: path(queue.name))
+    ]
 
 
 def _queue(queue: QueueView) -> Json:
     used = queue.status.used
     quota = queue.rules.quota if queue.rules else {}
     limit = queue.rules.limit if queue.rules else {}
+    lending_limit = queue.rules.lending_limit if queue.rules else {}
     families = [
         {
             "name": family,
@@ -168,10 +216,15 @@ def _queue(queue: QueueView) -> Json:
             "borrowed": queue.status.borrowed.get(family, 0),
             "quota": quota.get(family),
             "limit": limit.get(family),
+            "lendingLimit": lending_limit.get(family),
         }
         for family in sorted({*used, *quota, *limit})
     ]
-    return {"name": queue.name, "families": families, "problem": queue.problem}
+    # The controller also knows of problems that no one queue's spec shows.
+    problem = queue.problem or queue.status.message or ""
+    admits = queue.rules is not None and not queue.status.message
+    parent = queue.spec.parent if queue.spec else None
+    return {"name": queue.name, "parent": parent, "families": families, "problem": problem, "admits": admits}
 
 
 def _to_json(value: object) -> bytes:

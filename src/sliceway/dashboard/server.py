@@ -65,10 +65,17 @@ def _application(feed: Feed, token: str) -> web.Application:
         media_type = _MEDIA_TYPES[name.rpartition(".")[2]]
         return web.Response(body=files[name], content_type=media_type, charset="utf-8")
 
-    async def send_updates(request: web.Request) -> web.StreamResponse:
+    def check_token(request: web.Request) -> None:
         offered = request.headers.get("Authorization", "").encode(errors="replace")
         if not secrets.compare_digest(offered, f"Bearer {token}".encode()):
             raise web.HTTPUnauthorized(text="open the address that `sliceway dashboard` printed")
+
+    async def send_remedies(request: web.Request) -> web.Response:
+        check_token(request)
+        return web.Response(body=feed.remedies(request.query.get("job", "")), content_type="application/json")
+
+    async def send_updates(request: web.Request) -> web.StreamResponse:
+        check_token(request)
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
         sent: Sections = {}
         with suppress(ConnectionError):  # the page has been closed
@@ -83,6 +90,7 @@ def _application(feed: Feed, token: str) -> web.Application:
     application.on_response_prepare.append(_add_headers)
     application.router.add_get("/", send_file)
     application.router.add_get("/updates", send_updates, allow_head=False)
+    application.router.add_get("/remedies", send_remedies)
     application.router.add_get("/{name}", send_file)
     return application
 

@@ -1,8 +1,10 @@
 """What the clouds and their autoscalers need to see on a pod that runs on accelerator hosts."""
 
+from dataclasses import asdict
+
 from sliceway.api.names import JOB_LABEL
 from sliceway.kube.client import Json
-from sliceway.topology.builtin import ARCHITECTURE
+from sliceway.topology import constraints
 from sliceway.topology.family import Family
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -15,15 +17,15 @@ KEEP_NODE = {
 
 def tolerations(family: Family) -> list[Json]:
     """For the taints that the clouds put on every host of the family."""
-    chips = [{"key": family.resource, "operator": "Exists"}] if family.resource else []
-    return [*chips, *architecture_tolerations(family.architecture)]
+    return _as_json(constraints.platform_tolerations(family))
 
 
 def architecture_tolerations(architecture: str) -> list[Json]:
-    """GKE taints its Arm nodes."""
-    if architecture != "arm64":
-        return []
-    return [{"key": ARCHITECTURE, "operator": "Equal", "value": architecture, "effect": "NoSchedule"}]
+    return _as_json(constraints.architecture_tolerations(architecture))
+
+
+def _as_json(given: tuple[constraints.Toleration, ...]) -> list[Json]:
+    return [{field: value for field, value in asdict(each).items() if value} for each in given]
 
 
 def gate_advice(*, by_kueue: bool) -> str:

@@ -1,8 +1,11 @@
 """What the user's credentials may read of a cluster, and the cluster's catalogue of accelerators."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+
+import msgspec
 
 from sliceway.api.errors import InputError, SlicewayError
 from sliceway.api.names import CONFIG_KEY, CONTROLLER, SYSTEM_NAMESPACE
@@ -11,6 +14,7 @@ from sliceway.inputs.document import parse_one
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client
 from sliceway.topology.catalogue import BUILTIN, Catalogue, CatalogueExtension
+from sliceway.topology.constraints import Toleration
 
 
 class ResourceKind(StrEnum):
@@ -33,6 +37,7 @@ class Access:
     namespace: str | None  # the one whose jobs may be listed; None for all
     missing: dict[ResourceKind, str]  # for each kind that is missing or incomplete, why
     node_count: int  # an estimate; 0 if nodes may not be listed
+    tolerations: dict[str, list[Toleration]]  # by family, those that `capacity` adds to workers' pods
 
     @property
     def sees_all_pods(self) -> bool:
@@ -78,13 +83,15 @@ async def find_access(client: Client, namespace: str) -> Access:
 
     try:
         # Most clusters add nothing, and where one does, its nodes are listed as not understood.
-        catalogue = await _read_catalogue(client) or BUILTIN
+        config = (await _read_config(client)) or {}
+        catalogue = _catalogue(config)
+        tolerations = _rented_tolerations(config, catalogue)
     except InputError as error:
-        catalogue = BUILTIN
+        catalogue, tolerations = BUILTIN, {}
         missing[ResourceKind.CATALOGUE] = (
             f"only built-in accelerators are known: ConfigMap {SYSTEM_NAMESPACE}/{CONTROLLER}: {error}"
         )
-    return Access(catalogue, listable, only, missing, counts[ResourceKind.NODES] or 0)
+    return Access(catalogue, listable, only, missing, counts[ResourceKind.NODES] or 0, tolerations)
 
 
 def not_installed(client: Client) -> SlicewayError:
@@ -109,19 +116,42 @@ async def _count(client: Client, path: str) -> int | None:
 async def configured_catalogue(client: Client) -> Catalogue | None:
     """Returns the cluster's catalogue; None if the controller's config is invalid or may not be read."""
     try:
-        return await _read_catalogue(client)
+        config = await _read_config(client)
+        return None if config is None else _catalogue(config)
     except InputError:
         return None
 
 
-async def _read_catalogue(client: Client) -> Catalogue | None:
+async def _read_config(client: Client) -> object:
+    """The controller's config as parsed; None if it may not be read."""
     try:
         config_map = await client.get(paths.resource("v1", "configmaps", SYSTEM_NAMESPACE, CONTROLLER))
     except ApiError as error:
         if error.status in (403, 404):
-            return None if error.status == 403 else BUILTIN
+            return None if error.status == 403 else {}
         raise
-    config = parse_one(config_map.get("data", {}).get(CONFIG_KEY, ""), CONFIG_KEY).data
+    return parse_one(config_map.get("data", {}).get(CONFIG_KEY, ""), CONFIG_KEY).data
+
+
+def _catalogue(config: object) -> Catalogue:
     if isinstance(config, dict):
         config = {key: value for key, value in config.items() if key in CatalogueExtension.model_fields}
-    return validate(CatalogueExtension, config).catalogue()
+    return BUILTIN if config == {} else validate(CatalogueExtension, config).catalogue()
+
+
+class _CapacityEntry(msgspec.Struct):
+    accelerator: str
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class _Capacity(msgspec.Struct):
+    capacity: tuple[_CapacityEntry, ...] = ()
+
+
+def _rented_tolerations(config: object, catalogue: Catalogue) -> dict[str, list[Toleration]]:
+    """`doctor` reports a `capacity` that makes no sense. Here it only adds nothing."""
+    by_family: dict[str, list[Toleration]] = {}
+    with suppress(msgspec.ValidationError, InputError):
+        for entry in msgspec.convert(config, _Capacity).capacity:
+            by_family.setdefault(catalogue.shape(entry.accelerator).family, []).extend(entry.tolerations)
+    return by_family

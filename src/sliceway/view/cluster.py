@@ -1,7 +1,7 @@
 """A cluster as its user may see it: hosts, jobs, services and queues, read once or kept up to date.
 
-The jobs' records say which chips they hold, so only serving pods are listed. Chips that pods of other
-schedulers use look free.
+The jobs' records say which chips they hold, so only serving pods are listed. The leader writes on each node
+how many chips other pods hold there.
 """
 
 import asyncio
@@ -13,15 +13,15 @@ from typing import Any
 
 from sliceway.api.names import DEFAULT_QUEUE, JOB_UID_LABEL
 from sliceway.kube.client import Client, Param
-from sliceway.kube.objects import Node, node_info
+from sliceway.kube.objects import Node
 from sliceway.kube.priority_classes import Priorities, PriorityClass
 from sliceway.kube.serving import FIELD_SELECTOR, ServingPod
 from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import Catalogue
-from sliceway.topology.host import Host
-from sliceway.topology.labels import UnknownNode, read_host
 from sliceway.view.access import Access, ResourceKind, find_access
+from sliceway.view.controller import ControllerMonitor
 from sliceway.view.domains import DomainView, HostView, group
+from sliceway.view.hosts import NodeView, Offer, offers, read_node
 from sliceway.view.jobs import HeldSlice, JobView, Role, read_job
 from sliceway.view.queues import QueueView, implicit_queues, read_queue, with_tree_problems
 from sliceway.view.serving import PodView, ServiceView, read_pod, services_of
@@ -41,6 +41,8 @@ __all__ = [
 ]
 
 _LARGE_FLEET = 1000  # nodes; more than one page of a list
+# A live view's watches are renewed sooner than this, so a server that hangs is noticed within it.
+_SILENCE_SECONDS = 10
 _SERVING_PODS = {"fieldSelector": FIELD_SELECTOR, "labelSelector": f"!{JOB_UID_LABEL}"}
 _PODS_UNSEEN = "you may not list pods in all namespaces, so chips that serving pods hold may look free"
 
@@ -98,20 +100,26 @@ class LiveView:
         self.version = 0
         self._objects = _Objects(access)
         self._watches = self._objects.watches(client, self._changed, {})
+        self.controller = ControllerMonitor(client)
 
     @classmethod
     async def open(cls, client: Client, namespace: str | None = None) -> "LiveView":
         live = cls(client, await find_access(client, namespace or client.namespace))
-        await asyncio.gather(*(watch.list() for watch in live._watches))
+        await asyncio.gather(*(watch.list() for watch in live._watches), live.controller.check())
         return live
 
     async def run(self) -> None:
-        await asyncio.gather(*(watch.run() for watch in self._watches))
+        await asyncio.gather(*(watch.run() for watch in self._watches), self.controller.run())
 
     @property
     def error(self) -> str:
         """Why the view is behind the cluster, while it is."""
         return next((str(watch.error) for watch in self._watches if watch.error), "")
+
+    @property
+    def as_of(self) -> float:
+        """The Unix time up to which the view is known to have every change."""
+        return min(watch.heard_at for watch in self._watches)
 
     def view(self) -> ClusterView:
         return self._objects.view()
@@ -125,11 +133,12 @@ class _Objects:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._nodes: dict[tuple[str, str], Host | str] = {}
+        self._nodes: dict[tuple[str, str], NodeView | str] = {}
         self._jobs: dict[tuple[str, str], JobView] = {}
         self._pods: dict[tuple[str, str], PodView | None] = {}
         self._queues: dict[tuple[str, str], QueueView] = {}
         self._classes: dict[tuple[str, str], PriorityClass] = {}
+        self._offered: tuple[object, list[Offer]] = (None, [])
         self._grouped: tuple[object, tuple[DomainView, ...]] = (None, ())
 
     def watches(
@@ -141,7 +150,7 @@ class _Objects:
         """
         catalogue = self._access.catalogue
         kinds: dict[ResourceKind, tuple[type[Any], dict[tuple[str, str], Any], Callable[[Any], object]]] = {
-            ResourceKind.NODES: (Node, self._nodes, self._read_node),
+            ResourceKind.NODES: (Node, self._nodes, partial(read_node, catalogue=catalogue)),
             ResourceKind.JOBS: (dict, self._jobs, partial(read_job, catalogue=catalogue)),
             ResourceKind.SERVING: (ServingPod, self._pods, read_pod),
             ResourceKind.QUEUES: (dict, self._queues, partial(read_queue, catalogue=catalogue)),
@@ -191,17 +200,16 @@ class _Objects:
 
     def _domains(self, slices: list[HeldSlice], now: float) -> tuple[DomainView, ...]:
         """Groups the hosts again only if they or the slices have changed. Most updates change neither."""
-        hosts = [node for node in self._nodes.values() if isinstance(node, Host)]
-        inputs = (hosts, slices, sum((host.quarantined_until or 0) > now for host in hosts))
+        nodes = [node for node in self._nodes.values() if isinstance(node, NodeView)]
+        quarantined = sum((node.host.quarantined_until or 0) > now for node in nodes)
+        ending = sum(node.host.end.drains_at <= now for node in nodes if node.host.end)
+        fleet = (nodes, quarantined, ending)
+        if fleet != self._offered[0]:
+            self._offered = (fleet, offers(nodes, self._access.catalogue, self._access.tolerations, now))
+        inputs = (self._offered[1], slices)
         if inputs != self._grouped[0]:
-            self._grouped = (inputs, group(hosts, slices, now))
+            self._grouped = (inputs, group(*inputs))
         return self._grouped[1]
-
-    def _read_node(self, node: Node) -> Host | str:
-        try:
-            return read_host(node_info(node), self._access.catalogue)
-        except UnknownNode as error:
-            return error.reason
 
 
 def _mirror(
@@ -226,7 +234,7 @@ def _mirror(
         into.pop(_key(each), None)
         changed()
 
-    return Watch(client, path, kind, store, remove, **params)
+    return Watch(client, path, kind, store, remove, silence=_SILENCE_SECONDS, **params)
 
 
 def _key(each: Any) -> tuple[str, str]:

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sliceway.scheduler import slices_that_fit
+from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import BLOCK, DomainInfo, Host, Unavailability
-from sliceway.topology.shape import Carve, Shape
+from sliceway.topology.shape import Shape
+from sliceway.view.hosts import STRANDED, Offer
 from sliceway.view.jobs import HeldSlice
 
 
@@ -19,7 +20,22 @@ class HostView:
 
     host: Host
     slices: tuple[HeldSlice, ...]  # several where jobs share its chips, or one is taking them from another
-    unavailability: Unavailability | None  # at the time of the view
+    offer: Offer
+
+    @property
+    def unavailability(self) -> Unavailability | None:
+        """Why it is out of service, at the time of the view."""
+        return self.offer.unavailability
+
+    @property
+    def obstacle(self) -> Unavailability | None:
+        """Why, though it is in service, it has chips that are neither held nor free."""
+        return self.offer.obstacle if self.held_chips < self.host.domain.chips_per_host else None
+
+    @property
+    def free_chips(self) -> int:
+        """Those that no job holds and that a new slice could use."""
+        return max(0, self.offer.chips - self.held_chips)
 
     @property
     def usable(self) -> bool:
@@ -70,20 +86,23 @@ class DomainView:
         ]
         return shapes[-1] if shapes else None
 
-    def free_chips(self, catalogue: Catalogue) -> int:
-        """The chips that no job holds and that a new slice could use."""
-        usable = [each for each in self.hosts if each.usable]
-        if self.info.carve is Carve.WHOLE:
-            shape = self.shape(catalogue)
-            if_empty = {each.host.name: self.info.chips_per_host for each in usable}
-            if not (
-                shape and slices_that_fit(self.info, [each.host for each in self.hosts], shape, if_empty)
-            ):
-                return 0
-        return sum(self.info.chips_per_host - each.held_chips for each in usable)
+    def accelerator(self, catalogue: Catalogue) -> str:
+        """The name of that shape, or of the family where there is none or its hosts are ordinary nodes."""
+        shape = self.shape(catalogue)
+        return shape.name if shape and shape.family != CPU else self.info.family
+
+    @property
+    def free_chips(self) -> int:
+        return sum(each.free_chips for each in self.hosts)
+
+    @property
+    def stranded(self) -> str:
+        """Why healthy hosts of it can be in no slice, if any cannot."""
+        obstacles = (each.obstacle for each in self.hosts)
+        return next((each.reason for each in obstacles if each and each.health == STRANDED), "")
 
 
-def group(hosts: Iterable[Host], slices: Iterable[HeldSlice], now: float) -> tuple[DomainView, ...]:
+def group(offers: Iterable[Offer], slices: Iterable[HeldSlice]) -> tuple[DomainView, ...]:
     """Groups hosts into domains, which are sorted by family, block and name."""
     on_host: defaultdict[str, list[HeldSlice]] = defaultdict(list)
     for slice_ in slices:
@@ -91,8 +110,9 @@ def group(hosts: Iterable[Host], slices: Iterable[HeldSlice], now: float) -> tup
             on_host[name].append(slice_)
 
     members: defaultdict[str, list[HostView]] = defaultdict(list)
-    for host in sorted(hosts, key=lambda host: (host.position, natural(host.name))):
-        members[host.domain.name].append(HostView(host, tuple(on_host.get(host.name, ())), host.trouble(now)))
+    for offer in sorted(offers, key=lambda offer: (offer.host.position, natural(offer.host.name))):
+        host = offer.host
+        members[host.domain.name].append(HostView(host, tuple(on_host.get(host.name, ())), offer))
 
     domains = [DomainView(views[0].host.domain, tuple(views)) for views in members.values()]
     domains.sort(key=lambda domain: (domain.info.family, natural(domain.block or ""), natural(domain.name)))

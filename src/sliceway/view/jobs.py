@@ -16,7 +16,7 @@ from sliceway.api.names import parse_time
 from sliceway.api.status import FINAL_PHASES, MultisliceJobStatus
 from sliceway.api.validation import validate
 from sliceway.kube.client import Json
-from sliceway.scheduler import Phase, RecordView, SlicePhase, UnreadableRecord, view_record
+from sliceway.scheduler import Activity, Phase, RecordView, SlicePhase, UnreadableRecord, view_record
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.shape import Shape
 from sliceway.view.status import is_plausible_time, read_job_status
@@ -45,6 +45,7 @@ class HeldSlice:
     chips_per_host: int
     # False while the job waits for a victim's pods to leave. The victim's slice is then listed too.
     has_pods: bool
+    given_up: bool = False  # still in the gang, which is saving, but no longer charged to its queue
 
     @property
     def chips(self) -> int:
@@ -86,6 +87,22 @@ class JobView:
     def chips(self) -> int:
         """The chips that it holds now, spares included."""
         return sum(slice_.chips for slice_ in self.slices if slice_.role is not Role.LEAVING)
+
+    @property
+    def charged_chips(self) -> int:
+        """Those of them that count in its queue. An evicted job's count in its preemptor's at once."""
+        return self.chips - sum(slice_.chips for slice_ in self.slices if slice_.given_up)
+
+    @property
+    def waiting_since(self) -> float:
+        """When its present wait began: at its submission, the end of its last attempt, or its resumption."""
+        record = self.record
+        if record is None:
+            return self.created_at
+        if record.seconds.get(Activity.SUSPENDED):
+            return record.since
+        ended_at = self.status.attempts[-1].ended_at if self.status.attempts else None
+        return parse_time(ended_at) if ended_at else record.submitted_at
 
     @property
     def queue(self) -> str | None:
@@ -180,4 +197,5 @@ def _slices(job: str, record: RecordView) -> Iterator[HeldSlice]:
     for role, slices in by_role.items():
         for index, slice_ in enumerate(slices):
             has_pods = slice_.phase is not SlicePhase.NONE
-            yield HeldSlice(job, role, index, slice_.domain, slice_.hosts, slice_.chips_per_host, has_pods)
+            place = (slice_.domain, slice_.hosts, slice_.chips_per_host)
+            yield HeldSlice(job, role, index, *place, has_pods, slice_.id in record.given_up)

@@ -70,8 +70,8 @@ def _implicit_queue(name: str, jobs: list[JobView], services: Sequence[ServiceVi
         if service.queue == name and service.chips:  # a bound replica has its shape's own name
             used[service.accelerator.partition("-")[0]] += service.chips
     for job in jobs:
-        if job.shape and job.chips:
-            used[job.shape.family] += job.chips
+        if job.shape and job.charged_chips:
+            used[job.shape.family] += job.charged_chips
     status = QueueStatus(
         used=used,
         borrowed={family: scheduler.borrowed_chips(chips, quota=0) for family, chips in used.items()},

@@ -9,13 +9,13 @@ from sliceway.api.names import parse_time
 from sliceway.api.status import PRIVATE_FIELDS, Failure
 from sliceway.cli.commands import attempts, explain_serving, fleet, goodput
 from sliceway.cli.commands.lookup import get_job, status_line
-from sliceway.cli.commands.remedies import Remedy, needs_nodes, remedies
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, percent, print_data, print_out, print_table, print_wrapped
 from sliceway.kube.client import Client, Json
 from sliceway.scheduler import Phase
 from sliceway.view import cluster as views
 from sliceway.view.cluster import ClusterView, JobView, ResourceKind, Role
+from sliceway.view.remedies import Remedy, needs_nodes, remedies
 from sliceway.view.serving import ReplicaView
 
 _INDENT = "  "

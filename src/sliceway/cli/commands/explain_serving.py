@@ -1,11 +1,12 @@
 """`sliceway explain` for a serving pod, or for the Deployment, StatefulSet or LeaderWorkerSet that has it."""
 
 from sliceway.api import names
-from sliceway.cli.terminal import Format, abridged, print_data, print_out, print_table, print_wrapped
+from sliceway.cli.terminal import Format, print_data, print_out, print_table, print_wrapped
 from sliceway.kube.client import Json
 from sliceway.scheduler import Reason
 from sliceway.view.cluster import ClusterView
 from sliceway.view.serving import ReplicaView
+from sliceway.words import abridged
 
 _POD_KINDS = ("pod", "pods", "po")
 _OWNER_KINDS = (

@@ -5,13 +5,13 @@ from dataclasses import asdict
 
 from sliceway.cli.commands.lookup import warn_of_invalid
 from sliceway.cli.commands.target import Target
-from sliceway.cli.terminal import Format, abridged, print_data, print_err, print_out, print_table
+from sliceway.cli.terminal import Format, print_data, print_err, print_out, print_table
 from sliceway.kube.client import Json
-from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
 from sliceway.view import cluster as views
 from sliceway.view.cluster import ClusterView, DomainView, QueueView, ResourceKind
-from sliceway.words import as_line
+from sliceway.view.hosts import STRANDED
+from sliceway.words import abridged, as_line
 
 _LISTED = 20  # rows of domains or hosts, without -o wide
 _SERVICE_COLUMNS = "queue accelerator ready starting waiting chips"
@@ -57,10 +57,13 @@ def describe(view: ClusterView) -> Json:
         ],
         "domains": domains,
         "unusableHosts": [
-            {"name": each.host.name, "domain": domain.name, **asdict(each.unavailability)}
+            {"name": each.host.name, "domain": domain.name, **asdict(cause)}
             for domain in view.domains
             for each in domain.hosts
-            if each.unavailability
+            if (cause := each.unavailability or each.obstacle) and cause.health != STRANDED
+        ],
+        "strandedDomains": [
+            {"name": each.name, "reason": why} for each in view.domains if (why := each.stranded)
         ],
         "unknownNodes": [{"name": name, "reason": why} for name, why in view.not_understood.items()],
         "queues": [_queue(each) for each in view.queues_by_name.values()],
@@ -76,13 +79,12 @@ def _queue(queue: QueueView) -> Json:
 
 
 def _domain(domain: DomainView, catalogue: Catalogue) -> Json:
-    shape = domain.shape(catalogue)
     chips = domain.chips
     held = domain.held_chips
-    free = domain.free_chips(catalogue)
+    free = domain.free_chips
     return {
         "name": domain.name,
-        "accelerator": shape.name if shape and shape.family != CPU else domain.info.family,
+        "accelerator": domain.accelerator(catalogue),
         "block": domain.block,
         "hosts": len(domain.hosts),
         "chips": chips,
@@ -97,6 +99,7 @@ def print_tables(report: Json, wide: bool) -> None:
     tables = [
         _table(report["accelerators"], "ACCELERATOR", "domains hosts chips held free unavailable", None),
         _table(report["unusableHosts"], "UNUSABLE HOST", "domain health reason", None if wide else _LISTED),
+        _table(report["strandedDomains"], "STRANDED DOMAIN", "reason", None if wide else _LISTED),
         _table(report["unknownNodes"], "UNKNOWN NODE", "reason", None if wide else _LISTED),
         _table(report["queues"], "QUEUE", "running waiting used quota limit", None),
         _table(report["services"], "SERVICE", _SERVICE_COLUMNS, None if wide else _LISTED),

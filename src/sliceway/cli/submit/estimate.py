@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from sliceway.api.durations import format_duration
 from sliceway.api.names import format_time
-from sliceway.cli.terminal import Format, abridged, print_data, print_out
+from sliceway.cli.terminal import Format, print_data, print_out
 from sliceway.kube.client import Client, Json
 from sliceway.operations.forecast import Estimate, NewJob, assumptions, estimate, read_state
-from sliceway.words import as_line, counted
+from sliceway.words import abridged, as_line, counted
 
 
 async def show(client: Client, jobs: Sequence[NewJob], output: Format | None) -> None:

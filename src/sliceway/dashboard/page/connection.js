@@ -4,6 +4,18 @@
 const SILENCE_MS = 15000;
 const RETRY_MS = 2000;
 
+const bearer = (token) => ({ Authorization: `Bearer ${encodeURIComponent(token)}` });
+
+/** One answer in JSON, or null if none comes. `follow` says what is wrong then. */
+export async function ask(token, path) {
+  try {
+    const response = await fetch(path, { headers: bearer(token), signal: AbortSignal.timeout(SILENCE_MS) });
+    return response.ok ? await response.json() : null;
+  } catch {
+    return null;
+  }
+}
+
 /** Never returns. `onLost` is told whether the server refused the token. */
 export async function follow(token, onUpdate, onLost) {
   for (;;) {
@@ -11,8 +23,7 @@ export async function follow(token, onUpdate, onLost) {
     const connection = new AbortController();
     let watchdog = setTimeout(() => connection.abort(), SILENCE_MS);
     try {
-      const headers = { Authorization: `Bearer ${encodeURIComponent(token())}` };
-      const response = await fetch("updates", { headers, signal: connection.signal });
+      const response = await fetch("updates", { headers: bearer(token()), signal: connection.signal });
       refused = response.status === 401;
       let first = true;
       for await (const line of response.ok ? lines(response.body) : []) {

@@ -72,5 +72,7 @@ function mendElement(old, wanted) {
 
 export function table(label, headings, rows) {
   const head = html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading)));
+  // On a narrow screen a row is a card, and each cell shows its own heading.
+  for (const row of rows) [...row.children].forEach((cell, index) => (cell.dataset.heading = headings[index]));
   return html("table", { "aria-label": label }, html("thead", {}, head), html("tbody", {}, rows));
 }

@@ -1,7 +1,8 @@
-// What a host's description means. It has `held`, a list of [job, role, slice, chips, hasPods], and
-// `trouble` with its `reason`, only where there is any.
+// What a host's description means. It has `held`, a list of [job, role, slice, chips, hasPods], only
+// where there is any. So too `unusable`, the chips that are neither held nor free, and with a `reason`, either
+// `trouble` if it is out of service, or else an `obstacle`.
 
-export const TROUBLES = ["failed", "draining", "quarantined", "cordoned"]; // worst first
+export const TROUBLES = ["failed", "draining", "quarantined", "set-aside", "cordoned"]; // worst first
 
 /** The slices on a host. One that is being taken over lists its old holder first, and its new one. */
 export function holdings(host) {
@@ -16,4 +17,10 @@ export function describeHolding({ role, slice, chips, hasPods }, host) {
   return (role === "gang" ? `slice ${slice}${hasPods ? "" : ", claimed"}` : role) + part;
 }
 
-export const describeTrouble = ({ trouble, reason }) => (reason && reason !== trouble ? `${trouble}: ${reason}` : trouble);
+export const unusableChips = (host) => host.unusable ?? 0;
+export const nameOf = (trouble) => trouble.replace("-", " ");
+
+export function describeTrouble({ trouble, obstacle, reason }) {
+  const name = nameOf(trouble ?? obstacle ?? "");
+  return reason && reason !== name ? `${name}: ${reason}` : name;
+}

@@ -1,15 +1,16 @@
 // One job in full: the chosen one or, until one is chosen, the running job with the most restarts.
 
 import { byId, html, show } from "./dom.js";
-import { jobLink, message, phase, size, tag } from "./jobs.js";
-import { address, chosen, state } from "./state.js";
-import { goodputOf, timeSpent, timeline } from "./time.js";
+import { jobLink, message, phase, size, tag, withoutOutput } from "./jobs.js";
+import { remedies } from "./remedies.js";
+import { chosen, linkTo, state, timesOf } from "./state.js";
+import { timeSpent, timeline } from "./time.js";
 import { clock, count, duration, number, percent, unix } from "./words.js";
 
 export function showJob() {
   const key = chosen("job");
   const job = key ? state.jobs.get(key) : [...state.jobs.values()].sort(byInterest)[0];
-  const close = key && html("a", { class: "close", href: address({ job: null }) }, "Clear");
+  const close = key && html("a", linkTo("job", null), "Clear");
   byId("job").hidden = !job && !key;
   if (!job) return show(byId("job"), html("div", { class: "heading" }, html("p", { class: "muted" }, `There is no job ${key}.`), close));
 
@@ -18,11 +19,12 @@ export function showJob() {
   show(
     byId("job"),
     html("div", { class: "heading" }, html("h2", {}, tag(job.key), job.key), phase(job), close),
-    html("p", {}, message(job)),
+    html("p", { class: "message" }, lastFailure?.output ? withoutOutput(message(job)) : asOnTerminal(message(job))),
     // Each part has a box even when empty, so that one's arrival does not disturb the others.
     html("div", {}, job.problem && job.problem !== message(job) && html("p", { class: "problem" }, job.problem)),
     html("div", {}, warnings.map(warningLine), stragglers.map(stragglerLine)),
     html("div", {}, blockedBy.length > 0 && html("p", {}, "In its way: ", blockedBy.map((other, index) => [index > 0 && ", ", jobLink(other)]))),
+    html("div", {}, remedies(job, showJob)),
     facts(job),
     html("div", {}, timeSpent(job)),
     html("div", {}, attempts.length > 0 && [html("h3", {}, "Attempts"), timeline(job), html("ol", { class: "attempts" }, attempts.toReversed().map(attemptLine))]),
@@ -37,7 +39,7 @@ function facts(job) {
   const { status, spec } = job;
   const known = (value, words) => value != null && words(value);
   const entries = {
-    Goodput: known(goodputOf(job), percent),
+    Goodput: known(timesOf(job).goodput, percent),
     Slices: size(job),
     Spares: spec?.spareSlices > 0 && `${job.spares} of ${spec.spareSlices}`,
     Step: known(status.step, number),
@@ -84,8 +86,11 @@ function attemptLine(attempt) {
   );
 }
 
+/** A progress bar rewrites its line after each carriage return. Only what it wrote last is kept. */
+const asOnTerminal = (text) => text.split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+
 function describeFailure(name, { attempt, message, output, stacks }) {
-  const text = (label, content) => html("pre", { tabindex: 0, role: "group", "aria-label": label }, html("samp", {}, content));
+  const text = (label, content) => html("pre", { tabindex: 0, role: "group", "aria-label": label }, html("samp", {}, asOnTerminal(content)));
   return html(
     "div",
     {},

@@ -3,6 +3,7 @@
 import { follow } from "./connection.js";
 import { byId, html, show } from "./dom.js";
 import { showFleet } from "./fleet.js";
+import { manageFocus } from "./focus.js";
 import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
 import { showMap } from "./map.js";
@@ -12,13 +13,22 @@ import { apply, chosen, state } from "./state.js";
 import { showSummary } from "./summary.js";
 import { clock } from "./words.js";
 
-let liveUntil = null;
+const NO_CONTROLLER =
+  "No controller is running, so no job starts or recovers, and jobs and queues are shown as it left them. Run “sliceway doctor”.";
+const LOST =
+  "Lost the connection to “sliceway dashboard”. If it has stopped, run it again and open the new address that it prints: " +
+  "each run has its own. If it is still running, as behind a broken tunnel, this page resumes by itself.";
+const REFUSED = "This address lacks the dashboard's current token, which is new for each run. Open the one that “sliceway dashboard” printed.";
+const CONTROLLER_UNKNOWN = "you may not get the controller's Lease, so the page cannot tell whether one is running";
+
+let asOf = null; // the time up to which the page is known to have every change
 
 function draw() {
   if (!state.cluster || document.hidden) return;
   document.querySelector("main").hidden = false;
   show(byId("server"), state.cluster.server);
-  show(byId("missing"), Object.values(state.cluster.missing).map((gap) => html("li", {}, `Partial view: ${gap}.`)));
+  const gaps = [...Object.values(state.cluster.missing), ...(state.controller === "unknown" ? [CONTROLLER_UNKNOWN] : [])];
+  show(byId("missing"), gaps.map((gap) => html("li", {}, `Partial view: ${gap}.`)));
   showSummary();
   showMap();
   showFleet();
@@ -28,37 +38,29 @@ function draw() {
   showJob();
 }
 
-function showConnection(word, trouble) {
-  const shown = liveUntil ? ` This is the cluster as it was at ${clock(liveUntil)}.` : "";
+function showConnection(word, look, trouble) {
   show(byId("connection"), word);
-  show(byId("alert"), trouble && trouble + shown);
+  show(byId("alert"), trouble);
   byId("alert").hidden = !trouble;
-  document.body.className = trouble ? "stale" : "live";
+  document.body.className = look;
   document.title = trouble ? `${word} · Sliceway` : "Sliceway";
 }
 
+const showStale = (trouble) => showConnection("Not live", "stale", [trouble, asOf && ` This is the cluster as it was at ${clock(asOf)}.`]);
+
 function onUpdate(update) {
-  if (!update.behind) liveUntil = update.now;
-  // While the cluster is out of sight, no clock may count on as if all were well.
-  apply({ ...update, now: liveUntil ?? update.now });
-  if (update.behind) showConnection("Not live", `Lost touch with the cluster: ${update.behind}.`);
-  else showConnection("Live");
+  asOf = update.asOf;
+  apply(update);
+  if (update.behind) showStale(`Lost touch with the cluster: ${update.behind}.`);
+  else if (update.controller === "absent") showConnection("No controller", "unattended", NO_CONTROLLER);
+  else showConnection("Live", "live");
   draw();
 }
 
-function onLost(refused) {
-  const trouble = refused
-    ? "This address lacks the dashboard's current token. Open the one that “sliceway dashboard” printed."
-    : "Lost the connection to “sliceway dashboard”; trying again.";
-  showConnection("Not live", trouble);
-}
+const onLost = (refused) => showStale(refused ? REFUSED : LOST);
 
-let lastJob = chosen("job");
-addEventListener("hashchange", () => {
-  draw();
-  if (chosen("job") && chosen("job") !== lastJob) byId("job").scrollIntoView({ block: "nearest" });
-  lastJob = chosen("job");
-});
+manageFocus(draw);
+addEventListener("hashchange", draw);
 addEventListener("resize", draw);
 document.addEventListener("visibilitychange", draw);
 byId("filter").addEventListener("input", draw);

@@ -2,7 +2,7 @@
 
 import { byId, html, show, svg } from "./dom.js";
 import { arrange, at, beyond, cell } from "./geometry.js";
-import { TROUBLES, describeHolding, describeTrouble, heldChips, holdings } from "./hosts.js";
+import { TROUBLES, describeHolding, describeTrouble, heldChips, holdings, nameOf, unusableChips } from "./hosts.js";
 import { choose, chosen, mark, state } from "./state.js";
 import { number, sum } from "./words.js";
 
@@ -13,17 +13,21 @@ const GLYPHS = {
   failed: "M-2.3-2.3L2.3 2.3M2.3-2.3L-2.3 2.3",
   draining: "M0-2.8V2.6M-2.3.4L0 2.8L2.3.4",
   quarantined: "M0-2.8V.5M0 2.6v.2",
+  "set-aside": "M-1.4-2.3v4.6M1.4-2.3v4.6",
   cordoned: "M-2.8 0H2.8",
 };
 
 const map = byId("map");
 const tooltip = byId("tooltip");
 const [picture, cursor] = [svg("g", {}), svg("g", {})];
-const canvas = svg("svg", { "aria-hidden": true }, svg("g", { transform: `translate(${MARGIN} ${MARGIN})` }, picture, cursor));
+const stripes = { id: "stripes", width: 4, height: 4, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
+const hatching = svg("defs", {}, svg("pattern", stripes, svg("rect", { width: 4, height: 4 }), svg("path", { d: "M2 0v4" })));
+const canvas = svg("svg", { "aria-hidden": true }, hatching, svg("g", { transform: `translate(${MARGIN} ${MARGIN})` }, picture, cursor));
 map.append(canvas);
 
 let tiles = [];
 let drawn = null;
+let pointer = null; // where it is, while it is over the map
 
 export function showMap() {
   const job = chosen("job");
@@ -38,6 +42,7 @@ export function showMap() {
   }
   const tile = chosenTile();
   show(cursor, tile && svg("rect", { class: "cursor", x: tile.x - 1, y: tile.y - 1, width: tile.width + 2, height: tile.height + 2, rx: 3 }));
+  showTooltip();
 }
 
 const chosenTile = (name = chosen("domain")) => tiles.find((tile) => tile.domain.name === name);
@@ -51,7 +56,7 @@ function title({ family, x, y }) {
 }
 
 function squares(chosenJob) {
-  const paths = new Map([["domain", []], ["free", []]]); // by class, the lowest first
+  const paths = new Map([["domain", []], ["free", []], ["unusable", []]]); // by class, the lowest first
   const add = (look, path) => (paths.get(look) ?? paths.set(look, []).get(look)).push(path);
   const picksOut = state.jobs.get(chosenJob)?.chips > 0;
   for (const tile of tiles) {
@@ -75,7 +80,9 @@ function squares(chosenJob) {
         if (held.role !== "gang") add("free", box(left, y, width, side));
         taken += chips;
       }
-      if (taken < host.chips) add("free", box(x, y, side, side));
+      const unusable = (side * unusableChips(host)) / host.chips;
+      if (taken + unusableChips(host) < host.chips) add("free", box(x, y, side, side));
+      if (unusable) add("unusable", box(x + side - unusable, y, unusable, side));
     });
   }
   return [...paths].map(([look, parts]) => svg("path", { class: look, d: parts.join("") }));
@@ -138,10 +145,11 @@ export const troubleIcon = (trouble) => icon(badge(trouble, 7, 7, 13));
 const square = (look, d = box(1, 1, 12, 12)) => svg("path", { class: look, d });
 const LEGEND = [
   ["free", icon(square("free"))],
+  ["unusable", icon(square("unusable"))],
   ["held", icon(square("gang job-none"))],
   ["spare", icon(square("free"), square("spare job-none", "M1 1h12L1 13z"))],
   ["leaving", icon(square("free"), square("leaving job-none", "M13 1v12H1z"))],
-  ...TROUBLES.map((trouble) => [trouble, troubleIcon(trouble)]),
+  ...TROUBLES.map((trouble) => [nameOf(trouble), troubleIcon(trouble)]),
 ];
 show(byId("legend"), LEGEND.map(([name, sample]) => html("li", {}, sample, name)));
 
@@ -150,8 +158,8 @@ function under(event) {
   return at(tiles, event.clientX - left - MARGIN, event.clientY - top - MARGIN);
 }
 
-map.addEventListener("pointermove", (event) => {
-  const { tile, host } = under(event);
+function showTooltip() {
+  const { tile, host } = pointer ? under(pointer) : {};
   map.classList.toggle("pointing", Boolean(tile));
   tooltip.hidden = !host;
   if (!host) return;
@@ -161,10 +169,17 @@ map.addEventListener("pointermove", (event) => {
     html("b", {}, host.name),
     [...(lines.length ? lines : ["no job"]), describeTrouble(host)].map((line) => line && html("div", {}, line)),
   );
-  tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 20))}px`;
-  tooltip.style.top = `${Math.min(event.clientY + 16, innerHeight - tooltip.offsetHeight)}px`;
-});
-map.addEventListener("pointerleave", () => (tooltip.hidden = true));
+  tooltip.style.left = `${Math.max(0, Math.min(pointer.clientX + 14, innerWidth - tooltip.offsetWidth - 20))}px`;
+  tooltip.style.top = `${Math.min(pointer.clientY + 16, innerHeight - tooltip.offsetHeight)}px`;
+}
+
+function point(place) {
+  pointer = place;
+  showTooltip();
+}
+
+map.addEventListener("pointermove", ({ clientX, clientY }) => point({ clientX, clientY }));
+map.addEventListener("pointerleave", () => point(null));
 
 map.addEventListener("click", (event) => {
   const name = under(event).tile?.domain.name;

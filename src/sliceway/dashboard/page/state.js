@@ -2,11 +2,12 @@
 
 export const state = {
   now: 0,
+  controller: null, // running, absent or unknown
   cluster: null,
   layout: [],
   queues: [],
   services: [],
-  goodputs: {}, // of unfinished jobs, by key
+  times: {}, // by job, for those that have started and not ended
   domains: new Map(),
   jobs: new Map(),
   fleetVersion: 0, // rises whenever the map must be drawn again
@@ -15,8 +16,8 @@ export const state = {
 const COLOURS = 8;
 const marks = new Map(); // job key -> a small number, which gives its letter and colour
 
-export function apply({ now, first, set, drop }) {
-  state.now = now;
+export function apply({ now, controller, first, set, drop }) {
+  Object.assign(state, { now, controller });
   if (first) {
     state.domains.clear();
     state.jobs.clear();
@@ -58,13 +59,16 @@ export function mark(key) {
 
 const letter = (index) => (index < 26 ? "" : letter(Math.floor(index / 26) - 1)) + String.fromCharCode(65 + (index % 26));
 
+/** {goodput, seconds} of a job. The goodput is null unless the job shows its steps. */
+export const timesOf = ({ key, status }) => state.times[key] ?? { goodput: status.goodput ? Number(status.goodput) : null, seconds: status.startedAt ? status.seconds : {} };
+
 const fragment = () => new URLSearchParams(location.hash.slice(1));
 
 /** `token`, `job` or `domain`. */
 export const chosen = (name) => fragment().get(name);
 
 /** The address at which these choices are made; null undoes one. */
-export function address(choices) {
+function address(choices) {
   const parameters = fragment();
   for (const [name, value] of Object.entries(choices)) {
     if (value) parameters.set(name, value);
@@ -72,5 +76,8 @@ export function address(choices) {
   }
   return `#${parameters}`;
 }
+
+/** The attributes of a link to the panel `job` or `domain`, showing this target, or none. */
+export const linkTo = (panel, target) => ({ href: address({ [panel]: target }), "data-panel": panel, "data-target": target });
 
 export const choose = (choices) => location.replace(address(choices));

@@ -1,10 +1,8 @@
 // The headline figures.
 
 import { byId, html, show } from "./dom.js";
-import { heldChips } from "./hosts.js";
-import { waitingSince } from "./jobs.js";
-import { state } from "./state.js";
-import { goodputOf } from "./time.js";
+import { heldChips, unusableChips } from "./hosts.js";
+import { state, timesOf } from "./state.js";
 import { count, duration, number, percent, sum } from "./words.js";
 
 export function showSummary() {
@@ -12,20 +10,22 @@ export function showSummary() {
   const jobs = [...state.jobs.values()];
   const running = jobs.filter((job) => job.chips && !job.finished);
   const waiting = jobs.filter((job) => job.waiting);
-  const oldest = waiting.reduce((first, job) => Math.min(first, waitingSince(job)), state.now);
-  const measured = running.filter((job) => job.status.goodput);
-  const goodput = sum(measured, (job) => job.chips * goodputOf(job)) / sum(measured, (job) => job.chips);
+  const oldest = waiting.reduce((first, job) => Math.min(first, job.waitingSince), state.now);
+  const measured = running.filter((job) => timesOf(job).goodput !== null);
+  const goodput = sum(measured, (job) => job.chips * timesOf(job).goodput) / sum(measured, (job) => job.chips);
 
   // Ordinary nodes count as chips only in a fleet that has no others.
   const domains = [...state.domains.values()];
   const accelerated = domains.filter((domain) => domain.family !== "cpu");
   const hosts = (accelerated.length ? accelerated : domains).flatMap((domain) => domain.hosts);
   const [held, chips] = [sum(hosts, heldChips), sum(hosts, (host) => host.chips)];
+  const unusable = sum(hosts, unusableChips);
   const healthy = hosts.filter((host) => !host.trouble).length;
 
   show(
     byId("summary"),
     !missing.nodes && figure("Chips held", chips ? percent(held / chips) : "–", `${number(held)} of ${number(chips)}`),
+    !missing.nodes && figure("Chips free", number(chips - held - unusable), unusable ? `${number(unusable)} unusable` : ""),
     figure("Goodput", measured.length ? percent(goodput) : "–", measured.length ? `of ${count(measured.length, "job")}, by chips` : "no job reports it"),
     figure("Jobs with chips", number(running.length), count(sum(running, (job) => job.status.restarts), "restart")),
     figure("Jobs waiting", number(waiting.length), waiting.length ? `longest ${duration(state.now - oldest)}` : ""),

@@ -1,25 +1,30 @@
 // Where a job's time went, and its attempts along a time axis.
 
 import { html } from "./dom.js";
-import { state } from "./state.js";
+import { state, timesOf } from "./state.js";
 import { clock, duration, percent, sum, unix } from "./words.js";
 
 const ACTIVITIES = ["productive", "saving", "restoring", "starting", "lost", "compiling", "queued", "suspended"];
 const FAULTS = ["Crash", "Hang", "HostFault", "PodLost"];
 
-/** [activity, seconds, share] for each activity that took any time, up to now. */
-function spent({ ledger, status }) {
-  const seconds = { ...(ledger?.seconds ?? status.seconds) };
-  if (ledger?.activity) seconds[ledger.activity] = (seconds[ledger.activity] ?? 0) + Math.max(0, state.now - ledger.since);
+/** [activity, seconds, share] for each activity that took any time. */
+function spent(job) {
+  const { seconds } = timesOf(job);
   const names = [...new Set([...ACTIVITIES, ...Object.keys(seconds)])].filter((name) => seconds[name] >= 0.5);
   const total = sum(names, (name) => seconds[name]);
   return names.map((name) => [name, seconds[name], seconds[name] / total]);
 }
 
-/** As of the same moment as `spent`. Undefined if it is not known. */
-export const goodputOf = (job) => state.goodputs[job.key] ?? job.status.goodput;
-
 const look = (activity) => `time-${ACTIVITIES.includes(activity) ? activity : "queued"}`;
+
+const swatch = (activity) => html("span", { class: `swatch ${look(activity)}` });
+
+/** The key to the bars of these jobs. */
+export function timeKey(jobs) {
+  const shown = new Set(jobs.flatMap(spent).map(([name]) => name));
+  const entry = (name) => shown.has(name) && html("li", {}, swatch(name), name);
+  return shown.size > 0 && html("ul", { class: "legend key muted", "aria-label": "Key to the bars of time" }, ACTIVITIES.map(entry));
+}
 
 export function timeBar(job) {
   const parts = spent(job);
@@ -31,8 +36,13 @@ export function timeBar(job) {
 export function timeSpent(job) {
   const parts = spent(job);
   const entry = ([name, seconds, share]) =>
-    html("li", {}, html("span", { class: `swatch ${look(name)}` }), `${name} ${duration(seconds)}`, html("span", { class: "muted" }, percent(share)));
-  return parts.length > 0 && [html("h3", {}, "Where its time went"), timeBar(job), html("ul", { class: "legend" }, parts.map(entry))];
+    html("li", {}, swatch(name), `${name} ${duration(seconds)}`, html("span", { class: "muted" }, percent(share)));
+  const { goodput } = timesOf(job);
+  const productive = parts.find(([name]) => name === "productive")?.[2] ?? 0;
+  const differs = goodput !== null && Math.abs(goodput - productive) > 0.05;
+  const note = "Goodput differs: it leaves out the wait before the first start, and counts time on fewer slices only in part.";
+  const legend = html("ul", { class: "legend" }, parts.map(entry));
+  return parts.length > 0 && [html("h3", {}, "Where its time went"), timeBar(job), legend, differs && html("p", { class: "note muted" }, note)];
 }
 
 export function timeline(job) {
@@ -56,6 +66,7 @@ export function timeline(job) {
       lost > 0 && html("span", { class: "time-lost", style: `width: ${lost.toFixed(1)}%` }),
     );
   };
-  const axis = html("div", { class: "axis muted" }, html("span", {}, clock(start)), html("span", {}, finishedAt ? clock(end) : "now"));
+  const key = attempts.some((each) => each.lostSeconds) && html("span", { class: "legend" }, swatch("lost"), "lost work");
+  const axis = html("div", { class: "axis muted" }, html("span", {}, clock(start)), key, html("span", {}, finishedAt ? clock(end) : "now"));
   return html("div", { "aria-hidden": true }, html("div", { class: "timeline" }, attempts.map(span)), axis);
 }

@@ -5,6 +5,7 @@ The controller has already said why the job is where it is. This turns its reaso
 
 import json
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,11 +13,10 @@ from sliceway.api import names
 from sliceway.api.durations import MAX_DURATION, exact_duration
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.queue import QueueStatus
-from sliceway.cli.commands import fleet
-from sliceway.cli.terminal import abridged
 from sliceway.scheduler import Phase, Reason, WarningReason, priority_to_preempt, quota_to_reclaim
 from sliceway.topology.shape import Shape
 from sliceway.view.cluster import ClusterView, JobView, ResourceKind
+from sliceway.words import abridged
 
 _NAMED = 3
 _FOR_WARNINGS: dict[str, str] = {
@@ -223,8 +223,8 @@ class _Adviser:
 
     def _other_shapes(self) -> Iterator[Remedy]:
         if ResourceKind.NODES not in self.view.missing:
-            present = fleet.describe(self.view)["accelerators"]
-            sizes = ", ".join(f"{each['domains']} x {each['name']}" for each in present) or "no hosts"
+            present = Counter(each.accelerator(self.view.catalogue) for each in self.view.domains)
+            sizes = ", ".join(f"{count} x {name}" for name, count in present.items()) or "no hosts"
             yield Remedy(f"Add nodes, or submit it again for what the fleet has: {sizes}.")
 
     def _ask_for_less(self) -> Iterator[Remedy]:
