@@ -93,6 +93,8 @@ class _Simulation:
             self._tell,
             lambda host: host in self._nodes.undetected,
         )
+        if history:
+            history.services = self._meter.services
         self._stop_condition = StopCondition(scenario, self._scheduler, self._meter)
         self._workloads: dict[str, WorkloadModel] = {}  # of the jobs that have not finished
         self._stops: dict[actions.Stop, StopBarrier[tuple[int, str]]] = {}  # those not confirmed yet

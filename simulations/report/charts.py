@@ -18,6 +18,7 @@ _TIMELINE_JOBS = 40
 _SPANS_PER_JOB = 1500
 _MARKED_INCIDENTS = 1000
 _WAIT_QUEUES = 8
+_LACK_OF_CHIPS = ("queued", "shrunk")
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, with violet for their black.
 _PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#8B6BD1"]
@@ -203,6 +204,37 @@ def utilization(runs: Sequence[tuple[Result, History]]) -> Chart:
     return chart("Utilization", policies, caption, lines, xaxis=scale.axis(), yaxis=share)
 
 
+def serving(result: Result, history: History) -> Chart:
+    """How the fleet was divided between the services and the jobs."""
+    scale = _TimeScale.until(result.duration)
+    steps: dict[str, Counter[float]] = {"wanted": Counter(), "bound": Counter()}
+    for meter in history.services:
+        for before, after in pairwise([(0, 0, 0, 0), *meter.changes]):
+            steps["wanted"][after[0]] += (after[1] - before[1]) * meter.spec.shape.chips
+            steps["bound"][after[0]] += (after[2] - before[2]) * meter.spec.shape.chips
+    wanted, bound = (scale.means(_levels(each.items())) for each in steps.values())
+    training = [
+        max(0, held - served) for held, served in zip(scale.means(history.held_chips), bound, strict=True)
+    ]
+    stacked = {"stackgroup": "held", "line": {"width": 0}}
+    lines = [
+        _line("serving", scale.middles(), bound) | stacked,
+        _line("training", scale.middles(), training) | stacked,
+        _line("asked for by services", scale.middles(), wanted) | {"line": {"dash": "dot"}},
+    ]
+    caption = (
+        "The chips that services and jobs held. Where the dotted line is above serving, replicas waited."
+    )
+    chips = axis("chips", range=[0, 1.03 * max(result.fleet.chips, *wanted)], hoverformat=",.0f")
+    return chart("Serving and training", [result.policy], caption, lines, xaxis=scale.axis(), yaxis=chips)
+
+
+def _levels(steps: Iterable[tuple[float, int]]) -> list[tuple[float, int]]:
+    """The running total after each change, in time order."""
+    ordered = sorted(steps)
+    return list(zip((at for at, _ in ordered), accumulate(change for _, change in ordered), strict=True))
+
+
 def backlog(result: Result, history: History) -> Chart:
     scale = _TimeScale.until(result.duration)
     lines = []
@@ -210,14 +242,13 @@ def backlog(result: Result, history: History) -> Chart:
         ("with chips", ("Starting", "Running", "Recovering")),
         ("waiting", ("Queued", "Compiling")),
     ):
-        steps = sorted(
+        levels = _levels(
             step
             for changes in history.phases.values()
             for (start, phase), (stop, _) in pairwise([*changes, (scale.end, "")])
             if phase in phases
             for step in ((start, 1), (stop, -1))
         )
-        levels = list(zip((at for at, _ in steps), accumulate(change for _, change in steps), strict=True))
         lines.append(_line(name, scale.middles(), scale.means(levels)))
     jobs = axis("jobs", rangemode="tozero")
     caption = "All jobs, counted by state."
@@ -249,9 +280,11 @@ def waits(result: Result) -> Chart:
 
 
 def losses(results: Sequence[Result]) -> Chart:
-    """Leaves out the wait for chips, which in a busy cluster dwarfs the causes that policies differ in."""
+    """Leaves out the lack of chips, which in a busy cluster dwarfs the causes that policies differ in."""
     shares = [tables.unproductive_shares(result) for result in results]
-    causes = [cause for cause in shares[0] if cause != "queued" and any(each[cause] for each in shares)]
+    causes = [
+        cause for cause in shares[0] if cause not in _LACK_OF_CHIPS and any(each[cause] for each in shares)
+    ]
     bars = [
         {
             "type": "bar",
@@ -263,8 +296,8 @@ def losses(results: Sequence[Result]) -> Chart:
         for result, each in zip(results, shares, strict=True)
     ]
     caption = "Shares of jobs' time since they started. Shorter is better."
-    if any(each["queued"] for each in shares):
-        caption += " Waiting for chips again is left out, so that it does not hide these; the table has it."
+    if omitted := [tables.CAUSES[cause] for cause in _LACK_OF_CHIPS if any(each[cause] for each in shares)]:
+        caption += f" The table also has {listed(omitted)}, which could hide these."
     return chart(
         "Lost time, by cause",
         [result.policy for result in results],

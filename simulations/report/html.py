@@ -1,6 +1,6 @@
 """One HTML page that needs no network: the chart library and the data are inside it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
 from jinja2 import Environment
@@ -19,6 +19,8 @@ def run_report(runs: Sequence[tuple[Result, History]]) -> str:
     first, history = runs[0]
     sections: list[charts.Chart | tables.Table] = [
         tables.outcome_table(results),
+        *([charts.serving(first, history)] if first.services else []),
+        tables.services_table(results),
         tables.losses_table(results),
         charts.losses(results),
         charts.timeline(first, history),
@@ -35,15 +37,15 @@ def run_report(runs: Sequence[tuple[Result, History]]) -> str:
         opening.append(
             "This is one seed. With --seeds 10 --compare, a report shows whether a lead is chance."
         )
-    policies = [result.policy for result in results]
-    return page(first.scenario, tables.heading(first), opening, policies, sections, remarks)
+    terms = verdict.terms((result.policy for result in results), first)
+    return page(first.scenario, tables.heading(first), opening, terms, sections, remarks)
 
 
 def page(
     title: str,
     subtitle: str,
     opening: Sequence[str],
-    policies: Iterable[str],
+    terms: Mapping[str, str],
     sections: Sequence[charts.Chart | tables.Table],
     remarks: Sequence[str],
 ) -> str:
@@ -53,7 +55,7 @@ def page(
         title=title,
         subtitle=subtitle,
         verdict=opening,
-        terms=verdict.terms(policies),
+        terms=terms,
         sections=[each for each in sections if isinstance(each, charts.Chart) or each.rows],
         remarks=remarks,
         library=get_plotlyjs(),

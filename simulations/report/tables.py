@@ -62,8 +62,9 @@ def largest_jobs(result: Result, count: int) -> list[JobResult]:
 def heading(result: Result) -> str:
     fleet = result.fleet
     peak = f" ({scaled(fleet.peak_bf16_flops, 'FLOP/s')} peak bf16)" if fleet.peak_bf16_flops else ""
+    services = f" and {counted(len(result.services), 'service')}" if result.services else ""
     return (
-        f"{counted(len(result.jobs), 'job')} on {counted(fleet.chips, 'chip')} in "
+        f"{counted(len(result.jobs), 'job')}{services} on {counted(fleet.chips, 'chip')} in "
         f"{counted(fleet.hosts, 'host')}{peak}, seed {result.seed}"
     )
 
@@ -143,6 +144,29 @@ def queues_table(results: Sequence[Result]) -> Table:
     ]
     rows.sort(key=lambda row: row[0])
     return Table("Queues", ["queue", "policy", "jobs", "chip-hours", "median wait", "p95 wait"], rows, 2)
+
+
+def services_table(results: Sequence[Result]) -> Table:
+    rows = [
+        [
+            service.name,
+            each.policy,
+            *map(
+                amount, (service.replica_hours, service.missing_replica_hours, service.starting_replica_hours)
+            ),
+            f"{service.evictions:,}",
+        ]
+        for each in results
+        for service in each.services
+    ]
+    rows.sort(key=lambda row: row[0])
+    caption = (
+        "In replica-hours. Missing ones were asked for and had no chips. Unready ones had chips, but were "
+        "starting or on a dead host."
+    )
+    return Table(
+        "Services", ["service", "policy", "with chips", "missing", "unready", "evictions"], rows, 2, caption
+    )
 
 
 def jobs_table(result: Result, most: int) -> Table:

@@ -24,6 +24,7 @@ def print_summary(console: Console, results: Sequence[Result]) -> None:
         print_lines(console, verdict(results))
     print_table(console, tables.outcome_table(results))
     print_table(console, tables.losses_table(results))
+    print_table(console, tables.services_table(results))
     if len(first.jobs) > 1:
         print_table(console, tables.queues_table(results))
     if len(results) == 1:

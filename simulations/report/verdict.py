@@ -19,6 +19,14 @@ _GOODPUT = (
     "not in it."
 )
 _UTILIZATION = "The share of the fleet's chip time that pods held, whether or not they made progress."
+_SERVING = {
+    "replica-hours served": "Of the replica-hours that services asked for, the share that had chips.",
+    "idle chip-hours trained": "Of the chip time that services left, the share that became kept training.",
+}
+_RENTING = {
+    "chip-hours rented": "The time of the chips that came on demand, from their arrival until their removal. "
+    "They are used while pods hold them."
+}
 POLICIES = {
     "sliceway": "Sliceway's scheduler: the same code that runs in the controller.",
     "baseline": "A model of Kueue with JobSet. After a fault it recreates every pod and compiles again. It "
@@ -29,13 +37,68 @@ POLICIES = {
 }
 
 
-def terms(policies: Iterable[str]) -> dict[str, str]:
-    """What goodput, utilization and each of these policies are."""
-    return {"goodput": _GOODPUT, "utilization": _UTILIZATION} | {name: POLICIES[name] for name in policies}
+def terms(policies: Iterable[str], result: Result | None = None) -> dict[str, str]:
+    """What goodput, utilization, this result's further figures and each of these policies are."""
+    figures = {"goodput": _GOODPUT, "utilization": _UTILIZATION}
+    if result and result.services:
+        figures |= _SERVING
+    if result and isinstance(result.fleet.rented_chip_hours, float):
+        figures |= _RENTING
+    return figures | {name: POLICIES[name] for name in policies}
 
 
 def verdict(results: Sequence[Result]) -> list[str]:
     """The first sentence is the conclusion. Any others say where another policy did better."""
+    return [*_on_serving(results), *_on_goodput(results), *_on_renting(results)]
+
+
+def _on_serving(results: Sequence[Result]) -> Iterator[str]:
+    """Beside services, jobs are there to fill what is left, and goodput does not say how much they filled."""
+    ranked = sorted((each for each in results if each.served_share is not None), key=_trained, reverse=True)
+    if not ranked:
+        return
+    best, *others = ranked
+    trained, served = tables.percent(_trained(best)), tables.percent(best.served_share, places=2)
+    if not others:
+        yield (
+            f"Under {best.policy}, services get {served} of the replica-hours that they ask for, and "
+            f"{trained} of the chip time that they leave becomes training."
+        )
+        return
+    if tables.percent(_trained(others[0])) != trained:
+        rest = listed([f"{tables.percent(_trained(each))} for {each.policy}" for each in others])
+        yield (
+            f"{best.policy} turns the most of the chip time that services leave into training, {trained} "
+            f"against {rest}, mainly because {_why_more_is_trained(best, others[0])}."
+        )
+    shares = listed([f"{tables.percent(each.served_share, places=2)} under {each.policy}" for each in ranked])
+    yield f"Of the replica-hours that they ask for, services get {shares}."
+
+
+def _trained(result: Result) -> float:
+    return result.trained_share or 0
+
+
+def _why_more_is_trained(best: Result, rival: Result) -> str:
+    """The lead is in chips that did not lie idle, or else in those that were held to no use."""
+    fewer_idle = (best.fleet.utilization - rival.fleet.utilization) * best.fleet.chips * best.duration / 3600
+    if fewer_idle <= (best.fleet.productive_chip_hours - rival.fleet.productive_chip_hours) / 2:
+        return f"its jobs lose less of their time on chips than under {rival.policy}"
+    own, other = (tables.percent(each.fleet.utilization) for each in (best, rival))
+    return f"fewer chips lie idle: utilization is {own} against {other} under {rival.policy}"
+
+
+def _on_renting(results: Sequence[Result]) -> Iterator[str]:
+    rented = [
+        f"{tables.amount(hours)} under {each.policy}"
+        for each in results
+        if isinstance(hours := each.fleet.rented_chip_hours, float)
+    ]
+    if rented:
+        yield f"The chip-hours rented are {listed(rented)}."
+
+
+def _on_goodput(results: Sequence[Result]) -> list[str]:
     ranked = sorted((each for each in results if each.fleet.goodput is not None), key=_goodput, reverse=True)
     if not ranked:
         return ["No job got chips, so there is no goodput. The notes say why."]
@@ -97,6 +160,12 @@ def _exceptions(best: Result, others: Sequence[Result]) -> Iterator[str]:
         yield (
             f"{busiest.policy} gets more work done: {tables.amount(hours)} productive chip-hours against "
             f"{tables.amount(own_hours)} under {best.policy}."
+        )
+    unstarted = {each.policy: sum(job.started_at is None for job in each.jobs) for each in (best, *others)}
+    if unstarted[best.policy] > (fewest := min(unstarted.values())):
+        yield (
+            f"Goodput leaves out jobs that never started: {unstarted[best.policy]:,} under {best.policy}, "
+            f"against {fewest:,} under {min(unstarted, key=unstarted.__getitem__)}."
         )
     shorter = []
     for index, queue in enumerate(best.queues):

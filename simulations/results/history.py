@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from sliceway.scheduler import JobSummary, Phase, ResumeSource
+from sliceway.simulations.results.services import ServiceMeter
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class History:
     incidents: list[Incident] = field(default_factory=list)
     phases: defaultdict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
     held_chips: list[tuple[float, int]] = field(default_factory=list)
+    services: list[ServiceMeter] = field(default_factory=list)
 
     def note_phase(self, job: JobSummary, now: float) -> None:
         """A job counts as Running only once it trains, so that a restart shows at its whole length."""

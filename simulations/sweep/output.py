@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from sliceway.simulations.report import charts, tables
 from sliceway.simulations.report.html import page
+from sliceway.simulations.report.verdict import terms
 from sliceway.simulations.sweep.run import Estimate, Point, Sweep
 from sliceway.words import listed
 
@@ -66,7 +67,8 @@ def to_csv(sweep: Sweep) -> str:
 def to_html(sweep: Sweep) -> str:
     figures = [_chart(sweep, metric) for metric in _varying_metrics(sweep)]
     sections: list[charts.Chart | tables.Table] = [*figures[:1], table(sweep), *figures[1:]]
-    return page(sweep.scenario, heading(sweep), verdict(sweep), _policies(sweep), sections, remarks(sweep))
+    words = terms(_policies(sweep))
+    return page(sweep.scenario, heading(sweep), verdict(sweep), words, sections, remarks(sweep))
 
 
 def verdict(sweep: Sweep) -> list[str]:

@@ -58,6 +58,15 @@ def test_it_says_where_the_winner_does_worse(outcome):
     ]
 
 
+def test_it_says_when_the_winner_left_jobs_unstarted(outcome):
+    winner, other = outcome("baseline", lost=1), outcome("sliceway", hours=50, lost=2)
+    winner = replace(winner, jobs=[replace(winner.jobs[0], started_at=None)])
+
+    assert verdict([other, winner])[1:] == [
+        "Goodput leaves out jobs that never started: 1 under baseline, against 0 under sliceway."
+    ]
+
+
 def test_one_policy_gets_its_largest_losses(outcome, tmp_path):
     assert verdict([outcome("sliceway", lost=3, saving=2, starting=2)]) == [
         "Under sliceway, goodput is 93.00%; most of the rest goes to redoing lost work (3.00%) and "
@@ -72,8 +81,8 @@ def test_every_policy_and_cause_has_words(outcome):
     assert tables.CAUSES.keys() == outcome("sliceway").fleet.unproductive_chip_hours.keys()
 
 
-def test_the_wait_for_chips_is_in_the_table_of_lost_time_and_not_in_its_chart(outcome):
-    results = [outcome("sliceway", queued=20, lost=1), outcome("baseline", queued=21, lost=2)]
+def test_the_lack_of_chips_is_in_the_table_of_lost_time_and_not_in_its_chart(outcome):
+    results = [outcome("sliceway", queued=2, shrunk=18, lost=1), outcome("baseline", queued=21, lost=2)]
 
     assert [(bars["name"], bars["x"]) for bars in charts.losses(results).figure["data"]] == [
         ("sliceway", [0.01]),
@@ -81,7 +90,8 @@ def test_the_wait_for_chips_is_in_the_table_of_lost_time_and_not_in_its_chart(ou
     ]
     assert tables.losses_table(results).rows == [
         ["redoing lost work", "1.00%", "2.00%"],
-        ["waiting for chips again", "20.00%", "21.00%"],
+        ["waiting for chips again", "2.00%", "21.00%"],
+        ["running on fewer slices", "18.00%", "0.00%"],
         ["in all", "21.00%", "23.00%"],
     ]
 
