@@ -86,7 +86,12 @@ def wake_waiting(state: State) -> None:
     for job in state.folders.waiting:
         state.to_launch[job] = None
         state.to_start[job] = None
-    state.folders.waiting.clear()
+    # One that something else holds up too does not get as far as `must_wait`.
+    state.folders.waiting = {
+        job: None
+        for job in state.folders.waiting
+        if job.stage is Stage.LAUNCHING and job.checkpoints.wait.writer
+    }
 
 
 def _departing_writers(state: State, job: Job) -> list[str]:

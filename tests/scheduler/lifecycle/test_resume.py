@@ -215,3 +215,16 @@ def test_a_moved_job_knows_what_it_saved_in_its_last_cluster(found, resumes, ste
     bench.wait(120)
     assert bench.actions(act.Start)[0].resume_step == resumes
     assert ("StepBack" in bench.warnings("job")) is steps_back
+
+
+def test_a_job_that_waits_for_its_folder_starts_though_an_agent_was_away_meanwhile():
+    bench = Bench(fleet(HOST, 2))
+    bench.submit("old", HOST, **SAVES)
+    bench.ignored.add(act.Stop)
+    bench.edit("old", cancel=True)
+    host = bench.submit("new", HOST, **SAVES).slices[0].hosts[0]
+    assert bench["new"].checkpoints.wait.writer == "default/old"
+    bench.tell(ev.AgentDisconnected("new", host))
+    bench.tell(ev.Stopped("old", 1))
+    bench.tell(ev.AgentReconnected("new", host))
+    assert bench.running() == {"new"}
