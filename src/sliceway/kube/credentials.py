@@ -23,6 +23,10 @@ class NoCluster(InputError):
     """There is no kubeconfig at all, as opposed to a wrong one."""
 
 
+class NoCredentials(InputError):
+    """The kubeconfig is sound, but its plugin gave no credentials, as when a login has expired."""
+
+
 @dataclass(frozen=True, slots=True)
 class Credentials:
     """All that is needed to reach one API server, until `good_until`."""
@@ -134,14 +138,14 @@ def _from_files(search: str, context: str | None, settings: Any) -> tuple[str, f
     plugin = ((user and user.value.get("user")) or {}).get("exec")
     if plugin and os.sep not in plugin["command"] and not shutil.which(plugin["command"]):
         hint = " ".join(str(plugin.get("installHint") or "").split())
-        raise InputError(
+        raise NoCredentials(
             f"kubeconfig {search} needs the credential plugin {plugin['command']}, which is not on the PATH"
             + (hint and f". {hint}")
         )
     loader.load_and_set(settings)
     # The library logs why a plugin failed, and would go on with no credentials.
     if plugin and not settings.api_key and not settings.cert_file:
-        raise InputError(
+        raise NoCredentials(
             f"kubeconfig {search}: the credential plugin {plugin['command']} gave no credentials"
         )
     # Versions of the library up to 35 ignore proxy-url.

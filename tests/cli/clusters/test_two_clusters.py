@@ -47,17 +47,19 @@ def use_both(clusters, monkeypatch):
 
 @pytest.fixture
 def silent_contexts(monkeypatch, tmp_path):
-    """Adds `down`, which refuses connections, and `hung`, which accepts them and never answers."""
+    """Adds `down`, which refuses connections, `hung`, which never answers, and `expired`, with no login."""
     with socket.socket() as down, socket.create_server(("127.0.0.1", 0)) as hung:
         down.bind(("127.0.0.1", 0))
         ports = {"down": down.getsockname()[1], "hung": hung.getsockname()[1]}
+        plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}
         config = {
             "clusters": [
                 {"name": n, "cluster": {"server": f"https://127.0.0.1:{p}"}} for n, p in ports.items()
             ],
             "contexts": [{"name": n, "context": {"cluster": n, "user": "east"}} for n in ports],
-            "users": [],
+            "users": [{"name": "expired", "user": {"exec": plugin}}],
         }
+        config["contexts"].append({"name": "expired", "context": {"cluster": "down", "user": "expired"}})
         (tmp_path / "silent").write_text(yaml.safe_dump(config))
         monkeypatch.setenv("KUBECONFIG", f"{os.environ['KUBECONFIG']}{os.pathsep}{tmp_path / 'silent'}")
         monkeypatch.setattr("sliceway.cli.clusters.contexts.FIRST_REPLY_SECONDS", 3)
@@ -108,14 +110,25 @@ def test_a_job_goes_where_it_would_start_first(clusters):
     assert [len(each.items("msj")) for each in clusters] == [1, 2]
 
 
+def test_a_job_goes_to_the_cluster_that_has_the_job_it_comes_after(clusters):
+    clusters[1].apply(sleeper("first"))
+
+    done = submit(sleeper("second", after=["first"]))
+
+    assert done.out == "second submitted to context west\n"
+    assert "east: cannot start: it comes after default/first" in done.err
+    assert submit(sleeper("third", after=["nowhere"])).code == 1
+
+
 def test_listings_span_clusters_and_name_those_that_do_not_answer(clusters, silent_contexts):
     for cluster, name in zip(clusters, ("one", "two"), strict=True):
         cluster.apply(sleeper(name, suspend=True))
 
-    listed = sliceway("jobs", "--contexts", "east,hung,down,west")
+    listed = sliceway("jobs", "--contexts", "east,hung,down,expired,west")
     assert [row[:2] for row in listed.rows] == [["CONTEXT", "NAME"], ["east", "one"], ["west", "two"]]
     assert re.search("context hung is left out: .* did not answer", listed.err)
     assert "context down is left out: cannot reach" in listed.err
+    assert re.search("context expired is left out: .* gave no credentials", listed.err)
 
     data = sliceway("jobs", "--contexts", "down,west", "-o", "json").json
     assert [(each["context"], each["metadata"]["name"]) for each in data["items"]] == [("west", "two")]
@@ -135,6 +148,7 @@ def test_a_move_that_would_lose_the_job_or_its_work_changes_nothing(clusters, si
     east, west = clusters
     saves = {"checkpoint": {"dir": str(tmp_path)}}
     west.apply(sleeper("unsaved"), sleeper("large", "v5e-8", **saves), sleeper("taken", suspend=True))
+    west.apply(sleeper("awaited", suspend=True), sleeper("follower", after=["awaited"]))
     east.apply(sleeper("taken", suspend=True))
     west.wait_for_phase("unsaved", "Running")
 
@@ -143,11 +157,12 @@ def test_a_move_that_would_lose_the_job_or_its_work_changes_nothing(clusters, si
         ("large", "east", "could not start in context east"),
         ("large", "west", "is in already"),
         ("large", "down", "cannot reach"),
+        ("awaited", "east", "the jobs that come after it (follower) would fail"),
         ("taken", "east", "has another job named default/taken"),
     ):
         done = move(name, "west", destination)
         assert done.code and words in done.err
-    assert [each["metadata"]["generation"] for each in west.items("msj")] == [1, 1, 1]
+    assert [each["metadata"]["generation"] for each in west.items("msj")] == [1] * 5
     assert len(east.items("msj")) == 1
 
 

@@ -9,6 +9,7 @@ from sliceway.api.errors import InputError, SlicewayError, quoted
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import print_err
 from sliceway.kube.client import Client, Json, connect
+from sliceway.kube.credentials import NoCredentials
 from sliceway.words import as_line
 
 T = TypeVar("T")
@@ -40,7 +41,12 @@ def ask_all(target: Target, written: str, work: Callable[[Client, str], Awaitabl
     errors: dict[str, str] = {}
 
     async def ask(context: str) -> None:
-        async with await connect(target.kubeconfig, context) as client:
+        try:
+            client = await connect(target.kubeconfig, context)
+        except NoCredentials as error:
+            errors[context] = str(error)
+            return
+        async with client:
             try:
                 await check_answers(client)
                 async with asyncio.timeout(WHOLE_REPLY_SECONDS):

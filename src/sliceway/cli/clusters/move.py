@@ -22,7 +22,7 @@ from sliceway.api.errors import InputError, SlicewayError
 from sliceway.api.job import MultisliceJobSpec
 from sliceway.api.move import Arrival, Departure
 from sliceway.cli.clusters.contexts import check_answers
-from sliceway.cli.commands.lookup import Job, NameInUse, get_job
+from sliceway.cli.commands.lookup import Job, NameInUse, get_job, list_jobs
 from sliceway.cli.commands.target import Target
 from sliceway.cli.terminal import Format, print_data, print_err, print_out
 from sliceway.cli.workdir import uploads
@@ -77,6 +77,7 @@ class Move:
     async def _check(self, job: Job) -> None:
         """Refuses, before anything is changed, a move that would lose the job or its work."""
         spec = _movable_spec(job)
+        await self._refuse_with_followers(job)
         there = await self._namesake(job)
         if there and _uid(there) == _uid(job):
             raise InputError(f"context {self.context} is the cluster that {job.name} is in already")
@@ -98,6 +99,22 @@ class Move:
         if not outlook.is_possible:
             raise SlicewayError(f"{job.name} could not start in context {self.context}: {outlook.why}")
 
+    async def _refuse_with_followers(self, job: Job) -> None:
+        """A move cancels the job here, which would fail every job that comes after it."""
+        followers = [
+            each.name
+            for each in await list_jobs(self.source, job.namespace)
+            if (spec := each.view.spec)
+            and job.name in (spec.after or ())
+            and not (each.view.finished or spec.cancel)
+        ]
+        if followers:
+            named = ", ".join(followers[:5]) + (", ..." if len(followers) > 5 else "")
+            raise InputError(
+                f"{job.name} cannot be moved: the jobs that come after it ({named}) would fail; "
+                f"cancel them, and submit them again in context {self.context}"
+            )
+
     async def _suspend(self, job: Job) -> Job:
         while True:
             _movable_spec(job)
@@ -115,6 +132,7 @@ class Move:
             is_seen = (job.status.observed_generation or 0) >= job.data["metadata"]["generation"]
             if is_seen and job.status.phase == Phase.SUSPENDED and not job.view.slices:
                 await check_answers(self.destination)
+                await self._refuse_with_followers(job)
                 note = replace(
                     note,
                     stage="Cancelled",

@@ -10,7 +10,7 @@ from sliceway.cli.commands.target import Target
 from sliceway.cli.submit.estimate import describe
 from sliceway.cli.terminal import print_err
 from sliceway.kube.client import Client
-from sliceway.operations.forecast import Estimate, NewJob, estimate, read_state
+from sliceway.operations.forecast import ClusterState, Estimate, NewJob, estimate, read_state
 from sliceway.words import as_line
 
 # Checks the jobs against one cluster, and returns them as they would be there.
@@ -27,7 +27,11 @@ def choose(target: Target, contexts: str, check: Check) -> str:
             jobs = await check(client, namespace)
         except (InputError, NameInUse) as error:
             return error
-        found = estimate(await read_state(client, namespace), jobs)
+        state = await read_state(client, namespace)
+        if lacking := _missing_predecessor(state, jobs):
+            why = f"it comes after {lacking}, which this cluster does not have"
+            return Estimate(None, why=why, is_possible=False)
+        found = estimate(state, jobs)
         return max(found, key=lambda each: (not each.is_possible, _wait(each)))  # the last to start
 
     answers = ask_all(target, contexts, look_ahead).results
@@ -49,6 +53,13 @@ def choose(target: Target, contexts: str, check: Check) -> str:
     context, why = chosen
     print_err(f"Choosing {context}: {why}.")
     return context
+
+
+def _missing_predecessor(state: ClusterState, jobs: list[NewJob]) -> str | None:
+    """`after` looks only in the job's own cluster, so anywhere else the job would wait for ever."""
+    known = {each.key for each in state.view.jobs} | {f"{each.namespace}/{each.name}" for each in jobs}
+    awaited = (f"{each.namespace}/{name}" for each in jobs for name in each.spec.after or ())
+    return next((key for key in awaited if key not in known), None)
 
 
 def best(estimates: Mapping[str, Estimate]) -> tuple[str, str] | None:
