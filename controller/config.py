@@ -14,7 +14,7 @@ from sliceway.controller.capacity_entry import CapacityEntry
 from sliceway.inputs.document import Document, parse_one
 from sliceway.inputs.text import read_text
 from sliceway.scheduler import CapacitySource, Policy, Settings
-from sliceway.topology.catalogue import CatalogueExtension
+from sliceway.topology.catalogue import CatalogueExtension, Family
 
 _MAX_MEGABYTES = 1  # as for a ConfigMap
 
@@ -94,6 +94,12 @@ class Config(CatalogueExtension):
             if sources.setdefault(source.key, source) is not source:
                 raise InputError(f"{source.title} names the same nodes as {sources[source.key].title}")
         return tuple(sources.values())
+
+    def rented_tolerations(self, family: Family) -> list[dict[str, str]]:
+        """What every worker of the family gets, so that it can run on the nodes of `capacity`."""
+        return [
+            each.model_dump() for entry in self.capacity if entry.is_of(family) for each in entry.tolerations
+        ]
 
     def policy(self) -> Policy:
         half_life = parse_duration(self.fair_share.half_life) if self.fair_share else None

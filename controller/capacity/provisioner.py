@@ -167,7 +167,7 @@ class Provisioner:
         entry = self._entries[request.source.key]
         selector = self._selector(request.source)
         if near := self._hosts.get(request.near):
-            keys = self._catalogue.levels.get(job.spec.within or "", ())
+            keys = {**self._catalogue.levels, "domain": (near.domain_label,)}.get(job.spec.within or "", ())
             selector |= next(({key: near.labels[key]} for key in keys if near.labels.get(key)), {})
         spec = objects.host_spec(job, self._catalogue.family(job.family), selector, self._config.agent)
         name = objects.request_name(job, request.id)

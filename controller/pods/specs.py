@@ -99,8 +99,7 @@ class PodFactory:
         self.checkpoint_folder = job.checkpoint_folder(on_host=config.coordinator.address.startswith("127."))
         spec = self._common_spec(with_agent=job.has_agent)
         spec["nodeSelector"] = {**job.selectors, **spec.get("nodeSelector", {})}
-        rented = [each for entry in config.capacity if entry.is_of(job.family) for each in entry.tolerations]
-        if tolerations := platforms.tolerations(job.family) + [each.model_dump() for each in rented]:
+        if tolerations := platforms.tolerations(job.family) + config.rented_tolerations(job.family):
             spec["tolerations"] = [*spec.get("tolerations", []), *tolerations]
         if spec.get("hostNetwork"):
             spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")

@@ -3,7 +3,8 @@
 A job is pending only once its program has compiled, so a broken program rents nothing.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 from sliceway.scheduler.capacity import orders, sources
 from sliceway.scheduler.model.capacity import CapacitySource, NodeOrder
@@ -44,12 +45,13 @@ def waits_for_nodes(state: State, job: Job, allowed: float, binding: Sequence[Re
     reserved = tuple({each.workload.request: None for each in binding})
     fits = state.indexes.get(job.request, include_releasing=True, excluding=reserved)
     group, near = topology_affinity(state.fleet, job)
-    wanted = int(min(state.quotas.headroom(job, spec.slices - len(job.spares)), allowed))
-    free = min(fits.available(group), wanted)
+    wanted = int(min(spec.slices - len(job.spares), _below_limits(state, job, {}), allowed))
+    may_take = state.quotas.headroom(job, wanted)  # fewer, if a lending limit keeps the idle chips
+    free = min(fits.available(group), may_take)
     has = len(job.spares) + free
     if order:
         orders.note_arrivals(state, job, order, has)
-    if free == wanted or fits.available() >= spec.slices:
+    if free == wanted or (may_take == wanted and fits.available() >= spec.slices):
         if order:
             orders.succeed(state, job)
         return False
@@ -119,16 +121,23 @@ def _to_come(
 ) -> int:
     """How many slices the job may expect beyond the `free` ones that it is about to take.
 
-    What other jobs have asked for counts against its queue's limit and its ResourceQuotas.
+    What other jobs have asked for counts against its queue's limit, its parents' and its ResourceQuotas.
     """
     shape = job.spec.shape
     provisioning = state.provisioning
     own = len(order.requests) if order else 0
-    in_queue = -(-provisioning.chips_by_queue[job.queue, job.family] // shape.chips) - own + free
+    others = provisioning.chips_by_queue.copy()
+    others[job.queue, job.family] -= own * shape.chips
     in_namespace = provisioning.slices_by_quota[order.quota_key if order else orders.quota_key(job)]
     supply = (order.coming if order else 0) + sum(sources.room(state, each, shape) for each in usable)
-    by_queue = state.quotas.headroom(job, missing + in_queue) - in_queue
+    by_queue = _below_limits(state, job, others) - free
     return max(0, int(min(missing, supply, by_queue, allowed - free - (in_namespace - own))))
+
+
+def _below_limits(state: State, job: Job, asked: Mapping[tuple[str, str], int]) -> float:
+    """In slices. Lending limits do not count, since a rented slice is taken from no lender."""
+    chips = state.quotas.below_limits(job, asked)
+    return chips if chips == math.inf else max(0, chips) // job.spec.shape.chips
 
 
 def _could_start(state: State, job: Job, to_come: int, free: int, group: GroupKey | None) -> bool:

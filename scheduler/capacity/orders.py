@@ -171,7 +171,9 @@ def _back_off(state: State, job: Job, order: NodeOrder) -> None:
 
 
 def review(state: State, family: str) -> None:
-    """Before an admission cycle: end the orders that are no longer wanted, and apply the timeouts."""
+    """Before an admission cycle: count what is rented, end unwanted orders, and apply the timeouts."""
+    books = state.quotas.family(family)
+    books.root.rented = sources.rented_chips(state, family) if books.keepers else 0
     provisioning = state.provisioning
     for job, order in list(provisioning.orders.get(family, {}).items()):
         assert isinstance(job, Job)

@@ -53,6 +53,7 @@ def obstacle(state: State, job: Job) -> str:
         return ""
     suitable = sources.open_to(state, job)
     if not suitable:
-        return "no entry of capacity has its shape and suits its node selector"
+        holds = ", has room for it in one domain," if job.spec.within == "domain" else ""
+        return f"no entry of capacity has its shape{holds} and suits its node selector"
     room = sum(sources.room(state, each, job.spec.shape) for each in suitable)
     return f"maxSlices lets capacity add {room} more"

@@ -43,6 +43,12 @@ def open_to(state: State, workload: Workload) -> list[CapacitySource]:
     """The sources that the workload may ask now, in the order in which it should."""
     order = state.provisioning.order_of(workload)
     sources = [each for each in state.policy.capacity if suits(each, workload.request)]
+    if (spec := workload.spec).within == "domain":
+        sources = [
+            each
+            for each in sources
+            if slices_per_domain(each.shape, each.carve, spec.shape) >= spec.fewest_slices
+        ]
     if order is None:
         return [] if state.provisioning.back_off_of(workload, state.now) else sources
     left = [each for each in sources if each not in order.exhausted]
@@ -57,6 +63,16 @@ def unrented(state: State, source: CapacitySource, shape: Shape) -> int:
     fits = state.indexes.get(_on_nodes_of(source, shape))
     rented = sum(group.capacity for group in fits.groups.values())
     return max(0, source.max_slices * slices_per_domain(source.shape, source.carve, shape) - rented)
+
+
+def rented_chips(state: State, family: str) -> int:
+    """The family's chips that are on the nodes of its entries."""
+    chips = sum(
+        (each.max_slices - unrented(state, each, each.shape)) * each.shape.chips
+        for each in state.policy.capacity
+        if each.shape.family == family
+    )
+    return min(chips, state.fleet.family(family).in_service)  # entries may match the same nodes
 
 
 def room(state: State, source: CapacitySource, shape: Shape) -> int:

@@ -106,14 +106,16 @@ class Branch(Account):
 class Root(Branch):
     """The fleet. `chips` says how many it has in service."""
 
-    __slots__ = ("_chips",)
+    __slots__ = ("_chips", "rented")
 
     def __init__(self, chips: Callable[[], int]) -> None:
         super().__init__("")
         self._chips = chips
+        self.rented = 0  # of those, the chips that came from an autoscaler
 
     def ceiling(self) -> float:
-        return self._chips()
+        """Lending limits keep no rented chips. Idle ones would be scaled down, and nobody would have them."""
+        return max(self._chips(), self.floor + self.rented) if self.rented else self._chips()
 
 
 class Overrun(NamedTuple):

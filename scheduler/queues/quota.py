@@ -10,7 +10,7 @@ evicted, `standing.py` whose turn it is, and `past_use.py` remembers borrowing.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 from sliceway.api.names import DEFAULT_QUEUE
@@ -137,6 +137,21 @@ class Quotas:
         if usage.limit == math.inf:
             return wanted
         return int(min(wanted * chips, max(0, usage.limit - usage.used))) // chips
+
+    def below_limits(self, workload: Workload, promised: Mapping[tuple[str, str], int]) -> float:
+        """How many more chips the limits of its queue and of those above allow, whatever is lent.
+
+        `promised` has chips that count although they are not held yet, by queue and family.
+        """
+        usage = self.of(workload)
+        limited = [each for each in (usage, *usage.above()) if each.limit != math.inf]
+        if not limited:
+            return math.inf
+        others = [(self.get(*key), chips) for key, chips in promised.items() if key[1] == workload.family]
+        return min(
+            each.limit - each.used - sum(chips for other, chips in others if other.is_in(each))
+            for each in limited
+        )
 
     def lendable(self, workload: Workload, wanted: int) -> int:
         """The same for slices that replace lost ones. A limit that was lowered since does not stop those."""

@@ -82,7 +82,7 @@ def estimate(state: ClusterState, jobs: Sequence[NewJob]) -> list[Estimate]:
     for job_id, job in zip(ids, jobs, strict=True):
         wished = job.spec.model_copy(update={"suspend": False, "cancel": False})
         try:
-            specs[job_id] = _core_spec(view, job.namespace, job.name, wished)
+            specs[job_id] = _core_spec(state, job.namespace, job.name, wished)
         except InputError as error:
             refused[job_id] = Estimate(None, why=str(error), is_possible=False)
     try:
@@ -141,11 +141,13 @@ def _ahead(view: ClusterView, new: JobSpec) -> int:
     )
 
 
-def _core_spec(view: ClusterView, namespace: str, name: str, spec: MultisliceJobSpec) -> JobSpec:
+def _core_spec(state: ClusterState, namespace: str, name: str, spec: MultisliceJobSpec) -> JobSpec:
     """The pod is taken as its template gives it: only the controller knows what admission adds."""
+    view = state.view
     job = resolved_job.resolve("", namespace, name, spec, view.catalogue)
     selector = {**job.selectors, **job.template.spec.get("nodeSelector", {})}
     tolerations = [*job.template.spec.get("tolerations", []), *platforms.tolerations(job.family)]
+    tolerations += state.config.rented_tolerations(job.family) if state.config else []
     placed = job.template.spec | {"nodeSelector": selector, "tolerations": tolerations}
     pod = read_pod(placed, job.family.resource, job.shape.hosts)
     priority_class = spec.priority_class_name or job.template.priority_class
@@ -172,7 +174,7 @@ def _present(state: ClusterState, new: dict[str, JobSpec]) -> Present:
     for job in view.jobs:
         if job.finished and not (job.record and job.key in awaited):
             continue
-        if job.spec is None or (spec := _spec_of_existing(view, job, job.spec)) is None:
+        if job.spec is None or (spec := _spec_of_existing(state, job, job.spec)) is None:
             continue
         if job.record and job.status.placement:
             records.append((job.key, spec, decode_record(job.status.placement)))
@@ -191,10 +193,10 @@ def _present(state: ClusterState, new: dict[str, JobSpec]) -> Present:
     )
 
 
-def _spec_of_existing(view: ClusterView, job: views.JobView, spec: MultisliceJobSpec) -> JobSpec | None:
+def _spec_of_existing(state: ClusterState, job: views.JobView, spec: MultisliceJobSpec) -> JobSpec | None:
     """A job whose PriorityClass has gone still holds its chips."""
     with suppress(InputError):
-        return _core_spec(view, job.namespace, job.name, spec)
+        return _core_spec(state, job.namespace, job.name, spec)
     with suppress(InputError):
-        return job_spec(job.name, spec, view.catalogue, namespace=job.namespace)
+        return job_spec(job.name, spec, state.view.catalogue, namespace=job.namespace)
     return None

@@ -5,7 +5,10 @@ from urllib.request import urlopen
 import pytest
 
 from sliceway.api import names
+from sliceway.api.job import MultisliceJobSpec
+from sliceway.controller.config import Config
 from sliceway.devcluster.standin.autoscaler.settings import BEST_EFFORT, POOL_LABEL, QUEUED, capacity
+from sliceway.operations.forecast import ClusterState, NewJob, estimate, read_state
 from tests.support.cluster import job
 from tests.support.training import Training
 
@@ -200,3 +203,16 @@ def test_suspended_job_asks_for_nothing_and_gets_queued_nodes_when_it_resumes(cl
     cluster.patch("msj", "paused", {"spec": {"suspend": False}})
     cluster.dev.autoscaler(**QUICK)
     cluster.wait_for_phase("paused", "Succeeded")
+
+
+def test_an_estimate_knows_that_workers_tolerate_the_taints_of_rented_nodes(cluster):
+    cluster.apply(job("first", "true", IN_QUEUE))
+    cluster.wait_for_phase("first", "Succeeded")
+    second = NewJob("default", "second", MultisliceJobSpec(**job("second", "true", IN_QUEUE)["spec"]))
+    config = Config.model_validate(CLUSTER_OPTIONS["config"])
+
+    view = cluster.with_client(lambda client: read_state(client, "default")).view
+    [outlook] = estimate(ClusterState(view, config), [second])
+
+    assert (outlook.rents, outlook.wait) == (False, 0), outlook.why
+    assert not estimate(ClusterState(view, None), [second])[0].is_possible, "the nodes are tainted"

@@ -72,6 +72,9 @@ def run(seed):
     rng = random.Random(seed)
     limits = {family: 3 * chips for family, chips in FAMILIES.items()}
     queues = [QueueSpec("a", FAMILIES, limits), QueueSpec("b", FAMILIES, weight=2)]
+    if seed % 2:  # under one limit, beside a queue that lends nothing
+        keeper = QueueSpec("keeper", FAMILIES, lending_limit=dict.fromkeys(FAMILIES, 0))
+        queues = [QueueSpec("top", limit=limits), *(replace(each, parent="top") for each in queues), keeper]
     bench = SlowBench(fleet("v5e-16", 1), queues, policy=Policy(capacity=SOURCES))
     cloud = Cloud(bench, rng)
     for turn in range(300):
@@ -97,7 +100,7 @@ def run(seed):
 def test_every_job_ends_once_the_autoscaler_behaves_and_nothing_stays_asked_for(seed):
     bench, cloud = run(seed)
     bench.listing.clear()
-    bench.tell(*(ev.QueueChanged(QueueSpec(name)) for name in "ab"))
+    bench.tell(*(ev.QueueChanged(QueueSpec(name)) for name in ("a", "b", "top")))
     for job in list(bench.jobs.values()):
         bench.tell(*(ev.AgentReconnected(job.id, host) for host in list(job.pods.silent)))
         bench.tell(ev.AdmissionGated(job.id, ""), ev.Edited(job.id, replace(job.spec, suspend=False)))

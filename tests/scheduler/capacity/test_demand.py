@@ -43,6 +43,39 @@ def test_requests_count_against_a_queues_limit():
     assert (len(bench.asks("a")), len(bench.asks("b"))) == (2, 0)
 
 
+def test_requests_of_sibling_queues_count_against_their_parents_limit():
+    children = [QueueSpec(name, parent="lab") for name in "ab"]
+    bench = RentingBench(queues=[QueueSpec("lab", limit={"v5e": 48}), *children])
+    for name in "ab":
+        bench.submit(name, "v5e-16", 2, queue=name)
+    assert (len(bench.asks("a")), len(bench.asks("b"))) == (2, 0)
+    bench.deliver()
+    assert (len(bench.asks("a")), len(bench.asks("b"))) == (1, 0)
+
+
+@pytest.mark.parametrize("owned", [0, 1, 2])
+def test_job_rents_what_it_needs_while_a_lending_limit_keeps_the_owned_chips(owned):
+    keeper = QueueSpec("serving", quota={"v5e": 32}, lending_limit={"v5e": 0})
+    bench = RentingBench(hosts=fleet("v5e-16", owned), queues=[keeper])
+    bench.submit("a", "v5e-16", 2)
+    assert (len(bench.asks("a")), bench.holds("a"), bench.why("a").reason) == (2, 0, "Provisioning")
+    bench.deliver()
+    assert (len(bench.asks("a")), bench.holds("a")) == (1, 1)
+    bench.change_leader()
+    bench.deliver()
+    assert (bench.running(), bench.asks("a")) == ({"a"}, [])
+    bench.submit("b", "v5e-16")
+    assert (bench.running(), bench.asks("b")) == ({"a"}, ["pool"])
+
+
+def test_job_that_no_domain_could_hold_whole_rents_nothing():
+    bench = RentingBench(source(accelerator="gb200-72"))
+    bench.submit("large", "gb200-40", 2, within="domain")
+    bench.submit("small", "gb200-36", 2, within="domain")
+    assert (bench.asks("large"), bench.asks("small")) == ([], ["pool"])
+    assert "has room for it in one domain" in bench.why("large").message
+
+
 def test_early_slice_counts_in_quota_and_in_the_ledger():
     bench = RentingBench(queues=[QueueSpec("team", quota={"v5e": 64})])
     bench.submit("a", "v5e-16", 2, queue="team")
