@@ -6,8 +6,9 @@ from sliceway.simulations.report import tables
 from sliceway.simulations.results.schema import Result
 from sliceway.words import listed
 
-# Goodputs closer than this would be printed alike.
+# Goodputs, and shares of what services leave, that are closer than these could be printed alike.
 _LEAST_LEAD = 0.0001
+_LEAST_FILLING_LEAD = 0.001
 # A wait is mentioned if another policy's is shorter by this share, and by this many seconds.
 _SHORTER_SHARE = 0.1
 _SHORTER_SECONDS = 60
@@ -49,30 +50,29 @@ def terms(policies: Iterable[str], result: Result | None = None) -> dict[str, st
 
 def verdict(results: Sequence[Result]) -> list[str]:
     """The first sentence is the conclusion. Any others say where another policy did better."""
-    return [*_on_serving(results), *_on_goodput(results), *_on_renting(results)]
-
-
-def _on_serving(results: Sequence[Result]) -> Iterator[str]:
-    """Beside services, jobs are there to fill what is left, and goodput does not say how much they filled."""
     ranked = sorted((each for each in results if each.served_share is not None), key=_trained, reverse=True)
-    if not ranked:
-        return
+    served = listed([f"{tables.percent(each.served_share, places=2)} under {each.policy}" for each in ranked])
+    serving = [f"Of the replica-hours that they ask for, services get {served}."] if ranked else []
+    if filling := _on_filling(ranked):
+        return [filling, *serving, *_on_goodput(results), *_on_renting(results)]
+    return [*_on_goodput(results), *serving, *_on_renting(results)]
+
+
+def _on_filling(ranked: Sequence[Result]) -> str:
+    """Beside services, jobs are there to fill what is left, and goodput does not say how much they filled."""
+    if not ranked or not _trained(ranked[0]):
+        return ""
     best, *others = ranked
-    trained, served = tables.percent(_trained(best)), tables.percent(best.served_share, places=2)
+    trained = tables.percent(_trained(best))
     if not others:
-        yield (
-            f"Under {best.policy}, services get {served} of the replica-hours that they ask for, and "
-            f"{trained} of the chip time that they leave becomes training."
-        )
-        return
-    if tables.percent(_trained(others[0])) != trained:
-        rest = listed([f"{tables.percent(_trained(each))} for {each.policy}" for each in others])
-        yield (
-            f"{best.policy} turns the most of the chip time that services leave into training, {trained} "
-            f"against {rest}, mainly because {_why_more_is_trained(best, others[0])}."
-        )
-    shares = listed([f"{tables.percent(each.served_share, places=2)} under {each.policy}" for each in ranked])
-    yield f"Of the replica-hours that they ask for, services get {shares}."
+        return f"Under {best.policy}, {trained} of the chip time that services leave becomes training."
+    if _trained(best) - _trained(others[0]) < _LEAST_FILLING_LEAD:
+        return ""
+    rest = listed([f"{tables.percent(_trained(each))} for {each.policy}" for each in others])
+    return (
+        f"{best.policy} turns the most of the chip time that services leave into training, {trained} "
+        f"against {rest}, mainly because {_why_more_is_trained(best, others[0])}."
+    )
 
 
 def _trained(result: Result) -> float:

@@ -132,6 +132,9 @@ class Result(JsonObject):
     def trained_share(self) -> float | None:
         """Of the chip-hours that the services left idle, the share that became training which was kept."""
         paid_for = self.fleet.chips * self.duration / 3600
+        if isinstance(self.fleet.rented_chip_hours, float):  # `chips` counts all that could be rented
+            held = sum(each.chip_hours for each in self.queues)
+            paid_for = held / self.fleet.utilization if self.fleet.utilization else 0
         idle = paid_for - sum(each.replica_hours * each.chips_per_replica for each in self.services)
         return self.fleet.productive_chip_hours / idle if idle > 1e-3 else None
 

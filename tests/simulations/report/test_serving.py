@@ -2,6 +2,7 @@
 
 import re
 
+import msgspec
 import pytest
 
 from sliceway.simulations.report import charts, tables
@@ -25,7 +26,21 @@ def test_it_opens_with_what_was_trained_beside_the_services_and_still_gives_good
     assert re.fullmatch(r"sliceway turns the most .* 97\.6% against .* fewer chips lie idle: .*", first)
     assert second.endswith("services get 100.00% under sliceway and 100.00% under baseline.")
     assert "has the best goodput" in third
-    assert verdict([runs[0][0]])[0].startswith("Under sliceway, services get 100.00% of the replica-hours")
+    assert verdict([runs[0][0]])[0].startswith("Under sliceway, 97.6% of the chip time that services leave")
+
+
+def test_it_opens_with_goodput_where_the_policies_fill_the_fleet_alike(runs):
+    result, _ = runs[0]
+    opening = verdict([result, msgspec.structs.replace(result, policy="baseline")])
+    assert opening[0].startswith("The policies do equally well here")
+
+
+def test_chips_that_were_never_rented_were_not_left_idle(tmp_path):
+    owned = run(tmp_path, **shared_fleet())
+    rentable = [*pools(4), {"domain": "v5e-4", "count": 0, "onDemand": {"max": 100}}]
+    assert run(tmp_path, **shared_fleet(fleet=rentable)).trained_share == pytest.approx(
+        owned.trained_share, rel=1e-3
+    )
 
 
 def test_the_chart_of_serving_adds_up_to_the_results(runs):
