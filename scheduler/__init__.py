@@ -10,6 +10,7 @@ from sliceway.scheduler.explain import Explanation
 from sliceway.scheduler.forecast import Forecast
 from sliceway.scheduler.invariants import InvariantError
 from sliceway.scheduler.metering import Reading
+from sliceway.scheduler.model.borrowing import Borrower, Borrowing
 from sliceway.scheduler.model.capacity import Answer, CapacitySource, Method, NodeRequest
 from sliceway.scheduler.model.from_api import job_spec, queue_spec
 from sliceway.scheduler.model.reasons import JobWarning, Reason, WarningReason
@@ -44,7 +45,6 @@ from sliceway.scheduler.placement.usable import usable_chips
 from sliceway.scheduler.policy import Policy, RecoveryStrategy
 from sliceway.scheduler.preemption.victims import Candidate, Search
 from sliceway.scheduler.queues.accounts import borrowed_chips
-from sliceway.scheduler.queues.past_use import Borrower, Borrowing
 from sliceway.scheduler.queues.quota import priority_to_preempt, quota_to_reclaim
 from sliceway.scheduler.queues.tree import queue_problems
 from sliceway.scheduler.views import ChipCounts, FleetView, JobSummary, JobView, QueueView, ReplicaView

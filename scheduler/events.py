@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from sliceway.scheduler.model.borrowing import Borrower, Borrowing
 from sliceway.scheduler.model.capacity import Answer
 from sliceway.scheduler.model.resource_quota import ResourceQuota
 from sliceway.scheduler.model.spec import JobSpec, QueueSpec, ReplicaSpec
@@ -17,7 +18,6 @@ from sliceway.scheduler.model.training.checkpoints import FolderTrouble as Folde
 from sliceway.scheduler.model.training.checkpoints import MemoryStep as MemoryStep
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.program import Straggler as Straggler
-from sliceway.scheduler.queues.past_use import Borrower, Borrowing
 from sliceway.topology.host import Host
 
 
@@ -370,7 +370,14 @@ class ProviderAnswered(Struct, frozen=True):
 
 ReplicaEvent = ReplicaChanged | ReplicaTerminating | ReplicaGone | EvictionRefused
 FleetEvent = (
-    HostChanged | HostRemoved | QueueChanged | QueueRemoved | Stalled | FolderInUse | ResourceQuotasChanged
+    HostChanged
+    | HostRemoved
+    | QueueChanged
+    | QueueRemoved
+    | PastUseRestored
+    | Stalled
+    | FolderInUse
+    | ResourceQuotasChanged
 )
 JobEvent = (
     Edited

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from sliceway.scheduler.capacity import report
 from sliceway.scheduler.lifecycle import intervals
+from sliceway.scheduler.model.borrowing import Borrower, Borrowing
 from sliceway.scheduler.model.reasons import JobWarning
 from sliceway.scheduler.model.replica import Replica, ReplicaStage
 from sliceway.scheduler.model.slices import SliceView, views_of
@@ -19,7 +20,6 @@ from sliceway.scheduler.model.training.job import Job
 from sliceway.scheduler.model.training.ledger import Activity
 from sliceway.scheduler.model.training.program import Straggler
 from sliceway.scheduler.model.training.stages import FINAL, Phase, Stage
-from sliceway.scheduler.queues.past_use import Borrower, Borrowing
 from sliceway.scheduler.state import State
 from sliceway.topology.host import Health
 

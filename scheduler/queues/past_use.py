@@ -6,37 +6,14 @@ share, the queue that it put second would at once evict the other to make the sh
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
+from sliceway.scheduler.model.borrowing import Borrower, Borrowing
 from sliceway.scheduler.queues.accounts import Account
 from sliceway.scheduler.queues.books import Books
 
 FORGOTTEN_BELOW = 1  # chip-seconds
 SAMPLES_PER_HALF_LIFE = 100
 LONGEST_SAMPLE = 300  # seconds
-
-
-@dataclass(frozen=True, slots=True)
-class Borrowing:
-    """By the time `at` an account had borrowed `chip_seconds`, and from then on it borrowed `chips`."""
-
-    chip_seconds: float
-    chips: int
-    at: float
-
-    def by(self, now: float, half_life: float) -> float:
-        """The chip-seconds at a later time."""
-        mean_life = half_life / math.log(2)
-        faded = -math.expm1(-max(0, now - self.at) / mean_life)
-        return self.chip_seconds * (1 - faded) + self.chips * mean_life * faded
-
-
-class Borrower(NamedTuple):
-    """One of a queue's accounts."""
-
-    family: str
-    own_workloads: bool = False  # of a parent, as against its whole branch
 
 
 class PastUse:

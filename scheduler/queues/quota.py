@@ -14,11 +14,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 from sliceway.api.names import DEFAULT_QUEUE
+from sliceway.scheduler.model.borrowing import Borrower, Borrowing
 from sliceway.scheduler.model.spec import QueueSpec
 from sliceway.scheduler.model.workload import Workload
 from sliceway.scheduler.queues.accounts import Account, QueueUsage
 from sliceway.scheduler.queues.books import Books
-from sliceway.scheduler.queues.past_use import Borrower, Borrowing, PastUse
+from sliceway.scheduler.queues.past_use import PastUse
 from sliceway.scheduler.queues.reclaim import PreemptionConstraints, ways_to_evict
 from sliceway.scheduler.queues.tree import QueueTree
 

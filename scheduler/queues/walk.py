@@ -110,7 +110,8 @@ class Walk:
         """For each branch in which a child borrows: the highest share of any."""
         self._catch_up()
         if self._shares is None:
-            self._shares = shares = {}
+            shares: dict[Branch, float] = {}
+            self._shares = shares
             for usage in self._quotas.borrowers(self.ordering.family):
                 account: Account = usage
                 while account.borrowed and (parent := account.parent) is not None:
