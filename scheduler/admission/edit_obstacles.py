@@ -54,7 +54,7 @@ def to_growth(state: State, job: Job, edit: Edit) -> str:
     if why := _over_limit(state, job, spec):
         return why
     if state.quotas.headroom(job, missing) < missing:
-        return f"{needs}, and queue {job.queue} is at its limit"
+        return f"{needs}, and a limit or lendingLimit allows queue {job.queue} no more"
     room = state.resource_quotas.room(spec.namespace, job.spec.quota_usage)
     if room and room.slices < missing:
         return f"{needs}, and the ResourceQuota {room.quota} has too little {room.resource} left"
@@ -62,11 +62,14 @@ def to_growth(state: State, job: Job, edit: Edit) -> str:
 
 
 def _over_limit(state: State, job: Job, spec: JobSpec) -> str:
-    usage = state.quotas.of(job)
     chips = spec.fewest_slices * spec.shape.chips
-    if usage.could_ever_hold(chips):
+    overrun = state.quotas.of(job).lasting_overrun(chips)
+    if overrun is None:
         return ""
-    return f"it needs {chips} {job.family} chips, and queue {job.queue} has a limit of {usage.limit}"
+    needs = f"it needs {chips} {job.family} chips"
+    if overrun.is_kept:
+        return f"{needs}, and other queues' lendingLimit keeps some of those idle"
+    return f"{needs}, and queue {overrun.account.queue} has a limit of {overrun.account.limit}"
 
 
 def _misfit(state: State, job: Job, spec: JobSpec) -> str:

@@ -190,6 +190,15 @@ def test_growth_stays_within_its_queues_limit_also_after_a_suspension():
     assert state(bench) == ("Running", 1, 3, 3, 0)
 
 
+def test_growth_names_the_parent_whose_limit_holds_it_back():
+    queues = [QueueSpec("lab", limit={"v5e": 32}), QueueSpec("team", parent="lab")]
+    bench = training(queues=queues, queue="team")
+    bench.revise("job", slices=3)
+    assert deferral(bench).endswith("queue lab has a limit of 32")
+    bench.define("lab", limit={"v5e": 48})
+    assert state(bench) == ("Running", 1, 2, 3, 0)
+
+
 def test_undoing_an_edit_gives_back_the_slices_taken_for_it():
     bench = training()
     bench.ignored.add(act.Launch)
