@@ -137,7 +137,8 @@ def test_refused_edits_leave_the_old_revision_training_and_a_new_image_gets_new_
     assert rates(train.training(3)) == ["2"]
     [pod] = cluster.pods("train")
     assert (pod["spec"]["containers"][0]["image"], pod["spec"]["nodeName"]) == ("newer", host)
-    assert "warnings" not in train.status() and train.lost_no_steps()
+    assert "warnings" not in train.status()
+    assert train.steps(3)[0] == train.steps(2)[-1] + 1
 
 
 def test_old_revision_trains_while_an_edit_compiles_through_a_change_of_leader(cluster, train):
@@ -165,17 +166,15 @@ def test_old_revision_trains_while_an_edit_compiles_through_a_change_of_leader(c
     assert cluster.pods("train")[-1]["metadata"]["uid"] == worker
 
 
-def test_new_leader_finishes_a_switch_whose_workers_are_stopping(cluster, train):
-    flags = ("--without-helper", "--on-sigterm=save-slowly")
-    spec = {"progress": {"logPattern": r"completed step: (\d+)"}}
-    cluster.apply(manifest(train, *flags, **spec))
+def test_one_leader_finds_an_edit_made_before_it_and_the_next_finishes_the_switch(cluster, train):
+    patient = {"terminationGracePeriodSeconds": 300}
+    cluster.apply(manifest(train, "--on-sigterm=ignore", pod=patient))
     [worker] = train.training(1)
     pods = train.pods()
-    train.kill(worker, signal.SIGSTOP)
 
-    cluster.apply(manifest(train, *flags, rate="2", **spec))
+    restart_controller(cluster, lambda: cluster.apply(manifest(train, rate="2", pod=patient)))
     train.until(lambda status: status["reason"] == "Stopping")
-    restart_controller(cluster)
+    restart_controller(cluster, lambda: train.kill(worker))
 
     assert rates(train.training(2)) == ["2"]
     assert train.lost_no_steps() and train.pods() == pods

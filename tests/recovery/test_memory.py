@@ -1,5 +1,6 @@
 """Where a job with in-memory checkpoints resumes from, when more than one thing goes wrong."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -145,3 +146,15 @@ def test_a_job_whose_state_does_not_fit_says_so_and_uses_storage(train):
 
     train.kill(workers[0])
     assert [worker["step"] for worker in train.training(2)] == [2, 2]
+
+
+def test_an_edit_in_place_resumes_from_memory(cluster, train):
+    start(train, slices=2)
+    saved_in_memory(train)
+    pods = train.pods()
+
+    variable = {"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": {"name": "NEW"}}
+    cluster.kubectl("patch", "msj", "train", "--type=json", "-p", json.dumps([variable]))
+
+    assert has_own_cursors(from_memory(train, 2))
+    assert (causes(train.status()), train.pods()) == (["Edited", None], pods)
