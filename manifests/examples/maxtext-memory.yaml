@@ -1,6 +1,6 @@
 # Unmodified MaxText with its emergency checkpoints in the workers' RAM: every 20 steps there, and every 2,000
-# in storage. The API server and the controller accept this file. It has not run on TPUs, and MaxText has not
-# run with these flags: they come from its source, and Orbax's emergency manager is tested on CPUs.
+# in storage. The API server and the controller accept this file. It has not run on TPUs. On CPUs, MaxText 0.2.7
+# with Orbax 0.12.13 saves with these flags but cannot restore: see docs/training-scripts.md before you use them.
 #
 # Bring: an image with MaxText, and a ReadWriteMany claim called `training`.
 apiVersion: sliceway.dev/v1

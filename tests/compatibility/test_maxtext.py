@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.support.cluster import job
 
@@ -14,7 +13,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 FLEET = "v5e-4=3"
 PATIENCE = 600
 ENVIRONMENT = Path(os.environ["MAXTEXT_ENVIRONMENT"])
-EXAMPLES = Path(__file__).parents[2] / "manifests/examples"
 TINY = """
     run_name=tiny dataset_type=synthetic steps=100000 dtype=float32 attention=dot_product vocab_size=128
     base_emb_dim=32 base_mlp_dim=32 base_num_decoder_layers=1 base_num_query_heads=2 base_num_kv_heads=2
@@ -24,7 +22,7 @@ TINY = """
 """
 
 
-def maxtext(name, folder, *flags, **checkpoint):
+def maxtext(name, folder, *flags):
     [settings] = ENVIRONMENT.glob("lib/python*/site-packages/maxtext/configs/base.yml")
     command = [ENVIRONMENT / "bin/python", "-m", "maxtext.trainers.pre_train.train", settings]
     return job(
@@ -32,7 +30,8 @@ def maxtext(name, folder, *flags, **checkpoint):
         [*command, *TINY.split(), f"base_output_directory={folder}", *flags],
         "v5e-4",
         slices=2,
-        checkpoint={"dir": f"{folder}/tiny/checkpoints", "format": "Orbax", **checkpoint},
+        checkpoint={"dir": f"{folder}/tiny/checkpoints", "format": "Orbax"},
+        logs={"dir": f"{folder}/logs"},  # to read after a failure
         progress={"logPattern": r"completed step: (\d+)"},
     )
 
@@ -74,21 +73,3 @@ def test_it_resumes_from_storage_after_a_host_fails_and_repeats_the_same_losses(
     repeated = before.keys() & after.keys()
     assert len(set(before.values())) > 1, "the loss must move, or equal losses would show nothing"
     assert repeated and all(before[step] == after[step] for step in repeated)
-
-
-def test_with_the_examples_flags_it_resumes_from_the_other_slices_memory(cluster, tmp_path):
-    example = yaml.safe_load((EXAMPLES / "maxtext-memory.yaml").read_text())
-    command = example["spec"]["template"]["spec"]["containers"][0]["command"]
-    flags = [
-        flag for flag in command if flag.startswith(("enable_emergency", "local_checkpoint", "mesh_axes"))
-    ]
-    # CPU devices carry no slice index, so MaxText does not make the slices replicas by itself, as on TPUs.
-    flags += ["ici_data_parallelism=2", "ici_fsdp_parallelism=1"]
-    cluster.apply(maxtext("memory", tmp_path, "checkpoint_period=100000", *flags, memory={"size": "64Mi"}))
-
-    before, after = fail_first_host(cluster, "memory", lambda status: status.get("step", 0) >= 65)
-
-    print(f"failed after step {max(before)}; resumed from {min(after) - 1}")
-    assert cluster.status("memory").get("checkpointStep", 0) == 0
-    assert min(after) > max(before) - 45 and min(after) % 20 == 1
-    assert all(before[step] == after[step] for step in before.keys() & after.keys())

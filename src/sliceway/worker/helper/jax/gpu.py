@@ -19,6 +19,8 @@ from sliceway.worker.helper.compile_cache.store import say
 
 # Set to 1 in the job's template. Without a GPU, XLA cannot time its kernels to choose the fastest.
 ENV_LOAD = "SLICEWAY_LOAD_GPU_PROGRAMS"
+# With no GPU to time kernels on, JAX 0.7.0 refuses to compile a matrix product unless tuning is off.
+WITHOUT_TUNING = {"xla_gpu_autotune_level": 0}
 
 _GIB = 2**30
 _DEFAULT_MEMORY_FRACTION = 0.75

@@ -127,10 +127,11 @@ def _compile_ahead(name: str, lowered: Any, compile_dir: str | None) -> None:
 
 def _check(name: str, lowered: Any) -> Any:
     """Return the compiled program, or raise if it does not compile or does not fit."""
-    compiled = _compile_afresh(lowered)
     device = _devices(lowered)[0]
-    if device.platform == "gpu":
-        gpu.check_memory(name, gpu.memory_needed(compiled), device.device_kind)
+    if device.platform != "gpu":
+        return _compile_afresh(lowered)
+    compiled = _compile_afresh(lowered, gpu.WITHOUT_TUNING)
+    gpu.check_memory(name, gpu.memory_needed(compiled), device.device_kind)
     return compiled
 
 
@@ -177,9 +178,9 @@ def _load_or_compile(name: str, lowered: Any, compile_dir: str) -> Any:
     return compiled
 
 
-def _compile_afresh(lowered: Any) -> Any:
+def _compile_afresh(lowered: Any, options: dict[str, int] | None = None) -> Any:
     with _without_persistent_cache():
-        return lowered.compile()
+        return lowered.compile(options)
 
 
 @contextlib.contextmanager
