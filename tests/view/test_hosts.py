@@ -58,6 +58,12 @@ def test_the_rest_of_a_pool_names_the_host_that_strands_it():
     ]
 
 
+def test_a_repair_can_help_only_a_shape_that_the_domain_could_give():
+    hosts = fleet("v5e-16", 1)
+    [domain] = domains_of([replace(hosts[0], health=Health.FAILED), *hosts[1:]])
+    assert [domain.could_give(BUILTIN.shape(name)) for name in ("v5e-16", "v5e-256")] == [True, False]
+
+
 def test_a_taint_that_the_controller_tolerates_for_rented_nodes_hides_no_chips():
     hosts = [replace(host, taints=(RESERVED,)) for host in fleet("v5e-16", 1)]
     assert domains_of(hosts, {"v5e": [Toleration("reserved", "Exists")]})[0].free_chips == 16

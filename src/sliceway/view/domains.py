@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from sliceway.scheduler import slices_that_fit
 from sliceway.topology.builtin import CPU
 from sliceway.topology.catalogue import Catalogue
 from sliceway.topology.host import BLOCK, DomainInfo, Host, Unavailability
@@ -85,6 +86,14 @@ class DomainView:
             and (each.topology == info.topology if info.topology else each.hosts <= len(self.hosts))
         ]
         return shapes[-1] if shapes else None
+
+    def could_give(self, shape: Shape) -> bool:
+        """Whether a slice of this shape would fit if every host were healthy and empty."""
+        hosts = [each.host for each in self.hosts]
+        return (
+            slices_that_fit(self.info, hosts, shape, {each.name: self.info.chips_per_host for each in hosts})
+            > 0
+        )
 
     def accelerator(self, catalogue: Catalogue) -> str:
         """The name of that shape, or of the family where there is none or its hosts are ordinary nodes."""

@@ -95,11 +95,11 @@ class JobView:
 
     @property
     def waiting_since(self) -> float:
-        """When its present wait began: at its submission, the end of its last attempt, or its resumption."""
+        """When it was submitted, or its last attempt ended, or it was last suspended or resumed."""
         record = self.record
         if record is None:
             return self.created_at
-        if record.seconds.get(Activity.SUSPENDED):
+        if record.activity is Activity.SUSPENDED or record.seconds.get(Activity.SUSPENDED):
             return record.since
         ended_at = self.status.attempts[-1].ended_at if self.status.attempts else None
         return parse_time(ended_at) if ended_at else record.submitted_at

@@ -214,7 +214,7 @@ class _Adviser:
 
     def _repair(self) -> Iterator[Remedy]:
         domains = (each for each in self.view.domains if each.info.family == self.shape.family)
-        hosts = (each for domain in domains for each in domain.hosts)
+        hosts = (each for domain in domains if domain.could_give(self.shape) for each in domain.hosts)
         unusable = [
             f"{each.host.name} ({each.unavailability.health})" for each in hosts if each.unavailability
         ]

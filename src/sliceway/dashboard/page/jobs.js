@@ -46,7 +46,7 @@ function wordsOf(job) {
 
 /** The scheduler's order within a queue. */
 const inLine = (a, b) => (b.priority ?? 0) - (a.priority ?? 0) || !a.firstInLine - !b.firstInLine || a.createdAt - b.createdAt;
-const endOf = (job) => unix(job.status.finishedAt) ?? state.now;
+const endOf = (job) => unix(job.status.finishedAt) ?? job.waitingSince;
 
 function group(name, headings, jobs, cells, key = () => null) {
   if (!jobs.length) return null;

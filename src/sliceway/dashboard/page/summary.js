@@ -26,7 +26,7 @@ export function showSummary() {
     byId("summary"),
     !missing.nodes && figure("Chips held", chips ? percent(held / chips) : "–", `${number(held)} of ${number(chips)}`),
     !missing.nodes && figure("Chips free", number(chips - held - unusable), unusable ? `${number(unusable)} unusable` : ""),
-    figure("Goodput", measured.length ? percent(goodput) : "–", measured.length ? `of ${count(measured.length, "job")}, by chips` : "no job reports it"),
+    figure("Goodput, by chips", measured.length ? percent(goodput) : "–", measured.length ? `of ${count(measured.length, "job")}` : "none reported"),
     figure("Jobs with chips", number(running.length), count(sum(running, (job) => job.status.restarts), "restart")),
     figure("Jobs waiting", number(waiting.length), waiting.length ? `longest ${duration(state.now - oldest)}` : ""),
     !missing.nodes && figure("Healthy hosts", number(healthy), `of ${number(hosts.length)}`),
