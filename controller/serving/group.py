@@ -298,13 +298,14 @@ class Group:
             return
         assert member.needs
         host = placement.hosts[member.needs.rank]
+        is_first = not replica.has_pods  # the watch may show the bound pod before the reply comes
         try:
             if await member.bind(placement, host):
                 self._failures = 0
                 member.record(
                     "Scheduled", f"bound to {host}, in a {placement.accelerator} of {placement.domain}"
                 )
-                if (created := member.pod.metadata.creation_timestamp) and not replica.has_pods:
+                if (created := member.pod.metadata.creation_timestamp) and is_first:
                     waited = max(0, time.time() - created.timestamp())
                     self._context.metrics.replica_waits.labels(placement.queue).observe(waited)
         except ApiError as error:
