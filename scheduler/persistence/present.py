@@ -25,7 +25,7 @@ class Present:
     hosts: Sequence[Host]
     queues: Sequence[QueueSpec]
     records: Sequence[tuple[str, JobSpec, Record]]
-    events: Sequence[ev.Event]  # ResourceQuotas, serving replicas, holds, and the jobs that need no record
+    events: Sequence[ev.Event]  # ResourceQuotas, past use, replicas, holds, and jobs that need no record
 
 
 def copy_of(state: State) -> Present:
@@ -35,6 +35,8 @@ def copy_of(state: State) -> Present:
         ev.ResourceQuotasChanged(namespace, tuple(replace(each, used={}) for each in quotas))
         for namespace, quotas in state.resource_quotas.by_namespace().items()
     ]
+    if past_use := state.quotas.past_use:
+        events += [ev.PastUseRestored(queue, past_use.of(queue)) for queue in past_use.queues()]
     for replica in state.serving.replicas.values():
         if not replica.is_stopping:
             hosts = replica.slices[0].hosts if replica.stage is ReplicaStage.BOUND else ()

@@ -25,6 +25,9 @@ class PastUse:
         self._sampled_at = -math.inf
         self._records: dict[str, dict[Borrower, Borrowing]] = {}  # by queue
 
+    def queues(self) -> list[str]:
+        return list(self._records)
+
     def of(self, queue: str) -> dict[Borrower, Borrowing]:
         return dict(self._records.get(queue, ()))
 

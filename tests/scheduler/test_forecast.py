@@ -5,7 +5,7 @@ from collections import deque
 
 import pytest
 
-from sliceway.scheduler import Forecast
+from sliceway.scheduler import Forecast, Policy
 from sliceway.scheduler.model.spec import QueueSpec
 from tests.support.core import Bench, fleet
 
@@ -61,6 +61,22 @@ def test_serving_replicas_keep_their_chips_in_a_forecast():
         bench.submit(name, "v5e-4", time_limit=HOUR)
     foresee(bench)
     assert expected_hours(bench, "first", "second") == [1, 2]
+
+
+@pytest.mark.parametrize("borrower", ["a", "default"])
+def test_past_use_orders_the_queues_in_a_forecast_too(borrower):
+    queues = [QueueSpec(name) for name in "abc"]
+    bench = Bench(fleet("v5e-4", 1), queues, Policy(fair_share_half_life=100 * HOUR))
+    bench.submit("earlier", "v5e-4", queue=borrower)
+    bench.wait(HOUR)
+    bench.finish("earlier")
+    bench.submit("running", "v5e-4", queue="c", time_limit=HOUR)
+    bench.submit("older", "v5e-4", queue=borrower, time_limit=HOUR)
+    bench.submit("newer", "v5e-4", queue="b", time_limit=HOUR)
+    foresee(bench)
+    assert expected_hours(bench, "newer", "older") == [2, 3]
+    bench.wait(1.5 * HOUR)
+    assert bench.running() == {"newer"}
 
 
 @pytest.mark.parametrize("seed", range(20))
