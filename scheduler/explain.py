@@ -95,7 +95,8 @@ def _by_stage(state: State, job: Job) -> Explanation:
     match job.stage:
         case Stage.QUEUED:
             why = _waiting(state, job)
-            return replace(why, expected_start=why.expected_start or state.expected_starts.get(job.id))
+            # A reservation's start leaves out the waiting jobs that will come to be ahead of this one.
+            return replace(why, expected_start=state.expected_starts.get(job.id) or why.expected_start)
         case Stage.COMPILING:
             delay = f"; {job.pods.start_delay}" if job.pods.start_delay else ""
             return Explanation(

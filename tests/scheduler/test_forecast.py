@@ -96,8 +96,8 @@ def test_jobs_that_keep_to_their_limits_start_when_they_were_told(seed):
     records = {name: bench.core.record(name, 1) for name in bench.jobs}
     foresee(bench)
     assert {name: bench.core.record(name, 1) for name in bench.jobs} == records
-    told = {name: start for name, start in bench.state.expected_starts.items() if not bench[name].attempt}
-    assert told.keys() == {name for name, job in bench.jobs.items() if not job.attempt} != set()
+    told = {name: bench.why(name).expected_start for name, job in bench.jobs.items() if not job.attempt}
+    assert told and None not in told.values()
 
     bench.wait(200 * HOUR)
     assert {name: bench[name].attempts.recent[0].started_at for name in told} == pytest.approx(told, abs=1)
