@@ -156,6 +156,7 @@ class EvictReplica(Struct, frozen=True):
     replica: str
     message: str  # why, such as "preempted by team/job"
     preemptor: str
+    longest_grace: int  # in seconds, whatever the pods ask for
 
 
 class ProvisionNodes(Struct, frozen=True):

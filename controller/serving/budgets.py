@@ -1,4 +1,4 @@
-"""Checks the evictions of one decision against PodDisruptionBudgets, all together.
+"""Checks the evictions of one decision against PodDisruptionBudgets, each preemptor's together.
 
 The Eviction API judges one pod at a time. Where a budget allows one disruption and a preemptor needs two
 pods gone, it would evict the first and refuse the second. The first would have stopped for nothing.
@@ -44,12 +44,12 @@ class BudgetCheck:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._victims = defaultdict[str, list[Member]](list)  # by namespace
+        self._victims = defaultdict[str, dict[str, list[Member]]](dict)  # by namespace, then by preemptor
         self._refusals: dict[str, dict[str, str]] = {}  # by namespace, then by the pod's UID
         self._reading = asyncio.Lock()
 
-    def add(self, members: Sequence[Member]) -> None:
-        self._victims[members[0].group.namespace] += members
+    def add(self, members: Sequence[Member], preemptor: str) -> None:
+        self._victims[members[0].group.namespace].setdefault(preemptor, []).extend(members)
 
     async def refusal(self, members: Sequence[Member]) -> str:
         """Why these pods may not go along with the other victims. Raises ApiError if that cannot be read."""
@@ -61,17 +61,24 @@ class BudgetCheck:
         return next((refusals[each.uid] for each in members if each.uid in refusals), "")
 
     async def _judge(self, namespace: str) -> dict[str, str]:
-        victims = self._victims[namespace]
-        if len(victims) == 1:
+        """Preemptors use up the budgets in turn, so a budget that is too small for all still serves some."""
+        by_preemptor = self._victims[namespace].values()
+        if sum(map(len, by_preemptor)) == 1:
             return {}
         path = paths.resource("policy/v1", "poddisruptionbudgets", namespace)
+        budgets = (await self._client.get(path, type=_Budgets)).items
+        left = {budget.metadata.name: budget.status.disruptions_allowed for budget in budgets}
         refusals: dict[str, str] = {}
-        for budget in (await self._client.get(path, type=_Budgets)).items:
-            covered = [each.uid for each in victims if budget.covers(each)]
-            if len(covered) > (allowed := budget.status.disruptions_allowed):
-                why = (
-                    f"PodDisruptionBudget {budget.metadata.name} lets {allowed} of its pods go, "
-                    f"and {len(covered)} would have to"
-                )
-                refusals |= dict.fromkeys(covered, why)
+        for victims in by_preemptor:
+            for budget in budgets:
+                name = budget.metadata.name
+                covered = [each.uid for each in victims if budget.covers(each)]
+                if len(covered) <= left[name]:
+                    left[name] -= len(covered)
+                else:
+                    why = (
+                        f"PodDisruptionBudget {name} lets {left[name]} of its pods go, "
+                        f"and {len(covered)} would have to"
+                    )
+                    refusals |= dict.fromkeys(covered, why)
         return refusals

@@ -58,7 +58,7 @@ class ServingController:
                     if isinstance(action, act.Bind):
                         group.bind(action.replica, action.slice)
                     else:
-                        group.evict(action.replica, action.message, budgets)
+                        group.evict(action, budgets)
                     self._note(next(iter(group.members.values())).group, group)
         self._explain(self._context.driver.core.take_changed_replicas())
 

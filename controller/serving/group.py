@@ -21,6 +21,7 @@ from sliceway.kube.client import ApiError
 from sliceway.kube.serving import Placement
 from sliceway.scheduler import Reason, ReplicaStage, SliceView
 from sliceway.scheduler import events as ev
+from sliceway.scheduler.actions import EvictReplica
 from sliceway.topology.host import Health
 
 FIRST_RETRY_SECONDS = 1
@@ -101,12 +102,12 @@ class Group:
         )
         self.sync()
 
-    def evict(self, id_: str, why: str, budgets: BudgetCheck) -> None:
-        replica = self._replicas[id_]
+    def evict(self, order: EvictReplica, budgets: BudgetCheck) -> None:
+        replica = self._replicas[order.replica]
         members = [
             each
             for each in self.members.values()
-            if (placement := each.placement or each.binding) and placement.replica == id_
+            if (placement := each.placement or each.binding) and placement.replica == replica.id
         ]
         if not members:  # nothing runs there yet, so the pods simply wait again
             self._forget(replica)
@@ -114,9 +115,9 @@ class Group:
         elif not replica.evicting:
             replica.evicting = True
             members.sort(key=lambda each: each.name)
-            budgets.add(members)
+            budgets.add(members, order.preemptor)
             # A request can take long, which must not keep a worker of the queue from the jobs.
-            self._context.spawn(self._evict(replica, members, why, budgets))
+            self._context.spawn(self._evict(replica, members, order, budgets))
 
     def explain(self) -> None:
         """Brings the waiting pods' conditions up to date."""
@@ -335,32 +336,34 @@ class Group:
 
     # Evicting.
 
-    async def _evict(self, replica: _Replica, members: list[Member], why: str, budgets: BudgetCheck) -> None:
+    async def _evict(
+        self, replica: _Replica, members: list[Member], order: EvictReplica, budgets: BudgetCheck
+    ) -> None:
         context = self._context
         try:
             refusal = await budgets.refusal(members)
-            if not refusal and await self._evict_pods(replica, members, why):
+            if not refusal and await self._evict_pods(replica, members, order):
                 context.metrics.evictions.labels("evicted").inc()
                 return
         except ApiError as error:
             refusal = error.message
         if refusal:
             context.metrics.evictions.labels("refused").inc()
-            members[0].record("EvictionRefused", f"not {why}: {refusal}")
+            members[0].record("EvictionRefused", f"not {order.message}: {refusal}")
             if replica.id in self._replicas and not replica.terminating:
                 context.driver.tell(ev.EvictionRefused(replica.id, refusal))
         replica.evicting = False
         self.sync()
 
-    async def _evict_pods(self, replica: _Replica, members: list[Member], why: str) -> bool:
+    async def _evict_pods(self, replica: _Replica, members: list[Member], order: EvictReplica) -> bool:
         """Returns False, and evicts none, if the core has given up waiting."""
         if len(members) > 1:  # a webhook that protects one pod must not leave the group half evicted
             for member in members:
-                await member.evict(dry_run=True)
+                await member.evict(order.longest_grace, dry_run=True)
         view = self._context.driver.core.replica(replica.id)
         if view is None or view.stage is not ReplicaStage.EVICTING:
             return False
         for member in members:
-            await member.evict()
-            member.record("Evicted", why, warning=True)
+            await member.evict(order.longest_grace)
+            member.record("Evicted", order.message, warning=True)
         return True

@@ -110,13 +110,14 @@ class Member:
         }
         return await ignore_gone(self._context.client.create(self._path("binding"), binding, type=bytes))
 
-    async def evict(self, dry_run: bool = False) -> None:
+    async def evict(self, longest_grace: int, dry_run: bool = False) -> None:
         """Raises ApiError if the API server refuses, as it does for a PodDisruptionBudget."""
+        grace = min(self.spec.termination_grace_period_seconds, longest_grace)
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": self.name},
-            "deleteOptions": {"preconditions": {"uid": self.uid}},
+            "deleteOptions": {"preconditions": {"uid": self.uid}, "gracePeriodSeconds": grace},
         }
         await ignore_gone(self._context.client.create(self._path("eviction"), eviction, dry_run, type=bytes))
 

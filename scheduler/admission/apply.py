@@ -23,7 +23,8 @@ def apply(state: State, plan: Plan) -> None:
     sites = plan.sites or state.policy.place(fits, plan.slices, plan.group, plan.near)
     note_admission(state, job, plan.passed)
     if isinstance(job, Replica):
-        eviction.hurry_those_in_the_way(state, replicas.claim(state, job, sites[0]))
+        movers_too = eviction.hurries_movers(state, job)
+        eviction.hurry_those_in_the_way(state, replicas.claim(state, job, sites[0]), movers_too)
         return
     taken = allocation.take(state, job, sites)
     if job.slices:

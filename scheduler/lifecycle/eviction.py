@@ -63,17 +63,24 @@ def move(state: State, job: Job, destinations: dict[Slice, Site], preemptor: Wor
     """Book each slice's destination. Its pods start there while the job saves."""
     job.moves += 1
     state.actions.append(Move(job.id, preemptor.id, preemptor.title))
-    if preemptor.serves:
+    if hurries_movers(state, preemptor):
         attempts.hurry_for_serving(state, job)
     job.spares[:0] = allocation.take(state, job, list(destinations.values()))
     _yield(state, job, list(destinations), Cause.MOVED, f"moving to make room for {preemptor.title}")
 
 
-def hurry_those_in_the_way(state: State, claim: Slice) -> None:
+def hurries_movers(state: State, workload: Workload) -> bool:
+    """Ask before it is charged. A mover may be within its quota, so a borrower must not cost it its save."""
+    return workload.serves and state.quotas.of(workload).guarantee(workload.chips_needed) > 0
+
+
+def hurry_those_in_the_way(state: State, claim: Slice, movers_too: bool) -> None:
     """A replica has claimed chips. Jobs that are still saving on them must hurry, whoever evicted them."""
     for other in state.fleet.domains[claim.domain].slices:
         job = None if other.booked else state.jobs.get(other.owner)
-        if job and job.stage is Stage.SAVING and not set(claim.hosts).isdisjoint(other.hosts):
+        if job is None or job.stage is not Stage.SAVING or set(claim.hosts).isdisjoint(other.hosts):
+            continue
+        if movers_too or job.current.cause is not Cause.MOVED:
             attempts.hurry_for_serving(state, job)
 
 

@@ -22,6 +22,8 @@ from sliceway.topology.shape import Carve
 # How long a service is spared after a refused eviction. It doubles with each further refusal.
 FIRST_REPRIEVE_SECONDS = 30
 LONGEST_REPRIEVE_SECONDS = 3600
+# An evicted pod gets no more grace than this, and nobody waits longer for the chips of one that is ending.
+LONGEST_GRACE_SECONDS = 600
 # Replicas that leave within this share of `grow_delay`, as in one scale-down, free their chips together.
 _TOGETHER = 0.1
 RELABELLED = "in use by a serving pod from its earlier domain"
@@ -148,7 +150,8 @@ def evict(state: State, replica: Replica, preemptor: Workload) -> None:
     _unbook(state, replica)
     _enter(state, replica, ReplicaStage.EVICTING)
     state.after(state.settings.stop_timeout, Timer.REPLICA, replica)
-    state.actions.append(EvictReplica(replica.id, f"preempted by {preemptor.title}", preemptor.id))
+    message = f"preempted by {preemptor.title}"
+    state.actions.append(EvictReplica(replica.id, message, preemptor.id, LONGEST_GRACE_SECONDS))
 
 
 def eviction_refused(state: State, replica: Replica, reason: str) -> None:
@@ -185,7 +188,8 @@ def terminating(state: State, replica: Replica) -> None:
             _unbook(state, replica)
         elif not replica.service.refusal:
             replica.service.refusals = 0
-        state.after(replica.spec.grace + state.settings.stop_timeout, Timer.REPLICA, replica)
+        grace = min(replica.spec.grace, LONGEST_GRACE_SECONDS)
+        state.after(grace + state.settings.stop_timeout, Timer.REPLICA, replica)
     _enter(state, replica, ReplicaStage.TERMINATING)
 
 

@@ -89,6 +89,19 @@ def test_borrowing_replicas_are_evicted_only_where_no_disruption_budget_forbids_
     assert {pod["metadata"]["uid"] for pod in pods_of(cluster, "guarded") if is_ready(pod)} == guarded
 
 
+def test_budget_too_small_for_two_preemptors_lets_one_start(cluster):
+    cluster.apply(queue("serving"), queue("owner", quota={"v5e": 16}), deployment("guarded", 4))
+    wait_until_ready(cluster, "guarded", 4)
+    cluster.kubectl("create", "pdb", "guarded", "--selector=app=guarded", "--min-available=3")
+    cluster.wait_for(lambda: cluster.status("guarded", "pdb").get("disruptionsAllowed") == 1)
+
+    cluster.dev.stop("controller")  # so that both evict in one decision, as after every refusal
+    cluster.apply(*(job(name, "exec sleep 1000", "v5e-4", queue="owner") for name in ("first", "second")))
+    cluster.dev.start("controller")
+    cluster.wait_for(lambda: any(cluster.status(n).get("phase") == "Running" for n in ("first", "second")))
+    assert sum(map(is_ready, pods_of(cluster, "guarded"))) == 3
+
+
 def test_group_is_evicted_whole_or_not_at_all(cluster):
     cluster.apply(queue("serving"), queue("owner", quota={"v5e": 32}))
     cluster.apply(*(group_pod("big", rank, 4, "v5e-16") for rank in range(4)))

@@ -88,6 +88,16 @@ def test_a_move_spares_a_job_that_could_be_evicted():
     assert (bench.moved(), bench.evicted()) == (["right"], [])
 
 
+@pytest.mark.parametrize(("quota", "stage"), [(0, "Claimed"), (8, "Bound")])
+def test_a_replica_cuts_a_movers_save_short_only_if_a_quota_covers_it(quota, stage):
+    bench = scattered()
+    bench.define("serving", quota={"h100": quota})
+    bench.ignored.add(act.Save)
+    bench.serve(WHOLE, "chat", queue="serving")
+    bench.wait(bench.settings.serving_save_timeout + 1)
+    assert (bench.moved(), bench.replicas()) == (["right"], {"chat": stage})
+
+
 def test_the_destination_is_not_given_to_another_job():
     bench = half_way()
     bench.submit("small", HALF)

@@ -113,6 +113,19 @@ def test_pods_that_never_end_do_not_hold_a_claim_for_ever():
     assert bench.running() == {"second"}
 
 
+def test_a_grace_period_of_years_holds_up_others_only_for_minutes():
+    bench = shared()
+    bench.serve(HOST, "slow", grace=10**9)
+    bench.submit("first", HOST, queue="train")
+    bench.ignored.add(act.EvictReplica)
+    bench.submit("second", HOST, queue="train")
+    assert [each.longest_grace for each in bench.actions(act.EvictReplica)] == [600]
+    bench.tell(ev.ReplicaTerminating("slow"))
+    bench.finish("first")
+    bench.wait(600 + bench.settings.stop_timeout)
+    assert bench.running() == {"second"}
+
+
 @pytest.mark.parametrize("health", [Health.FAILED, Health.DRAINING])
 def test_a_bound_replica_on_a_bad_host_is_left_to_kubernetes(health):
     bench = shared()
