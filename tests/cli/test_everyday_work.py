@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import os
 import random
+import select
 import shutil
+import subprocess
+import sys
+import termios
 
 import pytest
 
-from tests.support.cluster import job
+from tests.support.cluster import job, wait_for
 from tests.support.commands import sliceway
 
 pytestmark = pytest.mark.slow
@@ -176,3 +181,69 @@ def test_upload_that_is_refused_half_way_leaves_neither_job_nor_secrets(cluster,
     manifest["spec"]["checkpoint"] = {"dir": "out"}
     done = sliceway("submit", "-", "--workdir", code, input=json.dumps(manifest))
     assert "checkpoint.dir: with --workdir it must be an absolute path" in done.err
+
+
+def test_exec_runs_in_that_ranks_container_with_its_input_output_and_exit_code(cluster, code, tmp_path):
+    manifest = job("busy", "sleep 1000", "v5e-8", slices=2)
+    assert sliceway("submit", "-", "--workdir", code, input=json.dumps(manifest)).code == 0
+    cluster.wait_for_phase("busy", "Running")
+    cluster.wait_for(lambda: [each["status"]["phase"] for each in cluster.pods("busy")] == ["Running"] * 4)
+    pod = cluster.pods("busy")[3]["metadata"]["name"]
+
+    def run(*arguments, **options):
+        done = cluster.sliceway("exec", "busy", *arguments, check=False, **options)
+        return done.returncode, done.stdout, done.stderr
+
+    script = 'echo $HOSTNAME $SLICEWAY_RANK "$0"; wc -c; ls /sliceway-workdir/package >&2; exit 5'
+    done = run("-r", 3, "--", "sh", "-c", script, "a&b $(c)", input="x" * 300_000)
+    assert done == (5, f"{pod} 3 a&b $(c)\n300000\n", "greeting.py\n")
+    assert cluster.kubectl("exec", "-i", pod, "--", "cat", "-", "package/greeting.py", input="#").stdout == (
+        "#TEXT = 'hello'"
+    )
+    assert run("--", "no-such-program")[0] == 127
+    assert "its ranks are 0 to 3" in sliceway("exec", "busy", "-r", 4).err
+    assert cluster.status("busy")["attempt"] == 1
+
+    viewer = cluster.job_reader("viewer", tmp_path)
+    cluster.kubectl("create", "role", "looks", "--verb=get,list", "--resource=multislicejobs,pods")
+    cluster.kubectl("create", "rolebinding", "looks", "--role=looks", "--serviceaccount=default:viewer")
+    cluster.wait_for(lambda: "/exec: 403 Forbidden" in sliceway("exec", "busy", "--kubeconfig", viewer).err)
+
+    sliceway("suspend", "busy", "--wait")
+    cluster.wait_for(lambda: not cluster.pods("busy"))
+    assert "rank 0 has no running pod. busy is Suspended" in sliceway("exec", "busy").err
+
+
+def test_exec_on_a_terminal_gives_a_shell_in_which_ctrl_c_ends_only_the_command(cluster):
+    cluster.apply(job("busy", "sleep 1000", "v5e-8"))
+    cluster.wait_for_phase("busy", "Running")
+    cluster.wait_for(lambda: cluster.pods("busy")[0]["status"]["phase"] == "Running")
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (33, 101))
+    settings, screen = termios.tcgetattr(theirs), bytearray()
+
+    def enter(keys, answer):
+        def is_shown():
+            while select.select([ours], [], [], 0)[0]:
+                screen.extend(os.read(ours, 4096))
+            return answer in screen
+
+        os.write(ours, keys)
+        wait_for(is_shown, what=repr(answer), explain=screen.decode)
+
+    command = [sys.executable, "-m", "sliceway", "exec", "busy"]
+    shell = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=cluster.env)
+    try:
+        wait_for(lambda: termios.tcgetattr(theirs) != settings)
+        enter(b"stty size\n", b"33 101")
+        enter(b"sh -c 'echo $((6 * 7)) sleeps; exec sleep 1000'\n", b"42 sleeps")
+        enter(b"\x03", b"^C")
+        enter(b"echo ended with $?\n", b"ended with 130")
+        os.write(ours, b"exit 4\n")
+        assert shell.wait(60) == 4
+        assert termios.tcgetattr(theirs) == settings
+    finally:
+        shell.kill()
+        shell.wait()
+        os.close(ours)
+        os.close(theirs)

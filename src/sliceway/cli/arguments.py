@@ -207,6 +207,22 @@ def logs(
     logs.run(Target(kubeconfig, context, namespace), job, options)
 
 
+def execute(
+    job: Job,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="By default, a shell.")
+    ] = None,
+    rank: Annotated[int, typer.Option("--rank", "-r", metavar="N", min=0, help="Whose container.")] = 0,
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Run a command or a shell in the container of one rank, and exit with its code."""
+    from sliceway.cli.commands import execute
+
+    raise typer.Exit(execute.run(Target(kubeconfig, context, namespace), job, rank, command or []))
+
+
 def suspend(
     jobs: Jobs = None,
     selector: Selector = None,

@@ -17,6 +17,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "jobs": ("sliceway.cli.arguments:jobs", "List jobs."),
     "explain": ("sliceway.cli.arguments:explain", "Say why a job waits, or how its attempts went."),
     "logs": ("sliceway.cli.arguments:logs", "Print a job's output, across ranks and attempts."),
+    "exec": ("sliceway.cli.arguments:execute", "Run a command or a shell in a job's worker."),
     "suspend": ("sliceway.cli.arguments:suspend", "Have jobs save and give up their chips."),
     "resume": ("sliceway.cli.arguments:resume", "Put suspended jobs back in line."),
     "cancel": ("sliceway.cli.arguments:cancel", "End jobs for good."),
@@ -41,7 +42,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
 # The headings of --help, with the commands that a newcomer needs first at the top.
 GROUPS = {
     "Start here": ("demo", "submit", "jobs", "explain", "logs", "cancel"),
-    "More for jobs": ("suspend", "resume", "move", "convert"),
+    "More for jobs": ("exec", "suspend", "resume", "move", "convert"),
     "See the cluster": ("fleet", "dashboard", "goodput", "usage", "shapes"),
     "Try things out": ("dev", "simulate", "snapshot"),
     "Operate a cluster": ("install", "doctor", "drain", "controller", "gateway"),

@@ -26,16 +26,31 @@ class Process:
 
     @classmethod
     async def start(
-        cls, argv: Sequence[str], env: Mapping[str, str], cwd: Path, log: Path, *, stamped: bool = False
+        cls,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        log: Path,
+        *,
+        stamped: bool = False,
+        streams: Sequence[int] = (),
     ) -> Self:
+        """`streams` are descriptors for its standard input, output and error, in place of the log."""
         pipe = asyncio.subprocess.PIPE
         shim = await asyncio.create_subprocess_exec(
-            sys.executable, "-I", "-S", _SHIM, stdin=pipe, stdout=pipe, start_new_session=True
+            sys.executable,
+            "-I",
+            "-S",
+            _SHIM,
+            stdin=pipe,
+            stdout=pipe,
+            start_new_session=True,
+            pass_fds=streams,
         )
         assert shim.stdin and shim.stdout
         order = {"argv": list(argv), "env": dict(env), "cwd": str(cwd), "log": str(log), "stamped": stamped}
         try:
-            shim.stdin.write(json.dumps(order).encode() + b"\n")
+            shim.stdin.write(json.dumps(order | {"streams": streams}).encode() + b"\n")
             answer = json.loads(await shim.stdout.readline() or '{"error": "its shim died"}')
             if "error" in answer:
                 raise StartError(answer["error"])

@@ -111,6 +111,8 @@ def apiserver(folder: Folder, settings: ClusterSettings) -> Service:
         f"--kubelet-client-key={pki}/kubelet-client.key",
         # All stand-in nodes share one endpoint, which is their ExternalIP.
         "--kubelet-preferred-address-types=ExternalIP,InternalIP",
+        # They serve exec over WebSockets, which the server would otherwise translate to SPDY.
+        "--feature-gates=TranslateStreamCloseWebsocketRequests=false",
         # Stand-in pods mount no tokens, and no node-lifecycle controller would lift the taint.
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         "--allow-privileged",

@@ -7,6 +7,7 @@ whoever holds that pipe, however they die.
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import resource
@@ -14,6 +15,7 @@ import select
 import signal
 import subprocess
 import sys
+import termios
 import time
 from contextlib import suppress
 
@@ -84,6 +86,8 @@ def _prepare_child() -> None:
     # A shell ignores these for its background jobs, and that would be inherited.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+    if os.isatty(0):  # so that Ctrl-C and job control work
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def _answer(**fields: object) -> None:
@@ -105,19 +109,23 @@ def main() -> int:
     try:
         file = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         log = _StampedLog(file)
+        logged = (subprocess.DEVNULL, log.sink if order["stamped"] else file, subprocess.STDOUT)
+        stdin, stdout, stderr = order["streams"] or logged
         child = subprocess.Popen(
             order["argv"],
             env=order["env"],
             cwd=order["cwd"],
-            stdin=subprocess.DEVNULL,
-            stdout=log.sink if order["stamped"] else file,
-            stderr=subprocess.STDOUT,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
             start_new_session=True,
             preexec_fn=_prepare_child,
         )
     except (OSError, ValueError) as error:
         _answer(error=str(error))
         return 128
+    for each in set(order["streams"]):
+        os.close(each)
     _answer(pid=child.pid)
 
     statuses: dict[int, int] = {}

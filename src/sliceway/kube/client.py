@@ -13,6 +13,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
+from http.client import responses
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, overload
 from urllib.parse import urlencode
@@ -47,6 +48,7 @@ _METHODS = {"get": "GET", "create": "POST", "replace": "PUT", "patch": "PATCH", 
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 _THROTTLE_RETRIES = 5
 _LONGEST_RETRY_AFTER = 10.0
+_PING_SECONDS = 30.0  # load balancers close a WebSocket that is idle
 # The server itself gives up on a request after 60 s.
 _TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
 
@@ -203,6 +205,29 @@ class Client:
                     yield chunk
             except _TRANSPORT_ERRORS as error:
                 raise self._unreachable(error) from error
+
+    async def websocket(
+        self, path: str, query: Sequence[tuple[str, str]], protocols: Sequence[str]
+    ) -> aiohttp.ClientWebSocketResponse:
+        """Use as `async with await client.websocket(...) as socket`."""
+        connection = self._connection
+        used = connection.credentials
+        authorization = used.authorization if self._token is None else f"Bearer {self._token}"
+        try:
+            return await connection.session.ws_connect(
+                URL(f"{self.server}{path}?{urlencode(query)}", encoded=True),
+                protocols=protocols,
+                headers={"Authorization": authorization} if authorization else {},
+                ssl=connection.own_tls if self._token is None else connection.anonymous_tls,
+                server_hostname=used.server_name,
+                proxy=used.proxy,
+                heartbeat=_PING_SECONDS,
+            )
+        except aiohttp.WSServerHandshakeError as error:  # aiohttp drops the reply's body
+            reason = responses.get(error.status, "")
+            raise ApiError(error.status, reason, f"cannot open {path}: {error.status} {reason}") from error
+        except _TRANSPORT_ERRORS as error:
+            raise self._unreachable(error) from error
 
     async def _call(
         self,

@@ -11,7 +11,7 @@ from sliceway.devcluster.process import Process, StartError
 from sliceway.devcluster.standin import logs
 from sliceway.devcluster.standin.api import now
 from sliceway.devcluster.standin.probes import Prober
-from sliceway.devcluster.standin.sandbox import Sandbox
+from sliceway.devcluster.standin.sandbox import Launch, Sandbox
 from sliceway.kube.client import Json
 
 _FIRST_BACKOFF = 0.5
@@ -33,6 +33,7 @@ class Container:
         self._state: Json = {"waiting": {"reason": "PodInitializing"}}
         self._last_state: Json = {}
         self._process: Process | None = None
+        self._launch: Launch | None = None
         self._stopping = asyncio.Event()
         self._killed = False
         self._ready = False
@@ -50,6 +51,11 @@ class Container:
     @property
     def succeeded(self) -> bool:
         return bool(self._state.get("terminated", {}).get("exitCode") == 0)
+
+    @property
+    def current(self) -> tuple[Launch, Process] | None:
+        """What runs now, and how it was started."""
+        return (self._launch, self._process) if self._launch and self._process else None
 
     def log(self, run: int) -> Path:
         return self._folder / f"{self.name}.{run}.log"
@@ -109,7 +115,7 @@ class Container:
             await self._process.wait()
 
     async def _run_once(self, sandbox: Sandbox) -> Json | None:
-        launch = await sandbox.prepare(self._spec)
+        launch = self._launch = await sandbox.prepare(self._spec)
         if self._stopping.is_set():
             return None
         log = self.log(self.restarts)

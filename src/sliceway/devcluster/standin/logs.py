@@ -1,4 +1,4 @@
-"""The part of a kubelet's HTTPS API that `kubectl logs` needs. Only the API server can connect to it."""
+"""The part of a kubelet's HTTPS API that `kubectl logs` and `exec` need. Only the API server can connect."""
 
 import asyncio
 import socket
@@ -14,6 +14,9 @@ from aiohttp import web
 
 from sliceway.api.errors import InputError
 from sliceway.api.names import format_time, parse_time
+from sliceway.devcluster.process import Process
+from sliceway.devcluster.standin.execution import execute
+from sliceway.devcluster.standin.sandbox import Launch
 
 _POLL_SECONDS = 0.05
 
@@ -25,6 +28,8 @@ class Logged(Protocol):
 
     @property
     def running(self) -> bool: ...
+    @property
+    def current(self) -> tuple[Launch, Process] | None: ...
     def log(self, run: int) -> Path: ...
 
 
@@ -33,7 +38,7 @@ Finder = Callable[[str, str, str], Logged | None]
 
 
 class LogServer:
-    """Serves `/containerLogs` for all stand-in nodes, on one loopback port."""
+    """Serves `/containerLogs` and `/exec` for all stand-in nodes, on one loopback port."""
 
     def __init__(self, pki: Path, find: Finder) -> None:
         self._pki = pki
@@ -42,6 +47,7 @@ class LogServer:
         self.port: int = self._socket.getsockname()[1]
         app = web.Application()
         app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", self._logs)
+        app.router.add_route("*", "/exec/{namespace}/{pod}/{container}", self._exec)
         app.router.add_route("*", "/{rest:.*}", _unsupported)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
 
@@ -55,6 +61,13 @@ class LogServer:
 
     async def stop(self) -> None:
         await self._runner.cleanup()
+
+    async def _exec(self, request: web.Request) -> web.StreamResponse:
+        names = request.match_info
+        container = self._find(names["namespace"], names["pod"], names["container"])
+        if container is None or container.current is None:
+            raise web.HTTPBadRequest(text=f'no process runs in container "{names["container"]}"')
+        return await execute(request, *container.current)
 
     async def _logs(self, request: web.Request) -> web.StreamResponse:
         names = request.match_info
@@ -120,4 +133,6 @@ def _text(records: Iterable[bytes], since: float, timestamps: bool) -> bytes:
 
 
 async def _unsupported(_: web.Request) -> web.Response:
-    raise web.HTTPBadRequest(text="the dev cluster's nodes serve only logs: no exec, attach or port-forward")
+    raise web.HTTPBadRequest(
+        text="the dev cluster's nodes serve only logs and exec: no attach or port-forward"
+    )

@@ -42,6 +42,7 @@ class Launch:
     argv: list[str]
     env: dict[str, str]
     cwd: Path
+    moves: Mapping[str, str]  # where each mount path really is
 
 
 class Sandbox:
@@ -77,16 +78,17 @@ class Sandbox:
         if moves:
             if ENV_COMMAND in own:  # the agent's command line for the worker
                 worker = decode_command(own[ENV_COMMAND])
-                own[ENV_COMMAND] = encode_command([_moved(word, moves) for word in worker])
-            own = {name: _moved(value, moves) for name, value in own.items()}
+                own[ENV_COMMAND] = encode_command([moved(word, moves) for word in worker])
+            own = {name: moved(value, moves) for name, value in own.items()}
         env = self._machine_environment() | self._device_environment(container) | own
         # In a real pod, the agent and the compile pod's wrapper add their bundle's copy of the helper.
         if ENV_COMMAND in own or own.get("SLICEWAY_MODE") == "compile":
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self._helper)]))
         return Launch(
-            argv=[_moved(word, moves) for word in argv],
+            argv=[moved(word, moves) for word in argv],
             env=env,
-            cwd=self._home / _moved(container.get("workingDir", ""), moves),
+            cwd=self._home / moved(container.get("workingDir", ""), moves),
+            moves=moves,
         )
 
     def _machine_environment(self) -> dict[str, str]:
@@ -232,7 +234,7 @@ class Sandbox:
         return {item["path"]: (await self._value(item, container) or "").encode() for item in items}
 
 
-def _moved(text: str, moves: Mapping[str, str]) -> str:
+def moved(text: str, moves: Mapping[str, str]) -> str:
     if not moves:
         return text
     mount_paths = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
