@@ -106,6 +106,8 @@ async def show(client: Client, job: Job, options: LogOptions) -> Job | None:
     elif not count and options.tail != 0:
         gone = "; its pods have gone" if status.attempt and not status.slices else ""
         print_err(f"No output{gone}. {status_line(latest.view)}")
+        if gone and "logs" not in job.spec:
+            print_err("A job with spec.logs.dir keeps its output after its pods have gone.")
     failure = status.first_failure
     if failure and failure.rank is not None and options.ranks and failure.rank not in options.ranks:
         print_err(f"The first failure was on rank {failure.rank}: sliceway logs {name} --rank {failure.rank}")
