@@ -217,6 +217,8 @@ class Crashed(Struct, frozen=True):
     rank: int
     exit_code: int
     output: str = ""
+    error: str = ""  # what its output says went wrong
+    exited_rank: int | None = None  # whose exit code it is, if this worker's launcher had not exited yet
 
 
 class Completed(Struct, frozen=True):

@@ -11,7 +11,7 @@ from sliceway.scheduler.coordination.members import Agent, Member
 from sliceway.scheduler.coordination.memory import MemoryCopies, keeper_of
 from sliceway.scheduler.coordination.outbox import Outbox
 from sliceway.scheduler.coordination.relays import GROUP_HOSTS
-from sliceway.scheduler.coordination.reports import Listing, Progress, Timing, Vote
+from sliceway.scheduler.coordination.reports import AgentState, Listing, Progress, Timing, Vote
 from sliceway.scheduler.coordination.save_plan import SavePlanner, Voters, settle_open_proposals
 from sliceway.scheduler.coordination.stragglers import StragglerDetector
 from sliceway.scheduler.model.training.attempts import Cause
@@ -102,16 +102,23 @@ class AttemptTracker:
 
     # Reports.
 
-    def exited(self, agent: Agent, code: int, output: str, at: float, now: float) -> None:
+    def exited(self, agent: Agent, state: AgentState, now: float) -> None:
         """A worker ended without being asked to."""
         if agent.rank is None or agent in self._succeeded:
             return
-        if code == 0:
+        if state.exit_code == 0:
             self._succeeded.add(agent)
             return
-        host = agent.pod.key.host
-        crash = ev.Crashed(self.job.id, self.number, host, agent.rank, code, output[-LONGEST_OUTPUT:])
-        self._crashes.add(crash, at, now)
+        self._crashes.add(self._crash(agent, state), state.raised_at or state.exited_at, now, state.is_echo)
+
+    def raised(self, agent: Agent, state: AgentState) -> None:
+        """An exception has ended one of a worker's processes, and its launcher still runs."""
+        if agent.rank is not None:
+            self._crashes.expect(self._crash(agent, state), state.raised_at)
+
+    def _crash(self, agent: Agent, state: AgentState) -> ev.Crashed:
+        host, rank, output = agent.pod.key.host, agent.rank or 0, state.output[-LONGEST_OUTPUT:]
+        return ev.Crashed(self.job.id, self.number, host, rank, state.exit_code, output, state.error)
 
     def report_crash(self) -> None:
         if crash := self._crashes.close():

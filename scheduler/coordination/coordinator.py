@@ -252,7 +252,9 @@ class Coordinator:
             if end and attempt:
                 # An agent never ends by itself, so its container's end is a crash whatever the code.
                 output = end.message or ("out of memory" if end.reason == "OOMKilled" else "")
-                self._exited(attempt, agent, end.code or int(self._has_agents), output, end.at)
+                code = end.code or int(self._has_agents)
+                state = reports.AgentState(exit_code=code, exited_at=end.at, output=output)
+                self._exited(attempt, agent, state)
         ended = next((end for end in status.exits if end), None)
         if ended and self._has_agents:
             why = f"its container exited with code {ended.code} ({ended.reason}): {ended.message.strip()}"
@@ -266,9 +268,9 @@ class Coordinator:
         reason = f"pod {status.name}: {why}"[:LONGEST_REASON]
         self._outbox.tell(ev.SliceLost(self._job.id, member.slice_id, reason, own_fault=True))
 
-    def _exited(self, attempt: AttemptTracker, agent: Agent, code: int, output: str, at: float) -> None:
+    def _exited(self, attempt: AttemptTracker, agent: Agent, state: reports.AgentState) -> None:
         was_complete = attempt.completed
-        attempt.exited(agent, code, output, at, self._now)
+        attempt.exited(agent, state, self._now)
         if attempt.completed and not was_complete:
             self._survey.after_end(self._attempt, ev.Completed(self._job.id, attempt.number), self._now)
 
@@ -390,7 +392,9 @@ class Coordinator:
                     ev.SliceLost(job, member.slice_id, f"the worker in {member.title} was stopped")
                 )
             elif state.exited and not state.asked and (state.exit_code or not state.running):
-                self._exited(attempt, agent, state.exit_code, state.output, state.exited_at)
+                self._exited(attempt, agent, state)
+            elif state.raised_at and not state.asked:
+                attempt.raised(agent, state)
         self._review_stop(member)
 
 

@@ -91,6 +91,9 @@ class AgentState:
     stacks: str = ""
     terminating: bool = False  # the agent itself got SIGTERM
     memory: Inventory | None = None  # None: unchanged
+    error: str = ""  # what its output says went wrong
+    raised_at: float = 0  # if that is an exception that has ended a process, perhaps under a launcher
+    is_echo: bool = False  # the error only says that another process has died
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,11 @@ SHORTEST_RECHECK = 1  # seconds; a tiny startTimeout must not keep the driver bu
 
 
 def crashed(state: State, job: Job, event: Crashed) -> None:
-    message = f"rank {event.rank} on {event.host} exited with code {event.exit_code}"
+    worker, exited = f"rank {event.rank} on {event.host}", f"exited with code {event.exit_code}"
+    if event.exited_rank is not None:
+        message = f"{worker} failed after {event.error}; rank {event.exited_rank} then {exited}"
+    else:
+        message = f"{worker} {exited} after {event.error}" if event.error else f"{worker} {exited}"
     failure = Failure(job.attempt, message, event.host, event.rank, event.exit_code, event.output)
     _own_fault(state, job, Cause.CRASH, failure)
 

@@ -399,7 +399,7 @@ class _Simulation:
         if crash.job not in self._crashes:
             self._crashes[crash.job] = FirstCrash()
             self._clock.last_at(now, self._report_first_crash, crash.job)
-        self._crashes[crash.job].add(crash, exited_at=now, now=now)
+        self._crashes[crash.job].add(crash, failed_at=now, now=now)
 
     def _report_first_crash(self, job: str) -> None:
         if crash := self._crashes.pop(job).close():

@@ -28,8 +28,8 @@ class Failure(StatusModel):
     attempt: int | None = Field(None, description="The attempt that it ended.")
     rank: int | None = Field(None, description="The worker that failed first.")
     host: str | None = Field(None, description="That worker's node.")
-    exit_code: int | None = Field(None, description="That worker's exit code.")
-    output: str | None = Field(None, description="The end of that worker's output.")
+    exit_code: int | None = Field(None, description="The exit code that ended the attempt.")
+    output: str | None = Field(None, description="That worker's traceback, or the end of its output.")
     stacks: str | None = Field(None, description="Stack dumps after a hang, where they could be had.")
     message: str | None = Field(None, description="What happened, for people.")
 

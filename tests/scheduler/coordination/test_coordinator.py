@@ -1,4 +1,6 @@
-from sliceway.scheduler import Cause, Phase, Settings, Stage
+import pytest
+
+from sliceway.scheduler import Cause, Failure, Phase, Settings, Stage
 from sliceway.scheduler import events as ev
 from sliceway.scheduler.coordination import orders, reports
 from tests.support.coordinated import Coordinated
@@ -143,3 +145,36 @@ def test_a_rank_that_is_slower_by_a_sliver_of_the_step_is_no_straggler():
         run.report(run.gang[0], reports.Timing(1, 0.001))
         run.report(run.gang[1], reports.Timing(1, 0.01))
     assert not run.told(ev.Straggling)
+
+
+def test_an_exception_is_blamed_although_a_peer_exits_while_its_launcher_still_runs():
+    run = Coordinated()
+    first, second = run.gang
+    run.update(second, error="PyTorch rank 3 raised ValueError", output="its traceback", raised_at=100)
+    run.wait(1)
+    assert run.job.last_failure is None
+    run.update(first, running=False, exited=True, exit_code=7, exited_at=102, error="lost it", is_echo=True)
+    run.wait(0.1)
+    message = (
+        f"rank 1 on {second} failed after PyTorch rank 3 raised ValueError; rank 0 then exited with code 7"
+    )
+    assert run.job.last_failure == Failure(1, message, second, 1, 7, "its traceback")
+
+
+@pytest.mark.parametrize("raised_at", [30, 100.5])
+def test_an_exception_long_before_a_crash_or_after_it_is_not_its_cause(raised_at):
+    run = Coordinated()
+    first, second = run.gang
+    run.update(second, error="PyTorch rank 3 raised ValueError", raised_at=raised_at)
+    run.update(first, running=False, exited=True, exit_code=1, exited_at=100, error="KeyError: 1")
+    run.wait(0.1)
+    assert run.job.last_failure.message == f"rank 0 on {first} exited with code 1 after KeyError: 1"
+
+
+def test_a_crash_that_echoes_another_is_not_blamed_even_if_it_exits_first():
+    run = Coordinated()
+    first, second = run.gang
+    run.update(first, running=False, exited=True, exit_code=1, exited_at=5.01, is_echo=True)
+    run.exit(second, 137, at=5.02)
+    run.wait(0.1)
+    assert run.job.last_failure.rank == 1

@@ -560,10 +560,10 @@ spec:
                     description: That worker's node.
                     type: string
                   exitCode:
-                    description: That worker's exit code.
+                    description: The exit code that ended the attempt.
                     type: integer
                   output:
-                    description: The end of that worker's output.
+                    description: That worker's traceback, or the end of its output.
                     type: string
                   stacks:
                     description: Stack dumps after a hang, where they could be had.
@@ -585,10 +585,10 @@ spec:
                     description: That worker's node.
                     type: string
                   exitCode:
-                    description: That worker's exit code.
+                    description: The exit code that ended the attempt.
                     type: integer
                   output:
-                    description: The end of that worker's output.
+                    description: That worker's traceback, or the end of its output.
                     type: string
                   stacks:
                     description: Stack dumps after a hang, where they could be had.

@@ -314,7 +314,7 @@ class _Reader:
             cut_off = self._tail is not None and any(source.rank == rank for source in self._sources.values())
             if (attempt, rank) not in self._shown and not cut_off:
                 self._shown.add((attempt, rank))
-                why = f"rank {rank}'s log of attempt {attempt} has gone; the job's status keeps its end"
+                why = f"rank {rank}'s log of attempt {attempt} has gone; the job's status keeps how it failed"
                 yield Line(why, Kind.NOTE, rank, attempt)
                 yield from (
                     Line(text, Kind.OUTPUT, rank, attempt) for text in failure.output.rstrip("\n").split("\n")

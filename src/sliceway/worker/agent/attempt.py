@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 from sliceway.worker import protocol
@@ -13,6 +13,7 @@ from sliceway.worker.agent.async_wait import happens, in_thread, until
 from sliceway.worker.agent.checkpoints.watch import CheckpointWatch
 from sliceway.worker.agent.expansion import expand
 from sliceway.worker.agent.memory import MemoryTier
+from sliceway.worker.agent.output.diagnosis import Diagnosis
 from sliceway.worker.agent.output.log_pattern import LogSteps
 from sliceway.worker.agent.output.pipes import Console, Output
 from sliceway.worker.agent.processes import stack_dump
@@ -97,6 +98,8 @@ class Attempt:
             else:
                 await self._start_worker(env)
             if self._group:
+                loop = asyncio.get_running_loop()
+                self._output.report_fatal(lambda fatal: loop.call_soon_threadsafe(self._report_fatal, fatal))
                 tasks.create_task(self._report_exit(self._group))
                 await self._stop_when_told(self._group, env)
                 await self._group.exit_code
@@ -150,12 +153,17 @@ class Attempt:
                 reason = error.strerror if isinstance(error, OSError) else error
                 os.write(stderr, f"sliceway: cannot run {command[0][:500]!r}: {reason}\n".encode())
 
+    def _report_fatal(self, fatal: Diagnosis) -> None:
+        """Told at once, because the peers that it brings down may exit before this host's torchrun does."""
+        if self.exit_code is None and not self._asked:
+            self._update(**asdict(fatal))
+
     async def _report_exit(self, group: Group) -> None:
         code = self.exit_code = await group.exit_code
         exited_at = time.time()
         await until(self._output.is_caught_up, 0.25)
         await self.progress.report()
-        self._update(exited=True, exit_code=code, exited_at=exited_at, output=self._last_lines())
+        self._update(exited=True, exit_code=code, exited_at=exited_at, **self._diagnosis(exited_at))
         if not self._asked:
             await until(group.is_empty, 0.2)  # a `tee` ends by itself, once it has copied everything
             self.stop(_LEFTOVER_GRACE_SECONDS)
@@ -195,16 +203,13 @@ class Attempt:
         await self._console.say(protocol.ATTEMPT_ENDED.format(attempt=self._order.attempt, code=code))
         if self._console.log:
             self._console.log.end()
+        exited_at = self._container.session.state.exited_at or time.time()
         self._update(
-            running=False,
-            exited=True,
-            exit_code=code,
-            exited_at=self._container.session.state.exited_at or time.time(),
-            output=self._last_lines(),
+            running=False, exited=True, exit_code=code, exited_at=exited_at, **self._diagnosis(exited_at)
         )
         await self.saves.close()
         self.ended.set()
         self._watch.expect_change()  # for its last scan
 
-    def _last_lines(self) -> str:
-        return self._output.tail() if self.exit_code else ""
+    def _diagnosis(self, exited_at: float) -> dict[str, object]:
+        return asdict(self._output.diagnose(self.exit_code, exited_at) if self.exit_code else Diagnosis())

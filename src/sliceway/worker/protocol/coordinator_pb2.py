@@ -44,7 +44,7 @@ DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
   b'\t \x03(\x0b\x32\x14.sliceway.v1.Prop'
   b'ose\x12\x0c\n\x04port\x18\n \x01(\r\x12\x10\n\x08seq'
   b'uence\x18\x0b \x01(\r\x12\x16\n\x0etakes_pro'
-  b'grams\x18\x0c \x01(\x08\"\xcb\x01\n\x05State\x12\x0f\n'
+  b'grams\x18\x0c \x01(\x08\"\xfe\x01\n\x05State\x12\x0f\n'
   b'\x07\x61ttempt\x18\x01 \x01(\r\x12\x0f\n\x07runnin'
   b'g\x18\x02 \x01(\x08\x12\x0e\n\x06\x65xited\x18\x03 \x01(\x08\x12'
   b'\x11\n\texit_code\x18\x04 \x01(\x05\x12\r\n\x05\x61s'
@@ -53,151 +53,153 @@ DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
   b'stacks\x18\x08 \x01(\t\x12\x13\n\x0bterminat'
   b'ing\x18\t \x01(\x08\x12&\n\x06memory\x18\n \x01('
   b'\x0b\x32\x16.sliceway.v1.Inventor'
-  b'y\"\x81\x01\n\tInventory\x12\x0c\n\x04port\x18'
-  b'\x01 \x01(\r\x12#\n\x06sealed\x18\x02 \x03(\x0b\x32\x13.'
-  b'sliceway.v1.Sealed\x12\x1f\n\x04ke'
-  b'pt\x18\x03 \x03(\x0b\x32\x11.sliceway.v1.K'
-  b'ept\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\x0f\n\x07'
-  b'\x66\x61ilure\x18\x05 \x01(\t\"\x8c\x01\n\x06Sealed'
+  b'y\x12\r\n\x05\x65rror\x18\x0b \x01(\t\x12\x11\n\trais'
+  b'ed_at\x18\x0c \x01(\x01\x12\x0f\n\x07is_echo\x18\r'
+  b' \x01(\x08\"\x81\x01\n\tInventory\x12\x0c\n\x04po'
+  b'rt\x18\x01 \x01(\r\x12#\n\x06sealed\x18\x02 \x03(\x0b'
+  b'\x32\x13.sliceway.v1.Sealed\x12\x1f\n'
+  b'\x04kept\x18\x03 \x03(\x0b\x32\x11.sliceway.v'
+  b'1.Kept\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12'
+  b'\x0f\n\x07\x66\x61ilure\x18\x05 \x01(\t\"\x8c\x01\n\x06Sea'
+  b'led\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04'
+  b'step\x18\x02 \x01(\x04\x12\x0c\n\x04rank\x18\x03 \x01(\r'
+  b'\x12\r\n\x05world\x18\x04 \x01(\r\x12\x11\n\tshard'
+  b'_set\x18\x05 \x01(\t\x12\x10\n\x08\x63hecksum\x18\x06'
+  b' \x01(\t\x12\x0e\n\x06\x63opies\x18\x07 \x01(\r\x12\x11\n\t'
+  b'has_local\x18\x08 \x01(\x08\"3\n\x04Kept\x12'
+  b'\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04step'
+  b'\x18\x02 \x01(\x04\x12\x0c\n\x04rank\x18\x03 \x01(\r\"\x17\n\x04'
+  b'Want\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\"<\n'
+  b'\x06Timing\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r'
+  b'\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12\x13\n\x0bown_se'
+  b'conds\x18\x03 \x01(\x01\"\xbb\x01\n\x08Progress'
   b'\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04ste'
-  b'p\x18\x02 \x01(\x04\x12\x0c\n\x04rank\x18\x03 \x01(\r\x12\r\n'
-  b'\x05world\x18\x04 \x01(\r\x12\x11\n\tshard_se'
-  b't\x18\x05 \x01(\t\x12\x10\n\x08\x63hecksum\x18\x06 \x01('
-  b'\t\x12\x0e\n\x06\x63opies\x18\x07 \x01(\r\x12\x11\n\thas'
-  b'_local\x18\x08 \x01(\x08\"3\n\x04Kept\x12\x0f\n\x07'
-  b'\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04step\x18\x02 '
-  b'\x01(\x04\x12\x0c\n\x04rank\x18\x03 \x01(\r\"\x17\n\x04Wan'
-  b't\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\"<\n\x06Ti'
-  b'ming\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n'
-  b'\x04step\x18\x02 \x01(\x04\x12\x13\n\x0bown_secon'
-  b'ds\x18\x03 \x01(\x01\"\xbb\x01\n\x08Progress\x12\x0f\n'
-  b'\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04step\x18\x02'
-  b' \x01(\x04\x12\x14\n\x0cstep_seconds\x18\x03 \x01'
-  b'(\x01\x12\x10\n\x08\x63\x61n_save\x18\x04 \x01(\x08\x12\x14\n\x0c'
-  b'save_seconds\x18\x05 \x01(\x01\x12\x18\n\x0bme'
-  b'mory_step\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\x16\n\x0e'
-  b'memory_seconds\x18\x07 \x01(\x01\x12\x10\n\x08'
-  b'\x63\x61n_park\x18\x08 \x01(\x08\x42\x0e\n\x0c_memor'
-  b'y_step\"\x9b\x02\n\x0b\x43heckpoints\x12\x0f'
-  b'\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04scan\x18'
-  b'\x02 \x01(\r\x12\r\n\x05known\x18\x03 \x01(\x08\x12*\n\t'
-  b'committed\x18\x04 \x03(\x0b\x32\x17.slicew'
-  b'ay.v1.Checkpoint\x12\x0f\n\x07prob'
-  b'lem\x18\x05 \x01(\t\x12\x31\n\x07trouble\x18\x06 \x01'
-  b'(\x0e\x32 .sliceway.v1.Checkpo'
-  b'ints.Trouble\"n\n\x07Trouble\x12'
-  b'\x08\n\x04NONE\x10\x00\x12\x0e\n\nUNREADABLE\x10'
-  b'\x01\x12\x0b\n\x07MISSING\x10\x02\x12\r\n\tNO_DRI'
-  b'VER\x10\x03\x12\x10\n\x0cUNRECOGNISED\x10\x04\x12'
-  b'\x0c\n\x08UNSTATED\x10\x05\x12\r\n\tNO_ANSW'
-  b'ER\x10\x06\"(\n\nCheckpoint\x12\x0c\n\x04st'
-  b'ep\x18\x01 \x01(\x04\x12\x0c\n\x04path\x18\x02 \x01(\t\";'
-  b'\n\x04Vote\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12'
-  b'\x10\n\x08proposal\x18\x02 \x01(\r\x12\x10\n\x08\x61\x63\x63'
-  b'\x65pted\x18\x03 \x01(\x08\"\xb6\x03\n\x05Order\x12#\n'
-  b'\x05start\x18\x01 \x01(\x0b\x32\x12.sliceway.'
-  b'v1.StartH\x00\x12!\n\x04stop\x18\x02 \x01(\x0b'
-  b'\x32\x11.sliceway.v1.StopH\x00\x12!\n'
-  b'\x04scan\x18\x03 \x01(\x0b\x32\x11.sliceway.v'
-  b'1.ScanH\x00\x12\'\n\x07propose\x18\x04 \x01('
-  b'\x0b\x32\x14.sliceway.v1.ProposeH'
-  b'\x00\x12%\n\x06\x64\x65\x63ide\x18\x05 \x01(\x0b\x32\x13.slic'
-  b'eway.v1.DecideH\x00\x12%\n\x06\x66ini'
-  b'sh\x18\x06 \x01(\x0b\x32\x13.sliceway.v1.F'
-  b'inishH\x00\x12%\n\x06\x66ollow\x18\x07 \x01(\x0b\x32'
-  b'\x13.sliceway.v1.FollowH\x00\x12\''
-  b'\n\x07sources\x18\x08 \x01(\x0b\x32\x14.slicew'
-  b'ay.v1.SourcesH\x00\x12\'\n\x07stand'
-  b'by\x18\t \x01(\x0b\x32\x14.sliceway.v1.S'
-  b'tandbyH\x00\x12#\n\x05route\x18\n \x01(\x0b\x32'
-  b'\x12.sliceway.v1.RouteH\x00\x12%\n'
-  b'\x06uplink\x18\x0b \x01(\x0b\x32\x13.sliceway'
-  b'.v1.UplinkH\x00\x42\x06\n\x04kind\"\xe2\x02\n'
-  b'\x05Start\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12'
-  b'(\n\x03\x65nv\x18\x02 \x03(\x0b\x32\x1b.sliceway.'
-  b'v1.Start.EnvEntry\x12\x0f\n\x07rep'
-  b'orts\x18\x03 \x01(\x08\x12\x13\n\x0blog_patter'
-  b'n\x18\x04 \x01(\t\x12,\n\x05watch\x18\x05 \x01(\x0b\x32\x1d'
-  b'.sliceway.v1.CheckpointL'
-  b'ayout\x12#\n\x04plan\x18\x06 \x01(\x0b\x32\x15.sl'
-  b'iceway.v1.SavePlan\x12\x17\n\x0f\x66i'
-  b'rst_step_only\x18\x07 \x01(\x08\x12\'\n\x06m'
-  b'emory\x18\x08 \x01(\x0b\x32\x17.sliceway.v'
-  b'1.MemoryPlan\x12\x0f\n\x07standby\x18'
-  b'\t \x01(\x08\x12&\n\x08programs\x18\n \x03(\x0b\x32'
-  b'\x14.sliceway.v1.Program\x1a*\n'
-  b'\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r'
-  b'\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"M\n\x07Pro'
-  b'gram\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\t\x12\"\n'
-  b'\x03\x65nv\x18\x02 \x03(\x0b\x32\x15.sliceway.v1'
-  b'.Variable\x12\r\n\x05unset\x18\x03 \x03(\t'
-  b'\"6\n\x08Variable\x12\x0c\n\x04name\x18\x01 \x01'
-  b'(\t\x12\x12\n\x05value\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x08'
-  b'\n\x06_value\"\x19\n\x06\x46ollow\x12\x0f\n\x07\x61t'
-  b'tempt\x18\x01 \x01(\r\"\x89\x01\n\x07Standby\x12'
-  b'*\n\x03\x65nv\x18\x01 \x03(\x0b\x32\x1d.sliceway.'
-  b'v1.Standby.EnvEntry\x12&\n\x08p'
-  b'rograms\x18\x02 \x03(\x0b\x32\x14.sliceway'
-  b'.v1.Program\x1a*\n\x08\x45nvEntry\x12'
-  b'\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 '
-  b'\x01(\t:\x02\x38\x01\"\xe3\x01\n\nMemoryPlan\x12#'
-  b'\n\x04plan\x18\x02 \x01(\x0b\x32\x15.sliceway.'
-  b'v1.SavePlan\x12\'\n\x06resume\x18\x03 '
-  b'\x01(\x0b\x32\x17.sliceway.v1.Memory'
-  b'Step\x12$\n\x07sources\x18\x04 \x03(\x0b\x32\x13.'
-  b'sliceway.v1.Source\x12\x14\n\x0clo'
-  b'cal_source\x18\x05 \x01(\t\x12\x0e\n\x06keep'
-  b'er\x18\x06 \x01(\t\x12\x13\n\x0bsame_layout\x18'
-  b'\x07 \x01(\x08\x12\x14\n\x0c\x64istrust_own\x18\x08 '
-  b'\x01(\x08\x12\x10\n\x08\x62locking\x18\t \x01(\x08\"+\n'
-  b'\nMemoryStep\x12\x0f\n\x07\x61ttempt\x18\x01'
-  b' \x01(\r\x12\x0c\n\x04step\x18\x02 \x01(\x04\",\n\x06So'
-  b'urce\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n'
-  b'\tshard_set\x18\x02 \x01(\t\"@\n\x07Sour'
-  b'ces\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12$\n\x07'
-  b'sources\x18\x02 \x03(\x0b\x32\x13.sliceway'
-  b'.v1.Source\"C\n\x04Stop\x12\x0f\n\x07\x61t'
-  b'tempt\x18\x01 \x01(\r\x12\x15\n\rgrace_sec'
-  b'onds\x18\x02 \x01(\x01\x12\x13\n\x0b\x64ump_stack'
-  b's\x18\x03 \x01(\x08\"B\n\x10\x43heckpointLay'
-  b'out\x12\x0b\n\x03\x64ir\x18\x01 \x01(\t\x12\x0e\n\x06\x66orm'
-  b'at\x18\x02 \x01(\t\x12\x11\n\tcommitted\x18\x03 '
-  b'\x01(\t\"A\n\x04Scan\x12\n\n\x02id\x18\x01 \x01(\r\x12'
-  b'-\n\x06layout\x18\x02 \x01(\x0b\x32\x1d.slicew'
-  b'ay.v1.CheckpointLayout\"['
-  b'\n\x07Propose\x12\x0f\n\x07\x61ttempt\x18\x01 \x01'
-  b'(\r\x12\n\n\x02id\x18\x02 \x01(\r\x12#\n\x04plan\x18\x03'
-  b' \x01(\x0b\x32\x15.sliceway.v1.SaveP'
-  b'lan\x12\x0e\n\x06memory\x18\x04 \x01(\x08\";\n\x06\x44'
-  b'\x65\x63ide\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x10'
-  b'\n\x08proposal\x18\x02 \x01(\r\x12\x0e\n\x06\x63omm'
-  b'it\x18\x03 \x01(\x08\"5\n\x08SavePlan\x12\x0c\n\x04'
-  b'step\x18\x01 \x01(\x04\x12\r\n\x05\x65very\x18\x02 \x01('
-  b'\x04\x12\x0c\n\x04last\x18\x03 \x01(\x08\"\x1b\n\x06\x46inis'
-  b'h\x12\x11\n\texit_code\x18\x01 \x01(\x05\"\x16\n\x05'
-  b'Route\x12\r\n\x05relay\x18\x01 \x01(\t\"*\n\x06'
-  b'Uplink\x12\x11\n\tconnected\x18\x01 \x01('
-  b'\x08\x12\r\n\x05probe\x18\x02 \x01(\x08\"\t\n\x07Reac'
-  b'hed\":\n\x0cRelayReports\x12*\n\x07r'
-  b'eports\x18\x01 \x03(\x0b\x32\x19.sliceway.'
-  b'v1.MergedReport\"D\n\x0cMerge'
-  b'dReport\x12\x0f\n\x07members\x18\x01 \x03(\r'
-  b'\x12#\n\x06report\x18\x02 \x01(\x0b\x32\x13.slice'
-  b'way.v1.Report\"^\n\x0bRelayOr'
-  b'ders\x12+\n\x06orders\x18\x01 \x03(\x0b\x32\x1b.s'
-  b'liceway.v1.MulticastOrde'
-  b'r\x12\"\n\x06\x63ommon\x18\x02 \x01(\x0b\x32\x12.slic'
-  b'eway.v1.Start\"e\n\x0eMultica'
-  b'stOrder\x12\x0f\n\x07members\x18\x01 \x03(\r'
-  b'\x12!\n\x05order\x18\x02 \x01(\x0b\x32\x12.slicew'
-  b'ay.v1.Order\x12\x1f\n\x03own\x18\x03 \x03(\x0b'
-  b'\x32\x12.sliceway.v1.Start2\x86\x01\n'
-  b'\x0b\x43oordinator\x12\x35\n\x06\x41ttach\x12\x13'
-  b'.sliceway.v1.Report\x1a\x12.sl'
-  b'iceway.v1.Order(\x01\x30\x01\x12@\n\x05R'
-  b'elay\x12\x19.sliceway.v1.Relay'
-  b'Reports\x1a\x18.sliceway.v1.Re'
-  b'layOrders(\x01\x30\x01\x62\x06proto3'
+  b'p\x18\x02 \x01(\x04\x12\x14\n\x0cstep_seconds\x18'
+  b'\x03 \x01(\x01\x12\x10\n\x08\x63\x61n_save\x18\x04 \x01(\x08\x12'
+  b'\x14\n\x0csave_seconds\x18\x05 \x01(\x01\x12\x18\n'
+  b'\x0bmemory_step\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12'
+  b'\x16\n\x0ememory_seconds\x18\x07 \x01(\x01\x12'
+  b'\x10\n\x08\x63\x61n_park\x18\x08 \x01(\x08\x42\x0e\n\x0c_me'
+  b'mory_step\"\x9b\x02\n\x0b\x43heckpoint'
+  b's\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04sc'
+  b'an\x18\x02 \x01(\r\x12\r\n\x05known\x18\x03 \x01(\x08\x12'
+  b'*\n\tcommitted\x18\x04 \x03(\x0b\x32\x17.sli'
+  b'ceway.v1.Checkpoint\x12\x0f\n\x07p'
+  b'roblem\x18\x05 \x01(\t\x12\x31\n\x07trouble\x18'
+  b'\x06 \x01(\x0e\x32 .sliceway.v1.Chec'
+  b'kpoints.Trouble\"n\n\x07Troub'
+  b'le\x12\x08\n\x04NONE\x10\x00\x12\x0e\n\nUNREADAB'
+  b'LE\x10\x01\x12\x0b\n\x07MISSING\x10\x02\x12\r\n\tNO_'
+  b'DRIVER\x10\x03\x12\x10\n\x0cUNRECOGNISED'
+  b'\x10\x04\x12\x0c\n\x08UNSTATED\x10\x05\x12\r\n\tNO_A'
+  b'NSWER\x10\x06\"(\n\nCheckpoint\x12\x0c\n'
+  b'\x04step\x18\x01 \x01(\x04\x12\x0c\n\x04path\x18\x02 \x01('
+  b'\t\";\n\x04Vote\x12\x0f\n\x07\x61ttempt\x18\x01 \x01'
+  b'(\r\x12\x10\n\x08proposal\x18\x02 \x01(\r\x12\x10\n\x08'
+  b'\x61\x63\x63\x65pted\x18\x03 \x01(\x08\"\xb6\x03\n\x05Order'
+  b'\x12#\n\x05start\x18\x01 \x01(\x0b\x32\x12.slicew'
+  b'ay.v1.StartH\x00\x12!\n\x04stop\x18\x02 '
+  b'\x01(\x0b\x32\x11.sliceway.v1.StopH\x00'
+  b'\x12!\n\x04scan\x18\x03 \x01(\x0b\x32\x11.slicewa'
+  b'y.v1.ScanH\x00\x12\'\n\x07propose\x18\x04'
+  b' \x01(\x0b\x32\x14.sliceway.v1.Propo'
+  b'seH\x00\x12%\n\x06\x64\x65\x63ide\x18\x05 \x01(\x0b\x32\x13.s'
+  b'liceway.v1.DecideH\x00\x12%\n\x06\x66'
+  b'inish\x18\x06 \x01(\x0b\x32\x13.sliceway.v'
+  b'1.FinishH\x00\x12%\n\x06\x66ollow\x18\x07 \x01'
+  b'(\x0b\x32\x13.sliceway.v1.FollowH'
+  b'\x00\x12\'\n\x07sources\x18\x08 \x01(\x0b\x32\x14.sli'
+  b'ceway.v1.SourcesH\x00\x12\'\n\x07st'
+  b'andby\x18\t \x01(\x0b\x32\x14.sliceway.v'
+  b'1.StandbyH\x00\x12#\n\x05route\x18\n \x01'
+  b'(\x0b\x32\x12.sliceway.v1.RouteH\x00'
+  b'\x12%\n\x06uplink\x18\x0b \x01(\x0b\x32\x13.slice'
+  b'way.v1.UplinkH\x00\x42\x06\n\x04kind\"'
+  b'\xe2\x02\n\x05Start\x12\x0f\n\x07\x61ttempt\x18\x01 \x01'
+  b'(\r\x12(\n\x03\x65nv\x18\x02 \x03(\x0b\x32\x1b.slicew'
+  b'ay.v1.Start.EnvEntry\x12\x0f\n\x07'
+  b'reports\x18\x03 \x01(\x08\x12\x13\n\x0blog_pat'
+  b'tern\x18\x04 \x01(\t\x12,\n\x05watch\x18\x05 \x01('
+  b'\x0b\x32\x1d.sliceway.v1.Checkpoi'
+  b'ntLayout\x12#\n\x04plan\x18\x06 \x01(\x0b\x32\x15'
+  b'.sliceway.v1.SavePlan\x12\x17\n'
+  b'\x0f\x66irst_step_only\x18\x07 \x01(\x08\x12\''
+  b'\n\x06memory\x18\x08 \x01(\x0b\x32\x17.slicewa'
+  b'y.v1.MemoryPlan\x12\x0f\n\x07stand'
+  b'by\x18\t \x01(\x08\x12&\n\x08programs\x18\n \x03'
+  b'(\x0b\x32\x14.sliceway.v1.Program'
+  b'\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01('
+  b'\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"M\n\x07'
+  b'Program\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\t'
+  b'\x12\"\n\x03\x65nv\x18\x02 \x03(\x0b\x32\x15.sliceway'
+  b'.v1.Variable\x12\r\n\x05unset\x18\x03 '
+  b'\x03(\t\"6\n\x08Variable\x12\x0c\n\x04name\x18'
+  b'\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tH\x00\x88\x01'
+  b'\x01\x42\x08\n\x06_value\"\x19\n\x06\x46ollow\x12\x0f\n'
+  b'\x07\x61ttempt\x18\x01 \x01(\r\"\x89\x01\n\x07Stand'
+  b'by\x12*\n\x03\x65nv\x18\x01 \x03(\x0b\x32\x1d.slicew'
+  b'ay.v1.Standby.EnvEntry\x12&'
+  b'\n\x08programs\x18\x02 \x03(\x0b\x32\x14.slice'
+  b'way.v1.Program\x1a*\n\x08\x45nvEnt'
+  b'ry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value'
+  b'\x18\x02 \x01(\t:\x02\x38\x01\"\xe3\x01\n\nMemoryPla'
+  b'n\x12#\n\x04plan\x18\x02 \x01(\x0b\x32\x15.slicew'
+  b'ay.v1.SavePlan\x12\'\n\x06resume'
+  b'\x18\x03 \x01(\x0b\x32\x17.sliceway.v1.Mem'
+  b'oryStep\x12$\n\x07sources\x18\x04 \x03(\x0b'
+  b'\x32\x13.sliceway.v1.Source\x12\x14\n'
+  b'\x0clocal_source\x18\x05 \x01(\t\x12\x0e\n\x06k'
+  b'eeper\x18\x06 \x01(\t\x12\x13\n\x0bsame_layo'
+  b'ut\x18\x07 \x01(\x08\x12\x14\n\x0c\x64istrust_own'
+  b'\x18\x08 \x01(\x08\x12\x10\n\x08\x62locking\x18\t \x01(\x08'
+  b'\"+\n\nMemoryStep\x12\x0f\n\x07\x61ttemp'
+  b't\x18\x01 \x01(\r\x12\x0c\n\x04step\x18\x02 \x01(\x04\",\n'
+  b'\x06Source\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t'
+  b'\x12\x11\n\tshard_set\x18\x02 \x01(\t\"@\n\x07S'
+  b'ources\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12'
+  b'$\n\x07sources\x18\x02 \x03(\x0b\x32\x13.slice'
+  b'way.v1.Source\"C\n\x04Stop\x12\x0f\n'
+  b'\x07\x61ttempt\x18\x01 \x01(\r\x12\x15\n\rgrace_'
+  b'seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x64ump_st'
+  b'acks\x18\x03 \x01(\x08\"B\n\x10\x43heckpoint'
+  b'Layout\x12\x0b\n\x03\x64ir\x18\x01 \x01(\t\x12\x0e\n\x06\x66'
+  b'ormat\x18\x02 \x01(\t\x12\x11\n\tcommitted'
+  b'\x18\x03 \x01(\t\"A\n\x04Scan\x12\n\n\x02id\x18\x01 \x01'
+  b'(\r\x12-\n\x06layout\x18\x02 \x01(\x0b\x32\x1d.sli'
+  b'ceway.v1.CheckpointLayou'
+  b't\"[\n\x07Propose\x12\x0f\n\x07\x61ttempt\x18'
+  b'\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\r\x12#\n\x04pla'
+  b'n\x18\x03 \x01(\x0b\x32\x15.sliceway.v1.Sa'
+  b'vePlan\x12\x0e\n\x06memory\x18\x04 \x01(\x08\";'
+  b'\n\x06\x44\x65\x63ide\x12\x0f\n\x07\x61ttempt\x18\x01 \x01('
+  b'\r\x12\x10\n\x08proposal\x18\x02 \x01(\r\x12\x0e\n\x06\x63'
+  b'ommit\x18\x03 \x01(\x08\"5\n\x08SavePlan\x12'
+  b'\x0c\n\x04step\x18\x01 \x01(\x04\x12\r\n\x05\x65very\x18\x02'
+  b' \x01(\x04\x12\x0c\n\x04last\x18\x03 \x01(\x08\"\x1b\n\x06\x46i'
+  b'nish\x12\x11\n\texit_code\x18\x01 \x01(\x05\"'
+  b'\x16\n\x05Route\x12\r\n\x05relay\x18\x01 \x01(\t\"'
+  b'*\n\x06Uplink\x12\x11\n\tconnected\x18\x01'
+  b' \x01(\x08\x12\r\n\x05probe\x18\x02 \x01(\x08\"\t\n\x07R'
+  b'eached\":\n\x0cRelayReports\x12*'
+  b'\n\x07reports\x18\x01 \x03(\x0b\x32\x19.slicew'
+  b'ay.v1.MergedReport\"D\n\x0cMe'
+  b'rgedReport\x12\x0f\n\x07members\x18\x01 '
+  b'\x03(\r\x12#\n\x06report\x18\x02 \x01(\x0b\x32\x13.sl'
+  b'iceway.v1.Report\"^\n\x0bRela'
+  b'yOrders\x12+\n\x06orders\x18\x01 \x03(\x0b\x32'
+  b'\x1b.sliceway.v1.MulticastO'
+  b'rder\x12\"\n\x06\x63ommon\x18\x02 \x01(\x0b\x32\x12.s'
+  b'liceway.v1.Start\"e\n\x0eMult'
+  b'icastOrder\x12\x0f\n\x07members\x18\x01 '
+  b'\x03(\r\x12!\n\x05order\x18\x02 \x01(\x0b\x32\x12.sli'
+  b'ceway.v1.Order\x12\x1f\n\x03own\x18\x03 '
+  b'\x03(\x0b\x32\x12.sliceway.v1.Start2'
+  b'\x86\x01\n\x0b\x43oordinator\x12\x35\n\x06\x41ttac'
+  b'h\x12\x13.sliceway.v1.Report\x1a\x12'
+  b'.sliceway.v1.Order(\x01\x30\x01\x12@'
+  b'\n\x05Relay\x12\x19.sliceway.v1.Re'
+  b'layReports\x1a\x18.sliceway.v1'
+  b'.RelayOrders(\x01\x30\x01\x62\x06proto3'
 )
 
 _globals = globals()
@@ -214,79 +216,79 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HELLO']._serialized_start=395
   _globals['_HELLO']._serialized_end=683
   _globals['_STATE']._serialized_start=686
-  _globals['_STATE']._serialized_end=889
-  _globals['_INVENTORY']._serialized_start=892
-  _globals['_INVENTORY']._serialized_end=1021
-  _globals['_SEALED']._serialized_start=1024
-  _globals['_SEALED']._serialized_end=1164
-  _globals['_KEPT']._serialized_start=1166
-  _globals['_KEPT']._serialized_end=1217
-  _globals['_WANT']._serialized_start=1219
-  _globals['_WANT']._serialized_end=1242
-  _globals['_TIMING']._serialized_start=1244
-  _globals['_TIMING']._serialized_end=1304
-  _globals['_PROGRESS']._serialized_start=1307
-  _globals['_PROGRESS']._serialized_end=1494
-  _globals['_CHECKPOINTS']._serialized_start=1497
-  _globals['_CHECKPOINTS']._serialized_end=1780
-  _globals['_CHECKPOINTS_TROUBLE']._serialized_start=1670
-  _globals['_CHECKPOINTS_TROUBLE']._serialized_end=1780
-  _globals['_CHECKPOINT']._serialized_start=1782
-  _globals['_CHECKPOINT']._serialized_end=1822
-  _globals['_VOTE']._serialized_start=1824
-  _globals['_VOTE']._serialized_end=1883
-  _globals['_ORDER']._serialized_start=1886
-  _globals['_ORDER']._serialized_end=2324
-  _globals['_START']._serialized_start=2327
-  _globals['_START']._serialized_end=2681
-  _globals['_START_ENVENTRY']._serialized_start=2639
-  _globals['_START_ENVENTRY']._serialized_end=2681
-  _globals['_PROGRAM']._serialized_start=2683
-  _globals['_PROGRAM']._serialized_end=2760
-  _globals['_VARIABLE']._serialized_start=2762
-  _globals['_VARIABLE']._serialized_end=2816
-  _globals['_FOLLOW']._serialized_start=2818
-  _globals['_FOLLOW']._serialized_end=2843
-  _globals['_STANDBY']._serialized_start=2846
-  _globals['_STANDBY']._serialized_end=2983
-  _globals['_STANDBY_ENVENTRY']._serialized_start=2639
-  _globals['_STANDBY_ENVENTRY']._serialized_end=2681
-  _globals['_MEMORYPLAN']._serialized_start=2986
-  _globals['_MEMORYPLAN']._serialized_end=3213
-  _globals['_MEMORYSTEP']._serialized_start=3215
-  _globals['_MEMORYSTEP']._serialized_end=3258
-  _globals['_SOURCE']._serialized_start=3260
-  _globals['_SOURCE']._serialized_end=3304
-  _globals['_SOURCES']._serialized_start=3306
-  _globals['_SOURCES']._serialized_end=3370
-  _globals['_STOP']._serialized_start=3372
-  _globals['_STOP']._serialized_end=3439
-  _globals['_CHECKPOINTLAYOUT']._serialized_start=3441
-  _globals['_CHECKPOINTLAYOUT']._serialized_end=3507
-  _globals['_SCAN']._serialized_start=3509
-  _globals['_SCAN']._serialized_end=3574
-  _globals['_PROPOSE']._serialized_start=3576
-  _globals['_PROPOSE']._serialized_end=3667
-  _globals['_DECIDE']._serialized_start=3669
-  _globals['_DECIDE']._serialized_end=3728
-  _globals['_SAVEPLAN']._serialized_start=3730
-  _globals['_SAVEPLAN']._serialized_end=3783
-  _globals['_FINISH']._serialized_start=3785
-  _globals['_FINISH']._serialized_end=3812
-  _globals['_ROUTE']._serialized_start=3814
-  _globals['_ROUTE']._serialized_end=3836
-  _globals['_UPLINK']._serialized_start=3838
-  _globals['_UPLINK']._serialized_end=3880
-  _globals['_REACHED']._serialized_start=3882
-  _globals['_REACHED']._serialized_end=3891
-  _globals['_RELAYREPORTS']._serialized_start=3893
-  _globals['_RELAYREPORTS']._serialized_end=3951
-  _globals['_MERGEDREPORT']._serialized_start=3953
-  _globals['_MERGEDREPORT']._serialized_end=4021
-  _globals['_RELAYORDERS']._serialized_start=4023
-  _globals['_RELAYORDERS']._serialized_end=4117
-  _globals['_MULTICASTORDER']._serialized_start=4119
-  _globals['_MULTICASTORDER']._serialized_end=4220
-  _globals['_COORDINATOR']._serialized_start=4223
-  _globals['_COORDINATOR']._serialized_end=4357
+  _globals['_STATE']._serialized_end=940
+  _globals['_INVENTORY']._serialized_start=943
+  _globals['_INVENTORY']._serialized_end=1072
+  _globals['_SEALED']._serialized_start=1075
+  _globals['_SEALED']._serialized_end=1215
+  _globals['_KEPT']._serialized_start=1217
+  _globals['_KEPT']._serialized_end=1268
+  _globals['_WANT']._serialized_start=1270
+  _globals['_WANT']._serialized_end=1293
+  _globals['_TIMING']._serialized_start=1295
+  _globals['_TIMING']._serialized_end=1355
+  _globals['_PROGRESS']._serialized_start=1358
+  _globals['_PROGRESS']._serialized_end=1545
+  _globals['_CHECKPOINTS']._serialized_start=1548
+  _globals['_CHECKPOINTS']._serialized_end=1831
+  _globals['_CHECKPOINTS_TROUBLE']._serialized_start=1721
+  _globals['_CHECKPOINTS_TROUBLE']._serialized_end=1831
+  _globals['_CHECKPOINT']._serialized_start=1833
+  _globals['_CHECKPOINT']._serialized_end=1873
+  _globals['_VOTE']._serialized_start=1875
+  _globals['_VOTE']._serialized_end=1934
+  _globals['_ORDER']._serialized_start=1937
+  _globals['_ORDER']._serialized_end=2375
+  _globals['_START']._serialized_start=2378
+  _globals['_START']._serialized_end=2732
+  _globals['_START_ENVENTRY']._serialized_start=2690
+  _globals['_START_ENVENTRY']._serialized_end=2732
+  _globals['_PROGRAM']._serialized_start=2734
+  _globals['_PROGRAM']._serialized_end=2811
+  _globals['_VARIABLE']._serialized_start=2813
+  _globals['_VARIABLE']._serialized_end=2867
+  _globals['_FOLLOW']._serialized_start=2869
+  _globals['_FOLLOW']._serialized_end=2894
+  _globals['_STANDBY']._serialized_start=2897
+  _globals['_STANDBY']._serialized_end=3034
+  _globals['_STANDBY_ENVENTRY']._serialized_start=2690
+  _globals['_STANDBY_ENVENTRY']._serialized_end=2732
+  _globals['_MEMORYPLAN']._serialized_start=3037
+  _globals['_MEMORYPLAN']._serialized_end=3264
+  _globals['_MEMORYSTEP']._serialized_start=3266
+  _globals['_MEMORYSTEP']._serialized_end=3309
+  _globals['_SOURCE']._serialized_start=3311
+  _globals['_SOURCE']._serialized_end=3355
+  _globals['_SOURCES']._serialized_start=3357
+  _globals['_SOURCES']._serialized_end=3421
+  _globals['_STOP']._serialized_start=3423
+  _globals['_STOP']._serialized_end=3490
+  _globals['_CHECKPOINTLAYOUT']._serialized_start=3492
+  _globals['_CHECKPOINTLAYOUT']._serialized_end=3558
+  _globals['_SCAN']._serialized_start=3560
+  _globals['_SCAN']._serialized_end=3625
+  _globals['_PROPOSE']._serialized_start=3627
+  _globals['_PROPOSE']._serialized_end=3718
+  _globals['_DECIDE']._serialized_start=3720
+  _globals['_DECIDE']._serialized_end=3779
+  _globals['_SAVEPLAN']._serialized_start=3781
+  _globals['_SAVEPLAN']._serialized_end=3834
+  _globals['_FINISH']._serialized_start=3836
+  _globals['_FINISH']._serialized_end=3863
+  _globals['_ROUTE']._serialized_start=3865
+  _globals['_ROUTE']._serialized_end=3887
+  _globals['_UPLINK']._serialized_start=3889
+  _globals['_UPLINK']._serialized_end=3931
+  _globals['_REACHED']._serialized_start=3933
+  _globals['_REACHED']._serialized_end=3942
+  _globals['_RELAYREPORTS']._serialized_start=3944
+  _globals['_RELAYREPORTS']._serialized_end=4002
+  _globals['_MERGEDREPORT']._serialized_start=4004
+  _globals['_MERGEDREPORT']._serialized_end=4072
+  _globals['_RELAYORDERS']._serialized_start=4074
+  _globals['_RELAYORDERS']._serialized_end=4168
+  _globals['_MULTICASTORDER']._serialized_start=4170
+  _globals['_MULTICASTORDER']._serialized_end=4271
+  _globals['_COORDINATOR']._serialized_start=4274
+  _globals['_COORDINATOR']._serialized_end=4408
 # @@protoc_insertion_point(module_scope)

@@ -56,7 +56,7 @@ class Hello(_message.Message):
     def __init__(self, job_uid: _Optional[str] = ..., pod: _Optional[str] = ..., pod_uid: _Optional[str] = ..., worker: _Optional[int] = ..., token: _Optional[str] = ..., ip: _Optional[str] = ..., state: _Optional[_Union[State, _Mapping]] = ..., undecided_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., committed_proposal: _Optional[_Iterable[_Union[Propose, _Mapping]]] = ..., port: _Optional[int] = ..., sequence: _Optional[int] = ..., takes_programs: _Optional[bool] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("attempt", "running", "exited", "exit_code", "asked", "exited_at", "output", "stacks", "terminating", "memory")
+    __slots__ = ("attempt", "running", "exited", "exit_code", "asked", "exited_at", "output", "stacks", "terminating", "memory", "error", "raised_at", "is_echo")
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     EXITED_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +67,9 @@ class State(_message.Message):
     STACKS_FIELD_NUMBER: _ClassVar[int]
     TERMINATING_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    RAISED_AT_FIELD_NUMBER: _ClassVar[int]
+    IS_ECHO_FIELD_NUMBER: _ClassVar[int]
     attempt: int
     running: bool
     exited: bool
@@ -77,7 +80,10 @@ class State(_message.Message):
     stacks: str
     terminating: bool
     memory: Inventory
-    def __init__(self, attempt: _Optional[int] = ..., running: _Optional[bool] = ..., exited: _Optional[bool] = ..., exit_code: _Optional[int] = ..., asked: _Optional[bool] = ..., exited_at: _Optional[float] = ..., output: _Optional[str] = ..., stacks: _Optional[str] = ..., terminating: _Optional[bool] = ..., memory: _Optional[_Union[Inventory, _Mapping]] = ...) -> None: ...
+    error: str
+    raised_at: float
+    is_echo: bool
+    def __init__(self, attempt: _Optional[int] = ..., running: _Optional[bool] = ..., exited: _Optional[bool] = ..., exit_code: _Optional[int] = ..., asked: _Optional[bool] = ..., exited_at: _Optional[float] = ..., output: _Optional[str] = ..., stacks: _Optional[str] = ..., terminating: _Optional[bool] = ..., memory: _Optional[_Union[Inventory, _Mapping]] = ..., error: _Optional[str] = ..., raised_at: _Optional[float] = ..., is_echo: _Optional[bool] = ...) -> None: ...
 
 class Inventory(_message.Message):
     __slots__ = ("port", "sealed", "kept", "problem", "failure")

@@ -24,8 +24,8 @@ class PendingReports:
     def add(self, member: int, subject: str, report: pb.Report) -> None:
         if subject == "state" and report.state.asked:
             # Nobody reads these of a worker that was told to stop, and without them most are alike.
-            report.state.exited_at = 0
-            report.state.output = ""
+            for name in ("exited_at", "output", "error", "raised_at", "is_echo"):
+                report.state.ClearField(name)
         self._put(member, subject, report.SerializeToString())
 
     def left(self, member: int) -> None:

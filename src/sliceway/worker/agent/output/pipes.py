@@ -1,20 +1,21 @@
-"""Passes a worker's output through unchanged, keeping its tail and reading steps from it."""
+"""Passes a worker's output through unchanged, and reads steps and errors from it."""
 
 import asyncio
 import os
 import select
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from sliceway.worker.agent.async_wait import in_thread
+from sliceway.worker.agent.output.diagnosis import Diagnoser, Diagnosis
 from sliceway.worker.agent.output.log_pattern import LogSteps
 from sliceway.worker.agent.output.log_writer import LogWriter
 from sliceway.worker.agent.output.matcher import LONGEST_LINE
 
 STDOUT, STDERR = 1, 2
 
-_TAIL_BYTES = 2048
 _HELD_BYTES = 65_536
 
 
@@ -58,7 +59,8 @@ class Output:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._steps: LogSteps | None = None
-        self._tail = b""
+        self._diagnoser = Diagnoser()
+        self._on_fatal: Callable[[Diagnosis], object] | None = None
         self._lock = threading.Lock()
         self._open: set[int] = set()
         self._busy: set[int] = set()  # pipes whose last read has not reached `_steps` yet
@@ -84,6 +86,10 @@ class Output:
         """Searches for steps in what is written from now on, whether or not it is shown yet."""
         self._steps = steps
 
+    def report_fatal(self, report: Callable[[Diagnosis], object]) -> None:
+        """Calls this, from a thread, when an exception has ended one of PyTorch's processes."""
+        self._on_fatal = report
+
     def show(self) -> None:
         """Prints what was held back, and from now on passes everything on."""
         self._showing.acquire()
@@ -99,10 +105,11 @@ class Output:
         threading.Thread(target=print_held, daemon=True).start()
 
     def tail(self) -> str:
-        tail = self._tail
-        if len(tail) == _TAIL_BYTES:
-            tail = tail.partition(b"\n")[2].strip() or tail  # whole lines, if there are any
-        return tail.decode(errors="replace").strip("\r\n")
+        return self._diagnoser.tail()
+
+    def diagnose(self, exit_code: int, exited_at: float) -> Diagnosis:
+        with self._lock:
+            return self._diagnoser.diagnose(exit_code, exited_at)
 
     def is_caught_up(self) -> bool:
         """Whether all that was written so far is in the tail, and has been searched for steps."""
@@ -120,8 +127,11 @@ class Output:
             select.select([source], [], [])
             with self._lock:
                 data = os.read(source, 65_536)
-                self._tail = (self._tail + data)[-_TAIL_BYTES:]
+                now = time.time()
+                fatal = self._diagnoser.fatal(now) if self._diagnoser.feed(stream, data, now) else None
                 self._busy.add(source)
+            if fatal and self._on_fatal:
+                self._on_fatal(fatal)
             if self._steps:
                 text = unfinished + (data or b"\n")
                 end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
