@@ -200,6 +200,8 @@ def utilization(runs: Sequence[tuple[Result, History]]) -> Chart:
         line["line"] = {"dash": dash}  # where policies agree, one line would hide the others
     share = axis("chips held", tickformat=".0%", hoverformat=".1%", range=[0, 1.03])
     caption = "The share of the fleet's chips that pods hold, whether or not they are training."
+    if isinstance(runs[0][0].fleet.rented_chip_hours, float):
+        caption += " Here the fleet is all that could be rented; the table counts only what was."
     policies = [result.policy for result, _ in runs]
     return chart("Utilization", policies, caption, lines, xaxis=scale.axis(), yaxis=share)
 

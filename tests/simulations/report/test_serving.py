@@ -72,3 +72,4 @@ def test_rented_chip_hours_are_in_the_opening_and_explained(tmp_path):
     hours = tables.amount(result.fleet.rented_chip_hours)
     assert verdict([result])[-1] == f"The chip-hours rented are {hours} under sliceway."
     assert "chip-hours rented" in terms(["sliceway"], result)
+    assert "all that could be rented" in charts.utilization([(result, History())]).caption
