@@ -183,6 +183,9 @@ def test_gang_is_compiled_for_restarts_in_place_and_then_moves_a_slice(real, req
     assert identities(third)[0] == identities(first)[0]
     assert {left, *(pod["spec"]["nodeName"] for pod in third)} == set(TPU)
     assert "attempt 3 of slice 1 runs the program for 2 slices" in real.logs(third[1])
+    script = "cat - /etc/hostname; echo $SLICEWAY_RANK >&2; exit 5"
+    done = real.sliceway("exec", "gang", "-r", 1, "--", "sh", "-c", script, input="in ", check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (5, f"in {third[1]['metadata']['name']}\n", "1\n")
 
     for rank in range(2):
         (real.folder / f"shared/exit-3-{rank}").write_text("0")
