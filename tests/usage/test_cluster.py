@@ -143,6 +143,13 @@ def test_periods_groups_and_formats(idle):
         assert (refused.code, cause in refused.err) == (2, True)
 
 
+def test_a_name_that_a_spreadsheet_takes_for_a_date_or_a_boolean_stays_text(idle):
+    names = ("dec1", "mar-2026", "mars-2", "may", "true")
+    idle.apply(day(MARCH_1, *((name, "default", "v5e") for name in names)))
+    rows = csv.DictReader(usage(idle, "--since=2026-03-01", "-ocsv").out.splitlines())
+    assert [row["name"] for row in rows] == ["'dec1", "'mar-2026", "mars-2", "may", "'true"]
+
+
 def test_a_damaged_or_newer_day_is_named_and_a_newer_one_is_never_overwritten(idle):
     account = ("team", "default", "v5e")
     newer = day(MARCH_1, account) | {"format": 2}

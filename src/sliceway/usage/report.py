@@ -21,14 +21,12 @@ class Report:
     by: Literal["queue", "namespace"]
     namespace: str | None = None  # to count only this one
     queue: str | None = None
-    counted_at: float | None = None  # the latest count in the period's days
     problems: list[str] = field(default_factory=list)
     _sums: defaultdict[tuple[str, str], list[int]] = field(
         default_factory=lambda: defaultdict(lambda: [0, 0])
     )
 
     def add(self, day: Day) -> None:
-        self.counted_at = max(self.counted_at or 0, day.counted_at)
         wanted = slice(max(0, self.hours.start - 24 * day.number), max(0, self.hours.stop - 24 * day.number))
         for row in day.rows:
             account = row.account

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import time
 from collections import Counter
 from datetime import UTC, datetime
@@ -18,6 +19,11 @@ from sliceway.usage.records import DAY, HOUR, KEPT_DAYS
 from sliceway.usage.report import Report
 
 _COLUMNS = ("name", "family", "chipHours", "productiveChipHours")
+_MONTHS = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|"
+    "nov(ember)?|dec(ember)?"
+)
+_WORD_THAT_IS_A_VALUE = re.compile(rf"true|false|({_MONTHS})[-.0-9]+")
 
 
 def run(
@@ -100,8 +106,9 @@ def _as_csv(rows: list[Json]) -> str:
 
 
 def _as_text_cell(name: str) -> str:
-    """A spreadsheet runs a cell like =A1, and changes one like 007, 1e5 or 2026-03. A quote stops it."""
-    return name if name[:1].isalpha() or name.startswith("(") else f"'{name}"
+    """A spreadsheet runs a cell like =A1, and changes one like 007, 1e5 or mar-26. A quote stops it."""
+    is_word = name[:1].isalpha() and not _WORD_THAT_IS_A_VALUE.fullmatch(name)
+    return name if is_word or name.startswith("(") else f"'{name}"
 
 
 def _print_table(rows: list[Json], by: str) -> None:
