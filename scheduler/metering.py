@@ -21,9 +21,9 @@ class Reading(NamedTuple):
 
 
 def read(job: Job, now: float) -> Reading | None:
-    """None if the job has never had chips."""
+    """None if the job has never had chips. One that holds rented slices, and no pods yet, reads zero."""
     meter = job.meter
-    if job.started_at is None or not meter.last_chips:
+    if job.started_at is None or (job.finished_at is not None and not meter.last_chips):
         return None
     return Reading(
         id=job.id,

@@ -11,6 +11,7 @@ from sliceway.usage import counting, records
 from sliceway.usage.records import DAY, HOUR, Account, Day, Entry, Journal
 from sliceway.usage.report import Report
 from tests.support.core import Bench, fleet
+from tests.support.renting import RentingBench
 
 
 class Books:
@@ -105,6 +106,22 @@ def test_moving_a_job_to_another_queue_does_not_move_what_it_has_used(bench, boo
     bench.wait(2 * HOUR)
     books.count()
     assert {name: both[0] for name, both in books.hours().items()} == {"a": 16, "b": 32}
+
+
+def test_a_job_that_waited_long_for_its_last_rented_slice_counts_from_its_first_pod():
+    bench = RentingBench()
+    books = Books(bench)
+    bench.submit("train", "v5e-16", 2)
+    bench.deliver()
+    books.count()
+    bench.wait(2 * counting.SETTLING_SECONDS)
+    books.count()
+    assert books.hours() == {}
+    bench.deliver()
+    bench.wait(HOUR)
+    bench.change_leader()
+    books.count()
+    assert books.hours() == {"default": (32, 32)}
 
 
 def test_a_finished_job_leaves_the_journal_and_is_not_counted_again(bench, books):
