@@ -56,6 +56,12 @@ class _Answer:
     over_quota: bool = False  # a ResourceQuota refused it, which is admission's last check
 
 
+def _refusal(error: ApiError) -> DryRunResult:
+    how = "cannot check its pods yet" if error.transient else "the API server refuses its pods"
+    final = error.status in (400, 413, 422) and not _BY_POLICY.search(error.message)
+    return DryRunResult(f"{how}: {error.message}"[:2000], final)
+
+
 class DryRunValidator:
     """Runs all jobs' dry runs, a few at a time."""
 
@@ -111,7 +117,11 @@ class DryRunValidator:
             pod = factory.admitted
             if priority_class != factory.admitted_class:
                 pod = pod.with_priority_class(priority_class)
-            answer = _Answer(DryRunResult(), pod, factory.memory_defaults)
+            try:
+                pod, unbound = await self._with_volumes(namespace, pod)  # an edit may name other claims
+            except ApiError as error:
+                return _refusal(error)
+            answer = _Answer(DryRunResult(unbound_claims=unbound), pod, factory.memory_defaults)
         pod = answer.pod
         if pod is None:
             return answer.result
@@ -170,10 +180,8 @@ class DryRunValidator:
                     DryRunResult(f"spec.template: {str(error).removeprefix('spec.template: ')}", final=True)
                 )
             except ApiError as error:
-                how = "cannot check its pods yet" if error.transient else "the API server refuses its pods"
-                final = error.status in (400, 413, 422) and not _BY_POLICY.search(error.message)
-                result = DryRunResult(f"{how}: {error.message}"[:2000], final)
-                return _Answer(result, over_quota=error.status == 403 and "exceeded quota" in error.message)
+                over_quota = error.status == 403 and "exceeded quota" in error.message
+                return _Answer(_refusal(error), over_quota=over_quota)
         if job.family.resource and pod.chips > job.shape.chips_per_host:
             why = (
                 f"with what admission adds, each pod requests {pod.chips:g} of {job.family.resource}, "

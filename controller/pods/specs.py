@@ -110,10 +110,7 @@ class PodFactory:
         if job.template.memory_bytes:
             self._spec_without_memory = memory_volume.with_disk_volumes(spec, job.template.workers)
         self._spec = self._with_memory(spec)
-        self._admitted = self.read(self.dry_run_pod(self.priority_class)["spec"])
-        if job.template.memory_bytes:
-            plain = self.read(self.dry_run_pod(self.priority_class, with_memory=False)["spec"])
-            self._admitted = replace(self._admitted, without_memory=plain)
+        self._admitted = self._as_sent()
         # A claim may be unbound until a dry run has looked.
         self.through_scheduler = self._admitted.needs_scheduler or bool(self._admitted.claims)
 
@@ -145,9 +142,16 @@ class PodFactory:
         if earlier.job.template.workers == self.job.template.workers:
             self.use_memory_defaults(earlier.memory_defaults)
         if not self.keeps_pods_of(earlier):
-            self.accept(self.read(self.dry_run_pod(self.priority_class)["spec"]), self.priority_class)
+            self.accept(self._as_sent(), self.priority_class)
         elif earlier.checked:
             self.accept(earlier.admitted, earlier.admitted_class)
+
+    def _as_sent(self) -> AdmittedPod:
+        pod = self.read(self.dry_run_pod(self.priority_class)["spec"])
+        if not self.job.template.memory_bytes:
+            return pod
+        plain = self.read(self.dry_run_pod(self.priority_class, with_memory=False)["spec"])
+        return replace(pod, without_memory=plain)
 
     def use_memory_defaults(self, stated: Json) -> None:
         """Add the RAM volumes to this much memory, which admission gives workers that state none."""

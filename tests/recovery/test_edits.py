@@ -133,6 +133,9 @@ def test_refused_edits_leave_the_old_revision_training_and_a_new_image_gets_new_
 
     # The job's own pod fills the quota, so the dry run has none left.
     cluster.set_quota("one-pod", {"pods": "1"})
+    claim = {"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}
+    cluster.apply(manifest(train, rate="2", pod={"volumes": [claim]}))
+    train.until(lambda status: '"absent" not found' in str(status.get("warnings")))
     cluster.apply(new_image)
     assert rates(train.training(3)) == ["2"]
     [pod] = cluster.pods("train")
