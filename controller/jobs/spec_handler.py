@@ -175,8 +175,8 @@ class JobSpecHandler:
             self._factory.priority_class = wanted
         if self.reconciler:
             self.reconciler.generation = job.metadata.generation
+            self._follow_revision()  # first, so that a job resumed with an edit is not placed without it
             self._context.driver.tell(ev.Edited(self.uid, self.core_spec()))
-            self._follow_revision()
         if self._factory and (class_changed or self._is_held()):
             self._start_checks()
 

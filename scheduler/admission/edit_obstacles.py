@@ -31,6 +31,13 @@ def while_waiting(state: State, job: Job, edit: Edit) -> str:
     return ""
 
 
+def to_larger_size(state: State, job: Job, edit: Edit) -> str:
+    """A job runs on in a queue that has closed to it, but gets no more there than it had asked for."""
+    if edit.spec.most_slices <= job.spec.most_slices:
+        return ""
+    return state.quotas.refusal(job, job.queue) or ""
+
+
 def to_new_pods(state: State, job: Job, edit: Edit) -> str:
     if edit.keeps_pods:
         return ""

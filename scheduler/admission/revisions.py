@@ -30,7 +30,8 @@ from sliceway.scheduler.timers import Timer
 
 
 def begin_check(state: State, job: Job) -> None:
-    _set_edit(state, job, Edit(EditStage.CHECKING, job.spec, state.now))
+    is_in_line = job.stage is Stage.QUEUED and job in state.pending
+    _set_edit(state, job, Edit(EditStage.CHECKING, job.spec, state.now, stays_pending=is_in_line))
 
 
 def refuse(state: State, job: Job, reason: str) -> None:
@@ -122,8 +123,11 @@ def review(state: State, job: Job) -> None:
     if edit is None:
         del state.editing[job]
         _ask_for_slices(state, job, None)
-    elif edit.stage is not EditStage.PROVED:
+    elif edit.stage is EditStage.CHECKING:
         pass
+    elif edit.stage is EditStage.COMPILING:
+        if job.growth and job.growth.spec.most_slices > edit.spec.most_slices:
+            _ask_for_slices(state, job, None)  # those were for the edit that this one has replaced
     elif not job.slices:
         job.growth = None
         if not _note_obstacle(state, job, edit, edit_obstacles.while_waiting(state, job, edit)):
@@ -140,7 +144,7 @@ def _asks_for_other_nodes(old: JobSpec, new: JobSpec) -> bool:
 
 def _review_with_chips(state: State, job: Job, edit: Edit) -> None:
     spec = edit.spec
-    obstacle = edit_obstacles.to_new_pods(state, job, edit)
+    obstacle = edit_obstacles.to_larger_size(state, job, edit) or edit_obstacles.to_new_pods(state, job, edit)
     _ask_for_slices(state, job, None if obstacle else edit)
     size = min(spec.slices, len(job.slices) + len(job.spares))
     if job.growth and size < spec.slices and (job.family in state.to_admit or job.family in state.admitting):

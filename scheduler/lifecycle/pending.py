@@ -16,13 +16,15 @@ from sliceway.scheduler.timers import Timer
 def wait(state: State, job: Job) -> None:
     """Start the job's compile if it needs one. Otherwise add it to the pending queue.
 
-    Neither happens while it is held, waits for other jobs, or has an edit that is being proved.
+    Neither happens while it is held, waits for other jobs, or has an edit that is being proved. A job
+    that was pending already stays so during its edit's dry run.
     """
     state.pending.leave(job)
     state.to_admit[job.family] = None
     state.changed[job.id] = None
     # One that has ordered nodes stays pending, or it would lose its place with their provider.
-    is_proving = job.edit and job.edit.stage is not EditStage.PROVED and not job.awaits_nodes
+    edit = job.edit
+    is_proving = edit and edit.stage is not EditStage.PROVED and not (edit.stays_pending or job.awaits_nodes)
     is_gated = job.hold or job.awaited or is_proving
     if not is_gated:
         memory_room.choose(state, job)

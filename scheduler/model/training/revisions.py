@@ -41,6 +41,7 @@ class Edit:
     spec: JobSpec  # while it is being checked, the one in force
     made_at: float
     keeps_pods: bool = True
+    stays_pending: bool = False  # while it is checked, so that nobody takes the chips reserved for the job
     compilation: Compilation = field(default_factory=Compilation)
     obstacle: str = ""  # why it cannot be switched to, although it is proved
     misfit: tuple[object, str] = (None, "")  # a cache: why new pods would not fit, and as of when

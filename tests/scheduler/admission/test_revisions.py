@@ -131,6 +131,19 @@ def test_waiting_job_keeps_its_place_and_never_starts_the_old_revision():
     assert state(bench) == ("Running", 3, 2, 1, 0)
 
 
+def test_waiting_job_keeps_the_chips_reserved_for_it_while_its_edit_is_checked():
+    bench = Bench(fleet(SHAPE, 2))
+    for name, slices in (("running", 1), ("job", 2), ("later", 1)):
+        bench.submit(name, SHAPE, slices, template="first")
+    for _ in range(2):
+        bench.tell(ev.Revising("job"), ev.Edited("job", bench["job"].spec))
+        assert bench.running() == {"running"}
+    bench.finish("running")
+    assert (bench.view("job").attempt, bench.phases()["later"]) == (0, "Queued")
+    bench.tell(ev.Revised("job", replace(bench["job"].spec, template="second"), keeps_pods=False))
+    assert (bench.running(), state(bench)) == ({"job"}, ("Running", 2, 1, 2, 0))
+
+
 def test_waiting_job_that_grows_goes_behind_those_submitted_before_the_edit():
     bench = Bench(fleet(SHAPE, 2))
     for name, slices in (("running", 2), ("job", 1), ("earlier", 2)):
@@ -197,6 +210,36 @@ def test_growth_names_the_parent_whose_limit_holds_it_back():
     assert deferral(bench).endswith("queue lab has a limit of 32")
     bench.define("lab", limit={"v5e": 48})
     assert state(bench) == ("Running", 1, 2, 3, 0)
+
+
+@pytest.mark.parametrize("min_slices", [None, 2])
+@pytest.mark.parametrize(
+    ("closing", "why"),
+    [
+        (ev.QueueRemoved("team"), "does not exist"),
+        (ev.QueueChanged(QueueSpec("team", namespaces=frozenset({"other"}))), "is not open"),
+        (ev.QueueChanged(QueueSpec("team", problem="a typo")), "is invalid"),
+    ],
+)
+def test_job_cannot_grow_in_a_queue_that_would_refuse_a_submission(closing, why, min_slices):
+    bench = training(queues=[QueueSpec("team")], queue="team")
+    bench.tell(closing)
+    bench.revise("job", template="second")
+    bench.revise("job", slices=4, min_slices=min_slices)
+    assert state(bench) == ("Running", 2, 2, 2, 0)
+    assert f"queue team {why}" in deferral(bench)
+    bench.define("team")
+    assert state(bench) == ("Running", 2, 3, 4, 0)
+
+
+def test_growth_that_a_later_edit_replaced_takes_no_slices_while_that_one_compiles():
+    bench = training(precompiles=True)
+    bench.submit("other", SHAPE, 2)
+    bench.revise("job", slices=4)
+    bench.ignored.add(act.Compile)
+    bench.revise("job", template="second")
+    bench.finish("other")
+    assert state(bench) == ("Running", 1, 1, 2, 0)
 
 
 def test_undoing_an_edit_gives_back_the_slices_taken_for_it():
