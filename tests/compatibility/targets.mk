@@ -72,7 +72,7 @@ $(ENVS)/oldest-jax/installed: pyproject.toml | .venv/installed-dev
 $(ENVS)/newest-jax/installed: pyproject.toml | .venv/installed-dev
 	$(UV) venv --quiet --clear --python $(PYTHON312) $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable '.[jax]' jax==$(NEWEST_JAX) $(TEST_TOOLS)
-	-$(call cuda_plugin,$(@D))
+	$(call cuda_plugin,$(@D)) || rm -rf $(@D)/cuda-plugin
 	@touch $@
 
 # Sliceway is not installed here: workers get the helper as they would in a user's image.

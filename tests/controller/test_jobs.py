@@ -1,5 +1,6 @@
 """A job's life through plain kubectl."""
 
+import importlib.util
 import json
 import sys
 
@@ -80,6 +81,7 @@ def test_trainium_workers_get_their_place_in_the_ultraserver(cluster):
     assert len({env["NEURON_RT_ULTRASERVER_SERVER_ID"] for env in pairs}) == 2
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs the jax extra")
 @pytest.mark.parametrize(("accelerator", "slices"), [("v5e-16", 1), ("trn2-16", 2)])
 def test_bare_jax_distributed_initialize_works(cluster, accelerator, slices):
     script = (

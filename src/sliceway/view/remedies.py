@@ -164,7 +164,7 @@ class _Adviser:
     def _chips(self) -> int:
         return self.shape.chips * (self.spec.min_slices or self.spec.slices)
 
-    def _patch(self, field: str, value: str) -> str:
+    def _patch(self, field: str, value: str | int) -> str:
         return f"kubectl patch msj {self.name} --type=merge -p {_as_argument({'spec': {field: value}})}"
 
     def _queue_status(self, queue: str) -> QueueStatus:
@@ -230,8 +230,12 @@ class _Adviser:
     def _ask_for_less(self) -> Iterator[Remedy]:
         if self.spec.within:
             yield Remedy(f"Submit it again without `within: {self.spec.within}`.")
-        if (self.spec.min_slices or self.spec.slices) > 1 and self.spec.agent == "Enabled":
-            yield Remedy("If its program can run on fewer slices, edit the job to set a lower minSlices.")
+        fewest = self.spec.min_slices or self.spec.slices
+        if fewest > 1 and self.spec.agent == "Enabled":
+            yield Remedy(
+                "If its program can run on fewer slices, edit the job to set a lower minSlices.",
+                self._patch("minSlices", fewest // 2),
+            )
 
     def _raise_limit(self) -> Iterator[Remedy]:
         family = self.shape.family
