@@ -28,8 +28,10 @@ def test_the_api_server_and_the_controller_accept_the_example(module_cluster, ex
 
     jobs = [each for each in documents if each["kind"] == "MultisliceJob"]
     for each in jobs:
-        if compiling := each["spec"].get("compile"):
-            compiling["nodeSelector"] = {"example": "nowhere"}  # its pod is to be accepted, but not run
+        # Its pods are to be accepted, but not run.
+        each["spec"]["template"]["spec"].setdefault("nodeSelector", {})["example"] = "nowhere"
+        if "command" in each["spec"].get("compile", {}):
+            each["spec"]["compile"]["nodeSelector"] = {"example": "nowhere"}
     needed = set(re.findall(r"claimName: ([\w-]+)", example.read_text()))
     cluster.apply(*map(claim, needed), *documents)
 
@@ -37,7 +39,7 @@ def test_the_api_server_and_the_controller_accept_the_example(module_cluster, ex
         name = each["metadata"]["name"]
         status = cluster.wait_for(lambda name=name: (s := cluster.status(name)).get("phase") and s)
         assert status["reason"] in ("Compiling", "DoesNotFit"), status["message"]
-        if "compile" in each["spec"]:
+        if "command" in each["spec"].get("compile", {}):
             cluster.wait_for(lambda name=name: cluster.pods(name), what="its compile pod")
     if "schedulerName: sliceway" in text:
 

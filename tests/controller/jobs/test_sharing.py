@@ -1,8 +1,11 @@
 """Pods are created already bound, so the controller owes the cluster what kube-scheduler would do."""
 
+import os
+
 import pytest
 
 from sliceway.api import names
+from sliceway.devcluster.binaries import VERSION_VARIABLE
 from sliceway.scheduler import view_record
 from tests.support.cluster import container, job, pod
 
@@ -108,9 +111,11 @@ def test_pods_that_need_kube_scheduler_are_pinned_by_name(cluster):
             for name in ("bound", "unbound", "absent")
         },
     }
+    if os.environ.get(VERSION_VARIABLE) == "1.30":  # whose pods lack that field
+        del templates["claims"]
     cluster.apply(*(job(name, "train", "h100-8", pod=template) for name, template in templates.items()))
 
-    for name in ("claims", "apart", "unbound"):
+    for name in templates.keys() - {"bound", "absent"}:
         cluster.wait_for_phase(name, "Running")
         spec = cluster.pods(name)[0]["spec"]
         required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
