@@ -3,10 +3,8 @@
 import importlib.util
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.cluster import job, priority_class
@@ -93,20 +91,32 @@ def test_lightning(cluster, tmp_path):
     assert steps(after)[0] == saved + 1
 
 
+# With no network, minutes can pass before Ray Train first warns. So a task repeats its words at once.
+WITH_WARNING = """
+import ray, runpy, sys
+
+def init(start=ray.init):
+    start()
+    say = ray.remote(num_cpus=0)(lambda: print({warning!r}, "said it", sep="\\n", file=sys.stderr))
+    ray.get(say.remote())
+
+ray.init = init
+runpy.run_path({example!r}, run_name="__main__")
+"""
+
+
 @needs("torch", "ray", "pyarrow", "pandas")
 def test_ray_train_whose_log_is_free_of_warnings_about_the_state_api(cluster, tmp_path):
-    def has_warned_in_its_own_files():
-        words = []
-        for process in cluster.processes():
-            with suppress(psutil.Error):
-                words += process.cmdline()
-        folders = {Path(word.partition("=")[2]) for word in words if word.startswith("--temp-dir=")}
-        logs = [log for folder in folders for log in folder.glob("session_latest/logs/worker-*")]
-        return any(log.read_text().count("State API may be") > 2 for log in logs)
+    [source] = Path(importlib.util.find_spec("ray").origin).parent.rglob("placement_group_cleaner.py")
+    warning = "".join(re.search(r'"(.*)"\s+"(State API may be.*)"', source.read_text()).groups())
+    driver = tmp_path / "driver.py"
+    driver.write_text(WITH_WARNING.format(warning=warning, example=str(EXAMPLES / "with_ray_train.py")))
 
-    command = f"{sys.executable} {EXAMPLES}/with_ray_train.py"
+    def has_warned():
+        return "said it" in (tmp_path / "log-1-0").read_text()
+
     _, before, after = preempt_and_resume(
-        cluster, tmp_path, command, {"format": "DCP"}, has_warned_in_its_own_files, ray={}
+        cluster, tmp_path, f"{sys.executable} {driver}", {"format": "DCP"}, has_warned, ray={}
     )
 
     assert "State API" not in before + after

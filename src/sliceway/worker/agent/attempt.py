@@ -161,7 +161,8 @@ class Attempt:
     async def _report_exit(self, group: Group) -> None:
         code = self.exit_code = await group.exit_code
         exited_at = time.time()
-        await until(self._output.is_caught_up, 0.25)
+        # A restart must not wait for the log's last steps to be read, but a job that has finished can.
+        await until(self._output.is_caught_up, 5 if code == 0 and not self._asked else 0.25)
         await self.progress.report()
         self._update(exited=True, exit_code=code, exited_at=exited_at, **self._diagnosis(exited_at))
         if not self._asked:
