@@ -1,6 +1,7 @@
 """Jobs and stand-in nodes beside the real kube-controller-manager."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from sliceway.api import names
+from sliceway.devcluster.binaries import VERSION_VARIABLE
 from tests.support.cluster import alive, container, job, pod, priority_class
 from tests.support.training import FORGETFUL, causes, live_pods
 
@@ -82,6 +84,10 @@ def test_a_job_that_is_deleted_while_no_controller_runs_loses_its_pods(cluster):
     cluster.wait_for(lambda: not cluster.items("pods,services", f"-l={names.JOB_LABEL}=orphan"))
 
 
+@pytest.mark.skipif(
+    os.environ.get(VERSION_VARIABLE) == "1.30",
+    reason="1.30 evicts by taints only beside the node lifecycle controller, which the dev cluster lacks",
+)
 def test_a_deployment_replaces_a_pod_that_a_taint_evicts(cluster):
     labels = {"app": "web"}
     spec = {"containers": [container(SLEEP)]}
