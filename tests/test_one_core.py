@@ -85,7 +85,7 @@ RECOVERY = [
     Fail("train", 1),  # it shrinks
     Repair(),  # it grows
     Repair(),  # it gets a new spare
-    Submit("urgent", "v5e-8", 2, priority="high"),  # evicts the job that saves, which returns on one slice
+    Submit("urgent", "v5e-8", 2, priority="high"),  # takes the spare and a slice of the job that saves
     Finish("urgent"),  # it grows again
     Fail("train", 1, notice=True),  # it saves, and moves to its spare
 ]
@@ -241,7 +241,7 @@ def test_the_simulator_and_the_controller_place_and_evict_alike(cluster, tmp_pat
 def test_they_agree_on_time_limits_checkpoints_spares_and_shrinking(cluster, tmp_path):
     history = simulated(RECOVERY, tmp_path)
     last = predicted(history, len(RECOVERY) - 1)
-    assert evicted(history) == ["train"]
+    assert evicted(history) == []
     assert last["train"].attempts == [(2, None), *((size, "Storage") for size in (2, 1, 2, 1, 2, 2))]
     phases = [last[name].phase for name in ("overrun", "brief", "wide", "open")]
     assert phases == ["Failed", "Succeeded", "Running", "Queued"]

@@ -266,7 +266,8 @@ def test_agent_runs_in_an_image_on_musl_with_no_shell_and_nowhere_to_write(real)
     status = real.wait_for_phase("musl", "Succeeded", 180)
 
     assert (status["attempt"], status["step"]) == (1, 5)
-    assert f"with {images.PRELOAD} from /lib" in real.logs(real.pods("musl")[0])
+    # The job can end before the kubelet has reported that its container started.
+    assert f"with {images.PRELOAD} from /lib" in real.wait_for(lambda: real.logs(real.pods("musl")[0]))
 
 
 def test_doctor_finds_everything_well(real):
