@@ -97,10 +97,15 @@ def test_goodput_keeps_pace_with_productive_time_while_no_status_is_written(dash
         busy.dev.stop("controller")
         status = busy.status("stalls")
         busy.wait_for(lambda: shares()[0] >= 100 * float(status["goodput"]) + 10, what="goodput to rise")
-        goodput, productive = shares()
         # Only the share of productive time counts the wait for chips.
         waited = (status["seconds"]["queued"] + 0.5) / 3
-        assert productive - 1 <= goodput <= productive * (1 + waited) + 1
+
+        def agree():
+            goodput, productive = shares()
+            return productive - 1 <= goodput <= productive * (1 + waited) + 1
+
+        # That share comes from whole seconds, which are too coarse while the job is very young.
+        busy.wait_for(agree, what="goodput to agree with productive time")
     finally:
         busy.dev.start("controller")
         busy.kubectl("delete", "msj", "stalls")

@@ -194,7 +194,8 @@ def test_a_job_that_can_never_fit_shows_the_remedies_that_explain_gives(cluster,
     assert any(each["text"].startswith("Add nodes") for each in steps)
     expect(page.locator("#job h3").first).to_have_text("What would let it start")
     expect(page.locator(".remedies li")).to_have_text(
-        [each["text"] + (each["command"] or "") for each in steps]
+        # The page does not know its reader's namespace, so its commands name the job's.
+        [each["text"] + (each["command"] or "").replace("msj huge", "msj huge -n default") for each in steps]
     )
 
 
