@@ -36,6 +36,14 @@ def test_flags_make_a_job_and_the_command_keeps_its_own_flags():
     assert "no API server has checked this" in done.err
 
 
+def test_short_flags_take_an_equals_sign_as_in_kubectl_and_the_command_keeps_its_own():
+    flags = ("-o=json", "-e=A=b", "--dry-run")
+    made = sliceway("-n=team", "submit", *FLAGS, *flags, "--", "train", "-o=out").json
+    [container] = made["spec"]["template"]["spec"]["containers"]
+    assert made["metadata"]["namespace"] == "team"
+    assert (container["env"], container["command"]) == ([{"name": "A", "value": "b"}], ["train", "-o=out"])
+
+
 def test_file_comes_bare_by_flag_or_on_standard_input_and_flags_win(tmp_path):
     text = json.dumps(job("filed", "true", slices=3))
     (file := tmp_path / "job.json").write_text(text)

@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when it runs, so `--help` stays quick."""
 
+import re
 import sys
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
@@ -49,6 +50,7 @@ GROUPS = {
 }
 
 _KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_SHORT_FLAG_WITH_SIGN = re.compile(r"^(-[A-Za-z])=(?=.)")
 _READING_THE_FLEET = ("fleet", "explain", "snapshot", "doctor", "drain")
 
 
@@ -67,12 +69,14 @@ class _LazyGroup(TyperGroup):
                 formatter.write_dl([(name.ljust(width), COMMANDS[name][1]) for name in commands])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """As with kubectl, its flags may come before the command too."""
+        """As with kubectl, its flags may come before the command too, and `-o=json` means `-o json`."""
         at = 0
         while at < len(args) and args[at].partition("=")[0] in _KUBECTL_FLAGS:
             at += 1 if "=" in args[at] else 2
         if at < len(args):
             args = [args[at], *args[:at], *args[at + 1 :]]
+        own = args.index("--") if "--" in args else len(args)
+        args = [*(_SHORT_FLAG_WITH_SIGN.sub(r"\1", word) for word in args[:own]), *args[own:]]
         return super().parse_args(ctx, args)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
