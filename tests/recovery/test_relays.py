@@ -78,3 +78,18 @@ def test_a_group_rides_out_a_frozen_relay_a_new_leader_and_the_loss_of_its_relay
     status = job.status()
     assert causes(status) == ["HostFault", "Suspended"]
     assert status["checkpointStep"] == job.steps()[-1]
+
+
+def test_an_edit_in_place_reaches_every_agent_through_the_relay(cluster, tmp_path):
+    job = Training(cluster, tmp_path, "edited")
+    job.start(accelerator="v5e-16", slices=2, env={"RATE": "1"})
+    only_relay(cluster)
+    pods = job.pods()
+
+    cluster.apply(job.manifest("--save-every=1000", accelerator="v5e-16", slices=2, env={"RATE": "2"}))
+
+    workers = [psutil.Process(worker["pid"]) for worker in job.training(2)]
+    assert [(each.cmdline()[-1], each.environ()["RATE"]) for each in workers] == [
+        ("--save-every=1000", "2")
+    ] * 8
+    assert job.lost_no_steps() and job.pods() == pods

@@ -90,6 +90,15 @@ def test_step_is_found_inside_a_flood(tmp_path):
 
 
 @pytest.mark.slow
+def test_last_step_of_a_program_that_succeeds_is_reported_before_its_exit(tmp_path):
+    with running_pod(tmp_path) as pod:
+        pod.launch("sh", "-c", f"yes {POISON} | head -n 3; echo step 9 done")
+        pod.start(reports=True, log_pattern=BACKTRACKING)
+        pod.expect("state", exited=True)
+        assert [progress.step for progress in pod.coordinator.all("progress")] == [9]
+
+
+@pytest.mark.slow
 def test_other_ranks_send_only_their_first_step_until_they_are_followed(tmp_path):
     script = "echo step 1; until [ -e go ]; do sleep 0.01; done; echo step 2"
     with running_pod(tmp_path) as pod:
