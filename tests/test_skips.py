@@ -1,5 +1,6 @@
 """Which skips fail a CI run."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -34,5 +35,5 @@ def test_only_the_tests_of_a_refused_libtpu_may_skip(tmp_path, flags, failed):
 
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    assert {name for name in ("test_libtpu", "test_other") if f"::{name}" in done.stdout} == failed
+    assert set(re.findall(r"^ERROR test_some.py::(\w+)", done.stdout, re.MULTILINE)) == failed
     assert done.returncode == (1 if failed else 0), done.stdout + done.stderr
