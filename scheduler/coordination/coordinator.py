@@ -145,9 +145,18 @@ class Coordinator:
                 self._survey.note_memory_problem(agent, "")
 
     def _finish(self, agents: list[Agent]) -> None:
-        """A finished job's pods stay for their logs, so their agents must exit by themselves."""
-        if self._job.finished and not self._job.deleted:
-            self._outbox.send(agents, orders.Finish(int(self._job.stage is not Stage.SUCCEEDED)))
+        """A finished job's pods stay for their logs, so their agents must exit by themselves.
+
+        A deleted job's agents get SIGTERM, and would then wait to hear of a last save. They are told that
+        none is coming, unless one has been agreed already.
+        """
+        job = self._job
+        if job.deleted:
+            if self._attempt and self._attempt.storage_saves.last_step is None:
+                busy = [agent for agent in agents if agent.busy]
+                self._outbox.send(busy, orders.Stop(self._attempt.number, job.spec.grace))
+        elif job.finished:
+            self._outbox.send(agents, orders.Finish(int(job.stage is not Stage.SUCCEEDED)))
 
     def _prepare_spares(self) -> None:
         """Only a program that is known to park starts on a spare; another would train beside the gang."""

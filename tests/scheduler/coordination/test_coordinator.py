@@ -23,6 +23,29 @@ def test_the_job_succeeds_when_the_last_worker_exits_0_and_its_agents_are_told_t
     assert run.got(first, orders.Finish) == run.got(second, orders.Finish) == [orders.Finish(0)]
 
 
+def orders_on_deleting(run):
+    actions = run.core.handle(ev.Deleted("job"), run.now)
+    run.coordinator.perform(run.job, actions, run.now)
+    _, sends = run.coordinator.take()
+    return [send.order for send in sends for _ in send.to if isinstance(send.order, orders.Stop)]
+
+
+def test_a_deleted_jobs_workers_are_stopped_at_once_with_their_whole_grace():
+    run = Coordinated(checkpoints=True, grace=45)
+    run.step(10, can_save=True)
+    assert orders_on_deleting(run) == [orders.Stop(1, 45)] * 2
+
+
+def test_deleting_a_job_does_not_cut_short_a_last_save_that_is_agreed():
+    run = Coordinated(checkpoints=True)
+    run.step(10, can_save=True)
+    run.edit(suspend=True)
+    for host in run.gang:
+        run.vote(host)
+    assert run.job.stage is Stage.SAVING
+    assert orders_on_deleting(run) == []
+
+
 def test_the_crash_that_happened_first_is_blamed_even_if_it_is_reported_second():
     run = Coordinated()
     first, second = run.gang
