@@ -32,6 +32,7 @@ class AttemptTracker:
         # After a change of leader, agents repeat reports that are older than what the record says.
         self.progress = Progress(step=(job.step or 0) if job.attempts[-1].progressed else 0)
         self.ended = False
+        self.saves_last = False  # a save before a planned stop has been asked for
         self._outbox = outbox
         self._start = start
         self._slices = slices
@@ -145,6 +146,7 @@ class AttemptTracker:
 
         Storage gets the step in any case, because the slices that leave may hold the only copy of a shard.
         """
+        self.saves_last = True
         job = self.job
         memory = job.spec.memory
         goes_on = job.attempts[-1].cause in (Cause.SHRUNK, Cause.MOVED)

@@ -148,11 +148,11 @@ class Coordinator:
         """A finished job's pods stay for their logs, so their agents must exit by themselves.
 
         A deleted job's agents get SIGTERM, and would then wait to hear of a last save. They are told that
-        none is coming, unless one has been agreed already.
+        none is coming, unless one has been asked for already.
         """
         job = self._job
         if job.deleted:
-            if self._attempt and self._attempt.storage_saves.last_step is None:
+            if self._attempt and not self._attempt.saves_last:
                 busy = [agent for agent in agents if agent.busy]
                 self._outbox.send(busy, orders.Stop(self._attempt.number, job.spec.grace))
         elif job.finished:

@@ -36,12 +36,16 @@ def test_a_deleted_jobs_workers_are_stopped_at_once_with_their_whole_grace():
     assert orders_on_deleting(run) == [orders.Stop(1, 45)] * 2
 
 
-def test_deleting_a_job_does_not_cut_short_a_last_save_that_is_agreed():
+@pytest.mark.parametrize("new_leader", [False, True])
+def test_deleting_a_job_does_not_cut_short_a_last_save_that_is_agreed(new_leader):
     run = Coordinated(checkpoints=True)
     run.step(10, can_save=True)
     run.edit(suspend=True)
     for host in run.gang:
         run.vote(host)
+    if new_leader:
+        run.change_leader()
+        run.connect(run.gang[0])
     assert run.job.stage is Stage.SAVING
     assert orders_on_deleting(run) == []
 
