@@ -83,7 +83,8 @@ def run(cluster: DevCluster, tree: Path, command: str) -> Run:
     before = clocks()
     output = subprocess.run(argv, env=env, check=True, capture_output=True, text=True).stdout
     seconds, own_cpu, server_cpu = (end - start for start, end in zip(before, clocks(), strict=True))
-    return Run(seconds, own_cpu, server_cpu, re.sub(r"\S+ ago", "a while ago", output))
+    facts = output.partition("What would let it start")[0]  # the release could not advise an edit
+    return Run(seconds, own_cpu, server_cpu, re.sub(r"\S+ ago", "a while ago", facts))
 
 
 def report(label: str, runs: list[Run]) -> float:
