@@ -31,11 +31,12 @@ from sliceway.topology.synthetic import FleetEntry, synthetic_nodes
 log = logging.getLogger(__name__)
 
 _API = f"{crd.GROUP}/v1"
+_REVOKED = "CapacityRevoked"
 _SCAN_SECONDS = 0.5
 _FIRST_DOMAIN = 100_000  # beyond those of any fleet
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _STOCK_OUT = "the zone has run out of this machine type"
-_OVER = ("Failed", "BookingExpired", "CapacityRevoked")
+_OVER = ("Failed", "BookingExpired", _REVOKED)
 
 
 @dataclass(slots=True)
@@ -92,7 +93,11 @@ class Autoscaler:
             if domain is None:
                 raise InputError(f"the autoscaler has no node {quoted(node)}")
             if domain.request and (request := self._requests.objects.get(_key(domain.request))):
-                await self._set(request, "CapacityRevoked", True, "CapacityRevoked", "its run time is over")
+                try:
+                    await self._set(request, _REVOKED, True, _REVOKED, "its run time is over")
+                except ApiError as error:
+                    if error.status not in (404, 409):  # the watch had not seen it deleted or changed
+                        raise
             await self._remove(domain)
 
     async def _scan(self) -> None:
