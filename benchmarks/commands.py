@@ -83,8 +83,9 @@ def run(cluster: DevCluster, tree: Path, command: str) -> Run:
     before = clocks()
     output = subprocess.run(argv, env=env, check=True, capture_output=True, text=True).stdout
     seconds, own_cpu, server_cpu = (end - start for start, end in zip(before, clocks(), strict=True))
-    facts = output.partition("What would let it start")[0]  # the release could not advise an edit
-    return Run(seconds, own_cpu, server_cpu, re.sub(r"\S+ ago", "a while ago", facts))
+    # This last remedy goes on to advise an edit, which the release did not have.
+    output = output.partition("If its program can run on fewer slices")[0]
+    return Run(seconds, own_cpu, server_cpu, re.sub(r"\S+ ago", "a while ago", output))
 
 
 def report(label: str, runs: list[Run]) -> float:
