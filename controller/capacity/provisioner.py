@@ -15,9 +15,10 @@ from sliceway.controller.capacity import answers, objects
 from sliceway.controller.capacity.answers import Observed, PodEvent
 from sliceway.controller.config import Config
 from sliceway.controller.driver import Driver
-from sliceway.controller.runtime.work_queue import FairWorkQueue, ignore_gone
+from sliceway.controller.runtime.work_queue import FairWorkQueue
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
+from sliceway.kube.errors import ignore_gone
 from sliceway.kube.watch import Watch
 from sliceway.scheduler import (
     Answer,

@@ -4,8 +4,8 @@ import logging
 
 from sliceway.api import names
 from sliceway.controller.context import Context
-from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
+from sliceway.kube.errors import ignore_gone
 from sliceway.scheduler.actions import Quarantine, RecordStrikes
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from itertools import islice
 
 from sliceway.api import names
 from sliceway.controller.context import Context
-from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError
+from sliceway.kube.errors import ignore_gone
 from sliceway.topology.withheld import LONGEST_REASON, Withheld
 
 log = logging.getLogger(__name__)

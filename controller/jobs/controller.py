@@ -20,9 +20,9 @@ from sliceway.controller.pods import compile as compile_pods
 from sliceway.controller.pods.folder_writers import FolderWriters
 from sliceway.controller.pods.reconciler import end_pod
 from sliceway.controller.pods.slot import key_of
-from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.controller.usage import UsageRecorder
 from sliceway.kube import paths
+from sliceway.kube.errors import ignore_gone
 from sliceway.kube.objects import Pod
 from sliceway.kube.priority_classes import Priorities
 from sliceway.scheduler import actions as act

@@ -20,9 +20,9 @@ from sliceway.controller.jobs.status_writer import StatusWriter
 from sliceway.controller.pods.compile import CompilePods
 from sliceway.controller.pods.reconciler import PodReconciler
 from sliceway.controller.pods.specs import PodFactory
-from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.client import Json
+from sliceway.kube.errors import ignore_gone
 from sliceway.scheduler import FAULTS, JobView, Phase, Reason, Stage
 from sliceway.scheduler import actions as act
 

@@ -11,9 +11,9 @@ from sliceway.controller.context import Context
 from sliceway.controller.pods import specs
 from sliceway.controller.pods import status as pod_status
 from sliceway.controller.pods.specs import PodFactory
-from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError
+from sliceway.kube.errors import ignore_gone
 from sliceway.kube.objects import Pod, Terminated
 from sliceway.scheduler import JobView, events
 from sliceway.scheduler.actions import Compile

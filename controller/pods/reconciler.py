@@ -20,9 +20,10 @@ from sliceway.controller.pods import status as pod_status
 from sliceway.controller.pods.services import Services
 from sliceway.controller.pods.slot import Creation, PodSlot, key_of
 from sliceway.controller.pods.specs import PodFactory, PodParams
-from sliceway.controller.runtime.work_queue import Write, ignore_gone
+from sliceway.controller.runtime.work_queue import Write
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError
+from sliceway.kube.errors import ignore_gone
 from sliceway.kube.objects import Pod
 from sliceway.render.environment import Gang
 from sliceway.scheduler import JobView, SlicePhase, SliceView, Stage

@@ -6,8 +6,8 @@ from functools import partial
 from sliceway.api import names
 from sliceway.controller.context import Context
 from sliceway.controller.pods import specs
-from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.kube import paths
+from sliceway.kube.errors import ignore_gone
 from sliceway.render.resolved_job import ResolvedJob
 
 CHECKED_AT_A_TIME = 8

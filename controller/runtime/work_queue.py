@@ -105,14 +105,3 @@ class FairWorkQueue:
             self._guard.call_later(delay, partial(self.submit, owner, write, tries))
             if error.transient:
                 await asyncio.sleep(REST_SECONDS)
-
-
-async def ignore_gone(write: Awaitable[object]) -> bool:
-    """Await a request. Returns False if its object has gone (404), or another has taken its name (409)."""
-    try:
-        await write
-    except ApiError as error:
-        if error.status not in (404, 409):
-            raise
-        return False
-    return True

@@ -6,12 +6,12 @@ from dataclasses import replace
 from sliceway.api import names
 from sliceway.api.errors import InputError
 from sliceway.controller.context import Context
-from sliceway.controller.runtime.work_queue import ignore_gone
 from sliceway.controller.serving.needs import Needs, Spec, read_needs
 from sliceway.controller.serving.volumes import Volumes
 from sliceway.kube import paths
 from sliceway.kube.client import Json
 from sliceway.kube.decoding import decode
+from sliceway.kube.errors import ignore_gone
 from sliceway.kube.objects import Pod
 from sliceway.kube.serving import Placement, ServingPod
 from sliceway.topology.constraints import Constraints

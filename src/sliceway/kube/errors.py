@@ -1,5 +1,7 @@
 """How a request to the API server fails."""
 
+from collections.abc import Awaitable
+
 import msgspec
 
 from sliceway.api.errors import SlicewayError
@@ -41,3 +43,14 @@ def from_reply(status: int, body: bytes) -> ApiError:
     except msgspec.DecodeError:  # a proxy's page, or the server's plain "404 page not found"
         reply = _Status(message=body[:500].decode(errors="replace").strip())
     return ApiError(status or reply.code, reply.reason, reply.message or f"HTTP status {status}")
+
+
+async def ignore_gone(write: Awaitable[object]) -> bool:
+    """Await a request. Returns False if its object has gone (404), or another has taken its name (409)."""
+    try:
+        await write
+    except ApiError as error:
+        if error.status not in (404, 409):
+            raise
+        return False
+    return True

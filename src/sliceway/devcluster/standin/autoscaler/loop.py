@@ -23,6 +23,7 @@ from sliceway.devcluster.standin.autoscaler.settings import (
 )
 from sliceway.kube import paths
 from sliceway.kube.client import ApiError, Client, Json
+from sliceway.kube.errors import ignore_gone
 from sliceway.kube.objects import Node, node_info
 from sliceway.kube.watch import Watch
 from sliceway.topology.catalogue import BUILTIN
@@ -93,11 +94,7 @@ class Autoscaler:
             if domain is None:
                 raise InputError(f"the autoscaler has no node {quoted(node)}")
             if domain.request and (request := self._requests.objects.get(_key(domain.request))):
-                try:
-                    await self._set(request, _REVOKED, True, _REVOKED, "its run time is over")
-                except ApiError as error:
-                    if error.status not in (404, 409):  # the watch had not seen it deleted or changed
-                        raise
+                await ignore_gone(self._set(request, _REVOKED, True, _REVOKED, "its run time is over"))
             await self._remove(domain)
 
     async def _scan(self) -> None:
